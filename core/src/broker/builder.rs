@@ -1,0 +1,82 @@
+use std::time::Duration;
+
+use super::address::Address;
+use super::dialer::{Dialer, Tls};
+use super::{Broker, ConnectError};
+use crate::Backoff;
+
+/// The settings of a [`Broker`].
+#[derive(Debug)]
+#[must_use]
+pub struct BrokerBuilder {
+    addresses: Result<Vec<Address>, ConnectError>,
+    dialer: Dialer,
+}
+
+impl BrokerBuilder {
+    pub(super) fn new(urls: &str) -> Self {
+        let program = std::env::current_exe().ok();
+        let program = program.as_deref().and_then(|path| path.file_stem()?.to_str());
+        let dialer = Dialer {
+            addresses: Vec::new(),
+            name: program.unwrap_or("surehop").to_owned(),
+            heartbeat: Duration::from_secs(10),
+            timeout: Duration::from_secs(10),
+            backoff: Backoff::exponential(Duration::from_millis(100)).cap(Duration::from_secs(5)),
+            tls: Tls::default(),
+        };
+        Self { addresses: Address::parse_list(urls), dialer }
+    }
+
+    /// The name in the broker's list of connections. Default: the program's name.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.dialer.name = name.into();
+        self
+    }
+
+    /// A silent link is given up after two to three heartbeats. A `heartbeat` in the URL wins.
+    /// Default: 10 s.
+    pub fn heartbeat(mut self, heartbeat: Duration) -> Self {
+        self.dialer.heartbeat = heartbeat;
+        self
+    }
+
+    /// The time that each address gets for TCP, TLS and the AMQP handshake. Default: 10 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.dialer.timeout = timeout;
+        self
+    }
+
+    /// The waits between reconnects. Default: 100 ms, doubling to 5 s.
+    pub fn reconnect(mut self, backoff: Backoff) -> Self {
+        self.dialer.backoff = backoff;
+        self
+    }
+
+    /// Trusts these PEM certificates for `amqps://`, beside the system's.
+    pub fn trust(mut self, certificates: impl Into<String>) -> Self {
+        self.dialer.tls.roots = Some(certificates.into());
+        self
+    }
+
+    /// Presents this PEM certificate chain and PKCS#8 key for `amqps://`.
+    pub fn identity(mut self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.dialer.tls.identity = Some((certificate.into(), key.into()));
+        self
+    }
+
+    /// Tries each address once, and fails if none answers.
+    pub async fn connect(self) -> Result<Broker, ConnectError> {
+        let broker = self.connect_in_background()?;
+        broker.publishing().first_attempt().await.map_err(ConnectError::Unreachable)?;
+        Ok(broker)
+    }
+
+    /// Returns at once and keeps trying, for a worker that may start before its broker.
+    /// Call it inside a Tokio runtime.
+    pub fn connect_in_background(self) -> Result<Broker, ConnectError> {
+        let broker = Broker::new(Dialer { addresses: self.addresses?, ..self.dialer });
+        broker.publishing().start();
+        Ok(broker)
+    }
+}

@@ -1,0 +1,180 @@
+//! The connection to RabbitMQ. `dialer` makes one, and `link` keeps it up.
+
+mod address;
+mod builder;
+mod dialer;
+mod link;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub use builder::BrokerBuilder;
+pub use link::{Channel, Link};
+
+use crate::topology::{self, Difference, Queue, Topology, TopologyError};
+use dialer::{Dialer, Role};
+
+/// Quorum queues can take a second each to create on a busy cluster.
+const DECLARE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Why [`Broker::connect`] failed. No variant holds a password.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// The URL is malformed.
+    #[error("invalid AMQP URL: {0}; expected amqp://user:password@host:5672/vhost")]
+    InvalidUrl(String),
+    /// No address gave a working connection.
+    #[error("cannot connect to RabbitMQ: {0}")]
+    Unreachable(String),
+}
+
+/// A supervised connection to RabbitMQ, cheap to clone.
+///
+/// It reconnects by itself and then declares its topology again. Publishing and consuming use
+/// separate TCP connections, so that a broker that blocks publishers still lets queues drain.
+#[derive(Debug, Clone)]
+pub struct Broker(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    dialer: Arc<Dialer>,
+    publishing: Link,
+    consuming: Link,
+    declared: Declared,
+    closing: CancellationToken,
+    _close_on_drop: DropGuard,
+}
+
+/// All that was declared through one [`Broker`].
+#[derive(Debug, Clone, Default)]
+struct Declared(Arc<Mutex<Topology>>);
+
+impl Declared {
+    fn with<T>(&self, use_it: impl FnOnce(&mut Topology) -> T) -> T {
+        use_it(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Broker {
+    /// Connects with the default settings. `urls` is one AMQP URL, or several between commas.
+    pub async fn connect(urls: &str) -> Result<Self, ConnectError> {
+        Self::builder(urls).connect().await
+    }
+
+    /// Starts a connection with other settings.
+    pub fn builder(urls: &str) -> BrokerBuilder {
+        BrokerBuilder::new(urls)
+    }
+
+    fn new(dialer: Dialer) -> Self {
+        let (dialer, declared) = (Arc::new(dialer), Declared::default());
+        let closing = CancellationToken::new();
+        let link = |role| Link::new(role, dialer.clone(), declared.clone(), closing.clone());
+        Self(Arc::new(Shared {
+            dialer: dialer.clone(),
+            publishing: link(Role::Publishing),
+            consuming: link(Role::Consuming),
+            declared,
+            _close_on_drop: closing.clone().drop_guard(),
+            closing,
+        }))
+    }
+
+    /// Declares `topology` now, and again after each reconnect.
+    ///
+    /// A queue or exchange that exists with other arguments is used as it is. Each such
+    /// difference is logged and returned.
+    pub async fn declare(&self, topology: &Topology) -> Result<Vec<Difference>, TopologyError> {
+        let differences = self.declare_once(topology).await?;
+        self.0.declared.with(|declared| declared.merge(topology));
+        Ok(differences)
+    }
+
+    /// Whether the publishing connection is up.
+    pub fn is_connected(&self) -> bool {
+        self.0.publishing.is_up()
+    }
+
+    /// Closes the connections of every clone, within a few seconds even if the broker is blocked.
+    pub async fn close(&self) {
+        self.0.closing.cancel();
+        tokio::join!(self.0.publishing.closed(), self.0.consuming.closed());
+    }
+
+    // Declarations use the consuming connection: an alarm never blocks it, and exclusive queues
+    // must belong to it.
+    async fn on_topology<T>(
+        &self,
+        work: impl AsyncFnOnce(&lapin::Connection) -> Result<T, TopologyError>,
+    ) -> Result<T, TopologyError> {
+        let link = &self.0.consuming;
+        let unavailable = || TopologyError::Unavailable(link.trouble());
+        let attempt = async { work(&*link.connection().await.ok_or_else(unavailable)?).await };
+        tokio::time::timeout(DECLARE_TIMEOUT, attempt).await.map_err(|_| unavailable())?
+    }
+}
+
+#[doc(hidden)]
+impl Broker {
+    pub fn name(&self) -> &str {
+        &self.0.dialer.name
+    }
+
+    pub fn vhost(&self) -> &str {
+        self.0.dialer.addresses.first().map_or("/", |address| &address.0.vhost)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.closing.is_cancelled()
+    }
+
+    pub fn publishing(&self) -> &Link {
+        &self.0.publishing
+    }
+
+    pub fn consuming(&self) -> &Link {
+        &self.0.consuming
+    }
+
+    /// Declares without remembering.
+    pub async fn declare_once(
+        &self,
+        topology: &Topology,
+    ) -> Result<Vec<Difference>, TopologyError> {
+        topology.check()?;
+        self.on_topology(async |connection| topology::declare(connection, topology).await).await
+    }
+
+    /// Whether all the queues and exchanges of `topology` exist.
+    pub async fn has(&self, topology: &Topology) -> Result<bool, TopologyError> {
+        self.on_topology(async |connection| topology::exists(connection, topology).await).await
+    }
+
+    /// The declared description of a queue.
+    pub fn declared_queue(&self, name: &str) -> Option<Queue> {
+        self.0.declared.with(|declared| declared.queues.iter().find(|q| q.name == name).cloned())
+    }
+
+    /// Whether the exchange was declared with an alternate exchange.
+    pub fn has_alternate(&self, exchange: &str) -> bool {
+        self.0.declared.with(|declared| declared.has_alternate(exchange))
+    }
+
+    /// The declared bindings that a queue loses if it is deleted.
+    pub fn declared_bindings(&self, queue: &str) -> Topology {
+        self.0.declared.with(|declared| declared.bindings_of(queue))
+    }
+}
+
+/// The code and text with which the broker closed a channel, if that is what `error` is.
+pub fn broker_refusal(error: &lapin::Error) -> Option<(u16, &str)> {
+    match error.kind() {
+        lapin::ErrorKind::ProtocolError(refusal) if error.is_amqp_soft_error() => {
+            Some((refusal.get_id(), refusal.get_message().as_str()))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,36 @@
+//! What every part of surehop shares: the [`Message`], the supervised [`Broker`] connection and
+//! the [`Topology`].
+//!
+//! Applications depend on `surehop-producer` or `surehop-consumer`, which re-export these.
+
+mod backoff;
+mod broker;
+mod message;
+mod names;
+#[cfg(feature = "redis")]
+mod redis_link;
+mod shutdown;
+mod tls;
+mod toml_file;
+mod topology;
+
+pub use backoff::Backoff;
+pub use broker::{Broker, BrokerBuilder, ConnectError};
+pub use message::{Due, HeaderValue, Headers, InvalidMessage, Message, Properties};
+#[cfg(feature = "redis")]
+pub use redis_link::{Redis, RedisError};
+pub use shutdown::shutdown_signal;
+pub use topology::{
+    Binding, DeadLetters, Difference, Exchange, Ladder, Overflow, Queue, Topology, TopologyError,
+};
+
+/// Plumbing for the other surehop crates. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::broker::{Channel, Link, broker_refusal};
+    pub use crate::message::{Limits, check_name, wire};
+    pub use crate::names::{header, stable_hash};
+    pub use crate::tls::install_crypto_provider;
+    pub use crate::toml_file::{any_case, parse_toml};
+    pub use crate::topology::{Destination, Piece, Route};
+}

@@ -1,0 +1,80 @@
+//! Names that other programs, and messages already waiting in queues, rely on.
+
+use sha2::{Digest, Sha256};
+
+/// Header names.
+pub mod header {
+    /// How many retries came before this delivery.
+    pub const RETRY_COUNT: &str = "x-retry-count";
+    /// The queue whose retries `RETRY_COUNT` counts.
+    pub const RETRY_QUEUE: &str = "surehop-retry-queue";
+    /// Messages with the same value are kept in order.
+    pub const ORDERING_KEY: &str = "surehop-ordering-key";
+    /// Tells apart publishes that are in flight with the same message id.
+    pub const PUBLISH_NUMBER: &str = "surehop-publish-number";
+
+    /// The exchange of the first delivery.
+    pub const ORIGIN_EXCHANGE: &str = "surehop-origin-exchange";
+    /// The routing key of the first delivery.
+    pub const ORIGIN_ROUTING_KEY: &str = "surehop-origin-routing-key";
+    /// The `user_id` property of the first delivery.
+    pub const ORIGIN_USER_ID: &str = "surehop-origin-user-id";
+
+    /// The class of failure that made a dead letter.
+    pub const DEAD_CAUSE: &str = "surehop-dead-cause";
+    /// The failure's own words.
+    pub const DEAD_REASON: &str = "surehop-dead-reason";
+    /// The queue that a dead letter failed in.
+    pub const DEAD_QUEUE: &str = "surehop-dead-queue";
+    /// When it failed for the last time.
+    pub const DEAD_AT: &str = "surehop-dead-at";
+
+    /// Starts every header that steers a delayed message.
+    pub const DELAY_PREFIX: &str = "surehop-delay-";
+    /// The name prefix of the ladder that carries the message.
+    pub const DELAY_LADDER: &str = "surehop-delay-ladder";
+    /// Where the message goes when it falls due.
+    pub const DELAY_DESTINATION: &str = "surehop-delay-to";
+    /// The delay in milliseconds, as the x-delay plugin reads it.
+    pub const PLUGIN_DELAY: &str = "x-delay";
+}
+
+/// A hash that is the same in every release, for use in stored names and columns.
+pub fn stable_hash(parts: &[&[u8]]) -> i64 {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.len() as u64).to_be_bytes());
+        hasher.update(part);
+    }
+    let digest = hasher.finalize();
+    // Positive and never zero, so that zero can stand for "none".
+    (i64::from_be_bytes(std::array::from_fn(|i| digest[i])) & i64::MAX).max(1)
+}
+
+/// Shortens a generated queue name so that a quorum queue, whose internal name also holds the
+/// vhost, can take it.
+pub(crate) fn fit(name: String) -> String {
+    const LONGEST: usize = 180;
+    if name.len() <= LONGEST {
+        return name;
+    }
+    let kept = &name[..name.floor_char_boundary(LONGEST - 17)];
+    format!("{kept}~{:016x}", stable_hash(&[name.as_bytes()]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_hash_never_changes() {
+        assert_eq!(stable_hash(&[b"order-7"]), 1960595052157644837);
+    }
+
+    #[test]
+    fn long_names_are_cut_and_stay_distinct() {
+        let [a, b] = ["a", "b"].map(|end| fit("é".repeat(127) + end));
+        assert!(a.len() <= 180);
+        assert_ne!(a, b);
+    }
+}

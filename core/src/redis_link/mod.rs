@@ -1,0 +1,157 @@
+//! The connection to Redis, whether one server, a Sentinel set or a Cluster.
+
+mod target;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::aio::ConnectionLike;
+use redis::{Cmd, ErrorKind, FromRedisValue, ScriptInvocation, ServerErrorKind};
+use tokio::sync::RwLock;
+
+use target::{Connection, Target};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A Redis call that failed. It never holds a password.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum RedisError {
+    /// The URL is malformed.
+    #[error("invalid Redis URL: {0}; expected redis://[user:password@]host:6379[/db]")]
+    InvalidUrl(String),
+    /// Redis was unreachable, too slow, or answered with an error.
+    #[error("Redis is unavailable: {0}")]
+    Unavailable(String),
+}
+
+/// A link to Redis that reconnects by itself, cheap to clone.
+///
+/// | Set-up | URL |
+/// |---|---|
+/// | one server | `redis://[user:password@]host:6379[/db]` |
+/// | Sentinel | `redis+sentinel://[user:password@]host:26379,host:26379/service[/db]` |
+/// | Cluster | `redis+cluster://[user:password@]host:7000,host:7001` |
+///
+/// `rediss` in place of `redis` turns TLS on.
+#[derive(Clone)]
+pub struct Redis {
+    target: Arc<Target>,
+    current: Arc<RwLock<Option<Arc<Connection>>>>,
+    timeout: Duration,
+}
+
+impl Redis {
+    /// Connects, and fails if Redis does not answer.
+    pub async fn connect(url: &str) -> Result<Self, RedisError> {
+        let redis = Self::connect_on_use(url)?;
+        redis.command::<()>(&redis::cmd("PING")).await?;
+        Ok(redis)
+    }
+
+    /// Only reads the URL, for a worker that may start before Redis.
+    pub fn connect_on_use(url: &str) -> Result<Self, RedisError> {
+        crate::tls::install_crypto_provider();
+        let target = Arc::new(Target::parse(url).map_err(RedisError::InvalidUrl)?);
+        Ok(Self { target, current: Arc::default(), timeout: DEFAULT_TIMEOUT })
+    }
+
+    /// The time that one call may take, connecting included. Default: 2 s.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    #[doc(hidden)]
+    pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, RedisError> {
+        self.call(Request::Command(command)).await
+    }
+
+    #[doc(hidden)]
+    pub async fn script<T: FromRedisValue>(
+        &self,
+        call: &ScriptInvocation<'_>,
+    ) -> Result<T, RedisError> {
+        self.call(Request::Script(call)).await
+    }
+
+    async fn call<T: FromRedisValue>(&self, request: Request<'_>) -> Result<T, RedisError> {
+        let mut used = None;
+        let attempt = async {
+            let result = request.send(used.insert(self.connection().await?)).await;
+            if !result.as_ref().is_err_and(needs_new_connection) {
+                return result;
+            }
+            // Most often Redis closed an idle connection, or the primary changed.
+            self.discard(used.take()).await;
+            request.send(used.insert(self.connection().await?)).await
+        };
+        let problem = match tokio::time::timeout(self.timeout, attempt).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("no answer in {:?}", self.timeout),
+        };
+        self.discard(used).await;
+        Err(RedisError::Unavailable(problem))
+    }
+
+    async fn connection(&self) -> redis::RedisResult<Arc<Connection>> {
+        if let Some(connection) = &*self.current.read().await {
+            return Ok(connection.clone());
+        }
+        let mut current = self.current.write().await;
+        match &*current {
+            Some(connection) => Ok(connection.clone()),
+            None => Ok(current.insert(Arc::new(self.target.connect().await?)).clone()),
+        }
+    }
+
+    /// Forgets a connection that failed, unless another caller has replaced it already.
+    async fn discard(&self, failed: Option<Arc<Connection>>) {
+        let Some(failed) = failed else { return };
+        // A writer that holds the lock for long is connecting, so this one is gone already.
+        if let Ok(mut current) = tokio::time::timeout(self.timeout / 10, self.current.write()).await
+        {
+            current.take_if(|current| Arc::ptr_eq(current, &failed));
+        }
+    }
+}
+
+impl fmt::Debug for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redis").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
+
+fn needs_new_connection(error: &redis::RedisError) -> bool {
+    error.is_io_error()
+        || error.is_unrecoverable_error()
+        || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
+}
+
+#[derive(Clone, Copy)]
+enum Request<'a> {
+    Command(&'a Cmd),
+    Script(&'a ScriptInvocation<'a>),
+}
+
+impl Request<'_> {
+    async fn send<T: FromRedisValue>(self, connection: &Connection) -> redis::RedisResult<T> {
+        match connection {
+            Connection::Single(connection) => self.send_on(connection.clone()).await,
+            Connection::Cluster(connection) => self.send_on(connection.clone()).await,
+        }
+    }
+
+    async fn send_on<T: FromRedisValue>(
+        self,
+        mut on: impl ConnectionLike,
+    ) -> redis::RedisResult<T> {
+        match self {
+            Self::Command(command) => command.query_async(&mut on).await,
+            Self::Script(call) => call.invoke_async(&mut on).await,
+        }
+    }
+}

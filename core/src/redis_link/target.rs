@@ -1,0 +1,78 @@
+use redis::aio::MultiplexedConnection;
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::sentinel::{Sentinel, SentinelNodeConnectionInfo};
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionInfo, IntoConnectionInfo, RedisResult, TlsMode,
+};
+
+/// What a Redis URL names.
+pub(super) enum Target {
+    Single(Client),
+    Sentinel {
+        sentinels: Vec<ConnectionInfo>,
+        service: String,
+        primary: SentinelNodeConnectionInfo,
+    },
+    Cluster(Box<ClusterClient>),
+}
+
+pub(super) enum Connection {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+impl Target {
+    pub(super) fn parse(url: &str) -> Result<Self, String> {
+        let url = url.trim();
+        let (scheme, rest) = url.split_once("://").ok_or("it has no scheme")?;
+        let scheme = scheme.to_ascii_lowercase();
+        let Some((scheme, set_up @ ("sentinel" | "cluster"))) = scheme.split_once('+') else {
+            return Client::open(url).map(Self::Single).map_err(|error| error.to_string());
+        };
+        let (login, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let node = |login: &str, host: &str, db: &str| {
+            format!("{scheme}://{login}{host}/{db}")
+                .into_connection_info()
+                .map_err(|e| e.to_string())
+        };
+        let nodes = |login| {
+            hosts.split(',').map(|host| node(login, host, "")).collect::<Result<Vec<_>, _>>()
+        };
+
+        if set_up == "cluster" {
+            let client = ClusterClient::new(nodes(login)?).map_err(|error| error.to_string())?;
+            return Ok(Self::Cluster(Box::new(client)));
+        }
+        let (service, db) = path.split_once('/').unwrap_or((path, ""));
+        if service.is_empty() {
+            return Err("a Sentinel URL ends in the service's name, such as /mymaster".into());
+        }
+        let settings = node(login, "primary", db)?.redis_settings().clone();
+        let mut primary = SentinelNodeConnectionInfo::default().set_redis_connection_info(settings);
+        if scheme == "rediss" {
+            primary = primary.set_tls_mode(TlsMode::Secure);
+        }
+        Ok(Self::Sentinel { sentinels: nodes("")?, service: service.to_owned(), primary })
+    }
+
+    pub(super) async fn connect(&self) -> RedisResult<Connection> {
+        let client = match self {
+            Self::Single(client) => client.clone(),
+            Self::Sentinel { sentinels, service, primary } => {
+                // In random order, so that one silent Sentinel does not use up every call's time.
+                let mut sentinels = sentinels.clone();
+                fastrand::shuffle(&mut sentinels);
+                Sentinel::build(sentinels)?.async_master_for(service, Some(primary)).await?
+            }
+            Self::Cluster(client) => {
+                return client.get_async_connection().await.map(Connection::Cluster);
+            }
+        };
+        // The link puts one deadline on the whole call.
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
+    }
+}

@@ -1,0 +1,88 @@
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{Exchange, Queue, Topology};
+
+pub(super) const SUFFIX: &str = ".dlq";
+
+/// Where the dead letters of a queue `Q` go. Default: the unbounded quorum queue `Q.dlq`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct DeadLetters {
+    queue: Option<String>,
+    exchange: Option<String>,
+    key: Option<String>,
+    max_length: Option<u32>,
+    #[serde(with = "humantime_serde")]
+    ttl: Option<Duration>,
+}
+
+impl DeadLetters {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Names the dead-letter queue.
+    pub fn queue(mut self, name: impl Into<String>) -> Self {
+        self.queue = Some(name.into());
+        self
+    }
+
+    /// Routes dead letters through this exchange, which is declared as direct if it is missing.
+    pub fn exchange(mut self, name: impl Into<String>) -> Self {
+        self.exchange = Some(name.into());
+        self
+    }
+
+    /// The routing key on that exchange. Default: the dead-letter queue's name.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Refuses further dead letters at this length. They wait in their own queue meanwhile.
+    pub fn max_length(mut self, messages: u32) -> Self {
+        self.max_length = Some(messages);
+        self
+    }
+
+    /// Deletes dead letters of this age, for good.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(ttl);
+        self
+    }
+
+    pub(super) fn queue_for(&self, source: &str) -> Queue {
+        let name = self.queue.clone().unwrap_or_else(|| format!("{source}{SUFFIX}"));
+        Queue { max_length: self.max_length, ttl: self.ttl, ..Queue::terminal(name) }
+    }
+
+    /// The exchange and routing key.
+    pub(super) fn route_for(&self, source: &str) -> (String, String) {
+        let key = self.key.clone().unwrap_or_else(|| self.queue_for(source).name);
+        (self.exchange.clone().unwrap_or_default(), key)
+    }
+
+    pub(super) fn topology_for(&self, source: &str) -> Topology {
+        let (queue, (exchange, key)) = (self.queue_for(source), self.route_for(source));
+        let mut topology = Topology::new();
+        if !exchange.is_empty() {
+            topology =
+                topology.exchange(Exchange::direct(&exchange)).bind(exchange, key, &queue.name);
+        }
+        topology.queue(queue)
+    }
+
+    pub(super) fn problem_for(&self, source: &str) -> Option<&'static str> {
+        if self.queue.as_deref() == Some(source) {
+            Some("it cannot be its own dead-letter queue")
+        } else if self.key.is_some() && self.exchange.as_deref().is_none_or(str::is_empty) {
+            Some("a dead-letter key needs a dead-letter exchange")
+        } else {
+            None
+        }
+    }
+}

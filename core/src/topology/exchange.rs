@@ -1,0 +1,145 @@
+use serde::Deserialize;
+
+use super::{Ladder, Piece, Topology, TopologyError, check_object};
+use crate::Headers;
+use crate::message::check_name;
+
+/// A durable exchange.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[must_use]
+pub struct Exchange {
+    pub(super) name: String,
+    #[serde(rename = "type", deserialize_with = "crate::toml_file::any_case")]
+    kind: Kind,
+    alternate: Option<String>,
+    park_delayed: Option<Ladder>,
+    #[serde(default)]
+    delay_plugin: bool,
+    #[serde(default)]
+    pub(super) existing: bool,
+    #[serde(skip)]
+    pub(super) own: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Direct,
+    Topic,
+    Fanout,
+    Headers,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Topic => "topic",
+            Self::Fanout => "fanout",
+            Self::Headers => "headers",
+        }
+    }
+}
+
+impl Exchange {
+    fn new(name: impl Into<String>, kind: Kind) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            alternate: None,
+            park_delayed: None,
+            delay_plugin: false,
+            existing: false,
+            own: false,
+        }
+    }
+
+    /// Routes on the exact routing key.
+    pub fn direct(name: impl Into<String>) -> Self {
+        Self::new(name, Kind::Direct)
+    }
+
+    /// Routes on patterns of the routing key, with `*` and `#`.
+    pub fn topic(name: impl Into<String>) -> Self {
+        Self::new(name, Kind::Topic)
+    }
+
+    /// Routes to everything that is bound.
+    pub fn fanout(name: impl Into<String>) -> Self {
+        Self::new(name, Kind::Fanout)
+    }
+
+    /// Routes on headers.
+    pub fn headers(name: impl Into<String>) -> Self {
+        Self::new(name, Kind::Headers)
+    }
+
+    /// An exchange that someone else declares. surehop only checks that it is there.
+    pub fn existing(name: impl Into<String>) -> Self {
+        Self { existing: true, ..Self::direct(name) }
+    }
+
+    /// Passes what it cannot route to this other exchange.
+    pub fn alternate(mut self, exchange: impl Into<String>) -> Self {
+        self.alternate = Some(exchange.into());
+        self
+    }
+
+    /// Puts a delayed message that no queue is bound for in [`Ladder::parked_queue`]. A plain
+    /// unroutable publish still fails.
+    pub fn park_delayed(mut self, ladder: &Ladder) -> Self {
+        self.park_delayed = Some(ladder.clone());
+        self
+    }
+
+    /// Declares it as an `x-delayed-message` exchange, which needs the x-delay plugin.
+    pub fn delay_plugin(mut self) -> Self {
+        self.delay_plugin = true;
+        self
+    }
+
+    pub(super) fn own(self) -> Self {
+        Self { own: true, ..self }
+    }
+
+    pub(super) fn needs_plugin(&self) -> bool {
+        self.delay_plugin
+    }
+
+    pub(super) fn amqp_type(&self) -> &'static str {
+        if self.delay_plugin { "x-delayed-message" } else { self.kind.name() }
+    }
+
+    pub(super) fn alternate_name(&self) -> Option<String> {
+        self.alternate.clone().or_else(|| self.park_delayed.as_ref().map(Ladder::catch_exchange))
+    }
+
+    pub(super) fn arguments(&self) -> Headers {
+        let mut arguments = Headers::default();
+        if let Some(alternate) = self.alternate_name() {
+            arguments.insert("alternate-exchange", alternate);
+        }
+        if self.delay_plugin {
+            arguments.insert("x-delayed-type", self.kind.name());
+        }
+        arguments
+    }
+
+    pub(super) fn implied(&self) -> Topology {
+        self.park_delayed.as_ref().map(|ladder| ladder.topology(&Piece::Base)).unwrap_or_default()
+    }
+
+    pub(super) fn check(&self) -> Result<(), TopologyError> {
+        check_object("exchange name", &self.name, &self.arguments())?;
+        check_name("alternate exchange", self.alternate.as_deref().unwrap_or_default())?;
+        let problem = if self.alternate.is_some() && self.park_delayed.is_some() {
+            "it can have one alternate exchange, and parking delayed messages takes that place"
+        } else if self.delay_plugin && (self.alternate.is_some() || self.park_delayed.is_some()) {
+            "the x-delay plugin would hand every delayed message to the alternate exchange at once"
+        } else {
+            return Ok(());
+        };
+        Err(TopologyError::Invalid(format!("exchange {:?}: {problem}", self.name)))
+    }
+}

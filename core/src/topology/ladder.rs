@@ -1,0 +1,283 @@
+//! Delay with nothing but queue TTLs and dead-lettering.
+//!
+//! A message expires only at the head of its queue, so each wait queue has a single TTL. Level n
+//! waits 2^n ticks, and a message passes through the level of each bit that is set in its delay.
+//! It leaves through an exit queue of its own destination: the broker stops dead-lettering from a
+//! queue that holds 32 undeliverable messages, and this way that stops no other destination.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{Binding, Exchange, Queue, Topology};
+use crate::message::wire::millis;
+use crate::names::{fit, header};
+use crate::{Due, Message};
+
+const TICK_MILLIS: u64 = 10;
+
+/// The wait queues that delayed messages pass through, known by the prefix of their names.
+///
+/// Give a bulk run a ladder of its own, so that it makes no other delay late.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(transparent)]
+pub struct Ladder {
+    prefix: String,
+}
+
+/// Where a delayed message goes when it falls due.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Destination {
+    /// An exchange, with the message's routing key.
+    Exchange(String),
+    /// One queue.
+    Queue(String),
+}
+
+/// A part of a ladder that is declared as a whole.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Piece {
+    /// The exit exchange, the catch exchange and the parking queue.
+    Base,
+    /// One level.
+    Level(u32),
+    /// The last wait queue before a destination.
+    Exit(Destination),
+    /// One wait queue for one fixed delay to one destination.
+    Tier(Duration, Destination),
+    /// An exchange of the x-delay plugin, and its binding to one destination.
+    Plugin(Destination),
+}
+
+/// The way that one message takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// Through the levels, or straight to the exit if there is nothing to wait for.
+    Climb(Duration),
+    /// Through a tier.
+    Tier(Duration),
+    /// Through the x-delay plugin.
+    Plugin(Duration),
+}
+
+impl Default for Ladder {
+    /// The ladder `surehop.delay`.
+    fn default() -> Self {
+        Self::with_prefix("surehop.delay")
+    }
+}
+
+impl Ladder {
+    /// The ladder whose queues and exchanges start with `prefix`.
+    pub fn with_prefix(prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into() }
+    }
+
+    /// The queue of delayed messages that fell due with no queue bound for them. See
+    /// [`Exchange::park_delayed`].
+    pub fn parked_queue(&self) -> String {
+        self.name("parked")
+    }
+
+    /// The exchange that feeds [`parked_queue`](Self::parked_queue). An exchange that surehop does
+    /// not declare can have it as its alternate exchange by a policy.
+    pub fn catch_exchange(&self) -> String {
+        self.name("catch")
+    }
+
+    fn name(&self, rest: impl fmt::Display) -> String {
+        fit(format!("{}.{rest}", self.prefix))
+    }
+}
+
+#[doc(hidden)]
+impl Ladder {
+    /// The name of a piece's exchange and of its wait queue.
+    pub fn name_of(&self, piece: &Piece) -> String {
+        match piece {
+            Piece::Base => self.name("exit"),
+            Piece::Plugin(_) => self.name("plugin"),
+            Piece::Level(level) => self.name(format_args!("level.{level:02}")),
+            Piece::Exit(destination) => self.name(format_args!("exit.{destination}")),
+            Piece::Tier(delay, destination) => {
+                self.name(format_args!("tier.{}ms.{destination}", millis(*delay)))
+            }
+        }
+    }
+
+    /// `objects`, their dead-letter queues, and every name that this ladder may have declared for
+    /// them: all that a test or an example must delete.
+    pub fn names_with(&self, objects: &[String], tiers: &[Duration]) -> BTreeSet<String> {
+        let dead_letters = |name: &String| Queue::new(name).dead_letter_queue().name;
+        let mut names: BTreeSet<_> =
+            objects.iter().flat_map(|name| [name.clone(), dead_letters(name)]).collect();
+        let mut pieces: Vec<_> = (0..=ticks(Due::MAX_DELAY).ilog2()).map(Piece::Level).collect();
+        for to in names.iter().flat_map(|name| {
+            [Destination::Queue(name.clone()), Destination::Exchange(name.clone())]
+        }) {
+            pieces.extend(tiers.iter().map(|&delay| Piece::Tier(delay, to.clone())));
+            pieces.extend([Piece::Base, Piece::Exit(to.clone()), Piece::Plugin(to)]);
+        }
+        names.extend(pieces.iter().map(|piece| self.name_of(piece)));
+        names.extend([self.parked_queue(), self.catch_exchange()]);
+        names
+    }
+
+    /// Whether `queue` is one of this ladder's wait queues.
+    pub fn owns(&self, queue: &str) -> bool {
+        let rest = queue.strip_prefix(&self.prefix).unwrap_or_default();
+        [".level.", ".exit.", ".tier."].iter().any(|kind| rest.starts_with(kind))
+    }
+
+    pub fn topology(&self, piece: &Piece) -> Topology {
+        let name = self.name_of(piece);
+        match piece {
+            Piece::Base => {
+                let (catch, parked) = (self.catch_exchange(), self.parked_queue());
+                Topology::new()
+                    .exchange(Exchange::headers(&catch).own())
+                    .exchange(Exchange::headers(name).alternate(&catch).own())
+                    .queue(Queue { own: true, ..Queue::terminal(parked.clone()) })
+                    .binding(
+                        Binding::to_queue(catch, parked).header(header::DELAY_LADDER, &self.prefix),
+                    )
+            }
+            &Piece::Level(level) => {
+                let below = self.name_of(&level.checked_sub(1).map_or(Piece::Base, Piece::Level));
+                let ttl = Duration::from_millis(TICK_MILLIS << level);
+                // Both outcomes are bound: were "skip" an alternate exchange, a deleted queue
+                // would deliver early.
+                Topology::new()
+                    .exchange(Exchange::headers(&name).own())
+                    .queue(wait_queue(&name, ttl, &Destination::Exchange(below.clone())))
+                    .binding(Binding::to_queue(&name, &name).header(level_header(level), true))
+                    .binding(Binding::to_exchange(&name, below).header(level_header(level), false))
+            }
+            Piece::Exit(destination) => {
+                Topology::new().queue(wait_queue(&name, Duration::ZERO, destination)).binding(
+                    Binding::to_queue(self.name_of(&Piece::Base), name)
+                        .header(header::DELAY_DESTINATION, destination.to_string()),
+                )
+            }
+            Piece::Tier(delay, destination) => Topology::new()
+                .exchange(Exchange::fanout(&name).own())
+                .queue(wait_queue(&name, *delay, destination))
+                .binding(Binding::to_queue(&name, &name)),
+            // An exchange of our own: on a user's plain exchange, `x-delay` would deliver at once.
+            Piece::Plugin(destination) => {
+                let binding = match destination {
+                    Destination::Exchange(exchange) => Binding::to_exchange(&name, exchange),
+                    Destination::Queue(queue) => Binding::to_queue(&name, queue),
+                };
+                Topology::new()
+                    .exchange(Exchange::headers(name).delay_plugin().own())
+                    .binding(binding.header(header::DELAY_DESTINATION, destination.to_string()))
+            }
+        }
+    }
+
+    /// Addresses `message` to the start of `route`, whose pieces must exist.
+    pub fn enter(&self, message: &mut Message, route: Route) {
+        let destination = Destination::of(message);
+        message.headers.insert(header::DELAY_LADDER, &self.prefix);
+        message.headers.insert(header::DELAY_DESTINATION, destination.to_string());
+        // At-least-once dead-lettering needs persistence, and a missing wait queue must show.
+        message.properties.transient = false;
+        message.mandatory = true;
+        match (route, destination) {
+            (Route::Tier(delay), destination) => {
+                message.exchange = self.name_of(&Piece::Tier(delay, destination));
+            }
+            (Route::Plugin(delay), destination) => {
+                message.exchange = self.name_of(&Piece::Plugin(destination));
+                // The plugin's clock drops the part of a millisecond.
+                message.headers.insert(header::PLUGIN_DELAY, millis(delay) + 1);
+                // The plugin returns every mandatory message, although it has stored it.
+                message.mandatory = false;
+            }
+            (Route::Climb(Duration::ZERO), queue @ Destination::Queue(_)) => {
+                message.routing_key = self.name_of(&Piece::Exit(queue));
+            }
+            (Route::Climb(delay), _) => {
+                let ticks = ticks(delay);
+                for level in 0..=ticks.ilog2() {
+                    message.headers.insert(level_header(level), ticks >> level & 1 == 1);
+                }
+                message.exchange = self.name_of(&Piece::Level(ticks.ilog2()));
+            }
+        }
+    }
+}
+
+impl Route {
+    /// What must exist for this route, each piece after those that it is bound to.
+    pub fn pieces(self, destination: Destination) -> Vec<Piece> {
+        match self {
+            Self::Tier(delay) => vec![Piece::Tier(delay, destination)],
+            Self::Plugin(_) => vec![Piece::Plugin(destination)],
+            Self::Climb(delay) => [Piece::Base, Piece::Exit(destination)]
+                .into_iter()
+                .chain((0..=ticks(delay).ilog2()).map(Piece::Level))
+                .collect(),
+        }
+    }
+}
+
+impl Destination {
+    /// Where `message` is addressed.
+    pub fn of(message: &Message) -> Self {
+        if message.exchange.is_empty() {
+            Self::Queue(message.routing_key.clone())
+        } else {
+            Self::Exchange(message.exchange.clone())
+        }
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split_once('.')? {
+            ("exchange", name) => Some(Self::Exchange(name.to_owned())),
+            ("queue", name) => Some(Self::Queue(name.to_owned())),
+            _ => None,
+        }
+    }
+
+    /// A topology that asks for no more than that the destination exists.
+    pub fn as_existing(&self) -> Topology {
+        match self {
+            Self::Exchange(name) => Topology::new().exchange(Exchange::existing(name)),
+            Self::Queue(name) => Topology::new().queue(Queue::existing(name)),
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exchange(name) => write!(f, "exchange.{name}"),
+            Self::Queue(name) => write!(f, "queue.{name}"),
+        }
+    }
+}
+
+fn ticks(delay: Duration) -> u64 {
+    millis(delay).unsigned_abs().div_ceil(TICK_MILLIS).max(1)
+}
+
+fn level_header(level: u32) -> String {
+    format!("{}{level:02}", header::DELAY_PREFIX)
+}
+
+fn wait_queue(name: &str, ttl: Duration, then: &Destination) -> Queue {
+    let queue = Queue { own: true, ..Queue::terminal(name.to_owned()) }
+        .ttl(ttl)
+        .argument("x-dead-letter-strategy", "at-least-once");
+    match then {
+        Destination::Exchange(exchange) => queue.argument("x-dead-letter-exchange", exchange),
+        Destination::Queue(target) => queue
+            .argument("x-dead-letter-exchange", "")
+            .argument("x-dead-letter-routing-key", target),
+    }
+}

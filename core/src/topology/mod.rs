@@ -1,0 +1,192 @@
+//! The one owner of broker names and arguments. `declare` sends them to the broker.
+
+mod binding;
+mod dead_letters;
+mod declare;
+mod exchange;
+mod ladder;
+mod queue;
+
+use serde::Deserialize;
+
+pub use binding::Binding;
+pub use dead_letters::DeadLetters;
+pub(crate) use declare::{declare, exists};
+pub use exchange::Exchange;
+pub use ladder::{Destination, Ladder, Piece, Route};
+pub use queue::{Overflow, Queue};
+
+use crate::message::{check_name, table_size};
+use crate::{Headers, InvalidMessage};
+
+/// Exchanges, queues and the bindings between them.
+///
+/// ```
+/// # use surehop_core::{Exchange, Queue, Topology};
+/// let topology = Topology::new()
+///     .exchange(Exchange::topic("orders"))
+///     .queue(Queue::new("billing"))
+///     .bind("orders", "order.*", "billing");
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Topology {
+    #[serde(rename = "exchange")]
+    exchanges: Vec<Exchange>,
+    #[serde(rename = "queue")]
+    pub(crate) queues: Vec<Queue>,
+    #[serde(rename = "binding")]
+    bindings: Vec<Binding>,
+}
+
+/// A queue or exchange that exists with other settings than those declared.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Difference {
+    /// The name of the queue or exchange.
+    pub name: String,
+    /// The first setting that differs, in the broker's words.
+    pub detail: String,
+}
+
+/// Why a topology was not declared.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum TopologyError {
+    /// The description is wrong, or the broker would silently weaken it.
+    #[error("invalid topology: {0}")]
+    Invalid(String),
+    /// The broker refused a declaration.
+    #[error("the broker refused {object}: {reason}")]
+    Refused {
+        /// What was being declared.
+        object: String,
+        /// The broker's words.
+        reason: String,
+    },
+    /// The broker could not be reached. Trying again may work.
+    #[error("cannot declare the topology: {0}")]
+    Unavailable(String),
+}
+
+impl From<InvalidMessage> for TopologyError {
+    fn from(InvalidMessage { field, problem }: InvalidMessage) -> Self {
+        Self::Invalid(format!("{field}: {problem}"))
+    }
+}
+
+impl Topology {
+    /// An empty topology.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads `[[exchange]]`, `[[queue]]` and `[[binding]]` tables. An unknown key is an error.
+    pub fn from_toml(text: &str) -> Result<Self, TopologyError> {
+        let topology: Self = crate::toml_file::parse_toml(text).map_err(TopologyError::Invalid)?;
+        topology.check()?;
+        Ok(topology)
+    }
+
+    /// Adds an exchange, in place of any with the same name.
+    pub fn exchange(mut self, exchange: Exchange) -> Self {
+        self.exchanges.retain(|other| other.name != exchange.name);
+        self.exchanges.push(exchange);
+        self
+    }
+
+    /// Adds a queue and its dead-letter queue, in place of any with the same name.
+    pub fn queue(mut self, queue: Queue) -> Self {
+        self.queues.retain(|other| other.name != queue.name);
+        self.queues.push(queue);
+        self
+    }
+
+    /// Routes messages from `exchange` whose routing key matches `key` to `queue`.
+    pub fn bind(
+        self,
+        exchange: impl Into<String>,
+        key: impl Into<String>,
+        queue: impl Into<String>,
+    ) -> Self {
+        self.binding(Binding::to_queue(exchange, queue).key(key))
+    }
+
+    /// Adds any kind of binding.
+    pub fn binding(mut self, binding: Binding) -> Self {
+        if !self.bindings.contains(&binding) {
+            self.bindings.push(binding);
+        }
+        self
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        let other = other.clone();
+        let merged = other.exchanges.into_iter().fold(std::mem::take(self), Self::exchange);
+        let merged = other.queues.into_iter().fold(merged, Self::queue);
+        *self = other.bindings.into_iter().fold(merged, Self::binding);
+    }
+
+    /// This topology with all that it implies: dead-letter routes, and the parking of delays.
+    fn expanded(&self) -> Self {
+        let mut all = Self::new();
+        self.exchanges.iter().for_each(|exchange| all.merge(&exchange.implied()));
+        self.queues.iter().for_each(|queue| all.merge(&queue.implied()));
+        all.merge(self);
+        all
+    }
+
+    pub(crate) fn has_alternate(&self, exchange: &str) -> bool {
+        self.exchanges
+            .iter()
+            .any(|other| other.name == exchange && other.alternate_name().is_some())
+    }
+
+    pub(crate) fn bindings_of(&self, queue: &str) -> Self {
+        let bindings = self.bindings.iter().filter(|b| b.queue.as_deref() == Some(queue));
+        Self { bindings: bindings.cloned().collect(), ..Self::new() }
+    }
+
+    pub(crate) fn without_exclusive_queues(&self) -> Self {
+        let mut rest = self.clone();
+        for queue in rest.queues.extract_if(.., |queue| queue.exclusive) {
+            rest.bindings.retain(|binding| binding.queue.as_ref() != Some(&queue.name));
+        }
+        rest
+    }
+
+    pub(crate) fn check(&self) -> Result<(), TopologyError> {
+        check_distinct("exchange", self.exchanges.iter().map(|exchange| &exchange.name))?;
+        check_distinct("queue", self.queues.iter().map(|queue| &queue.name))?;
+        let all = self.expanded();
+        all.exchanges.iter().try_for_each(Exchange::check)?;
+        all.queues.iter().try_for_each(Queue::check)?;
+        all.bindings.iter().try_for_each(Binding::check)
+    }
+}
+
+fn check_distinct<'a>(
+    kind: &str,
+    mut names: impl Iterator<Item = &'a String>,
+) -> Result<(), TopologyError> {
+    let mut seen = std::collections::HashSet::new();
+    match names.find(|name| !seen.insert(*name)) {
+        Some(name) => Err(TopologyError::Invalid(format!("{kind} {name:?} is described twice"))),
+        None => Ok(()),
+    }
+}
+
+fn check_object(field: &'static str, name: &str, arguments: &Headers) -> Result<(), TopologyError> {
+    const MAX_ARGUMENT_BYTES: usize = 3 << 10;
+    if name.is_empty() {
+        return Err(InvalidMessage::new(field, "it is empty").into());
+    }
+    check_name(field, name)?;
+    match table_size(arguments, 0)? {
+        size if size > MAX_ARGUMENT_BYTES => {
+            Err(InvalidMessage::too_large("arguments", size, MAX_ARGUMENT_BYTES).into())
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,297 @@
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{DeadLetters, Topology, TopologyError, check_object, dead_letters};
+use crate::message::{MAX_TTL, wire::millis};
+use crate::{HeaderValue, Headers};
+
+const DEFAULT_DELIVERY_LIMIT: u32 = 20;
+/// RabbitMQ 3 takes -1, "unlimited" on 4, to mean "drop at the first requeue".
+const NO_DELIVERY_LIMIT: u32 = 1_000_000_000;
+
+/// A queue. By default it is a durable quorum queue that loses nothing: when full it refuses
+/// publishes, and whatever the broker gives up on goes to `NAME.dlq`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Queue {
+    pub(crate) name: String,
+    #[serde(rename = "type", deserialize_with = "crate::toml_file::any_case")]
+    pub(super) kind: Kind,
+    #[serde(with = "humantime_serde")]
+    pub(super) ttl: Option<Duration>,
+    pub(super) max_length: Option<u32>,
+    pub(super) max_bytes: Option<u64>,
+    #[serde(deserialize_with = "crate::toml_file::any_case")]
+    pub(super) overflow: Overflow,
+    pub(super) max_priority: Option<u8>,
+    pub(super) single_active_consumer: bool,
+    pub(super) delivery_limit: Option<u32>,
+    pub(super) exclusive: bool,
+    pub(super) auto_delete: bool,
+    pub(super) dead_letters: Option<DeadLetters>,
+    pub(super) existing: bool,
+    pub(super) arguments: Headers,
+    #[serde(skip)]
+    pub(super) terminal: bool,
+    #[serde(skip)]
+    pub(super) own: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Kind {
+    #[default]
+    Quorum,
+    Classic,
+}
+
+/// What a full queue does with one more message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Overflow {
+    /// Refuses it, and the sender is told.
+    #[default]
+    RejectPublish,
+    /// Refuses it and dead-letters a copy. Classic queues only.
+    RejectPublishDlx,
+    /// Takes it and dead-letters the oldest message. That hop is at most once.
+    DropHead,
+}
+
+impl Queue {
+    /// A quorum queue. A name that ends in `.dlq` gets the settings of a dead-letter queue.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// A classic queue: on one node, and confirmed before it is on disk.
+    pub fn classic(name: impl Into<String>) -> Self {
+        Self { kind: Kind::Classic, ..Self::new(name) }
+    }
+
+    /// A queue that someone else declares. surehop only checks that it is there.
+    pub fn existing(name: impl Into<String>) -> Self {
+        Self { existing: true, ..Self::new(name) }
+    }
+
+    /// An exclusive classic queue named `PREFIX.RANDOM`, for a broadcast to every instance.
+    /// It and its messages vanish with the connection.
+    pub fn per_instance(prefix: &str) -> Self {
+        Self::classic(format!("{prefix}.{}", uuid::Uuid::now_v7().simple())).exclusive()
+    }
+
+    /// A queue from which the broker sends nothing on.
+    pub(super) fn terminal(name: String) -> Self {
+        Self { terminal: true, ..Self::new(name) }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Dead-letters a message that has waited this long.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(ttl);
+        self
+    }
+
+    /// Makes it full at this many waiting messages.
+    pub fn max_length(mut self, messages: u32) -> Self {
+        self.max_length = Some(messages);
+        self
+    }
+
+    /// Makes it full at this many bytes of waiting bodies.
+    pub fn max_bytes(mut self, bytes: u64) -> Self {
+        self.max_bytes = Some(bytes);
+        self
+    }
+
+    /// What happens when it is full. Default: [`Overflow::RejectPublish`].
+    pub fn overflow(mut self, overflow: Overflow) -> Self {
+        self.overflow = overflow;
+        self
+    }
+
+    /// Delivers higher priorities first, up to this one. Classic queues only.
+    pub fn max_priority(mut self, priority: u8) -> Self {
+        self.max_priority = Some(priority);
+        self
+    }
+
+    /// Delivers to one consumer at a time, while the others stand by.
+    pub fn single_active_consumer(mut self) -> Self {
+        self.single_active_consumer = true;
+        self
+    }
+
+    /// Dead-letters a message that came back unsettled this often. Quorum queues only.
+    /// Default: 20.
+    pub fn delivery_limit(mut self, limit: u32) -> Self {
+        self.delivery_limit = Some(limit);
+        self
+    }
+
+    /// Ties it to this connection. Classic queues only.
+    pub fn exclusive(mut self) -> Self {
+        self.exclusive = true;
+        self
+    }
+
+    /// Deletes it, with its messages, when its last consumer leaves. Classic queues only.
+    pub fn auto_delete(mut self) -> Self {
+        self.auto_delete = true;
+        self
+    }
+
+    /// Sends dead letters elsewhere than to an unbounded `NAME.dlq`.
+    pub fn dead_letters(mut self, dead_letters: DeadLetters) -> Self {
+        self.dead_letters = Some(dead_letters);
+        self
+    }
+
+    /// Adds an `x-` argument that has no method here.
+    pub fn argument(mut self, name: impl Into<String>, value: impl Into<HeaderValue>) -> Self {
+        self.arguments.insert(name, value);
+        self
+    }
+
+    /// The queue that holds this queue's dead letters.
+    pub fn dead_letter_queue(&self) -> Queue {
+        self.dead_letter_settings().queue_for(&self.name)
+    }
+
+    fn dead_letter_settings(&self) -> DeadLetters {
+        self.dead_letters.clone().unwrap_or_default()
+    }
+
+    fn is_terminal(&self) -> bool {
+        self.terminal || self.name.ends_with(dead_letters::SUFFIX) && self.dead_letters.is_none()
+    }
+
+    pub(super) fn implied(&self) -> Topology {
+        if self.broker_dead_letters() { self.dead_letter_topology() } else { Topology::new() }
+    }
+
+    pub(super) fn all_arguments(&self) -> Headers {
+        let mut all = Headers::default();
+        all.insert("x-queue-type", if self.is_quorum() { "quorum" } else { "classic" });
+        let overflow = match self.overflow {
+            Overflow::RejectPublish => "reject-publish",
+            Overflow::RejectPublishDlx => "reject-publish-dlx",
+            Overflow::DropHead => "drop-head",
+        };
+        all.insert("x-overflow", overflow);
+        let numbers = [
+            ("x-message-ttl", self.ttl.map(millis)),
+            ("x-max-length", self.max_length.map(i64::from)),
+            ("x-max-length-bytes", self.max_bytes.map(|n| i64::try_from(n).unwrap_or(i64::MAX))),
+            ("x-max-priority", self.max_priority.map(i64::from)),
+            ("x-delivery-limit", self.counted_deliveries().map(i64::from)),
+        ];
+        for (name, number) in numbers {
+            if let Some(number) = number {
+                all.insert(name, number);
+            }
+        }
+        if self.single_active_consumer {
+            all.insert("x-single-active-consumer", true);
+        }
+        if self.broker_dead_letters() {
+            let (exchange, key) = self.dead_letter_route();
+            all.insert("x-dead-letter-exchange", exchange);
+            all.insert("x-dead-letter-routing-key", key);
+            if self.is_quorum() && self.overflow == Overflow::RejectPublish {
+                all.insert("x-dead-letter-strategy", "at-least-once");
+            }
+        }
+        self.arguments.iter().for_each(|(name, value)| all.insert(name, value.clone()));
+        all
+    }
+
+    pub(super) fn check(&self) -> Result<(), TopologyError> {
+        check_object("queue name", &self.name, &self.arguments)?;
+        let quorum = self.is_quorum();
+        let own_arguments = Self { arguments: Headers::default(), ..self.clone() }.all_arguments();
+        let problem = if quorum && self.overflow == Overflow::RejectPublishDlx {
+            "a quorum queue treats reject-publish-dlx as drop-head; use reject-publish or a classic queue"
+        } else if quorum && self.max_priority.is_some() {
+            "a quorum queue does not honour max_priority; use a classic queue"
+        } else if quorum && self.is_temporary() {
+            "a quorum queue cannot be exclusive or auto-delete; use a classic queue"
+        } else if !quorum && self.delivery_limit.is_some() {
+            "a classic queue does not count deliveries, so it would ignore delivery_limit"
+        } else if self.max_priority == Some(0) {
+            "max_priority must be at least 1"
+        } else if self.ttl.is_some_and(|ttl| ttl > MAX_TTL) {
+            "ttl is over the limit of 3650 days"
+        } else if self.arguments.get("x-queue-mode").is_some() {
+            "lazy mode has no effect on current brokers, and RabbitMQ 4.3 refuses x-queue-mode"
+        } else if self.arguments.iter().any(|(name, _)| own_arguments.get(name).is_some()) {
+            "an extra argument replaces one that surehop sets; use the setting for it"
+        } else if let Some(problem) = self.dead_letter_settings().problem_for(&self.name) {
+            problem
+        } else {
+            return Ok(());
+        };
+        Err(TopologyError::Invalid(format!("queue {:?}: {problem}", self.name)))
+    }
+}
+
+impl From<&str> for Queue {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<&String> for Queue {
+    fn from(name: &String) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<String> for Queue {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
+#[doc(hidden)]
+impl Queue {
+    pub fn is_quorum(&self) -> bool {
+        self.kind == Kind::Quorum
+    }
+
+    pub fn has_single_active_consumer(&self) -> bool {
+        self.single_active_consumer
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.exclusive || self.auto_delete
+    }
+
+    /// Whether the queue is declared with a dead-letter route. Temporary queues get none unasked,
+    /// as each instance would leave a durable queue behind.
+    pub fn broker_dead_letters(&self) -> bool {
+        let wanted = self.dead_letters.is_some() || !self.is_temporary();
+        wanted && !self.existing && !self.is_terminal()
+    }
+
+    /// The delivery limit in force, on a queue that counts deliveries.
+    pub fn counted_deliveries(&self) -> Option<u32> {
+        let default = if self.is_terminal() { NO_DELIVERY_LIMIT } else { DEFAULT_DELIVERY_LIMIT };
+        self.is_quorum().then(|| self.delivery_limit.unwrap_or(default))
+    }
+
+    pub fn dead_letter_route(&self) -> (String, String) {
+        self.dead_letter_settings().route_for(&self.name)
+    }
+
+    pub fn dead_letter_topology(&self) -> Topology {
+        self.dead_letter_settings().topology_for(&self.name)
+    }
+}
