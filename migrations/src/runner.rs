@@ -1,0 +1,148 @@
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::sql::{Dialect, Session, Statement};
+use crate::table::DEFAULT_NAME;
+use crate::{Database, DatabaseError, Table};
+
+/// The schema version that this release creates and works with.
+pub const SCHEMA_VERSION: i64 = 2;
+
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+/// "surehop" in ASCII.
+const ADVISORY_LOCK: i64 = 0x73_7572_6568_6f70;
+
+macro_rules! migrations {
+    ($folder:literal) => {
+        [
+            include_str!(concat!("../", $folder, "/0001_outbox.sql")),
+            include_str!(concat!("../", $folder, "/0002_inbox.sql")),
+        ]
+    };
+}
+
+fn migrations(dialect: Dialect) -> [&'static str; SCHEMA_VERSION as usize] {
+    match dialect {
+        Dialect::Postgres => migrations!("postgres"),
+        Dialect::MySql => migrations!("mysql"),
+        Dialect::Sqlite => migrations!("sqlite"),
+    }
+}
+
+/// Why the tables cannot be created or used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SchemaError {
+    /// The tables are missing (version 0) or out of date.
+    #[error(
+        "{table} has schema version {found} and this release needs {SCHEMA_VERSION}; \
+         run `outbox-relay migrate --table {table}`"
+    )]
+    TooOld {
+        /// The outbox table.
+        table: Table,
+        /// The version in the database.
+        found: i64,
+    },
+    /// A later release has migrated the tables.
+    #[error(
+        "{table} has schema version {found} and this release knows only {SCHEMA_VERSION}; \
+         upgrade surehop, for the worker with `cargo install --path outbox-relay` in a newer checkout"
+    )]
+    TooNew {
+        /// The outbox table.
+        table: Table,
+        /// The version in the database.
+        found: i64,
+    },
+    /// The database is set to go through a pooler.
+    #[error("migrations need a direct connection to PostgreSQL, not one through a pooler")]
+    NeedsDirectConnection,
+    /// A statement failed.
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+}
+
+/// Creates or upgrades the outbox `table` and the inbox, and returns how many migrations ran.
+///
+/// Any number of processes may call it at once. With nothing to do, it takes no lock.
+pub async fn migrate(database: impl Into<Database>, table: &Table) -> Result<usize, SchemaError> {
+    let database = Database { create_file: true, ..database.into() };
+    if database.pooler {
+        return Err(SchemaError::NeedsDirectConnection);
+    }
+    let dialect = database.dialect();
+    // A failure drops the session's connection, and with it the lock and the transaction.
+    let mut session = database.session().timeout(2 * LOCK_TIMEOUT);
+    if dialect == Dialect::Sqlite {
+        use_wal(&mut session).await?;
+    }
+    if missing(&mut session, table).await? == 0 {
+        return Ok(0);
+    }
+    lock(&mut session).await?;
+    let key = dialect.pick("integer", "INT NOT NULL", "INTEGER");
+    let versions = format!("CREATE TABLE IF NOT EXISTS {table}_schema (version {key} PRIMARY KEY)");
+    session.execute(Statement::once(versions)).await?;
+    let missing = missing(&mut session, table).await?;
+    for script in &migrations(dialect)[SCHEMA_VERSION as usize - missing..] {
+        session.execute(Statement::once(script.replace(DEFAULT_NAME, &table.to_string()))).await?;
+    }
+    session.execute(Statement::once("COMMIT")).await?;
+    Ok(missing)
+}
+
+/// Fails unless `table` has exactly the schema that this release works with.
+pub async fn check_schema(database: impl Into<Database>, table: &Table) -> Result<(), SchemaError> {
+    match missing(&mut database.into().session(), table).await? {
+        0 => Ok(()),
+        missing => Err(SchemaError::TooOld {
+            table: table.clone(),
+            found: SCHEMA_VERSION - missing as i64,
+        }),
+    }
+}
+
+async fn missing(session: &mut Session, table: &Table) -> Result<usize, SchemaError> {
+    let query = Statement::once(format!("SELECT COALESCE(MAX(version), 0) FROM {table}_schema"));
+    let found = match session.integer(query).await {
+        Err(error) if error.is_missing_table() => 0,
+        other => other?.unwrap_or(0).max(0),
+    };
+    usize::try_from(SCHEMA_VERSION - found)
+        .map_err(|_| SchemaError::TooNew { table: table.clone(), found })
+}
+
+async fn lock(session: &mut Session) -> Result<(), DatabaseError> {
+    let seconds = LOCK_TIMEOUT.as_secs();
+    let script = match session.dialect() {
+        Dialect::Postgres => format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{seconds}s';
+             SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock({ADVISORY_LOCK})"
+        ),
+        Dialect::Sqlite => format!("PRAGMA busy_timeout = {seconds}000; BEGIN IMMEDIATE"),
+        Dialect::MySql => {
+            let query =
+                format!("SELECT GET_LOCK(LEFT(CONCAT('surehop.', DATABASE()), 64), {seconds})");
+            return match session.integer(Statement::once(query)).await? {
+                Some(1) => Ok(()),
+                _ => Err(DatabaseError::TimedOut(LOCK_TIMEOUT)),
+            };
+        }
+    };
+    session.execute(Statement::once(script)).await.map(drop)
+}
+
+/// The switch needs the file to itself, and fails at once instead of waiting for that.
+async fn use_wal(session: &mut Session) -> Result<(), DatabaseError> {
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    loop {
+        match session.execute(Statement::once("PRAGMA journal_mode = WAL")).await {
+            Err(error) if error.to_string().contains("locked") && Instant::now() < deadline => {
+                sleep(Duration::from_millis(20)).await;
+            }
+            other => return other.map(drop),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+use std::fmt;
+use std::time::Duration;
+
+use super::{Dialect, Rows, SqlConnection, Statement};
+use crate::{Database, DatabaseError};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// An outbox goes from empty to millions of rows faster than its statistics follow, so the planner
+/// is held to the indexes.
+const POSTGRES_SETTINGS: [&str; 3] =
+    ["enable_seqscan = off", "enable_bitmapscan = off", "jit = off"];
+
+/// One connection of surehop's own, opened when needed.
+///
+/// A call that fails, times out or is cancelled closes the connection, so no transaction or lock
+/// outlives it.
+pub struct Session {
+    database: Database,
+    connection: Option<Box<dyn SqlConnection>>,
+    timeout: Duration,
+}
+
+impl Session {
+    pub(crate) fn new(database: Database) -> Self {
+        Self { database, connection: None, timeout: DEFAULT_TIMEOUT }
+    }
+
+    /// The time that one call may take, connecting included.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Which database it talks to.
+    pub fn dialect(&self) -> Dialect {
+        self.database.dialect()
+    }
+
+    /// Runs a statement, and returns the number of rows affected.
+    pub async fn execute(&mut self, statement: Statement) -> Result<u64, DatabaseError> {
+        self.run(statement, |connection, statement| connection.run_statement(statement)).await
+    }
+
+    /// Runs a query.
+    pub async fn query(&mut self, statement: Statement) -> Result<Rows, DatabaseError> {
+        self.run(statement, |connection, statement| connection.run_query(statement)).await
+    }
+
+    /// The first column of every row.
+    pub async fn integers(&mut self, statement: Statement) -> Result<Vec<i64>, DatabaseError> {
+        let rows = self.query(statement).await?;
+        Ok(rows
+            .iter()
+            .filter_map(|row| row.optional_integer(0).transpose())
+            .collect::<Result<_, _>>()?)
+    }
+
+    /// The first column of the first row.
+    pub async fn integer(&mut self, statement: Statement) -> Result<Option<i64>, DatabaseError> {
+        Ok(self.integers(statement).await?.first().copied())
+    }
+
+    async fn run<T>(
+        &mut self,
+        mut statement: Statement,
+        send: Send<T>,
+    ) -> Result<T, DatabaseError> {
+        let (database, idle) = (&self.database, self.connection.take());
+        let call = async {
+            let mut connection = match idle {
+                Some(connection) => connection,
+                None => open(database).await?,
+            };
+            if database.pooler {
+                // Only a transaction keeps the steps of one statement on one server connection.
+                statement.cached = false;
+                let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET LOCAL {setting}"));
+                // The timeout frees the locks of a process that freezes inside it.
+                let begin = format!(
+                    "BEGIN ISOLATION LEVEL READ COMMITTED{}; \
+                     SET LOCAL idle_in_transaction_session_timeout = '5s'",
+                    settings.concat()
+                );
+                connection.run_statement(Statement::once(begin)).await?;
+            }
+            let result = send(&mut *connection, statement).await?;
+            if database.pooler {
+                connection.run_statement(Statement::once("COMMIT")).await?;
+            }
+            Ok::<_, sqlx::Error>((connection, result))
+        };
+        let (connection, result) = tokio::time::timeout(self.timeout, call)
+            .await
+            .map_err(|_| DatabaseError::TimedOut(self.timeout))??;
+        self.connection = Some(connection);
+        Ok(result)
+    }
+}
+
+type Send<T> = for<'c> fn(
+    &'c mut dyn SqlConnection,
+    Statement,
+) -> futures_util::future::BoxFuture<'c, sqlx::Result<T>>;
+
+async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
+    let pool = &database.pool;
+    let mut connection =
+        if database.borrowed { pool.detach() } else { pool.connect(database) }.await?;
+    let settings = match database.dialect() {
+        Dialect::Postgres if !database.pooler => {
+            let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET {setting}"));
+            format!("SET default_transaction_isolation = 'read committed'{}", settings.concat())
+        }
+        // Without gap locks, nothing that surehop does blocks an application's insert.
+        Dialect::MySql => "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned(),
+        _ => return Ok(connection),
+    };
+    connection.run_statement(Statement::once(settings)).await?;
+    Ok(connection)
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("database", &self.database).finish_non_exhaustive()
+    }
+}
