@@ -1,0 +1,232 @@
+//! The task that owns a producer's channel.
+//!
+//! One bad publish makes the broker close the channel, which fails its neighbours too. So a publish
+//! that might be bad goes alone: the first to each exchange, and each one that was in flight at
+//! such a close. Only a publish that was alone is ever blamed.
+
+use std::collections::{HashSet, VecDeque};
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use surehop_core::internal::broker_refusal;
+use surehop_core::{Broker, InvalidMessage};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+use super::Job;
+use super::channel::ConfirmChannel;
+use crate::{ProducerBuilder, PublishError};
+
+/// One timer for all deadlines costs far less than one each.
+const DEADLINE_TICK: Duration = Duration::from_millis(20);
+const MAX_PROVEN_EXCHANGES: usize = 10_000;
+const NOT_FOUND: u16 = 404;
+
+pub(super) struct Worker {
+    broker: Broker,
+    timeout: Duration,
+    resend: bool,
+    timeouts: Arc<AtomicU64>,
+    waiting: VecDeque<Job>,
+    channel: Option<ConfirmChannel>,
+    opening: Option<BoxFuture<'static, Option<ConfirmChannel>>>,
+    /// Whether the publish in flight must stay alone.
+    probing: bool,
+    /// The publishes that the end of the current channel has failed so far.
+    casualties: Vec<(Job, lapin::Error)>,
+    proven_exchanges: HashSet<String>,
+    /// The smallest body that the broker has found too large.
+    oversize: usize,
+}
+
+impl Worker {
+    pub fn new(settings: &ProducerBuilder, timeouts: Arc<AtomicU64>) -> Self {
+        Self {
+            broker: settings.broker.clone(),
+            timeout: settings.timeout,
+            resend: settings.resend,
+            timeouts,
+            waiting: VecDeque::new(),
+            channel: None,
+            opening: None,
+            probing: false,
+            casualties: Vec::new(),
+            proven_exchanges: HashSet::new(),
+            oversize: usize::MAX,
+        }
+    }
+
+    pub async fn run(
+        mut self,
+        mut incoming: mpsc::UnboundedReceiver<Job>,
+        mut closing: watch::Receiver<()>,
+    ) {
+        let mut tick = interval(DEADLINE_TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut accepting, mut arrived) = (true, Vec::new());
+        while accepting || self.has_callers() {
+            let busy =
+                !self.waiting.is_empty() || self.channel.as_ref().is_some_and(|c| !c.is_idle());
+            tokio::select! {
+                count = incoming.recv_many(&mut arrived, 1024), if accepting => {
+                    accepting = count > 0;
+                    self.waiting.extend(arrived.drain(..));
+                }
+                () = poll_fn(|context| self.poll_broker(context)), if busy => {}
+                _ = tick.tick(), if busy => self.enforce_deadlines(),
+                _ = closing.changed(), if !incoming.is_closed() => incoming.close(),
+            }
+            self.send_waiting();
+        }
+    }
+
+    fn has_callers(&mut self) -> bool {
+        self.jobs().any(|job| job.is_wanted())
+    }
+
+    fn jobs(&mut self) -> impl Iterator<Item = &mut Job> {
+        let in_flight = self.channel.iter_mut().flat_map(ConfirmChannel::jobs);
+        let failed = self.casualties.iter_mut().map(|(job, _)| job);
+        in_flight.chain(failed).chain(&mut self.waiting)
+    }
+
+    fn send_waiting(&mut self) {
+        self.channel.take_if(|channel| channel.is_idle() && !channel.is_open());
+        let Some(channel) = self.channel.as_mut().filter(|channel| channel.is_open()) else {
+            return;
+        };
+        let now = Instant::now();
+        while let Some(mut job) = self.waiting.pop_front() {
+            if !job.is_wanted() {
+                continue;
+            }
+            if job.header_bytes > channel.frame_max {
+                let error =
+                    InvalidMessage::too_large("headers", job.header_bytes, channel.frame_max);
+                job.answer(Err(error.into()));
+                continue;
+            }
+            let risky = job.suspect
+                || job.message.body.len() >= self.oversize
+                || !self.proven_exchanges.contains(&job.message.exchange);
+            if !channel.is_idle() && (risky || self.probing) {
+                self.waiting.push_front(job);
+                return;
+            }
+            self.probing = risky;
+            channel.send(job, now);
+        }
+    }
+
+    /// Ready when a channel has opened or verdicts have come.
+    fn poll_broker(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if self.channel.is_none() {
+            let broker = &self.broker;
+            let opening =
+                self.opening.get_or_insert_with(|| ConfirmChannel::open(broker.clone()).boxed());
+            self.channel = ready!(opening.poll_unpin(context));
+            self.opening = None;
+            if self.channel.is_none() {
+                let reason = self.broker.publishing().trouble();
+                self.waiting.drain(..).for_each(|mut job| job.give_up(&reason));
+            }
+            return Poll::Ready(());
+        }
+        let mut progress = Poll::Pending;
+        while let Some(Poll::Ready((mut job, verdict))) =
+            self.channel.as_mut().map(|channel| channel.poll_verdict(context))
+        {
+            progress = Poll::Ready(());
+            match verdict {
+                Ok(outcome) => {
+                    self.note_accepted(&job);
+                    job.answer(outcome);
+                }
+                Err(error) => self.casualties.push((job, error)),
+            }
+        }
+        if !self.casualties.is_empty()
+            && self.channel.take_if(|channel| channel.is_idle()).is_some()
+        {
+            self.settle_casualties();
+        }
+        progress
+    }
+
+    fn note_accepted(&mut self, job: &Job) {
+        if self.probing {
+            if self.proven_exchanges.len() >= MAX_PROVEN_EXCHANGES {
+                self.proven_exchanges.clear();
+            }
+            self.proven_exchanges.insert(job.message.exchange.clone());
+            if job.message.body.len() >= self.oversize {
+                self.oversize = usize::MAX;
+            }
+        }
+    }
+
+    fn settle_casualties(&mut self) {
+        let (mut jobs, errors): (Vec<_>, Vec<_>) = self.casualties.drain(..).unzip();
+        let Some((code, text)) = errors.iter().find_map(broker_refusal) else {
+            let cause = errors.first().map(ToString::to_string).unwrap_or_default();
+            return self.send_again(jobs, &format!("the connection was lost: {cause}"));
+        };
+        if code == NOT_FOUND {
+            self.proven_exchanges.clear();
+        }
+        if let [culprit] = &mut jobs[..] {
+            return self.blame(culprit, code, text);
+        }
+        // A missing exchange is found sooner by proving each exchange again.
+        jobs.iter_mut().for_each(|job| job.suspect = code != NOT_FOUND);
+        self.send_again(jobs, &format!("one of several publishes closed their channel: {text}"));
+    }
+
+    fn blame(&mut self, culprit: &mut Job, code: u16, text: &str) {
+        if code != NOT_FOUND {
+            if text.contains("message size") {
+                self.oversize = self.oversize.min(culprit.message.body.len());
+            }
+            return culprit.answer(Err(PublishError::Forbidden { reason: text.to_owned() }));
+        }
+        // Those that wait for the same exchange would each close a channel to learn the same.
+        let exchange = culprit.message.exchange.clone();
+        let same = self.waiting.iter_mut().filter(|job| job.message.exchange == exchange);
+        for job in same.chain([culprit]) {
+            job.answer(Err(PublishError::ExchangeNotFound { exchange: exchange.clone() }));
+        }
+    }
+
+    fn send_again(&mut self, jobs: Vec<Job>, reason: &str) {
+        for mut job in jobs.into_iter().rev() {
+            if self.resend { self.waiting.push_front(job) } else { job.give_up(reason) }
+        }
+    }
+
+    fn enforce_deadlines(&mut self) {
+        let now = Instant::now();
+        let (broker, timeouts) = (self.broker.clone(), self.timeouts.clone());
+        let trouble = || broker.publishing().trouble();
+        for job in self.jobs().filter(|job| job.deadline <= now && job.reply.is_some()) {
+            timeouts.fetch_add(1, Ordering::Relaxed);
+            job.give_up(&trouble());
+        }
+        self.waiting.retain(Job::is_wanted);
+
+        // Verdicts are read in order, so one that never comes would hide all later ones.
+        let timeout = self.timeout;
+        let is_stuck = |channel: &mut ConfirmChannel| {
+            channel.oldest_sent_at().is_some_and(|sent_at| sent_at + timeout <= now)
+        };
+        if let Some(stuck) = self.channel.take_if(is_stuck) {
+            let failed = self.casualties.drain(..).map(|(job, _)| job);
+            let unjudged = failed.chain(stuck.into_jobs()).collect();
+            self.send_again(unjudged, &trouble());
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Chooses a delayed message's route, and makes sure that the route exists.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use surehop_core::internal::{Destination, Piece, Route};
+use surehop_core::{Broker, Due, InvalidMessage, Ladder, Message, TopologyError};
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use crate::{ProducerBuilder, PublishError};
+
+/// The plugin delivers at once anything past 2^32 ms.
+const PLUGIN_MAX_DELAY: Duration = Duration::from_secs(49 * 86_400);
+/// Only a deleted first queue shows as a return, so the others are looked at this often.
+const TRUST_FOR: Duration = Duration::from_secs(2);
+const MAX_REMEMBERED: usize = 10_000;
+
+#[derive(Debug)]
+pub(crate) struct Delays {
+    broker: Broker,
+    ladder: Ladder,
+    tiers: Vec<Duration>,
+    plugin: bool,
+    seen_at: Mutex<HashMap<Piece, Instant>>,
+    one_at_a_time: tokio::sync::Mutex<()>,
+}
+
+impl Delays {
+    pub fn new(settings: &ProducerBuilder) -> Self {
+        Self {
+            broker: settings.broker.clone(),
+            ladder: settings.ladder.clone(),
+            tiers: settings.tiers.clone(),
+            plugin: settings.delay_plugin,
+            seen_at: Mutex::default(),
+            one_at_a_time: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub fn check(&self, message: &Message, delay: Duration) -> Result<(), InvalidMessage> {
+        let limit = if self.plugin { PLUGIN_MAX_DELAY } else { Due::MAX_DELAY };
+        if delay > limit {
+            let (days, limit) = (delay.as_secs().div_ceil(86_400), limit.as_secs() / 86_400);
+            let problem =
+                format!("{days} days is over the limit of {limit} days; use an outbox timer");
+            return Err(InvalidMessage::new("delay", problem));
+        }
+        if message.properties.expiration.is_some() && !self.plugin {
+            let problem = "it would cut the delay short; use an outbox timer, whose expiration \
+                           starts when it falls due, or a TTL on the queue";
+            return Err(InvalidMessage::new("expiration", problem));
+        }
+        Ok(())
+    }
+
+    /// Addresses `message` so that it reaches its destination at `due`.
+    pub async fn route(&self, message: &mut Message, due: Instant) -> Result<(), PublishError> {
+        let left = || due.saturating_duration_since(Instant::now());
+        self.check(message, left())?;
+        let route = || match message.due {
+            Some(Due::After(delay)) if self.tiers.contains(&delay) => Route::Tier(delay),
+            _ if self.plugin => Route::Plugin(left()),
+            _ => Route::Climb(left()),
+        };
+        let pieces = route().pieces(Destination::of(message));
+        if self.first_stale(&pieces).is_some() {
+            self.prepare(&pieces, message).await?;
+        }
+        // Chosen again, because preparing took time. A shorter climb needs no further piece.
+        let route = route();
+        self.ladder.enter(message, route);
+        Ok(())
+    }
+
+    /// Makes the next delayed publish declare its whole route again.
+    pub fn forget(&self) {
+        self.seen_at().clear();
+    }
+
+    fn seen_at(&self) -> MutexGuard<'_, HashMap<Piece, Instant>> {
+        self.seen_at.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn first_stale<'a>(&self, pieces: &'a [Piece]) -> Option<&'a Piece> {
+        let (seen_at, now) = (self.seen_at(), Instant::now());
+        pieces.iter().find(|piece| seen_at.get(piece).is_none_or(|&at| now > at + TRUST_FOR))
+    }
+
+    async fn prepare(&self, pieces: &[Piece], message: &Message) -> Result<(), PublishError> {
+        let _turn = self.one_at_a_time.lock().await;
+        let mut rest = pieces;
+        while let [piece, later @ ..] = rest {
+            rest = match self.refresh(piece, message).await {
+                Ok(true) => later,
+                // Bindings went with what was deleted, so everything is declared again.
+                Ok(false) => {
+                    warn!(name = self.ladder.name_of(piece), "a part of the ladder was deleted");
+                    self.forget();
+                    pieces
+                }
+                Err(PublishError::Delay(TopologyError::Unavailable(_))) => {
+                    sleep(Duration::from_millis(100)).await;
+                    rest
+                }
+                Err(error) => return Err(error),
+            };
+        }
+        Ok(())
+    }
+
+    /// Declares a new piece, or checks that a known one is still there.
+    async fn refresh(&self, piece: &Piece, message: &Message) -> Result<bool, PublishError> {
+        let seen_at = self.seen_at().get(piece).copied();
+        if seen_at.is_some_and(|at| at.elapsed() <= TRUST_FOR) {
+            return Ok(true);
+        }
+        if let Piece::Exit(destination) | Piece::Tier(_, destination) | Piece::Plugin(destination) =
+            piece
+            && !self.broker.has(&destination.as_existing()).await?
+        {
+            return Err(match destination.clone() {
+                Destination::Exchange(exchange) => PublishError::ExchangeNotFound { exchange },
+                Destination::Queue(routing_key) => {
+                    PublishError::Unroutable { exchange: String::new(), routing_key }
+                }
+            });
+        }
+        let topology = self.ladder.topology(piece);
+        // The plugin's binding goes with a deleted destination, and only binding again can tell.
+        if seen_at.is_none() || matches!(piece, Piece::Plugin(_)) {
+            self.broker.declare_once(&topology).await?;
+        } else if !self.broker.has(&topology).await? {
+            return Ok(false);
+        }
+        if seen_at.is_none() {
+            self.explain_holding(piece, message);
+        }
+        let mut seen_at = self.seen_at();
+        if seen_at.len() >= MAX_REMEMBERED {
+            seen_at.clear();
+        }
+        seen_at.insert(piece.clone(), Instant::now());
+        Ok(true)
+    }
+
+    fn explain_holding(&self, piece: &Piece, message: &Message) {
+        if let Piece::Exit(Destination::Exchange(_)) | Piece::Tier(_, Destination::Exchange(_)) =
+            piece
+            && !self.broker.has_alternate(&message.exchange)
+        {
+            info!(
+                exchange = message.exchange,
+                held_in = self.ladder.name_of(piece),
+                "a delayed message that falls due with no queue bound is held, and 32 such hold up \
+                 this exchange's other delays; Exchange::park_delayed parks them instead"
+            );
+        }
+    }
+}

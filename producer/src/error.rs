@@ -1,0 +1,63 @@
+use surehop_core::{InvalidMessage, TopologyError};
+
+use crate::LimitError;
+
+/// Why a message is not known to be in a queue.
+///
+/// Only after [`Unknown`](Self::Unknown) may it be there all the same.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum PublishError {
+    /// The message is past a limit, and was not sent.
+    #[error(transparent)]
+    Invalid(#[from] InvalidMessage),
+    /// No queue is bound for it.
+    #[error("unroutable: {}", no_route(exchange, routing_key))]
+    Unroutable {
+        /// The exchange.
+        exchange: String,
+        /// The routing key.
+        routing_key: String,
+    },
+    /// Its exchange does not exist.
+    #[error("exchange not found: {exchange:?}; declare it first")]
+    ExchangeNotFound {
+        /// The exchange.
+        exchange: String,
+    },
+    /// A queue did not take it, most often because it is full. Other queues may have.
+    #[error("refused by the broker: a queue is full or unavailable")]
+    Refused,
+    /// The broker will never take it as it is: for its size, its user id or a permission.
+    #[error("forbidden by the broker: {reason}")]
+    Forbidden {
+        /// The broker's words.
+        reason: String,
+    },
+    /// It was sent and no verdict came. Send it again with the same id.
+    #[error("outcome unknown: {reason}")]
+    Unknown {
+        /// What went wrong.
+        reason: String,
+    },
+    /// It never left this process.
+    #[error("not sent: {reason}")]
+    NotSent {
+        /// What went wrong.
+        reason: String,
+    },
+    /// A rate limit refused it, or could not be consulted.
+    #[error(transparent)]
+    Limit(#[from] LimitError),
+    /// The wait queues for its delay could not be declared.
+    #[error("cannot delay the message: {0}")]
+    Delay(#[from] TopologyError),
+}
+
+fn no_route(exchange: &str, routing_key: &str) -> String {
+    if exchange.is_empty() {
+        format!("there is no queue {routing_key:?}")
+    } else {
+        format!("no queue is bound to exchange {exchange:?} for routing key {routing_key:?}")
+    }
+}

@@ -1,0 +1,32 @@
+//! Sends messages to RabbitMQ and tells you what became of each.
+//!
+//! ```no_run
+//! use surehop_producer::{Broker, Message, Producer};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let producer = Producer::new(&Broker::connect("amqp://localhost").await?);
+//! producer.publish(Message::json(&[1, 2, 3])?.to("orders", "order.created")).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Producer`]. The features `postgres`, `mysql` and `sqlite` add the `Outbox`, and
+//! `redis` lets processes share a [`Limiter`].
+
+mod builder;
+mod confirms;
+mod delay;
+mod error;
+mod limit;
+#[cfg(feature = "outbox")]
+mod outbox;
+mod producer;
+
+pub use builder::ProducerBuilder;
+pub use error::PublishError;
+pub use limit::{InvalidRate, LimitError, Limiter, OverLimit, Rate, Stagger};
+#[cfg(feature = "outbox")]
+pub use outbox::{Outbox, OutboxError, Timer, TimerChange};
+pub use producer::{Producer, Verdict};
+pub use surehop_core::*;
+#[cfg(feature = "outbox")]
+pub use surehop_migrations::{Database, DatabaseError, SchemaError, SqlConnection, Table, migrate};

@@ -1,0 +1,156 @@
+#[cfg(feature = "redis")]
+mod in_redis;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::lanes::{Lane, Lanes};
+use super::{Admission, LimitError, Rate};
+
+/// A permit that is used long after it was counted would bunch with later ones.
+const SPARE_LASTS: Duration = Duration::from_millis(20);
+
+/// A rate limit, cheap to clone. Clones share their count.
+///
+/// ```
+/// # use surehop_producer::{LimitError, Limiter};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let limiter = Limiter::window("1/10s".parse()?);
+/// limiter.for_key("acme").try_acquire().await?;
+/// assert!(limiter.for_key("acme").try_acquire().await.is_err());
+/// limiter.for_key("globex").try_acquire().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Limiter {
+    rate: Rate,
+    counting: Counting,
+    lanes: Arc<Mutex<Lanes>>,
+    key: Arc<str>,
+}
+
+#[derive(Debug, Clone)]
+enum Counting {
+    Window,
+    Paced,
+    #[cfg(feature = "redis")]
+    Shared(Arc<in_redis::InRedis>),
+}
+
+impl Limiter {
+    /// An exact sliding window in this process: no span of the window's length, wherever it
+    /// starts, admits more than the count.
+    pub fn window(rate: Rate) -> Self {
+        Self::new(rate, Counting::Window)
+    }
+
+    /// Even spacing in this process, with no bursts. Timers tick in milliseconds, so waiters get
+    /// less than the rate above a few hundred a second.
+    pub fn paced(rate: Rate) -> Self {
+        Self::new(rate, Counting::Paced)
+    }
+
+    fn new(rate: Rate, counting: Counting) -> Self {
+        Self { rate, counting, lanes: Arc::default(), key: "".into() }
+    }
+
+    /// The same limit, counted apart for `key`, such as a tenant. Idle keys are forgotten.
+    #[must_use]
+    pub fn for_key(&self, key: impl ToString) -> Self {
+        Self { key: key.to_string().into(), ..self.clone() }
+    }
+
+    /// Its rate.
+    pub fn rate(&self) -> Rate {
+        self.rate
+    }
+
+    /// Waits for a permit. Waiters in one process are served in order.
+    ///
+    /// Dropping the future is safe, and uses no permit unless Redis was just being asked.
+    pub async fn acquire(&self) -> Result<(), LimitError> {
+        self.acquire_up_to(1).await.map(drop)
+    }
+
+    /// Takes a permit if one is free now.
+    pub async fn try_acquire(&self) -> Result<(), LimitError> {
+        match self.admit(1, Duration::ZERO).await? {
+            Admission { slots, retry_after } if slots.is_empty() => {
+                Err(LimitError::Exceeded { retry_after })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for at least one permit, and takes as many as are free, up to `most`.
+    #[doc(hidden)]
+    pub async fn acquire_up_to(&self, most: u32) -> Result<u32, LimitError> {
+        let (lane, arrived) = (self.lane(), Instant::now());
+        let _waiting = lane.wait_for(most);
+        let mut turn = lane.turn.lock().await;
+        let fresh = turn.spare.is_err() || turn.left_at.elapsed() <= SPARE_LASTS;
+        let mut current = fresh && turn.left_at >= arrived;
+        loop {
+            match &mut turn.spare {
+                Err(error) if current => return Err(error.clone()),
+                Ok(spare) if current && *spare > 0 => {
+                    let taken = most.min(*spare);
+                    *spare -= taken;
+                    return Ok(taken);
+                }
+                _ => {}
+            }
+            let wanted = if self.is_local() { most } else { lane.wanted() };
+            match self.admit_on(&lane, wanted, Duration::ZERO).await {
+                Ok(admission) if admission.slots.is_empty() => sleep(admission.retry_after).await,
+                answer => {
+                    turn.spare = answer.map(|admission| admission.count());
+                    (turn.left_at, current) = (Instant::now(), true);
+                }
+            }
+        }
+    }
+
+    pub(super) async fn admit(
+        &self,
+        wanted: u32,
+        horizon: Duration,
+    ) -> Result<Admission, LimitError> {
+        self.admit_on(&self.lane(), wanted, horizon).await
+    }
+
+    async fn admit_on(
+        &self,
+        lane: &Lane,
+        wanted: u32,
+        horizon: Duration,
+    ) -> Result<Admission, LimitError> {
+        #[cfg(feature = "redis")]
+        if let Counting::Shared(in_redis) = &self.counting
+            && let Some(admission) = in_redis.admit(&self.key, self.rate, wanted, horizon).await?
+        {
+            return Ok(admission);
+        }
+        Ok(lane.admit(wanted, horizon))
+    }
+
+    fn is_local(&self) -> bool {
+        matches!(self.counting, Counting::Window | Counting::Paced)
+    }
+
+    fn lane(&self) -> Arc<Lane> {
+        self.lanes.lock().unwrap_or_else(PoisonError::into_inner).get(&self.key, || {
+            match &self.counting {
+                Counting::Window => Lane::new(self.rate, false),
+                Counting::Paced => Lane::new(self.rate, true),
+                #[cfg(feature = "redis")]
+                Counting::Shared(in_redis) => {
+                    Lane::new(in_redis.fallback.unwrap_or(self.rate), false)
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Rate limits. `limiter` queues callers; `window`, `pacer` and `shared` do the counting.
+
+mod gate;
+mod lanes;
+mod limiter;
+mod pacer;
+mod rate;
+#[cfg(feature = "redis")]
+mod shared;
+mod stagger;
+mod window;
+
+use std::time::Duration;
+
+pub(crate) use gate::Gate;
+pub use limiter::Limiter;
+pub use rate::{InvalidRate, Rate};
+pub use stagger::Stagger;
+
+/// What a publish does when it is over its limit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OverLimit {
+    /// Waits for its turn.
+    Wait,
+    /// Fails with [`LimitError::Exceeded`].
+    Refuse,
+    /// Reserves the next free slot and goes to the broker at once, delayed until then.
+    Defer,
+}
+
+/// Why a limiter gave no permit.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum LimitError {
+    /// The limit is used up.
+    #[error("over the rate limit; try again in {retry_after:?}")]
+    Exceeded {
+        /// When the next slot is free.
+        retry_after: Duration,
+    },
+    /// The limit is shared, and Redis did not answer.
+    #[error("cannot check the rate limit: {reason}")]
+    Unavailable {
+        /// What went wrong.
+        reason: String,
+    },
+}
+
+/// A counter's answer to "admit up to so many, no later than this from now".
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Admission {
+    /// How long from now, and how many then.
+    slots: Vec<(Duration, u32)>,
+    /// If fewer were admitted than asked for: how long until the next is.
+    retry_after: Duration,
+}
+
+impl Admission {
+    fn count(&self) -> u32 {
+        self.slots.iter().map(|(_, count)| count).sum()
+    }
+}

@@ -1,0 +1,214 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use surehop_core::{Broker, Due, InvalidMessage, Message};
+use tokio::time::{Instant, timeout_at};
+
+use crate::confirms::{Confirms, Reply};
+use crate::delay::Delays;
+use crate::limit::Gate;
+use crate::{Limiter, OverLimit, ProducerBuilder, PublishError, Stagger};
+
+/// Publishes with confirms. Clones share one channel, and many tasks may use them at once.
+#[derive(Debug, Clone)]
+pub struct Producer {
+    shared: Arc<Shared>,
+    limit: Option<(Limiter, OverLimit)>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    settings: ProducerBuilder,
+    confirms: Confirms,
+    delays: Delays,
+}
+
+/// A message that is within the limits.
+#[derive(Clone)]
+struct Checked {
+    message: Message,
+    header_bytes: usize,
+    due: Option<Instant>,
+}
+
+impl Producer {
+    /// A producer with the default settings. Call it inside a Tokio runtime.
+    pub fn new(broker: &Broker) -> Self {
+        Self::builder(broker).build()
+    }
+
+    /// Starts a producer with other settings.
+    pub fn builder(broker: &Broker) -> ProducerBuilder {
+        ProducerBuilder::new(broker)
+    }
+
+    pub(crate) fn start(settings: ProducerBuilder) -> Self {
+        let (confirms, delays) = (Confirms::start(&settings), Delays::new(&settings));
+        Self { shared: Arc::new(Shared { settings, confirms, delays }), limit: None }
+    }
+
+    /// A handle on the same channel whose publishes pass `limiter` first.
+    #[must_use]
+    pub fn limited(&self, limiter: Limiter, over_limit: OverLimit) -> Self {
+        Self { shared: self.shared.clone(), limit: Some((limiter, over_limit)) }
+    }
+
+    /// Sends a message. `Ok` means that the broker confirmed it and that a queue has it.
+    ///
+    /// If the future is dropped, the message may or may not be sent. Other publishes are unharmed.
+    pub async fn publish(&self, message: Message) -> Result<(), PublishError> {
+        self.pipeline(message).await?.await
+    }
+
+    /// Hands a message over and returns before its verdict, so that the next can follow at once.
+    /// Messages go out in the order of these calls. It waits while too much is in flight.
+    pub async fn pipeline(&self, message: Message) -> Result<Verdict, PublishError> {
+        let checked = self.check(message)?;
+        self.hand_over(checked, &mut Gate::new(self.limit.as_ref(), 1)).await
+    }
+
+    /// Sends messages in order, pipelined, and gives a verdict for each.
+    ///
+    /// Once the broker has been silent for a whole timeout, the rest fail at once with
+    /// [`PublishError::NotSent`].
+    pub async fn publish_batch(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Vec<Result<(), PublishError>> {
+        self.send_all(messages.into_iter().map(|message| self.check(message)).collect()).await
+    }
+
+    /// Like [`publish_batch`](Self::publish_batch), but the broker delivers the messages spread
+    /// over time, starting after the longest delay among them. The call returns once all are
+    /// confirmed, and the process may then exit.
+    pub async fn publish_staggered(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+        stagger: &Stagger,
+    ) -> Vec<Result<(), PublishError>> {
+        let mut batch: Vec<_> = messages.into_iter().map(|message| self.check(message)).collect();
+        let not_before = batch.iter().flatten().filter_map(|checked| checked.due).max();
+        match stagger.reserve(batch.iter().flatten().count(), not_before).await {
+            Ok(slots) => {
+                for (checked, slot) in batch.iter_mut().flatten().zip(slots) {
+                    (checked.due, checked.message.due) = (Some(slot), None);
+                }
+                self.send_all(batch).await
+            }
+            Err(error) => {
+                batch.into_iter().map(|checked| checked.and(Err(error.clone()))).collect()
+            }
+        }
+    }
+
+    /// Waits for the verdicts that are outstanding, at most one timeout. Later publishes on any
+    /// clone fail.
+    pub async fn close(&self) {
+        self.shared.confirms.close().await;
+    }
+
+    fn check(&self, message: Message) -> Result<Checked, PublishError> {
+        if message.timer_key.is_some() {
+            let problem = "only a message in the outbox can be cancelled; enqueue it there";
+            return Err(InvalidMessage::new("timer key", problem).into());
+        }
+        let header_bytes = self.shared.settings.limits.check(&message)?;
+        let mut due = None;
+        if let Some(delay) = message.due.map(Due::remaining) {
+            self.shared.delays.check(&message, delay)?;
+            due = Some(Instant::now() + delay);
+        }
+        Ok(Checked { message, header_bytes, due })
+    }
+
+    async fn send_all(
+        &self,
+        batch: Vec<Result<Checked, PublishError>>,
+    ) -> Vec<Result<(), PublishError>> {
+        let mut gate = Gate::new(self.limit.as_ref(), batch.iter().flatten().count());
+        let timeouts_before = self.shared.confirms.timeouts();
+        let mut verdicts = Vec::with_capacity(batch.len());
+        for checked in batch {
+            verdicts.push(match checked {
+                Err(error) => Err(error),
+                Ok(_) if self.shared.confirms.timeouts() != timeouts_before => {
+                    Err(self.shared.confirms.not_sent())
+                }
+                Ok(checked) => self.hand_over(checked, &mut gate).await,
+            });
+        }
+        let mut results = Vec::with_capacity(verdicts.len());
+        for verdict in verdicts {
+            results.push(async { verdict?.await }.await);
+        }
+        results
+    }
+
+    async fn hand_over(
+        &self,
+        mut checked: Checked,
+        gate: &mut Gate<'_>,
+    ) -> Result<Verdict, PublishError> {
+        if self.limit.is_some() {
+            let slot = gate.pass().await?;
+            // A delay counts from the permit, or messages that waited would fall due together.
+            checked.due = match checked.message.due {
+                Some(Due::After(delay)) => Some(slot.unwrap_or_else(Instant::now) + delay),
+                _ => checked.due.max(slot),
+            };
+            // A tier would ignore the slot.
+            checked.message.due.take_if(|_| slot.is_some());
+        }
+        let deadline = Instant::now() + self.shared.settings.timeout;
+        if checked.due.is_none() {
+            return Ok(Verdict(self.shared.submit(checked, deadline).await?.boxed()));
+        }
+        let shared = self.shared.clone();
+        let reply = shared.submit(checked.clone(), deadline).await?;
+        Ok(Verdict(Box::pin(async move {
+            match reply.await {
+                // Someone deleted a part of the ladder.
+                Err(PublishError::Unroutable { .. } | PublishError::ExchangeNotFound { .. }) => {
+                    shared.delays.forget();
+                    shared.submit(checked, deadline).await?.await
+                }
+                verdict => verdict,
+            }
+        })))
+    }
+}
+
+impl Shared {
+    async fn submit(&self, mut checked: Checked, deadline: Instant) -> Result<Reply, PublishError> {
+        if let Some(due) = checked.due {
+            let routed =
+                Box::pin(timeout_at(deadline, self.delays.route(&mut checked.message, due)));
+            routed.await.map_err(|_| self.confirms.timed_out())??;
+        }
+        self.confirms.submit(checked.message, checked.header_bytes, deadline).await
+    }
+}
+
+/// The broker's verdict on a message that is on its way. See [`Producer::pipeline`].
+///
+/// If it is dropped, the message may or may not be sent.
+#[must_use = "the message is not known to be in a queue until this is awaited"]
+pub struct Verdict(BoxFuture<'static, Result<(), PublishError>>);
+
+impl Future for Verdict {
+    type Output = Result<(), PublishError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_unpin(context)
+    }
+}
+
+impl fmt::Debug for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Verdict").finish_non_exhaustive()
+    }
+}
