@@ -1,0 +1,36 @@
+//! Moves committed outbox rows to RabbitMQ. A row leaves its table only on a routed confirm.
+//!
+//! ```no_run
+//! use surehop_outbox_relay::{Broker, Database, Relay, shutdown_signal};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let database = Database::from_url("postgres://localhost/shop")?;
+//! let broker = Broker::connect("amqp://localhost").await?;
+//! Relay::new(database, &broker).run(shutdown_signal()?).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! [`Relay`] does the moving, and [`OutboxAdmin`] shows and mends what is stuck.
+
+// Where to read on: `relay` waits for the `lease`, and then serves a `term`. In a term, `cycle`
+// talks to the `store` and `sender` talks to the broker. Both ask `schedule`, which makes every
+// decision about order and blame and does no I/O.
+mod admin;
+mod cycle;
+mod handle;
+mod lease;
+#[cfg(test)]
+mod model_test;
+#[cfg(feature = "postgres")]
+mod notify;
+mod relay;
+mod schedule;
+mod sender;
+mod store;
+mod term;
+
+pub use admin::{Counts, OutboxAdmin, ParkedRow};
+pub use handle::{RelayHandle, Status};
+pub use relay::{DestinationLimit, Relay, RelayError};
+pub use surehop_core::{Backoff, Broker, shutdown_signal};
+pub use surehop_migrations::{Database, DatabaseError, SchemaError, Table, migrate};

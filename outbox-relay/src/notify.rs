@@ -1,0 +1,30 @@
+use std::time::Duration;
+
+use sqlx::Postgres;
+use sqlx::postgres::PgListener;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use crate::Relay;
+
+/// Turns each `NOTIFY` into a nudge. What it misses while it reconnects, polling finds.
+pub(crate) fn listen(relay: &Relay) -> AbortOnDropHandle<()> {
+    let (database, channel, handle) =
+        (relay.database.clone(), relay.table.to_string(), relay.handle());
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let Some(pool) = database.pool::<Postgres>() else { return };
+        loop {
+            let Err::<std::convert::Infallible, sqlx::Error>(error) = async {
+                let mut listener = PgListener::connect_with(pool).await?;
+                listener.listen(&channel).await?;
+                loop {
+                    handle.nudge();
+                    listener.recv().await?;
+                }
+            }
+            .await;
+            warn!(%error, "cannot listen for NOTIFY; polling covers for it");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }))
+}

@@ -1,0 +1,289 @@
+use std::pin::pin;
+use std::time::Duration;
+
+use surehop_core::internal::Limits;
+use surehop_core::{Backoff, Broker};
+use surehop_migrations::{Database, DatabaseError, SchemaError, Table, check_schema};
+use surehop_producer::Limiter;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info_span, warn};
+
+use crate::lease::Lease;
+use crate::{RelayHandle, term};
+
+/// Short, so that a standby takes over at once after a clean stop.
+const STANDBY_POLL: Duration = Duration::from_millis(200);
+const HOUR: Duration = Duration::from_secs(3600);
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Publishes the rows of one outbox table. Run as many as you like: one is active, and the rest
+/// stand by.
+#[derive(Debug)]
+#[must_use]
+pub struct Relay {
+    pub(crate) database: Database,
+    pub(crate) broker: Broker,
+    pub(crate) table: Table,
+    pub(crate) name: Option<String>,
+    pub(crate) max_attempts: u32,
+    pub(crate) backoff: Backoff,
+    pub(crate) batch_size: usize,
+    pub(crate) max_body: usize,
+    pub(crate) lease: Duration,
+    pub(crate) idle_poll: Duration,
+    pub(crate) publish_timeout: Duration,
+    pub(crate) grace: Duration,
+    pub(crate) history: Option<Duration>,
+    pub(crate) limits: Vec<DestinationLimit>,
+    pub(crate) handle: RelayHandle,
+    listen: bool,
+}
+
+/// A send rate for one destination. Rows over it wait, and hold back no other destination.
+#[derive(Debug, Clone)]
+pub struct DestinationLimit {
+    pub(crate) exchange: String,
+    pub(crate) routing_key: Option<String>,
+    pub(crate) limiter: Limiter,
+}
+
+impl DestinationLimit {
+    /// Limits all rows for `exchange` together.
+    pub fn exchange(exchange: impl Into<String>, limiter: Limiter) -> Self {
+        Self { exchange: exchange.into(), routing_key: None, limiter }
+    }
+
+    /// Limits the rows with exactly this exchange and routing key. It wins over a limit on the
+    /// whole exchange.
+    pub fn route(
+        exchange: impl Into<String>,
+        routing_key: impl Into<String>,
+        limiter: Limiter,
+    ) -> Self {
+        Self { routing_key: Some(routing_key.into()), ..Self::exchange(exchange, limiter) }
+    }
+}
+
+/// Why a relay stopped. An outage of the database or the broker is no such reason.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RelayError {
+    /// A setting is out of range, or does not go with another.
+    #[error("invalid relay setting: {0}")]
+    Invalid(&'static str),
+    /// The tables are not those that this release works with.
+    #[error(transparent)]
+    Schema(#[from] SchemaError),
+    /// The database cannot work as it is set up.
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+}
+
+impl Relay {
+    /// A relay for `surehop_outbox` in a [`Database`] or a `&sqlx::Pool`.
+    pub fn new(database: impl Into<Database>, broker: &Broker) -> Self {
+        Self {
+            database: database.into(),
+            broker: broker.clone(),
+            table: Table::default(),
+            name: None,
+            max_attempts: 20,
+            backoff: Backoff::exponential(Duration::from_secs(1)).cap(Duration::from_secs(15)),
+            batch_size: 4000,
+            max_body: Limits::DEFAULT.body,
+            lease: Duration::from_secs(6),
+            idle_poll: Duration::from_millis(50),
+            publish_timeout: Duration::from_secs(30),
+            grace: Duration::from_secs(10),
+            history: None,
+            limits: Vec::new(),
+            handle: RelayHandle::new(broker),
+            listen: false,
+        }
+    }
+
+    /// Relays another table.
+    pub fn table(mut self, table: Table) -> Self {
+        self.table = table;
+        self
+    }
+
+    /// The `outbox` label in logs and metrics. Default: the table's name.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Parks a row after this many failures of its own. Outages and full queues do not count.
+    /// Default: 20.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.max_attempts = attempts;
+        self
+    }
+
+    /// The waits between a row's attempts. Default: 1 s, doubling to 15 s.
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.backoff = backoff;
+        self
+    }
+
+    /// The most rows that are published and not yet deleted, and so the most that a crash sends
+    /// twice. Default: 4,000.
+    pub fn batch_size(mut self, rows: usize) -> Self {
+        self.batch_size = rows;
+        self
+    }
+
+    /// Parks a row with a larger body. Default: 16 MiB.
+    pub fn max_body(mut self, bytes: usize) -> Self {
+        self.max_body = bytes;
+        self
+    }
+
+    /// How long the others wait for an active relay that has gone silent. Default: 6 s.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// The time between polls once a second has passed without work. Default: 50 ms.
+    pub fn idle_poll(mut self, interval: Duration) -> Self {
+        self.idle_poll = interval;
+        self
+    }
+
+    /// How long to wait for a confirm before sending the row again. Default: 30 s.
+    pub fn publish_timeout(mut self, timeout: Duration) -> Self {
+        self.publish_timeout = timeout;
+        self
+    }
+
+    /// How long a stop waits for outstanding confirms and deletes. Default: 10 s.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
+        self
+    }
+
+    /// Records each sent id for this long, for [`OutboxAdmin::sent_at`](crate::OutboxAdmin::sent_at).
+    pub fn history(mut self, retention: Duration) -> Self {
+        self.history = Some(retention);
+        self
+    }
+
+    /// Adds a limit for one destination.
+    pub fn limit(mut self, limit: DestinationLimit) -> Self {
+        self.limits.push(limit);
+        self
+    }
+
+    /// Also wakes on PostgreSQL's `NOTIFY`, which needs a direct connection.
+    pub fn listen(mut self) -> Self {
+        self.listen = true;
+        self
+    }
+
+    /// A handle to watch and wake this relay while it runs.
+    pub fn handle(&self) -> RelayHandle {
+        self.handle.clone()
+    }
+
+    /// Relays until `shutdown` resolves, then settles what is in flight and frees the lease.
+    /// It waits for a database or broker that is not there yet.
+    ///
+    /// Dropping the future is as safe as a crash: some rows may be sent twice.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RelayError> {
+        self.check()?;
+        let stop = CancellationToken::new();
+        let mut work =
+            pin!(self.work(&stop).instrument(info_span!("relay", outbox = self.label())));
+        tokio::select! {
+            result = &mut work => return result,
+            () = shutdown => stop.cancel(),
+        }
+        work.await
+    }
+
+    pub(crate) fn label(&self) -> String {
+        self.name.clone().unwrap_or_else(|| self.table.to_string())
+    }
+
+    fn check(&self) -> Result<(), RelayError> {
+        let is_postgres = self.database.dialect().pick(true, false, false);
+        Err(RelayError::Invalid(if self.max_attempts == 0 {
+            "max_attempts must be at least 1"
+        } else if self.batch_size == 0 {
+            "batch_size must be at least 1"
+        } else if !(Duration::from_secs(1)..=HOUR).contains(&self.lease) {
+            "lease must be from 1s to 1h"
+        } else if !(Duration::from_millis(1)..=HOUR).contains(&self.idle_poll) {
+            "idle_poll must be from 1ms to 1h"
+        } else if self.publish_timeout.is_zero() {
+            "publish_timeout must be above zero"
+        } else if self.history.is_some_and(|retention| retention > CENTURY) {
+            "history must be at most 100 years"
+        } else if self.listen && !is_postgres {
+            "NOTIFY exists only on PostgreSQL"
+        } else if self.listen && self.database.is_pooled() {
+            "NOTIFY needs a direct connection, and does not work through a pooler"
+        } else {
+            return Ok(());
+        }))
+    }
+
+    async fn work(&self, stop: &CancellationToken) -> Result<(), RelayError> {
+        #[cfg(feature = "postgres")]
+        let _listener = self.listen.then(|| crate::notify::listen(self));
+        let mut lease = Lease::new(self);
+        while let Some(acquired) = stop.run_until_cancelled(self.stand_by(&mut lease)).await {
+            acquired?;
+            term::serve(self, &mut lease, stop).await?;
+        }
+        Ok(())
+    }
+
+    async fn stand_by(&self, lease: &mut Lease) -> Result<(), RelayError> {
+        let (mut schema_checked, mut failures) = (false, 0);
+        loop {
+            let attempt = async {
+                if !schema_checked {
+                    check_schema(&self.database, &self.table).await?;
+                    schema_checked = true;
+                }
+                // A relay that cannot publish leaves the lease to one that can.
+                Ok(lease.try_acquire(self.broker.is_connected()).await?)
+            };
+            match attempt.await {
+                Ok(acquired) => {
+                    self.handle.set_database_ok(true);
+                    if acquired {
+                        return Ok(());
+                    }
+                    failures = 0;
+                    sleep(STANDBY_POLL).await;
+                }
+                Err(SchemaError::Database(error)) => self.wait_out(error, &mut failures).await?,
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Backs off after a database error, unless it is one that waiting cannot mend.
+    pub(crate) async fn wait_out(
+        &self,
+        error: DatabaseError,
+        failures: &mut u32,
+    ) -> Result<(), DatabaseError> {
+        if matches!(error, DatabaseError::Pooler(_)) {
+            return Err(error);
+        }
+        self.handle.set_database_ok(false);
+        let wait = Backoff::exponential(Duration::from_millis(50))
+            .cap(Duration::from_secs(2))
+            .wait(*failures);
+        warn!(%error, ?wait, "a database call failed; trying again");
+        *failures = failures.saturating_add(1);
+        sleep(wait).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,256 @@
+//! Which rows to read from the table, and where each goes once it is read.
+
+use tokio::time::Instant;
+
+use super::{DestinationId, Id, Key, Listed, Loaded, Phase, Queue, Row, Schedule, State, Tail};
+
+/// Within SQLite's 500 terms of a compound query.
+const KEYS_PER_READ: usize = 200;
+
+/// Why a row was read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// It is pending.
+    New,
+    /// It was held, and its key has moved on.
+    Held,
+    /// Its retry is due.
+    Retrying,
+    /// Its destination has room.
+    Deferred,
+}
+
+impl Schedule {
+    pub fn knows(&self, id: Id) -> bool {
+        self.rows.contains_key(&id)
+    }
+
+    pub fn known(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn page(&self) -> usize {
+        self.policy.page
+    }
+
+    pub fn room(&self) -> usize {
+        self.policy.capacity.saturating_sub(self.weight)
+    }
+
+    /// How many of `rows`, from the front, to read next within `room`. The last may overshoot, so
+    /// that a row of any size gets its turn.
+    pub fn fitting<'a>(&self, rows: impl IntoIterator<Item = &'a Listed>, room: usize) -> usize {
+        // One read is also held in the driver's buffers, so it gets a part of the capacity only.
+        let mut room = room.min(self.room()).min(self.policy.capacity / 4);
+        let fits = |row: &&Listed| {
+            let fits = room > 0;
+            room = room.saturating_sub(self.policy.weight(row.bytes));
+            fits
+        };
+        rows.into_iter().take(self.policy.page).take_while(fits).count()
+    }
+
+    /// The keys among `rows` about which only the table knows whether rows are set aside.
+    pub fn strange_keys(&self, rows: &[Loaded]) -> Vec<Key> {
+        let mut keys: Vec<_> = rows
+            .iter()
+            .filter_map(|row| row.key)
+            .filter(|key| !self.lanes.contains_key(key))
+            .collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+
+    /// Notes that the table has rows of these keys set aside.
+    pub fn note_aside(&mut self, keys: &[Key]) {
+        for &key in keys {
+            let lane = self.lane(key);
+            if lane.leaving == 0 && lane.moving.is_empty() {
+                lane.tail = Tail::Readable;
+            }
+        }
+    }
+
+    /// Notes that the table has rows deferred for these destinations.
+    pub fn note_deferred(&mut self, destinations: &[DestinationId]) {
+        for &destination in destinations {
+            self.destination(destination).has_deferred = true;
+        }
+    }
+
+    /// Whether to hold off looking for more keys and destinations with rows set aside.
+    pub fn is_crowded(&self) -> bool {
+        let most = self.policy.capacity / self.policy.least_weight;
+        self.lanes.len() >= most || self.destinations.len() >= most
+    }
+
+    /// The keys whose held rows should be listed, and how many rows of each.
+    pub fn hungry_keys(&self) -> Vec<(Key, usize)> {
+        let hungry =
+            self.lanes.iter().filter(|(_, lane)| lane.wants_rows(self.policy.lane_capacity));
+        hungry.map(|(&key, lane)| (key, lane.known + lane.stride)).take(KEYS_PER_READ).collect()
+    }
+
+    /// Takes the first `limit` rows that a key has set aside, each with whether it is held, and
+    /// adds those worth reading to `chosen`.
+    pub fn choose_held(
+        &mut self,
+        key: Key,
+        limit: usize,
+        listed: &[(Listed, bool)],
+        chosen: &mut Vec<Listed>,
+    ) {
+        let capacity = self.policy.lane_capacity;
+        if !self.lane(key).wants_rows(capacity) {
+            return;
+        }
+        let unknown: Vec<_> = listed.iter().filter(|(row, _)| !self.knows(row.id)).collect();
+        let held: Vec<_> =
+            unknown.iter().take_while(|(_, held)| *held).map(|(row, _)| *row).collect();
+        let lane_room = capacity.saturating_sub(self.lane(key).moving_weight);
+        chosen.extend(&held[..self.fitting(&held, lane_room)]);
+
+        let longest_stride = capacity / self.policy.least_weight;
+        let lane = self.lane(key);
+        lane.stride = (2 * lane.stride).min(longest_stride.max(1));
+        // With rows still to read, a later listing finds the end.
+        if held.is_empty() && !unknown.is_empty() {
+            lane.tail = Tail::Blocked;
+        } else if unknown.is_empty() && listed.len() < limit {
+            lane.tail = Tail::Clear;
+        }
+        self.drop_lane_if_idle(key);
+    }
+
+    /// The destination whose deferred rows should be listed next, and how many rows.
+    pub fn hungry_destination(&mut self) -> Option<(DestinationId, usize)> {
+        let (page, least_weight) = (self.policy.page, self.policy.least_weight);
+        let hungry = self.destinations.iter_mut().filter(|(_, destination)| {
+            // A limited destination is topped up in large steps, not row by row.
+            let low = destination.share.is_none_or(|share| destination.weight <= share / 2);
+            destination.has_deferred && low && destination.room() > 0
+        });
+        let (&id, destination) = hungry.min_by_key(|(_, destination)| destination.read_at)?;
+        destination.read_at = Some(Instant::now());
+        Some((id, destination.known + page.min(destination.room().div_ceil(least_weight))))
+    }
+
+    /// Takes the first `limit` deferred rows of a destination, and gives those worth reading.
+    pub fn choose_deferred(
+        &mut self,
+        id: DestinationId,
+        limit: usize,
+        mut listed: Vec<Listed>,
+    ) -> Vec<Listed> {
+        let complete = listed.len() < limit;
+        listed.retain(|row| !self.knows(row.id));
+        let destination = self.destination(id);
+        if complete && listed.is_empty() && destination.leaving == 0 {
+            destination.has_deferred = false;
+        }
+        let room = destination.room();
+        self.drop_destination_if_idle(id);
+        listed.truncate(self.fitting(&listed, room));
+        listed
+    }
+
+    /// Takes in a row that was read. Rows of one key must come in their order.
+    pub fn admit(&mut self, loaded: Loaded, origin: Origin) {
+        let (id, key) = (loaded.id, loaded.key);
+        // A verdict may have stopped the key while the row was being read. It stays as it is.
+        let stopped = key.and_then(|key| self.lanes.get(&key)).is_some_and(|lane| match origin {
+            Origin::New => false,
+            Origin::Held => lane.tail != Tail::Readable || lane.sated && !lane.moving.is_empty(),
+            Origin::Retrying | Origin::Deferred => lane.leaving > 0,
+        });
+        if stopped {
+            return;
+        }
+        let has_room = self.remember(loaded, origin);
+        let Some(key) = key else {
+            return if has_room { self.release(id) } else { self.defer(id) };
+        };
+
+        let lane = self.lane(key);
+        let behind_others = origin == Origin::New && lane.tail != Tail::Clear;
+        if matches!(origin, Origin::Retrying | Origin::Deferred) {
+            lane.tail = Tail::Readable;
+        }
+        let last = lane.moving.back().copied();
+        if behind_others || last.is_some_and(|last| !has_room || !self.may_follow(id, last, key)) {
+            return self.keep_out(id, key, origin);
+        }
+        let weight = self.row(id).weight;
+        let lane = self.lane(key);
+        lane.moving.push_back(id);
+        lane.moving_weight += weight;
+        lane.sated = false;
+        match last {
+            Some(_) => {}
+            None if has_room => self.release(id),
+            None => self.defer(id),
+        }
+    }
+
+    /// Also tells whether the row's destination has room for it.
+    fn remember(&mut self, loaded: Loaded, origin: Origin) -> bool {
+        let Loaded { id, bytes, attempts, key, destination, queue, message } = loaded;
+        let (weight, marked) = (self.policy.weight(bytes), origin != Origin::New);
+        let row = Row {
+            phase: Phase::Moving,
+            weight,
+            attempts,
+            key,
+            destination,
+            queue,
+            marked,
+            message,
+        };
+        self.rows.insert(id, row);
+        self.weight += weight;
+        if let Some(key) = key {
+            self.lane(key).known += 1;
+        }
+        let share = (queue != Queue::Unlimited).then(|| self.policy.limited_share());
+        let destination = self.destination(destination);
+        destination.share = share;
+        let has_room =
+            destination.room() > 0 && (origin == Origin::Deferred || !destination.has_deferred);
+        destination.weight += weight;
+        destination.known += 1;
+        has_room
+    }
+
+    fn may_follow(&mut self, id: Id, last: Id, key: Key) -> bool {
+        // Behind a rate limit, only rows that count against that limit's share may wait.
+        let (own, ahead) = (self.row(id).queue, self.row(last).queue);
+        (ahead == Queue::Unlimited || ahead == own)
+            && self.lane(key).moving_weight < self.policy.lane_capacity
+    }
+
+    fn defer(&mut self, id: Id) {
+        self.set_first_aside(id, State::Deferred, None, None);
+    }
+
+    /// Leaves a row in the table, behind the rows of its key that are moving.
+    fn keep_out(&mut self, id: Id, key: Key, origin: Origin) {
+        if origin == Origin::Held {
+            self.lane(key).sated = true;
+            return self.forget(id);
+        }
+        if self.lane(key).tail != Tail::Blocked {
+            self.lane(key).tail = Tail::Readable;
+        }
+        // After a crash, held rows must not overtake pending ones, so these are marked first.
+        for ahead in self.lane(key).moving.clone().into_iter().rev() {
+            let row = self.row(ahead);
+            if std::mem::replace(&mut row.marked, true) {
+                break;
+            }
+            let aside = row.mark(State::Held);
+            self.unwritten.insert(ahead, aside);
+        }
+        self.hold(id);
+    }
+}

@@ -1,0 +1,197 @@
+//! Decides which row goes next, and who is to blame when one fails. It does no I/O.
+//!
+//! Memory holds only rows that can move soon. Any other row is *set aside*: marked in the table,
+//! and forgotten until it can move. That is how a stuck key or a full queue with any backlog
+//! behind it leaves room for the rest.
+//!
+//! Two rules keep a key's order across crashes:
+//! - in the table, a key's rows that are set aside come before its pending ones;
+//! - only the first unsent row of a key is ever retrying, deferred or parked. Those behind it are
+//!   held, and are read back by id.
+
+mod destination;
+mod intake;
+mod lane;
+mod policy;
+mod row;
+mod shared;
+mod verdicts;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use surehop_core::Message;
+
+use destination::Destination;
+pub(crate) use intake::Origin;
+use lane::{Lane, Tail};
+pub(crate) use policy::Policy;
+pub(crate) use row::{Aside, DestinationId, Id, Key, Listed, Loaded, Queue, State};
+use row::{Phase, Row};
+pub(crate) use shared::SharedSchedule;
+pub(crate) use verdicts::Outcome;
+
+pub(crate) struct Schedule {
+    policy: Policy,
+    /// Every row that was read and is not yet deleted or set aside in the table.
+    rows: HashMap<Id, Row>,
+    weight: usize,
+    lanes: HashMap<Key, Lane>,
+    destinations: HashMap<DestinationId, Destination>,
+    /// The rows that may go now, by [`Queue::index`].
+    ready: Vec<VecDeque<Id>>,
+    in_flight: usize,
+    sent: Vec<Id>,
+    unwritten: BTreeMap<Id, Aside>,
+}
+
+impl Schedule {
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            ready: vec![VecDeque::new(); 1 + policy.limits],
+            policy,
+            rows: HashMap::new(),
+            weight: 0,
+            lanes: HashMap::new(),
+            destinations: HashMap::new(),
+            in_flight: 0,
+            sent: Vec::new(),
+            unwritten: BTreeMap::new(),
+        }
+    }
+
+    /// How many rows of `queue` may be published now.
+    pub fn sendable(&self, queue: Queue) -> usize {
+        let room = self.policy.batch_size.saturating_sub(self.in_flight + self.sent.len());
+        self.ready[queue.index()].len().min(room)
+    }
+
+    /// The next row to publish. Its verdict must come back through [`settle`](Self::settle).
+    pub fn take(&mut self, queue: Queue) -> Option<(Id, Message)> {
+        while self.sendable(queue) > 0 {
+            let id = self.ready[queue.index()].pop_front()?;
+            self.in_flight += 1;
+            match self.row(id).message.clone() {
+                Ok(message) => return Some((id, message)),
+                Err(problem) => self.settle(id, Outcome::Malformed(problem)),
+            }
+        }
+        None
+    }
+
+    /// The rows to delete.
+    pub fn sent(&self) -> Vec<Id> {
+        self.sent.clone()
+    }
+
+    /// Forgets the first `count` of [`sent`](Self::sent).
+    pub fn deleted(&mut self, count: usize) {
+        for id in self.sent.drain(..count).collect::<Vec<_>>() {
+            self.forget(id);
+        }
+    }
+
+    /// The marks to write, in the order in which they must reach the table.
+    pub fn unwritten(&self) -> Vec<(Id, Aside)> {
+        self.unwritten.iter().map(|(&id, aside)| (id, aside.clone())).collect()
+    }
+
+    pub fn written(&mut self, marks: &[(Id, Aside)]) {
+        for (id, aside) in marks {
+            // A verdict may have changed the mark while it was being written.
+            if self.unwritten.get(id) == Some(aside) {
+                self.unwritten.remove(id);
+                if self.row(*id).phase == Phase::Leaving {
+                    self.forget(*id);
+                }
+            }
+        }
+    }
+
+    fn row(&mut self, id: Id) -> &mut Row {
+        self.rows.get_mut(&id).expect("queues and lanes hold only known rows")
+    }
+
+    /// Lets the first row of a key, or a row without one, go.
+    fn release(&mut self, id: Id) {
+        let (destination, queue) = (self.row(id).destination, self.row(id).queue);
+        if self.destination(destination).is_paused() {
+            self.set_first_aside(id, State::Deferred, None, None);
+        } else {
+            self.ready[queue.index()].push_back(id);
+        }
+    }
+
+    /// Sets aside a row that was released, and holds the rest of its key behind it.
+    fn set_first_aside(
+        &mut self,
+        id: Id,
+        state: State,
+        retry_in: Option<std::time::Duration>,
+        reason: Option<String>,
+    ) {
+        let row = self.row(id);
+        let (key, destination) = (row.key, row.destination);
+        let aside = Aside { retry_in, reason, ..row.mark(state) };
+        self.leave(id, aside);
+        if state == State::Deferred {
+            self.destination(destination).has_deferred = true;
+        }
+        for behind in key.map(|key| self.lane(key).block()).unwrap_or_default() {
+            if behind != id {
+                self.hold(behind);
+            }
+        }
+    }
+
+    fn hold(&mut self, id: Id) {
+        let aside = self.row(id).mark(State::Held);
+        self.leave(id, aside);
+    }
+
+    fn leave(&mut self, id: Id, aside: Aside) {
+        let row = self.row(id);
+        row.finish(Phase::Leaving);
+        let (key, destination) = (row.key, row.destination);
+        self.destination(destination).leaving += 1;
+        if let Some(key) = key {
+            self.lane(key).leaving += 1;
+        }
+        self.unwritten.insert(id, aside);
+    }
+
+    fn forget(&mut self, id: Id) {
+        let Some(row) = self.rows.remove(&id) else { return };
+        let leaving = usize::from(row.phase == Phase::Leaving);
+        self.weight -= row.weight;
+        let destination = self.destination(row.destination);
+        destination.weight -= row.weight;
+        destination.known -= 1;
+        destination.leaving -= leaving;
+        self.drop_destination_if_idle(row.destination);
+        if let Some(key) = row.key {
+            self.lane(key).known -= 1;
+            self.lane(key).leaving -= leaving;
+            self.drop_lane_if_idle(key);
+        }
+    }
+
+    fn lane(&mut self, key: Key) -> &mut Lane {
+        self.lanes.entry(key).or_default()
+    }
+
+    fn destination(&mut self, id: DestinationId) -> &mut Destination {
+        self.destinations.entry(id).or_default()
+    }
+
+    fn drop_lane_if_idle(&mut self, key: Key) {
+        if self.lanes.get(&key).is_some_and(|lane| lane.known == 0 && lane.tail != Tail::Readable) {
+            self.lanes.remove(&key);
+        }
+    }
+
+    fn drop_destination_if_idle(&mut self, id: DestinationId) {
+        if self.destinations.get(&id).is_some_and(|d| d.known == 0 && !d.has_deferred) {
+            self.destinations.remove(&id);
+        }
+    }
+}

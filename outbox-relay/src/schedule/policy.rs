@@ -1,0 +1,47 @@
+use surehop_core::Backoff;
+
+use crate::Relay;
+
+/// The schedule's settings. Room is counted in weight: a row's bytes, but at least
+/// `least_weight`, so that one figure bounds both bytes and rows.
+#[derive(Debug, Clone)]
+pub(crate) struct Policy {
+    pub max_attempts: u32,
+    pub backoff: Backoff,
+    pub batch_size: usize,
+    /// How many destinations have a rate limit.
+    pub limits: usize,
+    pub least_weight: usize,
+    pub capacity: usize,
+    /// What one key may take, so that a busy key leaves room for the others.
+    pub lane_capacity: usize,
+    /// The most rows in one read.
+    pub page: usize,
+    /// How many destinations may back off at once. Past it, refused rows back off one by one.
+    pub max_throttled: usize,
+}
+
+impl Policy {
+    pub fn of(relay: &Relay) -> Self {
+        Self {
+            max_attempts: relay.max_attempts,
+            backoff: relay.backoff.clone(),
+            batch_size: relay.batch_size,
+            limits: relay.limits.len(),
+            least_weight: 3 << 10,
+            capacity: 24 << 20,
+            lane_capacity: 384 << 10,
+            page: crate::store::MAX_LIST,
+            max_throttled: 256,
+        }
+    }
+
+    pub fn weight(&self, bytes: usize) -> usize {
+        bytes.max(self.least_weight)
+    }
+
+    /// Limited destinations together take at most half of the memory.
+    pub(super) fn limited_share(&self) -> usize {
+        self.capacity / (2 * self.limits.max(1))
+    }
+}

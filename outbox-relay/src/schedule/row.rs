@@ -1,0 +1,129 @@
+use std::time::Duration;
+
+use surehop_core::Message;
+
+pub(crate) type Id = i64;
+/// The stable hash of an ordering key.
+pub(crate) type Key = i64;
+/// The stable hash of an exchange and routing key, or of a limit's.
+pub(crate) type DestinationId = i64;
+
+/// The `state` column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    /// As the application wrote it.
+    Pending,
+    /// Failed, and due again at `deliver_at`.
+    Retrying,
+    /// Waiting for room at its destination.
+    Deferred,
+    /// Behind another row of its key.
+    Held,
+    /// Waiting for an operator.
+    Parked,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Retrying => "retrying",
+            Self::Deferred => "deferred",
+            Self::Held => "held",
+            Self::Parked => "parked",
+        }
+    }
+}
+
+/// Where a row waits to be published.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Queue {
+    Unlimited,
+    /// Behind the limit with this index.
+    Limited(usize),
+}
+
+impl Queue {
+    pub(super) fn index(self) -> usize {
+        match self {
+            Self::Unlimited => 0,
+            Self::Limited(index) => index + 1,
+        }
+    }
+}
+
+/// A row before its body is read.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Listed {
+    pub id: Id,
+    pub bytes: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Loaded {
+    pub id: Id,
+    pub bytes: usize,
+    pub attempts: u32,
+    pub key: Option<Key>,
+    pub destination: DestinationId,
+    pub queue: Queue,
+    /// Or what is wrong with the row.
+    pub message: Result<Message, String>,
+}
+
+/// The mark that sets a row aside.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Aside {
+    pub state: State,
+    pub key: Option<Key>,
+    /// The key of a held row, the destination of a deferred one, and otherwise zero.
+    pub waits_for: i64,
+    pub attempts: u32,
+    pub retry_in: Option<Duration>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Moving,
+    Sent,
+    /// Its mark is on the way to the table.
+    Leaving,
+}
+
+#[derive(Debug)]
+pub(super) struct Row {
+    pub phase: Phase,
+    pub weight: usize,
+    pub attempts: u32,
+    pub key: Option<Key>,
+    pub destination: DestinationId,
+    pub queue: Queue,
+    /// Whether the table has it, or will have it, in a state other than pending.
+    pub marked: bool,
+    pub message: Result<Message, String>,
+}
+
+impl Row {
+    pub fn mark(&self, state: State) -> Aside {
+        let waits_for = match state {
+            State::Held => self.key.unwrap_or_default(),
+            State::Deferred => self.destination,
+            _ => 0,
+        };
+        Aside {
+            state,
+            key: self.key,
+            waits_for,
+            attempts: self.attempts,
+            retry_in: None,
+            reason: None,
+        }
+    }
+
+    /// Frees the body, which is needed no more.
+    pub fn finish(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.message = Err(String::new());
+    }
+}

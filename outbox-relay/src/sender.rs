@@ -1,0 +1,128 @@
+//! Publishes the rows that the schedule releases, and reports each verdict back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use metrics::{Counter, counter};
+use surehop_core::Broker;
+use surehop_producer::{Limiter, Producer, PublishError, Verdict};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::Relay;
+use crate::schedule::{Id, Outcome, Queue, SharedSchedule};
+
+const AFTER_OUTAGE: Duration = Duration::from_millis(100);
+const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
+
+type Published = (Id, Result<Verdict, PublishError>);
+
+pub(crate) struct Sender {
+    broker: Broker,
+    producer: Producer,
+    schedule: SharedSchedule,
+    limiters: Vec<Limiter>,
+    lease_valid_until: watch::Sender<Instant>,
+    sent: Counter,
+    failed: Counter,
+    refused: Counter,
+}
+
+impl Sender {
+    pub fn new(relay: &Relay, schedule: SharedSchedule, lease_valid_until: Instant) -> Self {
+        let producer = Producer::builder(&relay.broker)
+            .timeout(relay.publish_timeout)
+            .max_body(relay.max_body);
+        let counter = |outcome| counter!("surehop_outbox_publishes_total", "outbox" => relay.label(), "outcome" => outcome);
+        Self {
+            broker: relay.broker.clone(),
+            producer: producer.build(),
+            schedule,
+            limiters: relay.limits.iter().map(|limit| limit.limiter.clone()).collect(),
+            lease_valid_until: watch::Sender::new(lease_valid_until),
+            sent: counter("sent"),
+            failed: counter("failed"),
+            refused: counter("refused"),
+        }
+    }
+
+    pub fn allow_until(&self, instant: Instant) {
+        self.lease_valid_until.send_replace(instant);
+    }
+
+    /// After `stop`, it publishes nothing more and returns when the verdicts are in.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        // Bounded by the schedule's batch size.
+        let (published, verdicts) = mpsc::unbounded_channel();
+        let queues =
+            std::iter::once(Queue::Unlimited).chain((0..self.limiters.len()).map(Queue::Limited));
+        let dispatchers = join_all(queues.map(|queue| self.dispatch(queue, published.clone())));
+        drop(published);
+        let hopeless = async {
+            stop.run_until_cancelled(dispatchers).await;
+            while self.broker.is_connected() {
+                sleep(AFTER_OUTAGE).await;
+            }
+        };
+        tokio::select! {
+            () = self.collect(verdicts) => {}
+            () = hopeless => {}
+        }
+    }
+
+    async fn dispatch(&self, queue: Queue, published: mpsc::UnboundedSender<Published>) {
+        let mut lease = self.lease_valid_until.subscribe();
+        loop {
+            let mut count = self.schedule.until_sendable(queue).await;
+            if let Queue::Limited(index) = queue {
+                match self.limiters[index].acquire_up_to(count.min(256) as u32).await {
+                    Ok(permits) => count = permits as usize,
+                    Err(error) => {
+                        warn!(%error, "a limited destination waits for its limiter");
+                        sleep(AFTER_LIMITER_ERROR).await;
+                        continue;
+                    }
+                }
+            }
+            for _ in 0..count {
+                // Checked for each row: this process may just have been frozen for minutes.
+                if *lease.borrow_and_update() <= Instant::now() {
+                    let _ = lease.changed().await;
+                    break;
+                }
+                let Some((id, message)) = self.schedule.lock().take(queue) else { break };
+                let _ = published.send((id, self.producer.pipeline(message).await));
+            }
+        }
+    }
+
+    async fn collect(&self, mut published: mpsc::UnboundedReceiver<Published>) {
+        let mut calm_after = Instant::now();
+        while let Some((id, verdict)) = published.recv().await {
+            let outcome = match async { verdict?.await }.await {
+                Ok(()) => Outcome::Sent,
+                Err(PublishError::Refused) => Outcome::Refused,
+                Err(PublishError::Invalid(error)) => Outcome::Malformed(error.to_string()),
+                Err(error @ (PublishError::Unknown { .. } | PublishError::NotSent { .. })) => {
+                    if calm_after <= Instant::now() {
+                        warn!(%error, "rows will be sent again, at no cost in attempts");
+                        sleep(AFTER_OUTAGE).await;
+                        calm_after = Instant::now() + AFTER_OUTAGE;
+                    }
+                    Outcome::Outage
+                }
+                Err(error) => Outcome::Failed(error.to_string()),
+            };
+            match outcome {
+                Outcome::Sent => self.sent.increment(1),
+                Outcome::Refused => self.refused.increment(1),
+                Outcome::Failed(_) | Outcome::Malformed(_) => self.failed.increment(1),
+                Outcome::Outage => {}
+            }
+            self.schedule.update(|schedule| schedule.settle(id, outcome));
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! From a row, which a person may have typed, to a message or to what is wrong with it.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use surehop_core::internal::stable_hash;
+use surehop_core::{InvalidMessage, Message, Properties};
+use surehop_migrations::sql::{Row, Statement, list};
+
+use super::Sql;
+use crate::schedule::{DestinationId, Listed, Loaded, Queue};
+use crate::{DestinationLimit, Relay};
+
+/// Headers within their limit take no more than this as JSON.
+const JSON_ALLOWANCE: usize = 1 << 20;
+
+/// The columns of a load, by position.
+#[derive(Clone, Copy)]
+enum Column {
+    Attempts = 1,
+    Mandatory,
+    Exchange,
+    RoutingKey,
+    MessageId,
+    ContentType,
+    OrderingKey,
+    UnreadableTime,
+    Headers,
+    Properties,
+    Body,
+}
+
+pub(super) struct Decoder {
+    max_body: usize,
+    limits: Vec<DestinationLimit>,
+}
+
+impl Decoder {
+    pub fn new(relay: &Relay) -> Self {
+        Self { max_body: relay.max_body, limits: relay.limits.clone() }
+    }
+
+    fn is_oversize(&self, row: &Listed) -> bool {
+        row.bytes > self.max_body.saturating_add(JSON_ALLOWANCE)
+    }
+
+    /// The body of a row that is far too large is never read.
+    pub fn queries(&self, sql: &Sql, rows: &[Listed]) -> Vec<Statement> {
+        let Sql { dialect, table } = sql;
+        let mandatory =
+            dialect.pick("mandatory::int", "mandatory", "lower(mandatory) NOT IN ('0', 'false')");
+        let unreadable_time =
+            dialect.pick("NULL", "NULL", "CASE WHEN due IS NULL THEN deliver_at END");
+        let (oversize, normal): (Vec<&Listed>, _) =
+            rows.iter().partition(|row| self.is_oversize(row));
+        [(normal, "headers, properties, body"), (oversize, "NULL, NULL, NULL")]
+            .into_iter()
+            .filter(|(rows, _)| !rows.is_empty())
+            .map(|(rows, large_columns)| {
+                Statement::once(format!(
+                    "SELECT id, attempts, {mandatory}, exchange, routing_key, message_id, content_type, \
+                     ordering_key, {unreadable_time}, {large_columns} FROM {table} {} WHERE id IN ({})",
+                    dialect.by_index("PRIMARY"),
+                    list(rows.iter().map(|row| row.id))
+                ))
+            })
+            .collect()
+    }
+
+    pub fn decode(&self, listed: Listed, row: &dyn Row) -> sqlx::Result<Loaded> {
+        let bytes = |column: Column| row.bytes(column as usize).map(Option::unwrap_or_default);
+        let (destination, queue) =
+            self.destination(bytes(Column::Exchange)?, bytes(Column::RoutingKey)?);
+        let key = Some(bytes(Column::OrderingKey)?).filter(|key| !key.is_empty());
+        let oversize = self.is_oversize(&listed);
+        let message = if oversize {
+            Err(InvalidMessage::too_large("row", listed.bytes, self.max_body))
+        } else {
+            message(row)
+        };
+        Ok(Loaded {
+            id: listed.id,
+            bytes: if oversize { 0 } else { listed.bytes },
+            attempts: u32::try_from(row.integer(Column::Attempts as usize)?).unwrap_or_default(),
+            key: key.map(|key| stable_hash(&[key])),
+            destination,
+            queue,
+            message: message.map_err(|error| error.to_string()),
+        })
+    }
+
+    fn destination(&self, exchange: &[u8], routing_key: &[u8]) -> (DestinationId, Queue) {
+        let limit_on = |key: Option<&[u8]>| {
+            self.limits.iter().position(|limit| {
+                limit.exchange.as_bytes() == exchange
+                    && limit.routing_key.as_ref().map(String::as_bytes) == key
+            })
+        };
+        match (limit_on(Some(routing_key)), limit_on(None)) {
+            (None, Some(index)) => (stable_hash(&[exchange]), Queue::Limited(index)),
+            (index, _) => (
+                stable_hash(&[exchange, routing_key]),
+                index.map_or(Queue::Unlimited, Queue::Limited),
+            ),
+        }
+    }
+}
+
+fn message(row: &dyn Row) -> Result<Message, InvalidMessage> {
+    let text = |field, column| text(row, field, column).map(|text| text.map(str::to_owned));
+    if let Some(time) = text("deliver_at", Column::UnreadableTime)? {
+        let problem = format!("{time:?} is no time; write it like 2030-01-31 12:00:00");
+        return Err(InvalidMessage::new("deliver_at", problem));
+    }
+    let id = text("message_id", Column::MessageId)?.ok_or_else(|| {
+        InvalidMessage::new("message_id", "it is empty; leave it out to have one made")
+    })?;
+    let body =
+        row.bytes(Column::Body as usize).map_err(|error| InvalidMessage::new("body", error))?;
+    let mut message = Message::with_id(id, Bytes::copy_from_slice(body.unwrap_or_default())).to(
+        text("exchange", Column::Exchange)?.unwrap_or_default(),
+        text("routing_key", Column::RoutingKey)?.unwrap_or_default(),
+    );
+    message.ordering_key = text("ordering_key", Column::OrderingKey)?;
+    message.mandatory = row.integer(Column::Mandatory as usize).ok() != Some(0);
+    message.headers = json(row, "headers", Column::Headers)?;
+    message.properties = json::<Properties>(row, "properties", Column::Properties)?;
+    if let Some(content_type) = text("content_type", Column::ContentType)? {
+        message.properties.content_type = Some(content_type);
+    }
+    Ok(message)
+}
+
+/// `None` for NULL and for the empty string.
+fn text<'r>(
+    row: &'r dyn Row,
+    field: &'static str,
+    column: Column,
+) -> Result<Option<&'r str>, InvalidMessage> {
+    let bytes = row.bytes(column as usize).map_err(|error| InvalidMessage::new(field, error))?;
+    let text = bytes.filter(|bytes| !bytes.is_empty()).map(str::from_utf8).transpose();
+    text.map_err(|_| InvalidMessage::new(field, "it is not UTF-8"))
+}
+
+fn json<T: DeserializeOwned + Default>(
+    row: &dyn Row,
+    field: &'static str,
+    column: Column,
+) -> Result<T, InvalidMessage> {
+    let invalid = |problem: String| InvalidMessage::new(field, problem);
+    match text(row, field, column)?.map(str::trim) {
+        None | Some("" | "null") => Ok(T::default()),
+        Some(text) if !text.starts_with('{') => {
+            Err(invalid("it must be a JSON object, like {\"name\": 1}".into()))
+        }
+        Some(text) => {
+            serde_json::from_str(text).map_err(|error| invalid(format!("in its JSON, {error}")))
+        }
+    }
+}

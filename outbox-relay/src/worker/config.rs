@@ -1,0 +1,84 @@
+//! The worker's own settings, and the file that may hold them and its outboxes.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{anyhow, bail};
+use clap::{Args, ValueEnum};
+use serde::Deserialize;
+use surehop_core::internal::{any_case, parse_toml};
+
+use crate::options::{Location, Outbox, read};
+
+/// The flags that `migrate` and `run` share.
+#[derive(Args)]
+pub struct Sources {
+    /// A TOML file, which may name several outboxes
+    #[arg(long, env = "SUREHOP_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    location: Location,
+}
+
+#[derive(Args, Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:9464
+    #[arg(long, env = "SUREHOP_LISTEN", value_name = "ADDR")]
+    pub listen: Option<SocketAddr>,
+    /// How to write logs [default: human]
+    #[arg(long, env = "SUREHOP_LOG_FORMAT", ignore_case = true, value_name = "FORMAT")]
+    #[serde(deserialize_with = "log_format")]
+    pub log_format: Option<LogFormat>,
+    /// Redis's URL, for limits that are shared
+    #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
+    pub redis_url: Option<String>,
+    #[arg(skip)]
+    #[serde(rename = "outbox")]
+    pub outboxes: Vec<Outbox>,
+}
+
+#[derive(ValueEnum, Deserialize, Clone, Copy, Default)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Human,
+    Json,
+}
+
+fn log_format<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<LogFormat>, D::Error> {
+    any_case(from).map(Some)
+}
+
+impl Config {
+    /// Fills what the flags leave out from the file.
+    pub fn complete(self, sources: &Sources, flags: &Outbox) -> anyhow::Result<Self> {
+        let mut file = match &sources.config {
+            Some(path) => {
+                parse_toml(&read(path)?).map_err(|error| anyhow!("{}: {error}", path.display()))?
+            }
+            None => Self::default(),
+        };
+        if file.outboxes.is_empty() {
+            file.outboxes.push(Outbox::default());
+        }
+        let outboxes: Vec<_> = file
+            .outboxes
+            .into_iter()
+            .map(|outbox| outbox.with_flags(&sources.location, flags))
+            .collect();
+        let mut names = HashSet::new();
+        if let Some(name) =
+            outboxes.iter().map(Outbox::name).find(|name| !names.insert(name.clone()))
+        {
+            bail!("two outboxes are called {name:?}; give each a `name` of its own");
+        }
+        Ok(Self {
+            listen: self.listen.or(file.listen),
+            log_format: self.log_format.or(file.log_format),
+            redis_url: self.redis_url.or(file.redis_url),
+            outboxes,
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! The `outbox-relay` program.
+
+mod config;
+mod http;
+mod options;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use clap::{Parser, Subcommand};
+use futures_util::future::join_all;
+use surehop_core::Redis;
+use surehop_outbox_relay::{OutboxAdmin, migrate, shutdown_signal};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+use tracing_subscriber::EnvFilter;
+
+use config::{Config, LogFormat, Sources};
+use options::Outbox;
+
+/// Moves committed outbox rows to RabbitMQ.
+#[derive(Parser)]
+#[command(name = "outbox-relay", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create or upgrade the tables
+    Migrate(Sources),
+    /// Relay until SIGTERM or Ctrl-C
+    Run {
+        #[command(flatten)]
+        sources: Sources,
+        #[command(flatten)]
+        outbox: Box<Outbox>,
+        #[command(flatten)]
+        config: Config,
+    },
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    surehop_core::internal::install_crypto_provider();
+    let result = match Arguments::parse().command {
+        Command::Migrate(sources) => migrate_all(&sources).await,
+        Command::Run { sources, outbox, config } => {
+            async { run(config.complete(&sources, &outbox)?).await }.await
+        }
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("outbox-relay: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
+    for outbox in Config::default().complete(sources, &Outbox::default())?.outboxes {
+        let name = outbox.name();
+        match migrate(outbox.database()?, &outbox.table()?)
+            .await
+            .map_err(|error| anyhow!("{name}: {error}"))?
+        {
+            0 => println!("{name}: already up to date"),
+            applied => println!("{name}: up to date, migrations applied: {applied}"),
+        }
+    }
+    Ok(())
+}
+
+async fn run(config: Config) -> anyhow::Result<()> {
+    let signal = shutdown_signal()?;
+    start_logging(config.log_format.unwrap_or_default());
+    let redis = config
+        .redis_url
+        .as_deref()
+        .filter(|url| !url.is_empty())
+        .map(Redis::connect_on_use)
+        .transpose()?;
+    let (mut relays, mut brokers, mut watched) = (Vec::new(), Vec::new(), Vec::new());
+    for outbox in &config.outboxes {
+        let (database, broker) = (outbox.database()?, outbox.broker()?);
+        let relay = outbox.relay(&database, &broker, redis.as_ref())?;
+        let admin = OutboxAdmin::new(database, outbox.table()?);
+        watched.push(http::Watched { name: outbox.name(), relay: relay.handle(), admin });
+        relays.push((outbox.name(), relay));
+        brokers.push(broker);
+    }
+    let _server = match config.listen {
+        Some(address) => Some(http::serve(address, watched).await?),
+        None => None,
+    };
+
+    let stop = CancellationToken::new();
+    let tasks = relays.into_iter().map(|(name, relay)| {
+        let stop = stop.clone();
+        tokio::spawn(async move {
+            // One relay that cannot work stops the worker, where a supervisor will notice.
+            let _stop_the_others = stop.drop_guard_ref();
+            relay.run(stop.cancelled()).await.map_err(|error| anyhow!("{name}: {error}"))
+        })
+    });
+    let running = join_all(tasks.collect::<Vec<_>>());
+    stop.run_until_cancelled(signal).await;
+    info!("stopping");
+    stop.cancel();
+    let results = running.await;
+    join_all(brokers.iter().map(|broker| broker.close())).await;
+    results.into_iter().try_for_each(|result| result?)
+}
+
+fn start_logging(format: LogFormat) {
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,lapin=off"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match format {
+        LogFormat::Human => {
+            logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).init()
+        }
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
+}

@@ -1,0 +1,213 @@
+//! The settings of one outbox. Each is a flag, an environment variable and a key in the file.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::Args;
+use humantime::parse_duration;
+use serde::Deserialize;
+use surehop_core::Redis;
+use surehop_outbox_relay::{Backoff, Broker, Database, DestinationLimit, Relay, Table};
+use surehop_producer::Limiter;
+
+#[derive(Args, Deserialize, Clone, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outbox {
+    #[arg(skip)]
+    name: Option<String>,
+    #[arg(skip)]
+    database_url: Option<String>,
+    #[arg(skip)]
+    table: Option<String>,
+    #[arg(skip)]
+    pooler: Option<bool>,
+    #[arg(skip)]
+    #[serde(rename = "limit")]
+    limits: Vec<Limit>,
+
+    /// RabbitMQ's URL, or several between commas
+    #[arg(long, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
+    amqp_url: Option<String>,
+    /// PEM certificates to trust for amqps://
+    #[arg(long, env = "SUREHOP_AMQP_CA", value_name = "FILE")]
+    amqp_ca: Option<PathBuf>,
+    /// A PEM client certificate for amqps://
+    #[arg(long, env = "SUREHOP_AMQP_CERT", value_name = "FILE")]
+    amqp_cert: Option<PathBuf>,
+    /// That certificate's PKCS#8 key
+    #[arg(long, env = "SUREHOP_AMQP_KEY", value_name = "FILE")]
+    amqp_key: Option<PathBuf>,
+    /// Park a row after this many failures of its own [default: 20]
+    #[arg(long, env = "SUREHOP_MAX_ATTEMPTS", value_name = "N")]
+    max_attempts: Option<u32>,
+    /// The first wait between attempts, doubling to 15s [default: 1s]
+    #[arg(long, env = "SUREHOP_BACKOFF", value_name = "D", value_parser = parse_duration)]
+    #[serde(with = "humantime_serde")]
+    backoff: Option<Duration>,
+    /// The most rows published and not yet deleted [default: 4000]
+    #[arg(long, env = "SUREHOP_BATCH_SIZE", value_name = "N")]
+    batch_size: Option<usize>,
+    /// Park a row with a larger body [default: 16777216]
+    #[arg(long, env = "SUREHOP_MAX_BODY", value_name = "BYTES")]
+    max_body: Option<usize>,
+    /// How long a standby waits for a silent relay [default: 6s]
+    #[arg(long, env = "SUREHOP_LEASE", value_name = "D", value_parser = parse_duration)]
+    #[serde(with = "humantime_serde")]
+    lease: Option<Duration>,
+    /// The time between polls when idle [default: 50ms]
+    #[arg(long, env = "SUREHOP_IDLE_POLL", value_name = "D", value_parser = parse_duration)]
+    #[serde(with = "humantime_serde")]
+    idle_poll: Option<Duration>,
+    /// How long a stop waits for confirms [default: 10s]
+    #[arg(long, env = "SUREHOP_GRACE", value_name = "D", value_parser = parse_duration)]
+    #[serde(with = "humantime_serde")]
+    grace: Option<Duration>,
+    /// Record sent ids for this long [default: not at all]
+    #[arg(long, env = "SUREHOP_HISTORY", value_name = "D", value_parser = parse_duration)]
+    #[serde(with = "humantime_serde")]
+    history: Option<Duration>,
+    /// Also wake on PostgreSQL's NOTIFY
+    #[arg(long, env = "SUREHOP_NOTIFY", value_parser = clap::builder::BoolishValueParser::new())]
+    notify: bool,
+}
+
+/// The flags that say which outbox is meant.
+#[derive(Args)]
+pub struct Location {
+    /// The database's URL
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// The outbox table [default: surehop_outbox]
+    #[arg(long, env = "SUREHOP_TABLE", value_name = "NAME")]
+    table: Option<String>,
+    /// PostgreSQL is behind a pooler in transaction mode, such as PgBouncer
+    #[arg(long, env = "SUREHOP_POOLER", value_parser = clap::builder::BoolishValueParser::new())]
+    pooler: bool,
+}
+
+#[derive(Deserialize, Clone)]
+#[serde(deny_unknown_fields)]
+struct Limit {
+    exchange: String,
+    routing_key: Option<String>,
+    rate: String,
+    /// The name under which Redis counts it.
+    shared: Option<String>,
+}
+
+impl Outbox {
+    /// Flags tune every outbox, but only fill in addresses that the file leaves out: the file may
+    /// name several.
+    pub fn with_flags(self, location: &Location, flags: &Self) -> Self {
+        let flags = flags.clone();
+        Self {
+            name: self.name,
+            limits: self.limits,
+            database_url: self.database_url.or(location.database_url.clone()),
+            table: self.table.or(location.table.clone()),
+            pooler: self.pooler.or(Some(location.pooler)),
+            amqp_url: self.amqp_url.or(flags.amqp_url),
+            amqp_ca: self.amqp_ca.or(flags.amqp_ca),
+            amqp_cert: self.amqp_cert.or(flags.amqp_cert),
+            amqp_key: self.amqp_key.or(flags.amqp_key),
+            max_attempts: flags.max_attempts.or(self.max_attempts),
+            backoff: flags.backoff.or(self.backoff),
+            batch_size: flags.batch_size.or(self.batch_size),
+            max_body: flags.max_body.or(self.max_body),
+            lease: flags.lease.or(self.lease),
+            idle_poll: flags.idle_poll.or(self.idle_poll),
+            grace: flags.grace.or(self.grace),
+            history: flags.history.or(self.history),
+            notify: flags.notify || self.notify,
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.name.clone().or(self.table.clone()).unwrap_or_else(|| Table::default().to_string())
+    }
+
+    pub fn table(&self) -> anyhow::Result<Table> {
+        Ok(self.table.as_deref().map(str::parse).transpose()?.unwrap_or_default())
+    }
+
+    pub fn database(&self) -> anyhow::Result<Database> {
+        let url = self
+            .database_url
+            .as_ref()
+            .context("no database: set DATABASE_URL or --database-url")?;
+        let database = Database::from_url(url)?;
+        Ok(if self.pooler == Some(true) { database.through_pooler() } else { database })
+    }
+
+    pub fn broker(&self) -> anyhow::Result<Broker> {
+        let url = self.amqp_url.as_ref().context("no broker: set AMQP_URL or --amqp-url")?;
+        let mut broker = Broker::builder(url).name(format!("outbox-relay {}", self.name()));
+        if let Some(path) = &self.amqp_ca {
+            broker = broker.trust(read(path)?);
+        }
+        match (&self.amqp_cert, &self.amqp_key) {
+            (Some(certificate), Some(key)) => {
+                broker = broker.identity(read(certificate)?, read(key)?)
+            }
+            (None, None) => {}
+            _ => bail!("amqp_cert and amqp_key go together"),
+        }
+        Ok(broker.connect_in_background()?)
+    }
+
+    pub fn relay(
+        &self,
+        database: &Database,
+        broker: &Broker,
+        redis: Option<&Redis>,
+    ) -> anyhow::Result<Relay> {
+        fn set<T>(relay: Relay, value: Option<T>, setter: fn(Relay, T) -> Relay) -> Relay {
+            value.into_iter().fold(relay, setter)
+        }
+        let backoff = self
+            .backoff
+            .map(|first| Backoff::exponential(first).cap(first.max(Duration::from_secs(15))));
+        let mut relay = Relay::new(database, broker).table(self.table()?).name(self.name());
+        relay = set(relay, self.max_attempts, Relay::max_attempts);
+        relay = set(relay, backoff, Relay::backoff);
+        relay = set(relay, self.batch_size, Relay::batch_size);
+        relay = set(relay, self.max_body, Relay::max_body);
+        relay = set(relay, self.lease, Relay::lease);
+        relay = set(relay, self.idle_poll, Relay::idle_poll);
+        relay = set(relay, self.grace, Relay::grace);
+        relay = set(relay, self.history, Relay::history);
+        for limit in &self.limits {
+            relay = relay.limit(limit.build(redis)?);
+        }
+        Ok(if self.notify { relay.listen() } else { relay })
+    }
+}
+
+impl Limit {
+    fn build(&self, redis: Option<&Redis>) -> anyhow::Result<DestinationLimit> {
+        let rate = self.rate.parse()?;
+        let limiter = match &self.shared {
+            Some(name) => {
+                Limiter::shared(redis.context("a shared limit needs REDIS_URL")?, name, rate)
+            }
+            None => Limiter::window(rate),
+        };
+        Ok(match &self.routing_key {
+            Some(key) => DestinationLimit::route(&self.exchange, key, limiter),
+            None => DestinationLimit::exchange(&self.exchange, limiter),
+        })
+    }
+}
+
+/// Reads a file of settings or certificates, neither of which is ever large.
+pub fn read(path: &Path) -> anyhow::Result<String> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let text = std::fs::File::open(path)
+        .and_then(|file| std::io::read_to_string(std::io::Read::take(file, MAX_BYTES + 1)))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    if text.len() as u64 > MAX_BYTES {
+        bail!("{} is over the limit of 1 MiB", path.display());
+    }
+    Ok(text)
+}
