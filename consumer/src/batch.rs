@@ -1,0 +1,98 @@
+//! Batches, as a handler of single messages that waits for its batch. So retries, order and
+//! idempotency work for batches with no code of their own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::handler::catching;
+use crate::{Control, Delivery, Failure, Handler, Payload};
+
+/// What a batch handler returns: an outcome for each message in order, or one failure for all.
+pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
+
+type Waiting<T> = (Delivery<T>, oneshot::Sender<Result<(), Failure>>);
+
+pub(crate) struct Batcher<T> {
+    /// Bounded by the consumer's concurrency.
+    waiting: mpsc::UnboundedSender<Waiting<T>>,
+    _collector: AbortOnDropHandle<()>,
+}
+
+impl<T: Payload> Batcher<T> {
+    pub fn new<F, Handling>(size: usize, wait: Duration, control: Control, handler: F) -> Self
+    where
+        F: Fn(Vec<Delivery<T>>) -> Handling + Send + Sync + 'static,
+        Handling: Future<Output = BatchResult> + Send + 'static,
+    {
+        let (waiting, mut arrivals) = mpsc::unbounded_channel();
+        let handler = Arc::new(handler);
+        let collector = tokio::spawn(async move {
+            let mut running = JoinSet::new();
+            while let Some(first) = arrivals.recv().await {
+                let mut batch = vec![first];
+                let fill = async {
+                    while batch.len() < size {
+                        batch.extend(arrivals.recv().await);
+                    }
+                };
+                tokio::select! {
+                    () = fill => {}
+                    () = sleep(wait) => {}
+                    () = control.stopping().cancelled() => {}
+                }
+                while running.len() >= control.concurrency() {
+                    running.join_next().await;
+                }
+                batch.extend(
+                    std::iter::from_fn(|| arrivals.try_recv().ok()).take(size - batch.len()),
+                );
+                let handler = handler.clone();
+                running.spawn(run(batch, move |deliveries| handler(deliveries)));
+            }
+        });
+        Self { waiting, _collector: AbortOnDropHandle::new(collector) }
+    }
+}
+
+async fn run<T, Handling>(
+    batch: Vec<Waiting<T>>,
+    handler: impl FnOnce(Vec<Delivery<T>>) -> Handling,
+) where
+    Handling: Future<Output = BatchResult>,
+{
+    let (deliveries, mut replies): (Vec<_>, Vec<_>) =
+        batch.into_iter().filter(|(_, reply)| !reply.is_closed()).unzip();
+    let count = deliveries.len();
+    let result = tokio::select! {
+        biased;
+        // Every message has timed out, or the grace period is over.
+        _ = join_all(replies.iter_mut().map(oneshot::Sender::closed)) => return,
+        result = catching(async { handler(deliveries).await }) => result,
+    };
+    let outcomes = match result {
+        Ok(outcomes) if outcomes.len() == count => outcomes,
+        Ok(outcomes) => {
+            let problem =
+                format!("the handler gave {} outcomes for {count} messages", outcomes.len());
+            vec![Err(Failure::transient(problem)); count]
+        }
+        Err(failure) => vec![Err(failure); count],
+    };
+    for (reply, outcome) in replies.into_iter().zip(outcomes) {
+        let _ = reply.send(outcome);
+    }
+}
+
+impl<T: Payload> Handler<T> for Batcher<T> {
+    async fn handle(&self, delivery: Delivery<T>) -> Result<(), Failure> {
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.waiting.send((delivery, reply));
+        outcome.await.unwrap_or_else(|_| Err(Failure::transient("the batch was cancelled")))
+    }
+}

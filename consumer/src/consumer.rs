@@ -1,0 +1,289 @@
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use surehop_core::{Broker, Ladder, Message, Queue, TopologyError};
+use surehop_producer::Limiter;
+use tracing::{Instrument, info_span};
+
+use crate::batch::Batcher;
+use crate::control::check_positive;
+use crate::handler::erase;
+use crate::{
+    BatchResult, Breaker, Control, DeadLetter, Delivery, Handler, Payload, Retry, Status, engine,
+};
+
+type Hook = Arc<dyn Fn(DeadLetter, Message) -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// Consumes one queue. Set it up, and then [`run`](Self::run) it.
+#[must_use]
+pub struct Consumer {
+    pub(crate) broker: Broker,
+    pub(crate) queue: Queue,
+    pub(crate) control: Control,
+    pub(crate) retry: Retry,
+    pub(crate) ordered: bool,
+    pub(crate) ladder: Ladder,
+    pub(crate) grace: Duration,
+    pub(crate) ack_timeout: Duration,
+    pub(crate) breaker: Option<Breaker>,
+    pub(crate) on_dead_letter: Option<Hook>,
+    pub(crate) tag: Option<String>,
+    pub(crate) batch_size: usize,
+    #[cfg(feature = "redis")]
+    pub(crate) dedupe: Option<crate::Dedupe>,
+    handler_timeout: Option<Duration>,
+}
+
+/// Why a consumer did not start or could not go on. An outage is no such reason.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConsumeError {
+    /// A setting is out of range, or does not go with another.
+    #[error("invalid consumer setting: {0}")]
+    Invalid(String),
+    /// The queue could not be declared or consumed.
+    #[error(transparent)]
+    Topology(#[from] TopologyError),
+    /// A failed message could not be parked anywhere. It is back in its queue.
+    #[error("cannot dead-letter message {id:?}: {reason}; give the queue a dead-letter exchange")]
+    CannotPark {
+        /// The message's id.
+        id: String,
+        /// Why no copy of it can be published.
+        reason: String,
+    },
+    /// [`Broker::close`] was called while it ran.
+    #[error("the connection was closed while the consumer ran; stop consumers first")]
+    Closed,
+}
+
+impl Consumer {
+    /// A consumer of `queue`, which it declares. A bare name means the queue as it was declared
+    /// through `broker`, or else a [`Queue::new`].
+    pub fn builder(broker: &Broker, queue: impl Into<Queue>) -> Self {
+        let queue = queue.into();
+        let declared =
+            broker.declared_queue(queue.name()).filter(|_| queue == Queue::new(queue.name()));
+        Self {
+            broker: broker.clone(),
+            queue: declared.unwrap_or(queue),
+            control: Control::new(),
+            retry: Retry::default(),
+            ordered: false,
+            ladder: Ladder::default(),
+            grace: Duration::from_secs(20),
+            ack_timeout: Duration::from_secs(30 * 60),
+            breaker: None,
+            on_dead_letter: None,
+            tag: None,
+            batch_size: 1,
+            #[cfg(feature = "redis")]
+            dedupe: None,
+            handler_timeout: None,
+        }
+    }
+
+    /// The retry policy. Default: 3 retries, from 1 s, doubling.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.retry = retry;
+        self
+    }
+
+    /// The most handlers that run at once. Default: 16.
+    pub fn concurrency(self, handlers: usize) -> Self {
+        self.control.tune(|tuning| tuning.concurrency = handlers);
+        self
+    }
+
+    /// How many unacked messages the broker sends ahead. Default: 16 times the concurrency.
+    /// A rate limit lowers it to what can be handled well within the ack timeout.
+    pub fn prefetch(self, messages: u16) -> Self {
+        self.control.tune(|tuning| tuning.prefetch = Some(messages));
+        self
+    }
+
+    /// Starts each handler only with a permit from `limiter`.
+    pub fn limit(self, limiter: Limiter) -> Self {
+        self.control.set_limit(Some(limiter));
+        self
+    }
+
+    /// Handles one message at a time for each ordering key, and different keys in parallel.
+    ///
+    /// The queue gets a single active consumer. A failed message is retried in place, so its key
+    /// waits; after a dead letter the key goes on.
+    pub fn ordered(mut self) -> Self {
+        self.ordered = true;
+        self.queue = self.queue.single_active_consumer();
+        self
+    }
+
+    /// Skips messages that were handled before. Pass a `Redis` link or a [`Dedupe`](crate::Dedupe).
+    #[cfg(feature = "redis")]
+    pub fn dedupe(mut self, dedupe: impl Into<crate::Dedupe>) -> Self {
+        self.dedupe = Some(dedupe.into());
+        self
+    }
+
+    /// Cancels a handler that runs longer, as a transient failure. Default: a third of the ack
+    /// timeout.
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        self.handler_timeout = Some(timeout);
+        self
+    }
+
+    /// How long a stop waits for running handlers. Those that are left are cancelled, and their
+    /// messages go back to the queue. Default: 20 s.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
+        self
+    }
+
+    /// Tells surehop the broker's `consumer_timeout`, which AMQP does not reveal. Default: 30 min.
+    pub fn ack_timeout(mut self, timeout: Duration) -> Self {
+        self.ack_timeout = timeout;
+        self
+    }
+
+    /// Stops handling while everything fails.
+    pub fn breaker(mut self, breaker: Breaker) -> Self {
+        self.breaker = Some(breaker);
+        self
+    }
+
+    /// Calls `hook`, for at most 10 s, after each message that this consumer has parked. Whatever
+    /// the hook does, the message stays parked.
+    pub fn on_dead_letter<Alert>(
+        mut self,
+        hook: impl Fn(DeadLetter, Message) -> Alert + Send + Sync + 'static,
+    ) -> Self
+    where
+        Alert: Future<Output = ()> + Send + 'static,
+    {
+        self.on_dead_letter = Some(Arc::new(move |letter, message| hook(letter, message).boxed()));
+        self
+    }
+
+    /// The wait queues for retries. Default: `surehop.delay`.
+    pub fn ladder(mut self, ladder: Ladder) -> Self {
+        self.ladder = ladder;
+        self
+    }
+
+    /// Starts the consumer tag that the broker shows. Default: the connection's name and the
+    /// process id.
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tag = Some(tag.into());
+        self
+    }
+
+    /// Takes no message until [`Control::resume`].
+    pub fn paused(self) -> Self {
+        self.control.pause();
+        self
+    }
+
+    /// A handle to steer and watch this consumer while it runs.
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Consumes until `shutdown` resolves, and then waits for running handlers. It subscribes
+    /// again after any outage.
+    ///
+    /// Dropping the future cancels the handlers, and their messages go back to the queue.
+    pub async fn run<T: Payload>(
+        self,
+        handler: impl Handler<T>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), ConsumeError> {
+        let report_stop = ReportStop(self.control());
+        self.check()?;
+        let span = info_span!("consumer", queue = self.queue.name());
+        let mut work = pin!(engine::run(self, erase(handler)).instrument(span));
+        tokio::select! {
+            result = &mut work => return result,
+            () = shutdown => report_stop.0.stop(),
+        }
+        work.await
+    }
+
+    /// Like [`run`](Self::run), for a handler that takes up to `size` messages, or those that
+    /// came within `wait` of the first. Concurrency then counts batches.
+    pub async fn run_batches<T: Payload, Handling>(
+        mut self,
+        size: usize,
+        wait: Duration,
+        handler: impl Fn(Vec<Delivery<T>>) -> Handling + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), ConsumeError>
+    where
+        Handling: Future<Output = BatchResult> + Send + 'static,
+    {
+        self.batch_size = size;
+        self.handler_timeout = Some(self.time_for_handler().saturating_add(wait));
+        let batcher = Batcher::new(size, wait, self.control(), handler);
+        self.run(batcher, shutdown).await
+    }
+
+    pub(crate) fn time_for_handler(&self) -> Duration {
+        self.handler_timeout.unwrap_or(self.ack_timeout / 3)
+    }
+
+    /// A temporary queue would leave its wait queue behind, and order needs the message kept.
+    pub(crate) fn retries_in_place(&self) -> bool {
+        self.ordered || self.queue.is_temporary()
+    }
+
+    /// The longest that retries may hold a delivery.
+    pub(crate) fn longest_hold(&self) -> Duration {
+        self.ack_timeout / 2
+    }
+
+    fn check(&self) -> Result<(), ConsumeError> {
+        let tuning = self.control.tuning().borrow().clone();
+        check_positive("concurrency", tuning.concurrency)?;
+        check_positive("prefetch", tuning.prefetch.unwrap_or(1).into())?;
+        check_positive("the batch size", self.batch_size)?;
+        #[cfg(feature = "redis")]
+        self.dedupe.as_ref().map(crate::Dedupe::check).transpose()?;
+        let (ack_timeout, total_wait) = (self.ack_timeout, self.retry.total_wait());
+        let problem = if !(Duration::from_nanos(1)..ack_timeout).contains(&self.time_for_handler())
+        {
+            format!(
+                "the handler timeout must be above zero and below the broker's ack timeout of {ack_timeout:?}; \
+                 if the broker allows more, say so with ack_timeout"
+            )
+        } else if self.retries_in_place() && total_wait > self.longest_hold() {
+            format!(
+                "retries on this queue hold the delivery, and their waits add up to {total_wait:?}, more than \
+                 half the broker's ack timeout of {ack_timeout:?}; use fewer or shorter retries"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(ConsumeError::Invalid(problem))
+    }
+}
+
+/// However `run` ends, health checks must see it.
+struct ReportStop(Control);
+
+impl Drop for ReportStop {
+    fn drop(&mut self) {
+        self.0.report(Status::Stopped);
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("queue", &self.queue)
+            .field("retry", &self.retry)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,151 @@
+use std::sync::Arc;
+
+use surehop_producer::Limiter;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::ConsumeError;
+
+const DEFAULT_CONCURRENCY: usize = 16;
+
+/// Steers and watches a consumer, before and while it runs. It is cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Control(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    tuning: watch::Sender<Tuning>,
+    status: watch::Sender<Status>,
+    stopping: Arc<CancellationToken>,
+}
+
+/// The settings that may change while a consumer runs.
+#[derive(Debug, Clone)]
+pub(crate) struct Tuning {
+    pub concurrency: usize,
+    pub prefetch: Option<u16>,
+    pub prefetch_is_fixed: bool,
+    pub limiter: Option<Limiter>,
+    pub paused: bool,
+}
+
+/// What a consumer is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// It has no subscription yet, or has lost it and is getting another.
+    Connecting,
+    /// It is subscribed. On a single-active-consumer queue it may be the one that stands by.
+    Consuming,
+    /// It is subscribed, and its breaker is open.
+    BreakerOpen,
+    /// It lets running handlers finish, for a pause or a stop.
+    Draining,
+    /// It is paused, and no handler runs.
+    Paused,
+    /// `run` has ended.
+    Stopped,
+}
+
+impl Status {
+    /// Whether it is subscribed and handling.
+    pub fn is_ready(self) -> bool {
+        self == Self::Consuming
+    }
+}
+
+impl Control {
+    pub(crate) fn new() -> Self {
+        let tuning = Tuning {
+            concurrency: DEFAULT_CONCURRENCY,
+            prefetch: None,
+            prefetch_is_fixed: false,
+            limiter: None,
+            paused: false,
+        };
+        Self(Arc::new(Shared {
+            tuning: watch::Sender::new(tuning),
+            status: watch::Sender::new(Status::Connecting),
+            stopping: Arc::default(),
+        }))
+    }
+
+    /// Starts no more handlers. Once the running ones finish, prefetched messages go back to the
+    /// queue.
+    pub fn pause(&self) {
+        self.tune(|tuning| tuning.paused = true);
+    }
+
+    /// Ends a pause.
+    pub fn resume(&self) {
+        self.tune(|tuning| tuning.paused = false);
+    }
+
+    /// Stops the consumer, as its shutdown future would.
+    pub fn stop(&self) {
+        self.0.stopping.cancel();
+    }
+
+    /// Changes how many handlers may run at once.
+    pub fn set_concurrency(&self, handlers: usize) -> Result<(), ConsumeError> {
+        check_positive("concurrency", handlers)?;
+        self.tune(|tuning| tuning.concurrency = handlers);
+        Ok(())
+    }
+
+    /// Changes how many messages the broker sends ahead. In ordered mode that is fixed.
+    pub fn set_prefetch(&self, messages: u16) -> Result<(), ConsumeError> {
+        check_positive("prefetch", messages.into())?;
+        if self.0.tuning.borrow().prefetch_is_fixed {
+            let problem = "prefetch is fixed on a single-active-consumer queue, as a change would hand the queue over";
+            return Err(ConsumeError::Invalid(problem.into()));
+        }
+        self.tune(|tuning| tuning.prefetch = Some(messages));
+        Ok(())
+    }
+
+    /// Changes or removes the rate limit.
+    pub fn set_limit(&self, limiter: Option<Limiter>) {
+        self.tune(|tuning| tuning.limiter = limiter);
+    }
+
+    /// What the consumer is doing now.
+    pub fn status(&self) -> Status {
+        *self.0.status.borrow()
+    }
+
+    /// Waits until the consumer has this status, or has stopped. Returns which.
+    pub async fn until(&self, status: Status) -> Status {
+        let mut changes = self.0.status.subscribe();
+        let reached = changes.wait_for(|now| *now == status || *now == Status::Stopped).await;
+        reached.map_or(Status::Stopped, |status| *status)
+    }
+
+    pub(crate) fn tune(&self, change: impl FnOnce(&mut Tuning)) {
+        self.0.tuning.send_modify(change);
+    }
+
+    pub(crate) fn tuning(&self) -> watch::Receiver<Tuning> {
+        self.0.tuning.subscribe()
+    }
+
+    pub(crate) fn concurrency(&self) -> usize {
+        self.0.tuning.borrow().concurrency
+    }
+
+    pub(crate) fn stopping(&self) -> &Arc<CancellationToken> {
+        &self.0.stopping
+    }
+
+    pub(crate) fn report(&self, status: Status) {
+        self.0.status.send_if_modified(|old| std::mem::replace(old, status) != status);
+    }
+}
+
+pub(crate) fn check_positive(setting: &str, value: usize) -> Result<(), ConsumeError> {
+    if value == 0 {
+        Err(ConsumeError::Invalid(format!("{setting} must be at least 1")))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! One Redis key for each message. It holds a claim's owner token, or `done`.
+//!
+//! A command that timed out may have run, so each is safe to repeat.
+
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use redis::{Script, cmd};
+use surehop_core::RedisError;
+use surehop_core::internal::wire::millis;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use super::{Dedupe, RedisOutage};
+use crate::{Consumer, Delivery, Failure, Raw};
+
+const DONE: &str = "done";
+const RETRY_REDIS_AFTER: Duration = Duration::from_millis(250);
+/// Each try on a frozen Redis costs a timeout, so unchecked running leaves it alone for a while.
+const UNCHECKED_FOR: Duration = Duration::from_secs(5);
+
+/// Sets the lease of a claim that is still ours. A lease of zero frees it.
+static SET_LEASE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('PEXPIRE', KEYS[1], ARGV[2]) end return 0",
+    )
+});
+
+/// One consumer's use of Redis.
+pub(crate) struct Claims {
+    settings: Dedupe,
+    prefix: String,
+    failed_at: Mutex<Option<Instant>>,
+}
+
+pub(crate) enum Claimed {
+    Ours(Claim),
+    /// Someone is handling it now.
+    Busy,
+    Done,
+    Unchecked,
+}
+
+pub(crate) struct Claim {
+    claims: Arc<Claims>,
+    key: String,
+    token: String,
+}
+
+impl Claims {
+    pub fn new(consumer: &Consumer) -> Option<Arc<Self>> {
+        let settings = consumer.dedupe.clone()?;
+        let own_scope = || format!("{}/{}", consumer.broker.vhost(), consumer.queue.name());
+        let scope = settings.scope.clone().unwrap_or_else(own_scope);
+        // The length keeps a scope with a colon apart from a key with one.
+        let prefix = format!("surehop.dedupe:{}:{scope}:", scope.len());
+        Some(Arc::new(Self { settings, prefix, failed_at: Mutex::default() }))
+    }
+
+    /// Under [`RedisOutage::Wait`] it waits for as long as Redis is down.
+    pub async fn claim(self: &Arc<Self>, delivery: &Delivery<Raw>) -> Result<Claimed, Failure> {
+        let Some(key) = self.settings.key.of(delivery)? else { return Ok(Claimed::Unchecked) };
+        let token = format!("{:032x}", fastrand::u128(..));
+        let claim = Claim { claims: self.clone(), key: format!("{}{key}", self.prefix), token };
+        loop {
+            if self.settings.outage == RedisOutage::RunUnchecked
+                && self.failed_within(UNCHECKED_FOR)
+            {
+                return Ok(Claimed::Unchecked);
+            }
+            match claim.holder().await {
+                Ok(Some(holder)) if holder == DONE => return Ok(Claimed::Done),
+                Ok(Some(holder)) if holder != claim.token => return Ok(Claimed::Busy),
+                // It expired between two commands, or is ours from a call that timed out.
+                Ok(Some(_)) if claim.set_lease(self.settings.lease).await.unwrap_or(false) => {
+                    return Ok(Claimed::Ours(claim));
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => return Ok(Claimed::Ours(claim)),
+                Err(error) => self.wait_out(&error).await,
+            }
+        }
+    }
+
+    fn failed_within(&self, span: Duration) -> bool {
+        self.failed_at
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .is_some_and(|at| at.elapsed() < span)
+    }
+
+    async fn wait_out(&self, error: &RedisError) {
+        if !self.failed_within(UNCHECKED_FOR) {
+            warn!(%error, policy = ?self.settings.outage, "cannot check for duplicates");
+            *self.failed_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+        }
+        if self.settings.outage == RedisOutage::Wait {
+            sleep(RETRY_REDIS_AFTER).await;
+        }
+    }
+}
+
+impl Claim {
+    /// Takes the key if it is free, and otherwise tells who held it.
+    async fn holder(&self) -> Result<Option<String>, RedisError> {
+        let Dedupe { redis, lease, .. } = &self.claims.settings;
+        let mut take = cmd("SET");
+        take.arg(&self.key).arg(&self.token).arg("NX").arg("PX").arg(millis(*lease));
+        if redis.command(&take).await? {
+            return Ok(None);
+        }
+        let holder: Option<String> = redis.command(cmd("GET").arg(&self.key)).await?;
+        Ok(Some(holder.unwrap_or_else(|| self.token.clone())))
+    }
+
+    async fn set_lease(&self, lease: Duration) -> Result<bool, RedisError> {
+        self.claims
+            .settings
+            .redis
+            .script(SET_LEASE.key(&self.key).arg(&self.token).arg(millis(lease)))
+            .await
+    }
+
+    pub async fn keep(&self) -> Infallible {
+        let lease = self.claims.settings.lease;
+        loop {
+            sleep(lease / 4).await;
+            if let Ok(false) = self.set_lease(lease).await {
+                warn!(
+                    key = self.key,
+                    "a claim has lapsed while its handler runs; a duplicate may run too"
+                );
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    /// Gives up after one lease: the handler has succeeded, so the ack must follow in any case.
+    pub async fn mark_done(self) {
+        let (Dedupe { redis, retention, lease, outage, .. }, started) =
+            (&self.claims.settings, Instant::now());
+        let mut mark = cmd("SET");
+        mark.arg(&self.key).arg(DONE).arg("PX").arg(millis(*retention));
+        while let Err(error) = redis.command::<()>(&mark).await {
+            self.claims.wait_out(&error).await;
+            if *outage == RedisOutage::RunUnchecked || started.elapsed() > *lease {
+                return warn!(
+                    key = self.key,
+                    "a handled message is not marked; a later copy would run"
+                );
+            }
+        }
+    }
+
+    /// If this fails, the lease runs out instead.
+    pub async fn release(self) {
+        let _ = self.set_lease(Duration::ZERO).await;
+    }
+}

@@ -1,0 +1,136 @@
+//! One run of the handler, with what comes before it: the claim and the rate limit.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::{Context, Job};
+#[cfg(feature = "redis")]
+pub(super) use crate::dedupe::Claim;
+use crate::handler::catching;
+use crate::{Delivery, Failure, Raw};
+
+const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
+
+pub(super) struct Attempt {
+    pub end: End,
+    pub claim: Option<Claim>,
+}
+
+pub(super) enum End {
+    Done,
+    Failed(Failure),
+    /// It was handled before.
+    #[cfg(feature = "redis")]
+    Duplicate,
+    /// A copy is being handled now, and may yet fail.
+    #[cfg(feature = "redis")]
+    Busy,
+    /// The subscription is ending.
+    GivenUp,
+}
+
+/// Without Redis there are no claims.
+#[cfg(not(feature = "redis"))]
+pub(super) enum Claim {}
+
+#[cfg(not(feature = "redis"))]
+impl Claim {
+    async fn keep(&self) -> std::convert::Infallible {
+        match *self {}
+    }
+
+    pub async fn mark_done(self) {}
+
+    pub async fn release(self) {}
+}
+
+pub(super) async fn attempt(context: &Context, job: &Job, limited: bool) -> Attempt {
+    let stopping = context.consumer.control.stopping().clone();
+    let delivery = Delivery::raw(job.received.clone(), job.retries, stopping);
+    let claim = match claim(context, job, &delivery).await {
+        Ok(claim) => claim,
+        Err(end) => return Attempt { end, claim: None },
+    };
+    let mut work = pin!(handle(context, job, delivery, limited));
+    let end = match &claim {
+        Some(claim) => tokio::select! {
+            biased;
+            end = &mut work => end,
+            never = claim.keep() => match never {},
+        },
+        None => work.await,
+    };
+    Attempt { end, claim }
+}
+
+#[cfg(feature = "redis")]
+async fn claim(
+    context: &Context,
+    job: &Job,
+    delivery: &Delivery<Raw>,
+) -> Result<Option<Claim>, End> {
+    use crate::dedupe::Claimed;
+
+    let Some(claims) = &context.claims else { return Ok(None) };
+    // A claim that is given up on its way would keep the next consumer off for a whole lease.
+    let give_up = async {
+        job.session.draining.cancelled().await;
+        sleep(Duration::from_millis(200)).await;
+    };
+    let claimed = tokio::select! {
+        biased;
+        claimed = catching(claims.claim(delivery)) => claimed.map_err(End::Failed)?,
+        () = give_up => return Err(End::GivenUp),
+    };
+    match claimed {
+        Claimed::Ours(claim) => Ok(Some(claim)),
+        Claimed::Unchecked => Ok(None),
+        Claimed::Busy => Err(End::Busy),
+        Claimed::Done => Err(End::Duplicate),
+    }
+}
+
+#[cfg(not(feature = "redis"))]
+async fn claim(_: &Context, _: &Job, _: &Delivery<Raw>) -> Result<Option<Claim>, End> {
+    Ok(None)
+}
+
+async fn handle(context: &Context, job: &Job, delivery: Delivery<Raw>, limited: bool) -> End {
+    if limited {
+        job.session.draining.run_until_cancelled(Box::pin(permit(context))).await;
+    }
+    if job.session.draining.is_cancelled() {
+        return End::GivenUp;
+    }
+    let limit = context.consumer.time_for_handler();
+    tokio::select! {
+        biased;
+        result = timeout(limit, catching((context.handler)(delivery))) => match result {
+            Ok(Ok(())) => End::Done,
+            Ok(Err(failure)) => End::Failed(failure),
+            Err(_) => End::Failed(Failure::transient(format!("the handler timed out after {limit:?}"))),
+        },
+        () = job.session.timed_out.cancelled() => End::GivenUp,
+    }
+}
+
+/// Waits for the limiter that is in force, which may change meanwhile.
+async fn permit(context: &Context) {
+    let mut tuning = context.consumer.control.tuning();
+    loop {
+        let Some(limiter) = tuning.borrow_and_update().limiter.clone() else { return };
+        tokio::select! {
+            permit = limiter.acquire() => match permit {
+                Ok(()) => return,
+                Err(error) => {
+                    warn!(%error, "handlers wait for their rate limit");
+                    sleep(AFTER_LIMITER_ERROR).await;
+                }
+            },
+            _ = tuning.changed() => {}
+        }
+    }
+}

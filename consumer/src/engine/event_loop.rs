@@ -1,0 +1,343 @@
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, join_all};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{Instrument, warn};
+
+use super::attempt::{Attempt, End, attempt};
+use super::backlog::Backlog;
+use super::settle::{Settled, settle};
+use super::subscription::{Event, Subscription};
+use super::{Context, Job, forward, subscriber};
+use crate::control::Tuning;
+use crate::{Breaker, ConsumeError, FailureKind, Status};
+
+pub(super) struct Engine {
+    context: Arc<Context>,
+    tuning: Tuning,
+    link: Link,
+    has_declared: bool,
+    backlog: Backlog,
+    handling: JoinSet<(Job, Attempt)>,
+    /// Whether the one handler that runs is a suspect's.
+    alone: bool,
+    settling: FuturesUnordered<BoxFuture<'static, (Job, Settled)>>,
+    /// Retries in place.
+    resting: FuturesUnordered<BoxFuture<'static, Job>>,
+    breaker: Option<Breaker>,
+    stopping: bool,
+    error: Option<ConsumeError>,
+}
+
+enum Link {
+    None,
+    Opening(BoxFuture<'static, Result<Option<Subscription>, ConsumeError>>),
+    Open(Box<Subscription>),
+    Closing(BoxFuture<'static, ()>),
+}
+
+impl Engine {
+    pub fn new(context: Arc<Context>) -> Self {
+        let consumer = &context.consumer;
+        consumer
+            .control
+            .tune(|tuning| tuning.prefetch_is_fixed = consumer.queue.has_single_active_consumer());
+        Self {
+            tuning: consumer.control.tuning().borrow().clone(),
+            link: Link::None,
+            has_declared: false,
+            backlog: Backlog::new(consumer.ordered),
+            handling: JoinSet::new(),
+            alone: false,
+            settling: FuturesUnordered::new(),
+            resting: FuturesUnordered::new(),
+            breaker: consumer.breaker.clone(),
+            stopping: false,
+            error: None,
+            context,
+        }
+    }
+
+    pub async fn run(mut self) -> Result<(), ConsumeError> {
+        let (control, grace) = (self.context.consumer.control(), self.context.consumer.grace);
+        let mut stop = pin!(control.stopping().cancelled());
+        let mut grace_over = pin!(control.stopping().cancelled().then(|()| sleep(grace)));
+        let mut tuning = control.tuning();
+        tuning.mark_changed();
+        loop {
+            let wake_at = self.advance();
+            control.report(self.status());
+            if self.stopping && self.is_idle() && matches!(self.link, Link::None) {
+                break;
+            }
+            tokio::select! {
+                biased;
+                () = &mut stop, if !self.stopping => self.stopping = true,
+                () = &mut grace_over, if self.stopping => break self.cut_short().await,
+                _ = tuning.changed() => self.tuning = tuning.borrow_and_update().clone(),
+                () = poll_fn(|context| self.poll_progress(context)) => {}
+                () = async { sleep_until(wake_at.unwrap_or_else(Instant::now)).await }, if wake_at.is_some() => {}
+            }
+        }
+        self.error.map_or(Ok(()), Err)
+    }
+
+    async fn cut_short(&mut self) {
+        if !self.is_idle() {
+            warn!(
+                running = self.handling.len(),
+                "the grace period is over; unfinished messages go back to the queue"
+            );
+        }
+        self.handling.abort_all();
+        match std::mem::replace(&mut self.link, Link::None) {
+            Link::Open(subscription) => subscription.close().await,
+            Link::Closing(closing) => {
+                drop(tokio::time::timeout(Duration::from_secs(1), closing).await)
+            }
+            Link::None | Link::Opening(_) => {}
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.handling.is_empty() && self.settling.is_empty()
+    }
+
+    fn next_trial(&self) -> Option<Instant> {
+        self.breaker.as_ref()?.next_trial()
+    }
+
+    fn status(&self) -> Status {
+        let resting = self.stopping || self.tuning.paused;
+        match &self.link {
+            Link::Opening(_) if !self.stopping => Status::Connecting,
+            Link::Closing(_) if resting => Status::Draining,
+            _ if self.stopping || resting && !self.is_idle() => Status::Draining,
+            _ if resting => Status::Paused,
+            Link::Open(subscription) if subscription.session.draining.is_cancelled() => {
+                Status::Draining
+            }
+            Link::Open(_) if self.next_trial().is_some() => Status::BreakerOpen,
+            Link::Open(_) => Status::Consuming,
+            _ => Status::Connecting,
+        }
+    }
+
+    /// Does all that can be done now, and tells when to look again if no event comes first.
+    fn advance(&mut self) -> Option<Instant> {
+        let consumer = &self.context.consumer;
+        // An auto-delete queue would vanish with its subscription, so a pause keeps that.
+        let wanted = !self.stopping && (!self.tuning.paused || consumer.queue.is_temporary());
+        let prefetch = subscriber::prefetch(consumer, &self.tuning);
+        let idle = self.is_idle();
+        match &mut self.link {
+            Link::None if wanted || !self.stopping && !self.has_declared => {
+                let subscribe = subscriber::subscribe(
+                    self.context.clone(),
+                    wanted.then_some(prefetch),
+                    !self.has_declared,
+                );
+                self.link = Link::Opening(subscribe.boxed());
+            }
+            Link::Opening(_) if self.stopping => self.link = Link::None,
+            Link::Open(subscription) if !wanted || subscription.session.draining.is_cancelled() => {
+                subscription.session.draining.cancel();
+                subscription.flush(false);
+                if idle {
+                    self.close();
+                }
+            }
+            Link::Open(subscription) => {
+                if !self.tuning.prefetch_is_fixed {
+                    subscription.set_prefetch(prefetch);
+                }
+                subscription.flush(self.backlog.suspects_from().is_some());
+                let synced = subscription.is_synced();
+                return self.start_handlers(synced);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn start_handlers(&mut self, synced: bool) -> Option<Instant> {
+        let slots = self.tuning.concurrency.saturating_mul(self.context.consumer.batch_size);
+        self.alone &= !self.handling.is_empty();
+        while !self.tuning.paused && !self.alone && self.handling.len() < slots {
+            let suspects_from = self.backlog.suspects_from();
+            // A suspect, like the breaker's trial, runs alone. The acks before it must have reached
+            // the broker, so that if it kills the process, it alone takes the blame.
+            if let Some(from) = suspects_from.max(self.next_trial()) {
+                if from > Instant::now() {
+                    return Some(from);
+                }
+                if !self.handling.is_empty()
+                    || suspects_from.is_some() && !(synced && self.is_idle())
+                {
+                    return None;
+                }
+            }
+            let mut job = self.backlog.pop()?;
+            self.alone = std::mem::take(&mut job.suspect);
+            let (context, limited) = (self.context.clone(), self.tuning.limiter.is_some());
+            let run = async move {
+                let attempt = attempt(&context, &job, limited).await;
+                (job, attempt)
+            };
+            self.handling.spawn(run.in_current_span());
+        }
+        None
+    }
+
+    /// Takes every event that is ready, so that one ack can cover many.
+    fn poll_progress(&mut self, context: &mut task::Context<'_>) -> Poll<()> {
+        let mut progress = self.poll_link(context);
+        while let Poll::Ready(Some(joined)) = self.handling.poll_join_next(context) {
+            match joined {
+                Ok((job, attempt)) => self.attempted(job, attempt),
+                // Users' panics are caught inside. This is the runtime shutting down, or a bug.
+                Err(ended) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
+                Err(_) => self.stopping = true,
+            }
+            progress = true;
+        }
+        while let Poll::Ready(Some((job, settled))) = self.settling.poll_next_unpin(context) {
+            self.settled(job, settled);
+            progress = true;
+        }
+        while let Poll::Ready(Some(job)) = self.resting.poll_next_unpin(context) {
+            if job.session.draining.is_cancelled() {
+                self.backlog.finish(&job)
+            } else {
+                self.backlog.make_ready(job)
+            }
+            progress = true;
+        }
+        if progress { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn poll_link(&mut self, context: &mut task::Context<'_>) -> bool {
+        match &mut self.link {
+            Link::None => return false,
+            Link::Closing(closing) => {
+                let Poll::Ready(()) = closing.poll_unpin(context) else { return false };
+                self.link = Link::None;
+            }
+            Link::Opening(opening) => {
+                let Poll::Ready(opened) = opening.poll_unpin(context) else { return false };
+                self.has_declared = true;
+                self.link = match opened {
+                    Ok(subscription) => subscription.map(Box::new).map_or(Link::None, Link::Open),
+                    Err(error) => {
+                        self.fail(error);
+                        Link::None
+                    }
+                };
+            }
+            Link::Open(subscription) => {
+                let mut progress = false;
+                let reason = loop {
+                    match subscription.poll_event(context) {
+                        Poll::Pending => return progress,
+                        Poll::Ready(Event::Lost(reason)) => break reason,
+                        Poll::Ready(Event::Delivered(job)) => self.backlog.push(job),
+                        Poll::Ready(Event::CallEnded) => {}
+                    }
+                    progress = true;
+                };
+                warn!(reason, "the subscription was lost; subscribing again");
+                subscription.session.lost.cancel();
+                subscription.session.draining.cancel();
+                self.close();
+            }
+        }
+        true
+    }
+
+    fn attempted(&mut self, mut job: Job, attempt: Attempt) {
+        match (&mut self.breaker, &attempt.end) {
+            (Some(breaker), End::Done) => breaker.succeeded(),
+            (Some(breaker), End::Failed(failure))
+                if matches!(
+                    failure.kind(),
+                    FailureKind::Transient | FailureKind::RetryAfter(_)
+                ) =>
+            {
+                breaker.failed();
+            }
+            _ => {}
+        }
+        if let Attempt { end: End::Done, claim: None } = attempt {
+            return self.settled(job, Settled::Ack);
+        }
+        let (context, spare_retries) = (self.context.clone(), self.next_trial().is_some());
+        self.settling.push(Box::pin(async move {
+            let settled = settle(&context, &mut job, attempt, spare_retries).await;
+            (job, settled)
+        }));
+    }
+
+    fn settled(&mut self, job: Job, settled: Settled) {
+        // A tag means something only on the channel that delivered it.
+        let acks = match &mut self.link {
+            Link::Open(subscription) if Arc::ptr_eq(&subscription.session, &job.session) => {
+                Some(&mut subscription.acks)
+            }
+            _ => None,
+        };
+        match (settled, acks) {
+            (Settled::Ack, Some(acks)) => acks.ack(job.tag),
+            (Settled::Reject, Some(acks)) => acks.reject(job.tag),
+            (Settled::Again(wait), Some(_)) => {
+                return self.resting.push(Box::pin(async move {
+                    job.session.draining.run_until_cancelled(sleep(wait)).await;
+                    job
+                }));
+            }
+            (Settled::Stop(error), _) => self.fail(error),
+            // A stop can come before this task has seen it, and the key's next message must not start.
+            (Settled::GiveBack, _) => job.session.draining.cancel(),
+            _ => {}
+        }
+        self.backlog.finish(&job);
+    }
+
+    fn fail(&mut self, error: ConsumeError) {
+        self.error.get_or_insert(error);
+        self.stopping = true;
+        self.context.consumer.control.stop();
+    }
+
+    /// Each hand-back counts towards the queue's delivery limit. So that many pauses do not
+    /// dead-letter a message that never ran, one that nears the limit is published anew instead.
+    fn close(&mut self) {
+        let Link::Open(mut subscription) = std::mem::replace(&mut self.link, Link::None) else {
+            return;
+        };
+        let (context, mut worn) = (self.context.clone(), self.backlog.clear());
+        let limit = context
+            .consumer
+            .queue
+            .counted_deliveries()
+            .filter(|_| !context.consumer.retries_in_place());
+        worn.retain(|job| limit.is_some_and(|limit| job.received.returns >= limit / 2));
+        self.link = Link::Closing(Box::pin(async move {
+            let renewed =
+                join_all(worn.iter().map(|job| forward::retry(&context, job, Duration::ZERO)))
+                    .await;
+            for (job, _) in
+                worn.iter().zip(renewed).filter(|(_, settled)| matches!(settled, Settled::Ack))
+            {
+                subscription.acks.ack(job.tag);
+            }
+            subscription.close().await;
+        }));
+    }
+}

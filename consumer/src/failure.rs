@@ -1,0 +1,95 @@
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+/// Why a handler did not finish, and what should happen next.
+///
+/// `?` turns any error, or any text, into a transient failure.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    kind: FailureKind,
+    error: Arc<dyn Error + Send + Sync>,
+}
+
+/// What follows a [`Failure`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// A retry after the backoff, while retries are left.
+    Transient,
+    /// A retry after this long, while retries are left.
+    RetryAfter(Duration),
+    /// The dead-letter queue, at once.
+    Fatal,
+    /// The body is not what the handler takes: the dead-letter queue, at once.
+    Undecodable,
+    /// The message is acked and gone.
+    Discard,
+    /// The handler never ran, as the inbox's database is down. It comes again, and uses no retry.
+    NotStarted,
+}
+
+impl Failure {
+    pub(crate) fn new(kind: FailureKind, error: impl Into<BoxError>) -> Self {
+        Self { kind, error: error.into().into() }
+    }
+
+    /// Retries after the backoff.
+    pub fn transient(error: impl Into<BoxError>) -> Self {
+        Self::new(FailureKind::Transient, error)
+    }
+
+    /// Retries after `wait`, such as a 429's `Retry-After`. It uses up a retry.
+    pub fn retry_after(wait: Duration, error: impl Into<BoxError>) -> Self {
+        Self::new(FailureKind::RetryAfter(wait), error)
+    }
+
+    /// Puts the message back in its queue at once. It uses up a retry.
+    pub fn requeue(error: impl Into<BoxError>) -> Self {
+        Self::retry_after(Duration::ZERO, error)
+    }
+
+    /// Dead-letters the message at once.
+    pub fn fatal(error: impl Into<BoxError>) -> Self {
+        Self::new(FailureKind::Fatal, error)
+    }
+
+    /// Drops the message for good, with only a log line.
+    pub fn discard(reason: impl Into<BoxError>) -> Self {
+        Self::new(FailureKind::Discard, reason)
+    }
+
+    /// What follows it.
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    /// The error behind it.
+    pub fn error(&self) -> &(dyn Error + Send + Sync + 'static) {
+        &*self.error
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::transient(error)
+    }
+}
+
+/// The error and its causes.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.error.to_string();
+        for cause in std::iter::successors(self.error.source(), |&cause| cause.source()).take(16) {
+            // Many errors print their source themselves.
+            let cause = cause.to_string();
+            if !text.contains(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        f.write_str(&text)
+    }
+}

@@ -1,0 +1,224 @@
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use sha2::{Digest, Sha256};
+use sqlx::{Pool, Transaction};
+use surehop_migrations::sql::{self, Statement};
+use surehop_migrations::{Database, DatabaseError, SqlConnection};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use crate::key::Key;
+use crate::{Delivery, Failure, FailureKind, Handler, Payload, Raw};
+
+const LONGEST_COLUMN: usize = 255;
+const ROWS_PER_STEP: u64 = 1000;
+const LONGEST_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Makes a handler's database work happen exactly once, by recording each message in the table
+/// `surehop_inbox`, in the handler's own transaction.
+///
+/// ```no_run
+/// # use surehop_consumer::*;
+/// # async fn run(broker: Broker, pool: sqlx::PgPool) -> Result<(), ConsumeError> {
+/// let handler = Inbox::new(&pool, "billing").handler(|mut tx, order: Delivery<i64>| async move {
+///     sqlx::query("INSERT INTO invoices VALUES ($1)").bind(*order).execute(&mut *tx).await?;
+///     Outbox::new().enqueue(&mut tx, Message::json(&*order)?.to("billing", "invoiced")).await?;
+///     Ok(())
+/// });
+/// Consumer::builder(&broker, "billing").run(handler, std::future::pending()).await
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Inbox<DB: sqlx::Database> {
+    pool: Pool<DB>,
+    consumer: String,
+    key: Key,
+    retention: Duration,
+    pooler: bool,
+}
+
+/// The handler's transaction. It commits if the handler returns `Ok`, and dereferences to the
+/// connection.
+pub struct InboxTransaction<DB: sqlx::Database>(OwnedMutexGuard<Transaction<'static, DB>>);
+
+impl<DB> Inbox<DB>
+where
+    DB: sqlx::Database<Connection: SqlConnection>,
+    Pool<DB>: sql::Pool,
+{
+    /// `consumer` names the work: each name handles a message once.
+    pub fn new(pool: &Pool<DB>, consumer: &str) -> Self {
+        let (consumer, retention) = (storable(consumer), Duration::from_secs(7 * 86_400));
+        Self { pool: pool.clone(), consumer, key: Key::default(), retention, pooler: false }
+    }
+
+    /// Tells duplicates by a business key. Without one, a message with no id is dead-lettered.
+    pub fn key<T: Payload, K: ToString>(
+        mut self,
+        key: impl Fn(&Delivery<T>) -> K + Send + Sync + 'static,
+    ) -> Self {
+        self.key = Key::extracted(key);
+        self
+    }
+
+    /// How long a handled message is remembered. Default: 7 days.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.retention = retention.min(LONGEST_RETENTION);
+        self
+    }
+
+    /// Keeps no statement prepared, for a pooler in transaction mode such as PgBouncer.
+    pub fn through_pooler(mut self) -> Self {
+        self.pooler = true;
+        self
+    }
+
+    /// Wraps `handler`. For as long as the result lives, it also deletes old records in bounded
+    /// steps. Call it inside a Tokio runtime.
+    pub fn handler<T: Payload, Handling>(
+        self,
+        handler: impl Fn(InboxTransaction<DB>, Delivery<T>) -> Handling + Send + Sync + 'static,
+    ) -> impl Handler<Raw>
+    where
+        Handling: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let inbox = Arc::new(self);
+        let shared =
+            Arc::new((AbortOnDropHandle::new(tokio::spawn(inbox.clone().clean())), handler));
+        move |delivery: Delivery<Raw>| -> BoxFuture<'static, Result<(), Failure>> {
+            let (inbox, shared) = (inbox.clone(), shared.clone());
+            Box::pin(async move { inbox.handle(delivery, &shared.1).await })
+        }
+    }
+
+    async fn handle<T: Payload, Handling: Future<Output = Result<(), Failure>>>(
+        &self,
+        delivery: Delivery<Raw>,
+        handler: impl Fn(InboxTransaction<DB>, Delivery<T>) -> Handling,
+    ) -> Result<(), Failure> {
+        let no_key = || {
+            Failure::fatal("the message has no id for the inbox to record; give the inbox a key")
+        };
+        let key = storable(&self.key.of(&delivery)?.ok_or_else(no_key)?);
+        let delivery = delivery.decode()?;
+        let Some(transaction) = self.record(&key).await.map_err(before_the_handler)? else {
+            return Ok(());
+        };
+        let transaction = Arc::new(Mutex::new(transaction));
+        handler(InboxTransaction(transaction.clone().lock_owned().await), delivery).await?;
+        let mut transaction =
+            Arc::into_inner(transaction).ok_or("the handler kept its transaction")?.into_inner();
+
+        // After an error that the handler passed over, the database may have rolled back, and
+        // COMMIT would still report success.
+        let recorded = self
+            .statement("SELECT 1 FROM surehop_inbox WHERE consumer = ? AND message_key = ?", &key);
+        if transaction.run_query(recorded).await?.is_empty() {
+            return Err("the database rolled the handler's transaction back".into());
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// `None` for a duplicate. A copy that is being handled makes this wait for its outcome.
+    async fn record(&self, key: &str) -> sqlx::Result<Option<Transaction<'static, DB>>> {
+        // On MySQL, a `begin` that is cancelled puts an open transaction back in the pool.
+        let pool = self.pool.clone();
+        let mut transaction = tokio::spawn(async move { pool.begin().await })
+            .await
+            .map_err(std::io::Error::from)??;
+        let dialect = transaction.dialect();
+        let insert = format!(
+            "INSERT {} INTO surehop_inbox (consumer, message_key, handled_at) VALUES (?, ?, {}) {}",
+            dialect.pick("", "IGNORE", "OR IGNORE"),
+            dialect.now(),
+            dialect.pick("ON CONFLICT DO NOTHING", "", ""),
+        );
+        Ok((transaction.run_statement(self.statement(&insert, key)).await? > 0)
+            .then_some(transaction))
+    }
+
+    fn statement(&self, text: &str, key: &str) -> Statement {
+        Statement { cached: !self.pooler, ..Statement::once(text) }.text(&self.consumer).text(key)
+    }
+
+    async fn clean(self: Arc<Self>) {
+        loop {
+            sleep((self.retention / 10).clamp(Duration::from_secs(1), Duration::from_secs(60)))
+                .await;
+            if let Err(error) = self.delete_old_records().await {
+                warn!(%error, "cannot clean the inbox");
+            }
+        }
+    }
+
+    async fn delete_old_records(&self) -> Result<(), DatabaseError> {
+        let database = Database::from(&self.pool);
+        let mut session = if self.pooler { database.through_pooler() } else { database }.session();
+        let dialect = session.dialect();
+        let cutoff = dialect.plus(dialect.now(), format_args!("-{}", self.retention.as_micros()));
+        let old = format!(
+            "FROM surehop_inbox WHERE consumer = ? AND handled_at < {cutoff} ORDER BY handled_at LIMIT {ROWS_PER_STEP}"
+        );
+        let by =
+            |place| format!("DELETE FROM surehop_inbox WHERE {place} IN (SELECT {place} {old})");
+        let delete =
+            Statement::cached(dialect.pick(by("ctid"), format!("DELETE {old}"), by("rowid")))
+                .text(&self.consumer);
+        while session.execute(delete.clone()).await? == ROWS_PER_STEP {
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+}
+
+/// An outage is not the message's fault. An error from the database, such as a missing table, is
+/// counted, so that it ends where an operator sees it.
+fn before_the_handler(error: sqlx::Error) -> Failure {
+    // PostgreSQL's class for "shutting down" and "starting up", and SQLite's "busy".
+    let passing = |code: &str| code.starts_with("57P") || code == "5";
+    match error.as_database_error() {
+        Some(refusal) if !refusal.code().is_some_and(|code| passing(&code)) => {
+            Failure::transient(error)
+        }
+        _ => Failure::new(FailureKind::NotStarted, error),
+    }
+}
+
+/// Text that a column cannot hold is stored as its digest.
+fn storable(text: &str) -> String {
+    if text.len() <= LONGEST_COLUMN && !text.contains('\0') {
+        return text.to_owned();
+    }
+    Sha256::digest(text)
+        .iter()
+        .fold("sha256:".to_owned(), |digest, byte| digest + &format!("{byte:02x}"))
+}
+
+impl<DB: sqlx::Database> Deref for InboxTransaction<DB> {
+    type Target = DB::Connection;
+
+    fn deref(&self) -> &DB::Connection {
+        &self.0
+    }
+}
+
+impl<DB: sqlx::Database> DerefMut for InboxTransaction<DB> {
+    fn deref_mut(&mut self) -> &mut DB::Connection {
+        &mut self.0
+    }
+}
+
+surehop_migrations::forward_sql_connection!(InboxTransaction<DB>);
+
+impl<DB: sqlx::Database> fmt::Debug for InboxTransaction<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InboxTransaction").finish_non_exhaustive()
+    }
+}

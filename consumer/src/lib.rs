@@ -1,0 +1,54 @@
+//! Handles messages from RabbitMQ. The handler decides, and surehop acks, retries or parks.
+//!
+//! ```no_run
+//! use surehop_consumer::{Broker, Consumer, Delivery, shutdown_signal};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let broker = Broker::connect("amqp://localhost").await?;
+//! let handler = |path: Delivery<String>| async move {
+//!     std::fs::remove_file(path.body())?; // An error is retried, and then dead-lettered.
+//!     Ok(())
+//! };
+//! Consumer::builder(&broker, "files.expired").run(handler, shutdown_signal()?).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Consumer`]. The feature `redis` adds `Dedupe`, and `postgres`, `mysql` and `sqlite`
+//! add the `Inbox`. All of `surehop-producer` is re-exported.
+
+mod batch;
+mod breaker;
+mod consumer;
+mod control;
+mod dead_letter;
+#[cfg(feature = "redis")]
+mod dedupe;
+mod delivery;
+mod engine;
+mod failure;
+mod group;
+mod handler;
+#[cfg(feature = "inbox")]
+mod inbox;
+#[cfg(any(feature = "redis", feature = "inbox"))]
+mod key;
+mod received;
+mod retry;
+mod router;
+
+pub use batch::BatchResult;
+pub use breaker::Breaker;
+pub use consumer::{ConsumeError, Consumer};
+pub use control::{Control, Status};
+pub use dead_letter::{Cause, DeadLetter, Death};
+#[cfg(feature = "redis")]
+pub use dedupe::{Dedupe, RedisOutage};
+pub use delivery::{Delivery, Payload, Raw};
+pub use failure::{Failure, FailureKind};
+pub use group::ConsumerGroup;
+pub use handler::{Handler, with_state};
+#[cfg(feature = "inbox")]
+pub use inbox::{Inbox, InboxTransaction};
+pub use retry::Retry;
+pub use router::Router;
+pub use surehop_producer::*;

@@ -1,0 +1,111 @@
+//! Takes the traces of delays, retries and dead-lettering off a message, and puts them on again.
+
+use surehop_core::internal::{Destination, header};
+use surehop_core::{HeaderValue, Headers, Ladder, Message};
+
+use crate::{DeadLetter, Death};
+
+/// Quorum queues count in the first. RabbitMQ 4.3 adds the second.
+const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
+
+#[derive(Debug)]
+pub(crate) struct Received {
+    /// As it was first published.
+    pub message: Message,
+    pub redelivered: bool,
+    /// The retries that this queue has given it.
+    pub retries: u32,
+    /// How often it came back to the broker unsettled.
+    pub returns: u32,
+    pub dead_letter: Option<Box<DeadLetter>>,
+    pub deaths: Vec<Death>,
+}
+
+impl Received {
+    pub fn new(mut message: Message, queue: &str, redelivered: bool) -> Self {
+        let headers = &message.headers;
+        let ladder = headers.text(header::DELAY_LADDER).map(Ladder::with_prefix);
+        let mut deaths = Death::history(headers);
+        deaths.retain(|death| !ladder.as_ref().is_some_and(|ladder| ladder.owns(&death.queue)));
+
+        let origin =
+            headers.text(header::ORIGIN_EXCHANGE).zip(headers.text(header::ORIGIN_ROUTING_KEY));
+        let came_through_plugin = ladder.is_some() && headers.get(header::PLUGIN_DELAY).is_some();
+        if let Some((exchange, routing_key)) = origin {
+            (message.exchange, message.routing_key) = (exchange.to_owned(), routing_key.to_owned());
+        } else if came_through_plugin {
+            message.exchange =
+                match headers.text(header::DELAY_DESTINATION).and_then(Destination::parse) {
+                    Some(Destination::Exchange(exchange)) => exchange,
+                    _ => String::new(),
+                };
+        }
+
+        let retries = count(headers, header::RETRY_COUNT);
+        // Retries in another queue, or before it was parked, are not this queue's.
+        let own_retries = match headers.text(header::RETRY_QUEUE) {
+            Some(counted_in) => counted_in == queue,
+            None => headers.get(header::DEAD_CAUSE).is_none(),
+        };
+        let returns = count(headers, DELIVERY_COUNTS[0]);
+        let dead_letter =
+            DeadLetter::read(&message, deaths.first(), origin.is_some(), retries).map(Box::new);
+        message.headers.retain(|name| {
+            !(is_trace(name) || came_through_plugin && name == header::PLUGIN_DELAY)
+        });
+        Self {
+            message,
+            redelivered,
+            retries: if own_retries { retries } else { 0 },
+            returns,
+            dead_letter,
+            deaths,
+        }
+    }
+
+    /// A copy to publish again, with its origin in headers and no address yet.
+    pub fn copy(&self, retries: u32) -> Message {
+        let mut copy = self.message.clone();
+        copy.headers.insert(header::RETRY_COUNT, i64::from(retries));
+        copy.headers.insert(header::ORIGIN_EXCHANGE, &self.message.exchange);
+        copy.headers.insert(header::ORIGIN_ROUTING_KEY, &self.message.routing_key);
+        // As a plain header, another client's key may be longer than those that surehop takes.
+        if let Some(key) = copy.ordering_key.take() {
+            copy.headers.insert(header::ORDERING_KEY, key);
+        }
+        // The broker takes no user id but our own login.
+        if let Some(user) = copy.properties.user_id.take() {
+            copy.headers.insert(header::ORIGIN_USER_ID, user);
+        }
+        // These would route further copies, cut a backoff short, or expire the dead letter.
+        copy.headers.remove("CC");
+        copy.properties.expiration = None;
+        copy.properties.transient = false;
+        copy
+    }
+}
+
+fn is_trace(name: &str) -> bool {
+    const PREFIXES: [&str; 4] =
+        [header::DELAY_PREFIX, "surehop-dead-", "x-first-death-", "x-last-death-"];
+    const NAMES: [&str; 6] = [
+        "x-death",
+        header::RETRY_COUNT,
+        header::RETRY_QUEUE,
+        header::PUBLISH_NUMBER,
+        header::ORIGIN_EXCHANGE,
+        header::ORIGIN_ROUTING_KEY,
+    ];
+    NAMES.contains(&name)
+        || DELIVERY_COUNTS.contains(&name)
+        || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Other clients may send a count as text.
+fn count(headers: &Headers, name: &str) -> u32 {
+    let number = match headers.get(name) {
+        Some(HeaderValue::Text(text)) => text.trim().parse().ok(),
+        other => other.and_then(HeaderValue::as_i64),
+    };
+    u32::try_from(number.unwrap_or(0).max(0)).unwrap_or(u32::MAX)
+}
