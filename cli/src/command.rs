@@ -1,0 +1,107 @@
+//! A user's command as a handler.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::pin::pin;
+use std::process::Stdio;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use surehop_consumer::{Control, Delivery, Failure, Raw};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, ChildStderr};
+
+/// `EX_DATAERR` in `sysexits.h`.
+const BAD_DATA: i32 = 65;
+/// The end is kept, as that is where a stack trace names the error.
+const REASON_BYTES: usize = 2048;
+/// Something that the command left running may keep its standard error open for good.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub struct Command {
+    program: OsString,
+    arguments: Vec<OsString>,
+    control: Control,
+    cannot_start: OnceLock<String>,
+}
+
+impl Command {
+    pub fn new(words: Vec<OsString>, control: Control) -> Self {
+        let mut words = words.into_iter();
+        Self {
+            program: words.next().unwrap_or_default(),
+            arguments: words.collect(),
+            control,
+            cannot_start: OnceLock::new(),
+        }
+    }
+
+    pub fn check_started(&self) -> anyhow::Result<()> {
+        self.cannot_start
+            .get()
+            .map_or(Ok(()), |error| Err(anyhow!("cannot run {:?}: {error}", self.program)))
+    }
+
+    pub async fn run(self: Arc<Self>, delivery: Delivery<Raw>) -> Result<(), Failure> {
+        let mut child = self.spawn(&delivery).inspect_err(|error| {
+            // A mistyped command must not empty the queue into its dead letters.
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) {
+                self.cannot_start.get_or_init(|| error.to_string());
+                self.control.stop();
+            }
+        })?;
+        let (mut input, errors) =
+            child.stdin.take().zip(child.stderr.take()).ok_or("the command has no pipes")?;
+        let mut said = Vec::new();
+        let status = {
+            // The command is free not to read its input.
+            let feed = async move { drop(input.write_all(&delivery.0).await) };
+            let mut pipes = pin!(async { tokio::join!(feed, pass_on(errors, &mut said)) });
+            tokio::select! {
+                _ = &mut pipes => child.wait().await?,
+                status = child.wait() => {
+                    let _ = tokio::time::timeout(LAST_WORDS, pipes).await;
+                    status?
+                }
+            }
+        };
+        let reason = match String::from_utf8_lossy(&said).trim() {
+            "" => format!("the command ended with {status}"),
+            said => said.to_owned(),
+        };
+        match status.code() {
+            Some(0) => Ok(()),
+            Some(BAD_DATA) => Err(Failure::fatal(reason)),
+            _ => Err(Failure::transient(reason)),
+        }
+    }
+
+    fn spawn(&self, delivery: &Delivery<Raw>) -> io::Result<Child> {
+        let message = delivery.message();
+        let mut command = tokio::process::Command::new(&self.program);
+        command
+            .args(&self.arguments)
+            .env("SUREHOP_MESSAGE_ID", message.id.replace('\0', "\u{fffd}"))
+            .env("SUREHOP_ROUTING_KEY", message.routing_key.replace('\0', "\u{fffd}"))
+            .env("SUREHOP_RETRY_COUNT", delivery.retry_count().to_string())
+            .stdin(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        // Out of reach of the terminal's Ctrl-C, so that it can finish within the grace period.
+        #[cfg(unix)]
+        command.process_group(0);
+        command.spawn()
+    }
+}
+
+/// Copies the command's standard error to ours, and keeps its end.
+async fn pass_on(mut errors: ChildStderr, end: &mut Vec<u8>) {
+    let (mut buffer, mut ours) = (vec![0; 8192], tokio::io::stderr());
+    while let Ok(length @ 1..) = errors.read(&mut buffer).await {
+        end.extend(&buffer[..length]);
+        end.drain(..end.len().saturating_sub(REASON_BYTES));
+        let _ = ours.write_all(&buffer[..length]).await;
+    }
+    let _ = ours.flush().await;
+}

@@ -1,0 +1,117 @@
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use humantime::parse_duration;
+use surehop_consumer::{Breaker, Consumer, Retry, Topology, shutdown_signal, with_state};
+use tokio::io::AsyncReadExt;
+
+use crate::command::Command;
+use crate::servers::{Limit, Servers};
+
+/// Run a command once for each message, until SIGTERM or Ctrl-C.
+#[derive(Args)]
+#[command(after_help = "\
+The command gets the body on standard input, and SUREHOP_MESSAGE_ID, SUREHOP_ROUTING_KEY and
+SUREHOP_RETRY_COUNT in its environment. Exit 0 acks the message, 65 moves it to QUEUE.dlq at once,
+and anything else retries it. Its standard error is the recorded reason.
+
+Example:
+  surehop consume orders.timeout --max-retries 5 --dedupe -- python3 close_order.py")]
+pub struct Consume {
+    /// The queue, which is declared if it is missing
+    queue: String,
+    /// Dead-letter a message after this many retries
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    max_retries: u32,
+    /// Wait this long before each retry [default: 1s, doubling]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    backoff: Option<Duration>,
+    /// The most commands that run at once
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    concurrency: usize,
+    /// How many messages the broker sends ahead [default: 16 times the concurrency]
+    #[arg(long, value_name = "N")]
+    prefetch: Option<u16>,
+    /// Skip a message id that was handled in the last 24 hours; needs REDIS_URL
+    #[arg(long)]
+    dedupe: bool,
+    /// One message at a time for each ordering key
+    #[arg(long)]
+    ordered: bool,
+    #[command(flatten)]
+    limit: Limit,
+    /// After this many failures in a row, try one message every 10s until one succeeds
+    #[arg(long, value_name = "N")]
+    breaker: Option<u32>,
+    /// Kill a command that runs longer, and retry
+    #[arg(long, value_name = "D", default_value = "10m", value_parser = parse_duration)]
+    timeout: Duration,
+    /// The broker's consumer_timeout, which --timeout must stay below
+    #[arg(long, value_name = "D", default_value = "30m", value_parser = parse_duration)]
+    ack_timeout: Duration,
+    /// How long a stop waits for running commands
+    #[arg(long, value_name = "D", default_value = "20s", value_parser = parse_duration)]
+    grace: Duration,
+    /// Declare the exchanges, queues and bindings in this TOML file first
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+    /// The command and its arguments, run with no shell between
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+impl Consume {
+    pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
+        let topology = match &self.topology {
+            Some(path) => {
+                read_topology(path).await.map_err(|error| anyhow!("{}: {error}", path.display()))?
+            }
+            None => Topology::new(),
+        };
+        let broker = servers.broker().await?;
+        broker.declare(&topology).await?;
+        let retry =
+            self.backoff.map(Retry::fixed).unwrap_or_default().max_retries(self.max_retries);
+        let mut consumer = Consumer::builder(&broker, self.queue)
+            .ladder(servers.ladder())
+            .retry(retry)
+            .concurrency(self.concurrency)
+            .handler_timeout(self.timeout)
+            .ack_timeout(self.ack_timeout)
+            .grace(self.grace);
+        if let Some(prefetch) = self.prefetch {
+            consumer = consumer.prefetch(prefetch);
+        }
+        if self.dedupe {
+            consumer = consumer
+                .dedupe(servers.redis().await?.context("--dedupe needs REDIS_URL or --redis-url")?);
+        }
+        if self.ordered {
+            consumer = consumer.ordered();
+        }
+        if let Some(limiter) = self.limit.limiter(self.limit.sharing(servers).await?.as_ref()) {
+            consumer = consumer.limit(limiter);
+        }
+        if let Some(failures) = self.breaker {
+            consumer = consumer.breaker(Breaker::after(failures));
+        }
+        let command = Arc::new(Command::new(self.command, consumer.control()));
+        let result =
+            consumer.run(with_state(command.clone(), Command::run), shutdown_signal()?).await;
+        broker.close().await;
+        result?;
+        command.check_started()
+    }
+}
+
+async fn read_topology(path: &Path) -> anyhow::Result<Topology> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let mut text = String::new();
+    tokio::fs::File::open(path).await?.take(MAX_BYTES + 1).read_to_string(&mut text).await?;
+    ensure!(text.len() as u64 <= MAX_BYTES, "the file is over the limit of 1 MiB");
+    Ok(Topology::from_toml(&text)?)
+}

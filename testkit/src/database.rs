@@ -1,0 +1,252 @@
+use futures_util::future::BoxFuture;
+use sqlx::{MySql, MySqlPool, PgPool, Postgres, Sqlite, SqlitePool};
+use surehop_migrations::sql::{Dialect, Rows, Statement};
+use surehop_producer::{Database, Message, Outbox, SqlConnection, Table, migrate};
+use tempfile::TempDir;
+
+use crate::{HOW_TO_START, PATIENCE, address, clean_up, eventually, unique};
+
+/// A kind of database. `MySql` is MySQL or MariaDB, whichever the stack has.
+pub type Engine = Dialect;
+
+/// Defines each `async fn name(engine: Engine)` as one test for each database.
+#[macro_export]
+macro_rules! on_every_database {
+    ($($test:ident),+ $(,)?) => { $crate::on_databases!([postgres Postgres, mysql MySql, sqlite Sqlite] $($test),+); };
+}
+
+/// Like [`on_every_database`], for the databases that are servers.
+#[macro_export]
+macro_rules! on_database_servers {
+    ($($test:ident),+ $(,)?) => { $crate::on_databases!([postgres Postgres, mysql MySql] $($test),+); };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! on_databases {
+    ($engines:tt $($test:ident),+) => { $($crate::on_databases!(@one $test $engines);)+ };
+    (@one $test:ident [$($name:ident $engine:ident),+]) => {
+        mod $test {$(
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $name() {
+                super::$test($crate::Engine::$engine).await;
+            }
+        )+}
+    };
+}
+
+/// A database of one test's own.
+#[derive(Debug)]
+pub struct TestDatabase {
+    /// Its URL.
+    pub url: String,
+    /// Its kind.
+    pub engine: Engine,
+    /// It, as surehop takes it.
+    pub database: Database,
+    pool: Pool,
+    /// The shared server's URL and the statement that removes this database from it.
+    removal: Option<(String, String)>,
+    _folder: TempDir,
+}
+
+#[derive(Debug)]
+enum Pool {
+    Postgres(PgPool),
+    MySql(MySqlPool),
+    Sqlite(SqlitePool),
+}
+
+/// An application's sqlx transaction. Dropping it rolls it back.
+#[derive(Debug)]
+pub struct Transaction(Open);
+
+#[derive(Debug)]
+enum Open {
+    Postgres(sqlx::Transaction<'static, Postgres>),
+    MySql(sqlx::Transaction<'static, MySql>),
+    Sqlite(sqlx::Transaction<'static, Sqlite>),
+}
+
+macro_rules! with_any {
+    ($value:expr, |$transaction:ident| $body:expr) => {
+        match $value {
+            Open::Postgres($transaction) => $body,
+            Open::MySql($transaction) => $body,
+            Open::Sqlite($transaction) => $body,
+        }
+    };
+}
+
+impl TestDatabase {
+    /// With surehop's tables, on the shared server.
+    pub async fn migrated(engine: Engine) -> Self {
+        Self::empty(engine).await.migrate().await
+    }
+
+    /// With no tables, on the shared server.
+    pub async fn empty(engine: Engine) -> Self {
+        let server = engine.pick(
+            address("POSTGRES", "postgres://postgres@127.0.0.1:5432/postgres"),
+            address("MYSQL", "mysql://root@127.0.0.1:3306/mysql"),
+            String::new(),
+        );
+        Self::create(engine, &server, true).await
+    }
+
+    /// With no tables, on a test's own server, which may still be starting.
+    pub async fn on(engine: Engine, server: &str) -> Self {
+        let answers = async || run(server, "SELECT 1".into()).await.is_ok();
+        eventually("the database answers", answers).await;
+        Self::create(engine, server, false).await
+    }
+
+    async fn create(engine: Engine, server: &str, shared: bool) -> Self {
+        crate::capture_logs();
+        let (name, folder) = (unique("db"), tempfile::tempdir().unwrap());
+        let mut removal = None;
+        let url = if engine == Engine::Sqlite {
+            format!("sqlite://{}/{name}.db?mode=rwc", folder.path().display())
+        } else {
+            // latin1 shows up any column that relies on the default character set.
+            let create =
+                format!("CREATE DATABASE {name} {}", engine.pick("", "CHARACTER SET latin1", ""));
+            run(server, create).await.unwrap_or_else(|error| panic!("{error}; {HOW_TO_START}"));
+            let drop = format!("DROP DATABASE {name} {}", engine.pick("WITH (FORCE)", "", ""));
+            removal = shared.then(|| (server.to_owned(), drop));
+            let mut url = url::Url::parse(server).unwrap();
+            url.set_path(&name);
+            url.into()
+        };
+        let pool = match engine {
+            Engine::Postgres => Pool::Postgres(pool(&url)),
+            Engine::MySql => Pool::MySql(pool(&url)),
+            Engine::Sqlite => Pool::Sqlite(pool(&url)),
+        };
+        Self {
+            database: Database::from_url(&url).unwrap(),
+            url,
+            engine,
+            pool,
+            removal,
+            _folder: folder,
+        }
+    }
+
+    /// Creates surehop's tables.
+    pub async fn migrate(self) -> Self {
+        migrate(&self.database, &Table::default()).await.unwrap();
+        self
+    }
+
+    /// Begins a transaction as an application would.
+    pub async fn begin(&self) -> Transaction {
+        Transaction(match &self.pool {
+            Pool::Postgres(pool) => Open::Postgres(pool.begin().await.unwrap()),
+            Pool::MySql(pool) => Open::MySql(pool.begin().await.unwrap()),
+            Pool::Sqlite(pool) => Open::Sqlite(pool.begin_with("BEGIN IMMEDIATE").await.unwrap()),
+        })
+    }
+
+    /// Commits messages in one transaction.
+    pub async fn enqueue(&self, messages: impl IntoIterator<Item = Message>) {
+        let mut transaction = self.begin().await;
+        Outbox::new().enqueue_all(&mut transaction, messages).await.unwrap();
+        transaction.commit().await;
+    }
+
+    /// Runs SQL.
+    pub async fn execute(&self, sql: &str) {
+        self.database.session().timeout(10 * PATIENCE).execute(Statement::once(sql)).await.unwrap();
+    }
+
+    /// The first column of a query's rows.
+    pub async fn integers(&self, sql: &str) -> Vec<i64> {
+        self.database.session().integers(Statement::once(sql)).await.unwrap()
+    }
+
+    /// The first column of a query's rows.
+    pub async fn texts(&self, sql: &str) -> Vec<String> {
+        let rows = self.database.session().query(Statement::once(sql)).await.unwrap();
+        rows.iter().map(|row| row.lossy_text(0).unwrap().unwrap_or_default()).collect()
+    }
+
+    /// How many outbox rows meet a condition.
+    pub async fn count(&self, condition: &str) -> i64 {
+        self.integers(&format!("SELECT COUNT(*) FROM surehop_outbox WHERE {condition}")).await[0]
+    }
+
+    /// Waits until exactly so many outbox rows meet a condition.
+    pub async fn until_count(&self, condition: &str, count: i64) {
+        eventually(&format!("{count} rows have {condition}"), async || {
+            self.count(condition).await == count
+        })
+        .await;
+    }
+
+    /// Waits until the outbox is empty.
+    pub async fn until_empty(&self) {
+        self.until_count("1 = 1", 0).await;
+    }
+
+    /// A table of the numbers 0 to `count` - 1, in the column `n`, for a `FROM` clause.
+    pub fn numbers(count: u32) -> String {
+        let digits: Vec<_> = (0..10).map(|digit| format!("SELECT {digit} AS d")).collect();
+        let places = 0..=(count.max(2) - 1).ilog10();
+        let sum: Vec<_> =
+            places.clone().map(|place| format!("t{place}.d * {}", 10u32.pow(place))).collect();
+        let tables: Vec<_> =
+            places.map(|place| format!("({}) t{place}", digits.join(" UNION ALL "))).collect();
+        let sum = sum.join(" + ");
+        format!("(SELECT {sum} AS n FROM {} WHERE {sum} < {count}) numbers", tables.join(", "))
+    }
+}
+
+fn pool<DB: sqlx::Database>(url: &str) -> sqlx::Pool<DB> {
+    sqlx::pool::PoolOptions::new().max_connections(24).connect_lazy(url).unwrap()
+}
+
+async fn run(url: &str, sql: String) -> Result<u64, surehop_producer::DatabaseError> {
+    Database::from_url(url)?.session().timeout(PATIENCE).execute(Statement::once(sql)).await
+}
+
+impl Drop for TestDatabase {
+    fn drop(&mut self) {
+        let Some((server, removal)) = self.removal.take() else { return };
+        // After a failure a transaction may be open, for which MySQL would wait.
+        if !(std::thread::panicking() && self.engine == Engine::MySql) {
+            clean_up(async move { run(&server, removal).await.map(drop).unwrap() });
+        }
+    }
+}
+
+impl Transaction {
+    /// Runs SQL.
+    pub async fn execute(&mut self, sql: &str) {
+        self.run_statement(Statement::once(sql)).await.unwrap();
+    }
+
+    /// Commits.
+    pub async fn commit(self) {
+        with_any!(self.0, |transaction| transaction.commit().await.unwrap());
+    }
+
+    /// Rolls back.
+    pub async fn rollback(self) {
+        with_any!(self.0, |transaction| transaction.rollback().await.unwrap());
+    }
+}
+
+impl SqlConnection for Transaction {
+    fn dialect(&self) -> Dialect {
+        with_any!(&self.0, |transaction| transaction.dialect())
+    }
+
+    fn run_statement(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>> {
+        with_any!(&mut self.0, |transaction| transaction.run_statement(statement))
+    }
+
+    fn run_query(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<Rows>> {
+        with_any!(&mut self.0, |transaction| transaction.run_query(statement))
+    }
+}

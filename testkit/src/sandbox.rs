@@ -1,0 +1,164 @@
+use std::sync::Mutex;
+use std::time::Duration;
+
+use lapin::options::QueueDeclareOptions;
+use lapin::{Channel, Connection};
+use surehop_producer::{
+    Broker, Exchange, Ladder, Message, Producer, ProducerBuilder, Queue, Topology,
+};
+
+use crate::{HOW_TO_START, Tap, amqp_url, clean_up, eventually, unique};
+
+/// One test's corner of a broker: names of its own, a ladder of its own, and a plain client to
+/// look with.
+#[derive(Debug)]
+pub struct Sandbox {
+    /// The broker's URL.
+    pub url: String,
+    /// A connection to it.
+    pub broker: Broker,
+    /// This test's ladder.
+    pub ladder: Ladder,
+    /// What all its names start with, and the prefix of its ladder.
+    pub prefix: String,
+    names: Mutex<Vec<String>>,
+    tiers: Mutex<Vec<Duration>>,
+}
+
+impl Sandbox {
+    /// On the shared broker.
+    pub async fn new() -> Self {
+        Self::on(&amqp_url()).await
+    }
+
+    /// On any broker.
+    pub async fn on(url: &str) -> Self {
+        crate::capture_logs();
+        let broker =
+            Broker::connect(url).await.unwrap_or_else(|error| panic!("{error}; {HOW_TO_START}"));
+        let prefix = unique("sandbox");
+        let ladder = Ladder::with_prefix(&prefix);
+        Self {
+            url: url.to_owned(),
+            broker,
+            ladder,
+            prefix,
+            names: Mutex::default(),
+            tiers: Mutex::default(),
+        }
+    }
+
+    /// A name for a queue or exchange that is deleted afterwards, with its dead-letter queue.
+    pub fn name(&self, label: &str) -> String {
+        let name = format!("{}.{label}", self.prefix);
+        self.names.lock().unwrap().push(name.clone());
+        name
+    }
+
+    /// Declares a topology.
+    pub async fn declare(&self, topology: Topology) {
+        self.broker.declare(&topology).await.unwrap();
+    }
+
+    /// Declares a queue with the defaults.
+    pub async fn queue(&self, label: &str) -> String {
+        self.queue_with(label, Queue::new).await
+    }
+
+    /// Declares a queue as `describe` says.
+    pub async fn queue_with(&self, label: &str, describe: impl FnOnce(String) -> Queue) -> String {
+        let name = self.name(label);
+        self.declare(Topology::new().queue(describe(name.clone()))).await;
+        name
+    }
+
+    /// Declares a direct exchange and a queue that is bound to it with `key`.
+    pub async fn route(&self, key: &str) -> (String, String) {
+        let (exchange, queue) = (self.name("exchange"), self.queue(key).await);
+        self.declare(
+            Topology::new().exchange(Exchange::direct(&exchange)).bind(&exchange, key, &queue),
+        )
+        .await;
+        (exchange, queue)
+    }
+
+    /// A producer on this test's ladder, to tune.
+    pub fn producer_builder(&self) -> ProducerBuilder {
+        Producer::builder(&self.broker).ladder(self.ladder.clone())
+    }
+
+    /// A producer on this test's ladder.
+    pub fn producer(&self) -> Producer {
+        self.producer_builder().build()
+    }
+
+    /// A producer with a tier, which is deleted afterwards.
+    pub fn producer_with_tier(&self, delay: Duration) -> Producer {
+        self.tiers.lock().unwrap().push(delay);
+        self.producer_builder().tier(delay).build()
+    }
+
+    /// Publishes messages, all of which must be confirmed.
+    pub async fn send(&self, messages: impl IntoIterator<Item = Message>) {
+        self.producer().publish_batch(messages).await.into_iter().for_each(Result::unwrap);
+    }
+
+    /// A plain lapin channel, on a connection of its own.
+    pub async fn channel(&self) -> Channel {
+        open_channel(&self.url).await
+    }
+
+    /// Starts to consume a queue.
+    pub async fn tap(&self, queue: &str) -> Tap {
+        Tap::new(self.channel().await, queue).await
+    }
+
+    /// The numbers of waiting messages and of consumers.
+    pub async fn stats(&self, queue: &str) -> (u32, u32) {
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let channel = self.broker.consuming().channel().await.unwrap().amqp;
+        let queue = channel.queue_declare(queue.into(), passive, Default::default()).await.unwrap();
+        (queue.message_count(), queue.consumer_count())
+    }
+
+    /// The number of waiting messages.
+    pub async fn depth(&self, queue: &str) -> u32 {
+        self.stats(queue).await.0
+    }
+
+    /// Waits until exactly so many messages wait.
+    pub async fn until_depth(&self, queue: &str, depth: u32) {
+        eventually(&format!("{queue} holds {depth}"), async || self.depth(queue).await == depth)
+            .await;
+    }
+
+    /// Deletes a queue behind the product's back.
+    pub async fn delete_queue(&self, queue: &str) {
+        self.channel().await.queue_delete(queue.into(), Default::default()).await.unwrap();
+    }
+}
+
+async fn open_channel(url: &str) -> Channel {
+    Connection::connect(url, Default::default()).await.unwrap().create_channel().await.unwrap()
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // A test's own broker goes as a whole.
+        if self.url != amqp_url() {
+            return;
+        }
+        let names =
+            self.ladder.names_with(self.names.get_mut().unwrap(), self.tiers.get_mut().unwrap());
+        clean_up(async move {
+            let mut channel = open_channel(&amqp_url()).await;
+            for name in names {
+                channel.exchange_delete(name.as_str().into(), Default::default()).await.unwrap();
+                // An exclusive queue is locked, and goes with its connection.
+                if channel.queue_delete(name.into(), Default::default()).await.is_err() {
+                    channel = open_channel(&amqp_url()).await;
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,131 @@
+use std::fs::Permissions;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+use tokio::process::Command;
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::{Process, eventually};
+
+static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+
+/// The right to start servers of one's own, which one test has at a time.
+#[derive(Debug)]
+pub struct Servers {
+    folder: TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+/// A server that a test may break.
+#[derive(Debug)]
+pub struct Server {
+    /// Its port on loopback.
+    pub port: u16,
+    kind: &'static str,
+    folder: PathBuf,
+    arguments: Vec<String>,
+    process: Option<Process>,
+}
+
+impl Servers {
+    /// Waits for the turn.
+    pub async fn take_turn() -> Self {
+        let turn = ONE_AT_A_TIME.lock().await;
+        let folder =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o711)).tempdir().unwrap();
+        Self { folder, _turn: turn }
+    }
+
+    /// Starts `rabbitmq` with lines for its configuration file, or `postgres`, `mysql`, `redis` or
+    /// `pgbouncer` with arguments.
+    pub async fn start(&self, kind: &'static str, arguments: &[&str]) -> Server {
+        let mut server = self.prepare(kind);
+        server.start_with(arguments).await;
+        server
+    }
+
+    /// A server that has a port and a folder, and does not run yet.
+    pub fn prepare(&self, kind: &'static str) -> Server {
+        let port = free_port();
+        let folder = self.folder.path().join(port.to_string());
+        std::fs::create_dir(&folder).unwrap();
+        Server { port, kind, folder, arguments: Vec::new(), process: None }
+    }
+}
+
+/// The first of four free ports, below those that the system hands to clients.
+fn free_port() -> u16 {
+    let is_free = |first: &u16| (0..4).all(|n| TcpListener::bind(("127.0.0.1", first + n)).is_ok());
+    std::iter::repeat_with(|| 24_000 + 4 * fastrand::u16(..2000)).take(1000).find(is_free).unwrap()
+}
+
+impl Server {
+    /// Its URL.
+    pub fn url(&self) -> String {
+        let port = self.port;
+        match self.kind {
+            "rabbitmq" => format!("amqp://127.0.0.1:{port}"),
+            "redis" => format!("redis://127.0.0.1:{port}"),
+            "mysql" => format!("mysql://root@127.0.0.1:{port}/mysql"),
+            _ => format!("postgres://postgres@127.0.0.1:{port}/postgres"),
+        }
+    }
+
+    /// Where it keeps its files.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    fn script(&self, kind: &str) -> Command {
+        let mut command = Process::command(concat!(env!("CARGO_MANIFEST_DIR"), "/server"));
+        command.arg(kind).arg(&self.folder).arg(self.port.to_string());
+        command
+    }
+
+    /// Starts it with these arguments from now on.
+    pub async fn start_with(&mut self, arguments: &[&str]) {
+        self.arguments = arguments.iter().map(|&argument| argument.to_owned()).collect();
+        self.start().await;
+    }
+
+    /// Starts it, with the data that it had, and waits until it listens.
+    pub async fn start(&mut self) {
+        let mut process = Process::spawn(self.script(self.kind).args(&self.arguments));
+        eventually(&format!("{} listens", self.kind), async || {
+            assert!(process.is_running(), "{} did not start", self.kind);
+            TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+        })
+        .await;
+        self.process = Some(process);
+    }
+
+    /// Stops it cleanly.
+    pub async fn stop(&mut self) {
+        self.process.take().unwrap().end(Signal::SIGTERM).await;
+    }
+
+    /// Stops it with `kill -9`.
+    pub async fn kill(&mut self) {
+        self.process.take().unwrap().end(Signal::SIGKILL).await;
+    }
+
+    /// Its process, to signal or to read the log of.
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().unwrap()
+    }
+
+    /// Runs `rabbitmqctl` against it.
+    pub async fn rabbitmqctl(&self, arguments: &[&str]) -> String {
+        Process::succeed(self.script("rabbitmqctl").args(arguments)).await
+    }
+
+    /// Raises or clears RabbitMQ's memory alarm, and waits until that holds.
+    pub async fn memory_alarm(&self, raised: bool) {
+        self.rabbitmqctl(&["set_vm_memory_high_watermark", if raised { "0" } else { "0.4" }]).await;
+        let alarms = async || self.rabbitmqctl(&["eval", "rabbit_alarm:get_alarms()."]).await;
+        eventually("the alarm changes", async || alarms().await.contains("memory") == raised).await;
+    }
+}
