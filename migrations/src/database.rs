@@ -62,12 +62,19 @@ impl Database {
     /// Reads a `postgres://`, `mysql://`, `mariadb://` or `sqlite:` URL, and connects on first use.
     /// Call it inside a Tokio runtime.
     pub fn from_url(url: &str) -> Result<Self, DatabaseError> {
-        Ok(Self {
-            pool: drivers::open(url.trim())?,
-            pooler: false,
-            borrowed: false,
-            create_file: false,
-        })
+        let url = url.trim();
+        // Such a URL can parse, with part of the password taken for a host or a name and so logged.
+        let after_scheme =
+            url.split_once("://").filter(|(scheme, _)| *scheme != "sqlite").unwrap_or_default().1;
+        if after_scheme
+            .split('?')
+            .next()
+            .and_then(|rest| rest.split_once(['/', '#']))
+            .is_some_and(|(_, path)| path.contains('@'))
+        {
+            return Err(DatabaseError::InvalidUrl("percent-encode / and # in the password".into()));
+        }
+        Ok(Self { pool: drivers::open(url)?, pooler: false, borrowed: false, create_file: false })
     }
 
     /// Works through a pooler in transaction mode, such as PgBouncer, by keeping no state in a

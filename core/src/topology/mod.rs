@@ -159,6 +159,8 @@ impl Topology {
     pub(crate) fn check(&self) -> Result<(), TopologyError> {
         check_distinct("exchange", self.exchanges.iter().map(|exchange| &exchange.name))?;
         check_distinct("queue", self.queues.iter().map(|queue| &queue.name))?;
+        // The queues as described come first, so that an error names the user's own words.
+        self.queues.iter().try_for_each(Queue::check)?;
         let all = self.expanded();
         all.exchanges.iter().try_for_each(Exchange::check)?;
         all.queues.iter().try_for_each(Queue::check)?;

@@ -233,6 +233,8 @@ impl Queue {
             "lazy mode has no effect on current brokers, and RabbitMQ 4.3 refuses x-queue-mode"
         } else if self.arguments.iter().any(|(name, _)| own_arguments.get(name).is_some()) {
             "an extra argument replaces one that surehop sets; use the setting for it"
+        } else if self.broker_dead_letters() && self.dead_letter_queue().name.len() > 255 {
+            "the name of its dead-letter queue is over the limit of 255 bytes"
         } else if let Some(problem) = self.dead_letter_settings().problem_for(&self.name) {
             problem
         } else {

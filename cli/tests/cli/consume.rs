@@ -1,0 +1,115 @@
+use surehop_consumer::Message;
+use surehop_testkit::*;
+
+use crate::{file, surehop};
+
+fn consume(sandbox: &Sandbox, words: &str, script: &str) -> Process {
+    Process::spawn(surehop(sandbox, &format!("consume {words} -- sh -c")).arg(script))
+}
+
+#[tokio::test]
+async fn the_exit_code_decides_and_standard_error_is_the_reason() {
+    let sandbox = Sandbox::new().await;
+    let (exchange, queue) = sandbox.route("created").await;
+    let script = r#"body=$(cat); echo "ran $SUREHOP_MESSAGE_ID $SUREHOP_ROUTING_KEY $SUREHOP_RETRY_COUNT"
+        echo "because $body" >&2; exit "$body""#;
+    let message =
+        |id: &str, code: &'static str| Message::bytes(code).to(&exchange, "created").id(id);
+    sandbox.send([message("$(ok)", "0"), message("bad", "65"), message("flaky", "1")]).await;
+    let mut process =
+        consume(&sandbox, &format!("{queue} --max-retries 2 --backoff 10ms --dedupe"), script);
+
+    let parked = sandbox.tap(&format!("{queue}.dlq")).await.take(2).await;
+    let reasons =
+        Vec::from_iter(parked.iter().map(|dead| dead.headers.text("surehop-dead-reason").unwrap()));
+    assert_eq!(reasons, ["because 65", "because 1"]);
+    sandbox.send([message("$(ok)", "0"), message("last", "0")]).await;
+    process.until_output("ran last").await;
+    assert!(process.end(Signal::SIGTERM).await.success());
+    assert_eq!(
+        Vec::from_iter(process.output().lines().filter_map(|line| line.strip_prefix("ran "))),
+        [
+            "$(ok) created 0",
+            "bad created 0",
+            "flaky created 0",
+            "flaky created 1",
+            "flaky created 2",
+            "last created 0"
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_command_may_ignore_its_input_and_flood_its_errors() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    sandbox.send([Message::bytes(vec![0; 4 << 20]).to_queue(&queue)]).await;
+    let _process =
+        consume(&sandbox, &queue, "yes | head -c 1000000 >&2; echo the end >&2; exit 65");
+    let dead = sandbox.tap(&format!("{queue}.dlq")).await.next().await;
+    assert!(
+        dead.body.len() == 4 << 20
+            && dead.headers.text("surehop-dead-reason").unwrap().ends_with("the end")
+    );
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_start_stops_the_consumer_and_costs_no_message() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    sandbox.send((0..5).map(|_| Message::bytes("x").to_queue(&queue))).await;
+    let (code, output) = Process::run(&mut surehop(
+        &sandbox,
+        &format!("consume {queue} --max-retries 0 -- /no/such"),
+    ))
+    .await;
+    assert!(code == Some(1) && output.contains("cannot run \"/no/such\""), "{output}");
+    sandbox.until_depth(&queue, 5).await;
+}
+
+#[tokio::test]
+async fn sigterm_lets_a_running_command_finish_on_a_topology_from_a_file() {
+    let sandbox = Sandbox::new().await;
+    let (exchange, queue) = (sandbox.name("exchange"), sandbox.name("work"));
+    let topology = file(format!(
+        "[[exchange]]\nname = '{exchange}'\ntype = 'fanout'\n[[queue]]\nname = '{queue}'\nmax_length = 9\n\
+         [[binding]]\nexchange = '{exchange}'\nqueue = '{queue}'"
+    ));
+    let words = format!("{queue} --topology {}", topology.path().display());
+    let mut process =
+        consume(&sandbox, &words, "echo begun; kill -TERM $PPID; sleep 1; echo finished");
+    let producer = sandbox.producer();
+    eventually("it is bound", async || {
+        producer.publish(Message::bytes("x").to(&exchange, "")).await.is_ok()
+    })
+    .await;
+    assert!(process.wait().await.success());
+    assert_eq!((&*process.output(), sandbox.depth(&queue).await), ("begun\nfinished\n", 0));
+}
+
+#[tokio::test]
+async fn a_message_that_kills_the_process_is_parked_and_its_neighbours_are_handled() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    let bodies = ["killer".to_owned()].into_iter().chain((0..20).map(|n| n.to_string()));
+    sandbox.send(bodies.map(|body| Message::bytes(body).to_queue(&queue))).await;
+    let script = r#"body=$(cat); if [ "$body" = killer ]; then kill -KILL $PPID; else echo "handled $body."; fi"#;
+
+    let (mut parked, mut output) = (sandbox.tap(&format!("{queue}.dlq")).await, String::new());
+    let (process, dead) = loop {
+        let mut process = consume(&sandbox, &format!("{queue} --prefetch 10"), script);
+        tokio::select! {
+            _ = process.wait() => output += &process.output(),
+            dead = parked.next() => break (process, dead),
+        }
+    };
+    assert_eq!(
+        (&*dead.text(), dead.headers.text("x-first-death-reason")),
+        ("killer", Some("delivery_limit"))
+    );
+    let all_handled = |output: String| (0..20).all(|n| output.contains(&format!("handled {n}.")));
+    eventually("the rest are handled", async || all_handled(output.clone() + &process.output()))
+        .await;
+
+    parked.assert_empty().await;
+}

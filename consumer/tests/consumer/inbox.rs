@@ -1,0 +1,146 @@
+use sqlx::{Executor, MySql, Pool, Postgres, Sqlite};
+use surehop_consumer::*;
+use surehop_testkit::*;
+
+use crate::fixture::*;
+
+macro_rules! on_every_driver {
+    ($($test:ident),+) => {$(
+        mod $test {
+            use super::*;
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn postgres() {
+                $test::<Postgres>(Engine::Postgres).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn mysql() {
+                $test::<MySql>(Engine::MySql).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn sqlite() {
+                $test::<Sqlite>(Engine::Sqlite).await;
+            }
+        }
+    )+};
+}
+
+on_every_driver!(the_effect_and_its_messages_commit_once, old_records_are_cleaned);
+
+/// Books the amount, and enqueues a receipt. A negative amount fails on its first try.
+async fn book<DB>(
+    mut transaction: InboxTransaction<DB>,
+    amount: Delivery<i64>,
+) -> Result<(), Failure>
+where
+    DB: sqlx::Database<Connection: SqlConnection>,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    sqlx::raw_sql(sqlx::AssertSqlSafe(format!("INSERT INTO bookings VALUES ({})", *amount)))
+        .execute(&mut *transaction)
+        .await?;
+    Outbox::new()
+        .enqueue(&mut transaction, Message::json(&*amount)?.to("receipts", "booked"))
+        .await?;
+    if *amount < 0 && amount.retry_count() == 0 { Err("after the insert".into()) } else { Ok(()) }
+}
+
+async fn ledger(engine: Engine) -> TestDatabase {
+    let db = TestDatabase::migrated(engine).await;
+    db.execute("CREATE TABLE bookings (amount BIGINT)").await;
+    db
+}
+
+async fn the_effect_and_its_messages_commit_once<DB>(engine: Engine)
+where
+    DB: sqlx::Database<Connection: SqlConnection>,
+    Pool<DB>: surehop_migrations::sql::Pool,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let (sandbox, db) = (Sandbox::new().await, ledger(engine).await);
+    let (queue, pool) = (sandbox.queue("work").await, Pool::<DB>::connect(&db.url).await.unwrap());
+    let copies = (-5..20).flat_map(|amount| vec![message(&queue, amount); 4]);
+    let alike = [("a", 100), ("A", 101), ("a ", 102), ("", 103)]
+        .map(|(id, amount)| message(&queue, amount).id(id));
+    sandbox.send(copies.chain(alike)).await;
+
+    let patient = || consumer(&sandbox, &queue).retry(Retry::fixed(millis(10)).max_retries(100));
+    let both = [(); 2].map(|()| start(patient(), Inbox::new(&pool, "ledger").handler(book)));
+    assert!(
+        dead_letters(&sandbox, &queue, 1).await[0].dead_letter().unwrap().reason.contains("no id")
+    );
+    db.until_count("1 = 1", 28).await;
+    sandbox.until_depth(&queue, 0).await;
+    for running in both {
+        running.stop().await;
+    }
+    assert_eq!(
+        db.integers("SELECT amount FROM bookings ORDER BY 1").await,
+        Vec::from_iter((-5..20).chain(100..103))
+    );
+
+    // Another name, with a business key that no column could hold, handles each amount once more.
+    let long_key = |amount: &Delivery<i64>| format!("\0{}{}", "k".repeat(300), **amount);
+    let audit = Inbox::new(&pool, "audit").key(long_key).handler(book);
+    for id in ["x", "y"] {
+        audit.handle(Delivery::new(message(&queue, 7).id(id)).unwrap()).await.unwrap();
+    }
+    assert_eq!(db.count("1 = 1").await, 29);
+}
+
+async fn old_records_are_cleaned<DB>(engine: Engine)
+where
+    DB: sqlx::Database<Connection: SqlConnection>,
+    Pool<DB>: surehop_migrations::sql::Pool,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let db = ledger(engine).await;
+    let handled_at = engine.plus(engine.now(), "(1 - 2 * (n % 2)) * 3600000000");
+    for name in ["ledger", "other"] {
+        db.execute(&format!(
+            "INSERT INTO surehop_inbox SELECT '{name}', n, {handled_at} FROM {}",
+            TestDatabase::numbers(5000)
+        ))
+        .await;
+    }
+    let _handler = Inbox::new(&Pool::<DB>::connect(&db.url).await.unwrap(), "ledger")
+        .retention(seconds(5))
+        .handler(book);
+    let counts = "SELECT COUNT(*) FROM surehop_inbox GROUP BY consumer ORDER BY consumer";
+    eventually("its own old records are gone", async || db.integers(counts).await == [2500, 5000])
+        .await;
+}
+
+#[tokio::test]
+async fn an_error_that_the_handler_passes_over_is_not_taken_for_a_commit() {
+    let db = ledger(Engine::Postgres).await;
+    let pool = sqlx::PgPool::connect(&db.url).await.unwrap();
+    let careless =
+        Inbox::new(&pool, "ledger").handler(async |mut transaction, _: Delivery<Raw>| {
+            let _ignored = sqlx::query("SELECT 1 / 0").execute(&mut *transaction).await;
+            Ok(())
+        });
+    assert!(careless.handle(Delivery::new(message("q", 1)).unwrap()).await.is_err());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_database_outage_uses_no_retries() {
+    let (sandbox, db) = (Sandbox::new().await, ledger(Engine::Postgres).await);
+    let (queue, proxy) = (sandbox.queue("work").await, Proxy::to(&db.url).await);
+    let pool = sqlx::postgres::PgPoolOptions::new()
+        .acquire_timeout(seconds(1))
+        .connect_lazy(&proxy.url)
+        .unwrap();
+    proxy.set(Link::Cut);
+    let (behind_proxy, broker_link) = consumer_behind_proxy(&sandbox, &queue).await;
+    let _running =
+        start(behind_proxy.retry(Retry::none()), Inbox::new(&pool, "ledger").handler(book));
+    sandbox.send([message(&queue, 1)]).await;
+
+    eventually("it was put off twice", async || broker_link.count_sent("x-retry-count") >= 2).await;
+    proxy.restore();
+    db.until_count("1 = 1", 1).await;
+    assert_drained(&sandbox, &queue).await;
+}

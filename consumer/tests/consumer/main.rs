@@ -1,0 +1,12 @@
+//! The consumer against real servers.
+
+mod control;
+mod dead_letters;
+mod dedupe;
+mod fixture;
+mod handlers;
+mod inbox;
+mod lifecycle;
+mod ordered;
+mod other_clients;
+mod retries;

@@ -1,0 +1,33 @@
+"""Another client, on the other end of a queue: pika_peer.py URL send|receive QUEUE"""
+
+import sys
+from datetime import datetime
+from decimal import Decimal
+
+import pika
+
+url, action, queue = sys.argv[1:]
+channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
+
+if action == "receive":
+    _, got, body = next(channel.consume(queue, auto_ack=True, inactivity_timeout=60))
+    print(body, got.message_id, got.content_type, got.type, got.delivery_mode, ascii(got.headers))
+else:
+    typed = {
+        "decimal": Decimal("19.99"),
+        "long": 2**40,
+        "when": datetime(2030, 1, 1),
+        "bytes": b"\xff\x00",
+        "nested": {"list": [1, "two", None, False]},
+        "surehop-ordering-key": 42,
+    }
+    odd = {"x-retry-count": "many", "x-death": "garbage", "x-delivery-count": -1}
+    channel.confirm_delivery()
+    for body, properties in [
+        ("bare", {}),
+        ("bare", {}),
+        ("typed", {"headers": typed, "app_id": "pika", "timestamp": 2**50, "priority": 200}),
+        ("odd counts", {"headers": odd, "expiration": "600000"}),
+        ("unsendable", {"correlation_id": "a\x00b"}),
+    ]:
+        channel.basic_publish("", queue, body, pika.BasicProperties(**properties), mandatory=True)

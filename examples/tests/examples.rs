@@ -1,0 +1,73 @@
+//! Every example runs, and prints what it should.
+
+use surehop_testkit::*;
+use tokio::process::Command;
+
+macro_rules! example {
+    ($name:literal) => {
+        with_servers(env!(concat!("CARGO_BIN_EXE_", $name)))
+    };
+}
+
+fn with_servers(program: &str) -> Command {
+    let mut command = Process::command(program);
+    command.env("AMQP_URL", amqp_url()).env("REDIS_URL", redis_url());
+    command
+}
+
+async fn prints(mut command: Command, parts: &[&str]) {
+    let output = Process::succeed(&mut command).await;
+    assert!(parts.iter().all(|part| output.contains(part)), "{output}");
+}
+
+on_every_database!(the_order_story_runs_twice_and_with_cancelling);
+
+async fn the_order_story_runs_twice_and_with_cancelling(engine: Engine) {
+    let db = TestDatabase::empty(engine).await;
+    for (arguments, said) in
+        [(&[][..], "paid, so it stays"), (&["--cancel"], "cancelling its timeout: Done(1)")]
+    {
+        let mut command = example!("order-timeout");
+        command.args(arguments).env("DATABASE_URL", &db.url);
+        prints(command, &[said, "All as it should be."]).await;
+    }
+}
+
+#[tokio::test]
+async fn each_way_to_delay() {
+    let in_order = "for 1 s\narrived: the reminder for 3 s\narrived: the reminder for 5 s";
+    prints(example!("delay-ladder"), &[in_order]).await;
+    prints(example!("delay-tier"), &["order 7 timed out"]).await;
+    prints(
+        example!("delay-timer"),
+        &["cancel acme: Done(1)", "globex has ended", "cancel globex: TooLate"],
+    )
+    .await;
+    let (code, output) = Process::run(&mut example!("delay-plugin")).await;
+    assert!(
+        code == Some(1) && output.contains("lacks the rabbitmq_delayed_message_exchange plugin"),
+        "{output}"
+    );
+}
+
+#[tokio::test]
+async fn the_marketing_run() {
+    let output = Process::succeed(&mut example!("marketing-run")).await;
+    let seconds = output
+        .lines()
+        .filter_map(|line| line.split_once(" s ")?.1.split_whitespace().next()?.parse().ok());
+    let counts: Vec<u32> = seconds.collect();
+    assert!(counts.len() >= 5 && counts.iter().sum::<u32>() == 500, "{output}");
+}
+
+#[tokio::test]
+async fn each_part_of_consuming() {
+    prints(
+        example!("handling"),
+        &["429 cents after 1 retries", "fatal: a negative", "3 retries, retries-exhausted"],
+    )
+    .await;
+    prints(example!("rate-limited-api"), &["12 calls, 0 refused"]).await;
+    prints(example!("inbox"), &["balance 525, receipts 2"]).await;
+    prints(example!("topology"), &["ticker: 103", "pushed out: 101, because of maxlen"]).await;
+}

@@ -1,0 +1,6 @@
+//! The relay against real servers. What is in `store` runs on every database.
+
+mod brokers;
+mod fixture;
+mod store;
+mod worker;

@@ -1,0 +1,8 @@
+mod blame;
+mod contention;
+mod history;
+mod lease;
+mod order;
+mod rows;
+mod timers;
+mod wakeups;

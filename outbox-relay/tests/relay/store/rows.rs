@@ -1,0 +1,114 @@
+use surehop_producer::{HeaderValue, Message};
+use surehop_testkit::*;
+
+use crate::fixture::*;
+
+on_every_database!(
+    any_body_and_header_arrives_exactly,
+    a_plain_insert_from_python_is_sent,
+    a_badly_typed_row_is_parked_with_what_is_wrong,
+);
+
+async fn any_body_and_header_arrives_exactly(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    f.bind("🐇").await;
+    let all_bytes: Vec<u8> = (0..=255).collect();
+    let bodies = [Vec::new(), all_bytes.clone(), vec![7; 70 << 10], all_bytes.repeat(20 << 10)];
+    let mut messages =
+        Vec::from(bodies.map(|body| Message::bytes(body).to(&f.exchange, "🐇").ordering_key("🐇")));
+    let mut typed =
+        Message::json("a\0b").unwrap().to(&f.exchange, "🐇").ordering_key("🐇").id("🐇");
+    typed = typed
+        .header("nul", "a\0b")
+        .header("🐇", "🐇")
+        .header("i16", 7i16)
+        .header("f64", 1.0)
+        .header("bytes", all_bytes);
+    typed = typed
+        .header("list", vec![HeaderValue::Null, HeaderValue::Timestamp(5)])
+        .priority(1)
+        .expires_after(PATIENCE);
+    messages.push(typed);
+    f.db.enqueue(messages.clone()).await;
+    f.db.enqueue([f.message("x").to(&f.exchange, "🐢 'quoted' ? $1")]).await;
+
+    let _relay = start(f.relay().max_attempts(1));
+    for (mut arrival, sent) in f.tap().await.take(5).await.into_iter().zip(messages) {
+        arrival.message.headers.remove("x-delivery-count");
+        assert!(arrival.message == sent, "{:?} {:?}", arrival.headers, arrival.properties);
+    }
+    assert!(f.until_parked(1).await[0].reason.contains("🐢 'quoted' ? $1"));
+}
+
+async fn a_plain_insert_from_python_is_sent(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/enqueue.py");
+    Process::succeed(python().args([script, &f.exchange, "good"]).env("DATABASE_URL", &f.db.url))
+        .await;
+    let stored_id = f.db.texts("SELECT message_id FROM surehop_outbox ORDER BY id").await.remove(0);
+
+    let _relay = start(f.relay());
+    let [plain, full] = &f.tap().await.take(2).await[..] else { unreachable!() };
+    assert_eq!(
+        (plain.text().as_str(), &plain.id, plain.properties.transient),
+        (r#"{"order": 7}"#, &stored_id, false)
+    );
+    assert_eq!((&*full.id, full.ordering_key.as_deref()), ("timeout-7", Some("order-7")));
+    assert_eq!(
+        (full.headers.text("tenant"), full.headers.integer("attempt")),
+        (Some("acme"), Some(1))
+    );
+    assert_eq!(
+        (full.properties.priority, full.properties.content_type.as_deref()),
+        (Some(2), Some("application/json"))
+    );
+}
+
+async fn a_badly_typed_row_is_parked_with_what_is_wrong(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    let insert = async |column: &str, value: &str| {
+        let columns = format!("surehop_outbox (exchange, routing_key, body, {column})");
+        f.db.execute(&format!(
+            "INSERT INTO {columns} VALUES ('{}', 'good', 'x', '{value}')",
+            f.exchange
+        ))
+        .await;
+    };
+    let long_id = format!(r#"{{"correlation_id": "{}"}}"#, "c".repeat(256));
+    let mut cases = vec![
+        (
+            "headers",
+            "{tenant: 1}",
+            "invalid headers: in its JSON, key must be a string at line 1 column 2",
+        ),
+        ("headers", "[1]", "must be a JSON object"),
+        ("headers", r#"{"n": {"$u8": 256}}"#, "header \"n\""),
+        ("properties", r#"{"priorty": 1}"#, "unknown field `priorty`"),
+        ("properties", r#"{"priority": "high"}"#, "invalid properties"),
+        ("properties", &long_id, "correlation id: 256 bytes is over the limit of 255"),
+        ("message_id", "", "invalid message_id"),
+    ];
+    if engine == Engine::Sqlite {
+        cases.extend([
+            ("deliver_at", "tomorrow", "is no time"),
+            ("deliver_at", "1900000000", "is no time"),
+        ]);
+    }
+    for (column, value, _) in &cases {
+        insert(column, value).await;
+    }
+    for harmless in ["", " null ", "\r\n{ }\r\n"] {
+        insert("headers", harmless).await;
+    }
+
+    let (_relay, mut tap) = (start(f.relay()), f.tap().await);
+    tap.take(3).await;
+    let parked = f.until_parked(cases.len()).await;
+    for (row, (.., reason)) in parked.iter().zip(&cases) {
+        assert!(row.reason.contains(reason) && row.attempts == 1, "{row:?}");
+    }
+    // Retrying mends nothing by itself, and must not send a timer whose time is unknown.
+    f.admin().retry(&Vec::from_iter(parked.iter().map(|row| row.id))).await.unwrap();
+    f.until_parked(cases.len()).await;
+    tap.assert_empty().await;
+}
