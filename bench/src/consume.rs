@@ -1,0 +1,85 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use surehop_consumer::{Consumer, Dedupe, Delivery, Raw};
+use surehop_testkit::*;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::bare;
+use crate::measure::*;
+
+const MILLION: u32 = 1_000_000;
+
+/// Runs an empty handler until it has seen `count` messages and all are acked.
+async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> f64 {
+    let (seen, enough, start) = (AtomicU32::new(0), Arc::new(Notify::new()), Instant::now());
+    let signal = enough.clone();
+    let handler = move |_: Delivery<Raw>| {
+        let seen = seen.fetch_add(1, Ordering::Relaxed) + 1;
+        on_each(seen);
+        if seen == count {
+            signal.notify_one();
+        }
+        async { Ok(()) }
+    };
+    let run = consumer.prefetch(250).run(handler, async move { enough.notified().await });
+    tokio::spawn(run).await.unwrap().unwrap();
+    rate(count, start)
+}
+
+async fn emptying(sandbox: &Sandbox, count: u32, empty: impl AsyncFnOnce(&str) -> f64) -> f64 {
+    filling(sandbox, 0, async |queue| {
+        bare::publish_to(sandbox, queue, count).await;
+        empty(queue).await
+    })
+    .await
+}
+
+pub async fn consuming_process(queue: &str) {
+    let note_memory = |seen| {
+        if [MILLION / 10, MILLION / 2, MILLION].contains(&seen) {
+            print!("{:.1} MiB at {seen}; ", memory(std::process::id(), "VmRSS"));
+        }
+    };
+    consume(Consumer::builder(&Sandbox::new().await.broker, queue), MILLION, note_memory).await;
+    println!("peak {:.1} MiB", memory(std::process::id(), "VmHWM"));
+}
+
+pub async fn run() {
+    let sandbox = Sandbox::new().await;
+    let dedupe = Dedupe::new(&redis().await).retention(seconds(60));
+    let consumer = |queue: &str| Consumer::builder(&sandbox.broker, queue);
+    let [mut lapin, mut plain, mut deduped] = [const { Vec::new() }; 3];
+    for _ in 0..ROUNDS {
+        lapin.push(
+            emptying(&sandbox, MESSAGES, async |queue| {
+                bare::consume(&sandbox, queue, MESSAGES).await
+            })
+            .await,
+        );
+        plain.push(
+            emptying(&sandbox, MESSAGES, async |queue| {
+                consume(consumer(queue), MESSAGES, drop).await
+            })
+            .await,
+        );
+        let with_redis = async |queue: &str| {
+            consume(consumer(queue).dedupe(dedupe.clone()), MESSAGES, drop).await
+        };
+        deduped.push(emptying(&sandbox, MESSAGES, with_redis).await);
+    }
+    report_ratio("consume", &plain, "bare lapin", &lapin);
+    report_ratio("consume with Redis idempotency", &deduped, "without", &plain);
+
+    emptying(&sandbox, MILLION, async |queue| {
+        let mut command = Process::command(std::env::current_exe().unwrap());
+        print!(
+            "{:<52} {}",
+            "memory over 1,000,000 messages",
+            Process::succeed(command.args(["--consuming-process", queue])).await
+        );
+        0.0
+    })
+    .await;
+}

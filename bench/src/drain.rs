@@ -1,0 +1,85 @@
+use surehop_testkit::*;
+use tokio::time::Instant;
+
+use crate::bare;
+use crate::measure::*;
+use crate::outbox::*;
+
+/// From the relay's start until it has deleted the last row and stopped.
+async fn drain(db: &TestDatabase, sandbox: &Sandbox, count: u32, keys: (&str, &str)) -> f64 {
+    filling(sandbox, count, async |queue| {
+        insert(db, queue, count, 1024, keys).await;
+        settle(db).await;
+        let start = Instant::now();
+        relaying(db, sandbox, until_filled(sandbox, queue, count)).await;
+        rate(count, start)
+    })
+    .await
+}
+
+async fn drain_fresh(engine: Engine, sandbox: &Sandbox, count: u32, keys: (&str, &str)) -> f64 {
+    drain(&TestDatabase::migrated(engine).await, sandbox, count, keys).await
+}
+
+pub async fn run() {
+    let sandbox = Sandbox::new().await;
+    for (engine, name) in SERVERS {
+        let [mut lapin, mut plain, mut keyed] = [const { Vec::new() }; 3];
+        for _ in 0..ROUNDS {
+            lapin.push(bare::publish(&sandbox).await);
+            plain.push(drain_fresh(engine, &sandbox, MESSAGES, NO_KEYS).await);
+            keyed.push(drain_fresh(engine, &sandbox, MESSAGES, ("ordering_key", "n % 1000")).await);
+        }
+        report_ratio(&format!("{name}, no keys"), &plain, "bare lapin", &lapin);
+        report_ratio(&format!("{name}, 1,000 keys"), &keyed, "bare lapin", &lapin);
+    }
+}
+
+/// The drain rate when the table holds more than the backlog.
+pub async fn burdened() {
+    let sandbox = Sandbox::new().await;
+    for (engine, name) in SERVERS {
+        let db = TestDatabase::migrated(engine).await;
+        insert_timers(&db, 1_000_000).await;
+        insert(&db, "parked", 10_000, 1024, ("state", "'parked'")).await;
+        let [mut clean, mut burdened] = [const { Vec::new() }; 2];
+        for _ in 0..ROUNDS {
+            clean.push(drain_fresh(engine, &sandbox, MESSAGES, NO_KEYS).await);
+            burdened.push(drain(&db, &sandbox, MESSAGES, NO_KEYS).await);
+        }
+        drop(db);
+        report_ratio(
+            &format!("{name}, 1,000,000 timers and 10,000 parked rows"),
+            &burdened,
+            "its own rate",
+            &clean,
+        );
+
+        // The snapshot is held while the large backlog drains, and so across its 1,000,000 deletes.
+        let db = TestDatabase::migrated(engine).await;
+        let mut snapshot = db.begin().await;
+        if engine == Engine::Postgres {
+            snapshot.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+        }
+        let large = drain(&db, &sandbox, 10 * MESSAGES, NO_KEYS).await;
+        report_ratio(
+            &format!("{name}, a backlog of 1,000,000"),
+            &[large; ROUNDS],
+            "its own rate",
+            &clean,
+        );
+        if engine == Engine::Postgres {
+            let mut behind_snapshot = Vec::new();
+            for _ in 0..ROUNDS {
+                behind_snapshot.push(drain(&db, &sandbox, MESSAGES, NO_KEYS).await);
+            }
+            report_ratio(
+                &format!("{name}, a snapshot across 1,000,000 deletes"),
+                &behind_snapshot,
+                "its own rate",
+                &clean,
+            );
+        }
+        snapshot.rollback().await;
+    }
+}

@@ -1,0 +1,51 @@
+//! Measures surehop beside its baselines, in one run. Every figure checks that its messages
+//! arrived. Start it with `./dev bench [GROUP...]`.
+
+mod bare;
+mod consume;
+mod delay;
+mod drain;
+mod latency;
+mod limits;
+mod measure;
+mod outbox;
+mod publish;
+mod worker;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+type Group = fn() -> LocalBoxFuture<'static, ()>;
+
+const GROUPS: [(&str, Group); 8] = [
+    ("publish", || publish::run().boxed_local()),
+    ("drain", || drain::run().boxed_local()),
+    ("burdened", || drain::burdened().boxed_local()),
+    ("latency", || latency::run().boxed_local()),
+    ("worker", || worker::run().boxed_local()),
+    ("delay", || delay::run().boxed_local()),
+    ("limits", || limits::run().boxed_local()),
+    ("consume", || consume::run().boxed_local()),
+];
+
+#[tokio::main]
+async fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["--limited-process", name] => limits::limited_process(name).await,
+        ["--consuming-process", queue] => consume::consuming_process(queue).await,
+        wanted => {
+            let names = GROUPS.map(|(name, _)| name);
+            if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
+                eprintln!("no group {unknown:?}; the groups are {}", names.join(", "));
+                std::process::exit(2);
+            }
+            for (name, group) in
+                GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(name))
+            {
+                println!("\n== {name}");
+                group().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Filling an outbox in bulk, and running a relay on it.
+
+use surehop_outbox_relay::Relay;
+use surehop_testkit::*;
+
+pub const SERVERS: [(Engine, &str); 2] =
+    [(Engine::Postgres, "PostgreSQL"), (Engine::MySql, "MySQL")];
+
+/// Inserts `count` rows for `queue`. `value` is SQL for one further column, and may use the row's number `n`.
+pub async fn insert(
+    db: &TestDatabase,
+    queue: &str,
+    count: u32,
+    bytes: u32,
+    (column, value): (&str, &str),
+) {
+    let body = db.engine.pick(
+        format!("repeat('x', {bytes})::bytea"),
+        format!("REPEAT('x', {bytes})"),
+        format!("zeroblob({bytes})"),
+    );
+    let numbers = TestDatabase::numbers(count);
+    db.execute(&format!(
+        "INSERT INTO surehop_outbox (exchange, routing_key, body, {column}) SELECT '', '{queue}', {body}, {value} FROM {numbers} ORDER BY n"
+    ))
+    .await;
+}
+
+pub const NO_KEYS: (&str, &str) = ("ordering_key", "NULL");
+
+pub async fn insert_timers(db: &TestDatabase, count: u32) {
+    let tomorrow = db.engine.deliver_at(&db.engine.plus(db.engine.now(), "86400000000 + n"));
+    insert(db, "tomorrow", count, 100, ("deliver_at", &tomorrow)).await;
+    settle(db).await;
+}
+
+/// Lets the server finish what filling has left it to do, which would otherwise count against the relay.
+pub async fn settle(db: &TestDatabase) {
+    match db.engine {
+        Engine::Postgres => {
+            db.execute("VACUUM surehop_outbox").await;
+            db.execute("CHECKPOINT").await;
+        }
+        _ => db.execute("FLUSH TABLES surehop_outbox FOR EXPORT; UNLOCK TABLES").await,
+    }
+}
+
+/// Runs a relay with the default settings for as long as `work` takes.
+pub async fn relaying<T>(db: &TestDatabase, sandbox: &Sandbox, work: impl Future<Output = T>) -> T {
+    let stop = tokio_util::sync::CancellationToken::new();
+    let relay =
+        tokio::spawn(Relay::new(&db.database, &sandbox.broker).run(stop.clone().cancelled_owned()));
+    let result = work.await;
+    stop.cancel();
+    relay.await.unwrap().unwrap();
+    result
+}
