@@ -148,3 +148,13 @@ async fn channel() -> Result<Channel> {
         .create_channel()
         .await?)
 }
+
+/// Compiles the manual's snippets.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/consuming.md")]
+#[doc = include_str!("../../docs/delay.md")]
+#[doc = include_str!("../../docs/outbox.md")]
+#[doc = include_str!("../../docs/publishing.md")]
+#[doc = include_str!("../../docs/rate-limits.md")]
+struct Manual;
