@@ -6,6 +6,7 @@ use lapin::options::{BasicAckOptions, BasicPublishOptions};
 use surehop_testkit::Sandbox;
 use tokio::time::Instant;
 
+use crate::cpu::Cpu;
 use crate::measure::{BODY, MESSAGES, filling, rate};
 
 /// Publishes persistent, mandatory messages with 1,000 confirms in flight, awaiting no write singly.
@@ -13,7 +14,7 @@ pub async fn publish_to(sandbox: &Sandbox, queue: &str, count: u32) -> f64 {
     let channel = sandbox.channel().await;
     channel.confirm_select(Default::default()).await.unwrap();
     let (options, body) = (BasicPublishOptions { mandatory: true, immediate: false }, BODY);
-    let start = Instant::now();
+    let (start, cpu) = (Instant::now(), Cpu::now());
     let confirms = stream::iter(0..count).map(async |n| {
         let properties = BasicProperties::default()
             .with_delivery_mode(2)
@@ -26,6 +27,7 @@ pub async fn publish_to(sandbox: &Sandbox, queue: &str, count: u32) -> f64 {
             .unwrap()
     });
     confirms.buffered(1000).for_each(async |confirm| assert!(confirm.is_ack())).await;
+    cpu.report("bare lapin", count);
     rate(count, start)
 }
 

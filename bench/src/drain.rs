@@ -2,6 +2,7 @@ use surehop_testkit::*;
 use tokio::time::Instant;
 
 use crate::bare;
+use crate::cpu::Cpu;
 use crate::measure::*;
 use crate::outbox::*;
 
@@ -10,8 +11,9 @@ async fn drain(db: &TestDatabase, sandbox: &Sandbox, count: u32, keys: (&str, &s
     filling(sandbox, count, async |queue| {
         insert(db, queue, count, 1024, keys).await;
         settle(db).await;
-        let start = Instant::now();
+        let (start, cpu) = (Instant::now(), Cpu::now());
         relaying(db, sandbox, until_filled(sandbox, queue, count)).await;
+        cpu.report("relay", count);
         rate(count, start)
     })
     .await

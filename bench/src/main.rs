@@ -3,6 +3,7 @@
 
 mod bare;
 mod consume;
+mod cpu;
 mod delay;
 mod drain;
 mod latency;
@@ -14,6 +15,10 @@ mod worker;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+
+/// As in the worker. The baselines get it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 

@@ -51,6 +51,7 @@ impl Command {
                 self.control.stop();
             }
         })?;
+        let mut group = KillGroup(child.id());
         let (mut input, errors) =
             child.stdin.take().zip(child.stderr.take()).ok_or("the command has no pipes")?;
         let mut said = Vec::new();
@@ -66,6 +67,7 @@ impl Command {
                 }
             }
         };
+        group.0 = None;
         let reason = match String::from_utf8_lossy(&said).trim() {
             "" => format!("the command ended with {status}"),
             said => said.to_owned(),
@@ -92,6 +94,19 @@ impl Command {
         #[cfg(unix)]
         command.process_group(0);
         command.spawn()
+    }
+}
+
+/// Ends a cancelled command with all that it started, which would otherwise run beside its retry.
+struct KillGroup(Option<u32>);
+
+impl Drop for KillGroup {
+    fn drop(&mut self) {
+        #[cfg(unix)]
+        if let Some(leader) = self.0.and_then(|id| i32::try_from(id).ok()) {
+            use nix::sys::signal::{Signal, killpg};
+            let _ = killpg(nix::unistd::Pid::from_raw(leader), Signal::SIGKILL);
+        }
     }
 }
 

@@ -10,8 +10,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::handler::catching;
-use crate::{Control, Delivery, Failure, Handler, Payload};
+use crate::handler::guarded;
+use crate::{Consumer, Delivery, Failure, Handler, Payload};
 
 /// What a batch handler returns: an outcome for each message in order, or one failure for all.
 pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
@@ -25,16 +25,19 @@ pub(crate) struct Batcher<T> {
 }
 
 impl<T: Payload> Batcher<T> {
-    pub fn new<F, Handling>(size: usize, wait: Duration, control: Control, handler: F) -> Self
+    pub fn new<F, Handling>(size: usize, wait: Duration, consumer: &Consumer, handler: F) -> Self
     where
         F: Fn(Vec<Delivery<T>>) -> Handling + Send + Sync + 'static,
         Handling: Future<Output = BatchResult> + Send + 'static,
     {
-        let (waiting, mut arrivals) = mpsc::unbounded_channel();
+        let (waiting, mut arrivals) = mpsc::unbounded_channel::<Waiting<T>>();
+        let (control, limit) = (consumer.control(), consumer.time_for_handler());
         let handler = Arc::new(handler);
         let collector = tokio::spawn(async move {
             let mut running = JoinSet::new();
             while let Some(first) = arrivals.recv().await {
+                // A suspect runs alone, so nothing would join it.
+                let size = if first.0.is_suspect() { 1 } else { size };
                 let mut batch = vec![first];
                 let fill = async {
                     while batch.len() < size {
@@ -53,7 +56,9 @@ impl<T: Payload> Batcher<T> {
                     std::iter::from_fn(|| arrivals.try_recv().ok()).take(size - batch.len()),
                 );
                 let handler = handler.clone();
-                running.spawn(run(batch, move |deliveries| handler(deliveries)));
+                running.spawn(run(batch, move |deliveries| {
+                    guarded(limit, async move { handler(deliveries).await })
+                }));
             }
         });
         Self { waiting, _collector: AbortOnDropHandle::new(collector) }
@@ -71,9 +76,9 @@ async fn run<T, Handling>(
     let count = deliveries.len();
     let result = tokio::select! {
         biased;
-        // Every message has timed out, or the grace period is over.
+        // The grace period is over, or the broker has taken the messages back.
         _ = join_all(replies.iter_mut().map(oneshot::Sender::closed)) => return,
-        result = catching(async { handler(deliveries).await }) => result,
+        result = handler(deliveries) => result,
     };
     let outcomes = match result {
         Ok(outcomes) if outcomes.len() == count => outcomes,

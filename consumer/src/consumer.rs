@@ -32,7 +32,7 @@ pub struct Consumer {
     pub(crate) breaker: Option<Breaker>,
     pub(crate) on_dead_letter: Option<Hook>,
     pub(crate) tag: Option<String>,
-    pub(crate) batch_size: usize,
+    pub(crate) batch_size: Option<usize>,
     #[cfg(feature = "redis")]
     pub(crate) dedupe: Option<crate::Dedupe>,
     handler_timeout: Option<Duration>,
@@ -80,7 +80,7 @@ impl Consumer {
             breaker: None,
             on_dead_letter: None,
             tag: None,
-            batch_size: 1,
+            batch_size: None,
             #[cfg(feature = "redis")]
             dedupe: None,
             handler_timeout: None,
@@ -100,7 +100,7 @@ impl Consumer {
     }
 
     /// How many unacked messages the broker sends ahead. Default: 16 times the concurrency.
-    /// A rate limit lowers it to what can be handled well within the ack timeout.
+    /// A rate limit or slow handlers lower it, so that no message waits into the ack timeout.
     pub fn prefetch(self, messages: u16) -> Self {
         self.control.tune(|tuning| tuning.prefetch = Some(messages));
         self
@@ -213,7 +213,8 @@ impl Consumer {
     }
 
     /// Like [`run`](Self::run), for a handler that takes up to `size` messages, or those that
-    /// came within `wait` of the first. Concurrency then counts batches.
+    /// came within `wait` of the first. Concurrency and the handler timeout then count batches.
+    /// `wait` is cut to a sixth of the ack timeout.
     pub async fn run_batches<T: Payload, Handling>(
         mut self,
         size: usize,
@@ -224,14 +225,18 @@ impl Consumer {
     where
         Handling: Future<Output = BatchResult> + Send + 'static,
     {
-        self.batch_size = size;
-        self.handler_timeout = Some(self.time_for_handler().saturating_add(wait));
-        let batcher = Batcher::new(size, wait, self.control(), handler);
+        self.batch_size = Some(size);
+        let batcher = Batcher::new(size, wait.min(self.ack_timeout / 6), &self, handler);
         self.run(batcher, shutdown).await
     }
 
     pub(crate) fn time_for_handler(&self) -> Duration {
         self.handler_timeout.unwrap_or(self.ack_timeout / 3)
+    }
+
+    /// How many messages may be with handlers at once.
+    pub(crate) fn slots(&self, concurrency: usize) -> usize {
+        concurrency.saturating_mul(self.batch_size.unwrap_or(1))
     }
 
     /// A temporary queue would leave its wait queue behind, and order needs the message kept.
@@ -248,7 +253,7 @@ impl Consumer {
         let tuning = self.control.tuning().borrow().clone();
         check_positive("concurrency", tuning.concurrency)?;
         check_positive("prefetch", tuning.prefetch.unwrap_or(1).into())?;
-        check_positive("the batch size", self.batch_size)?;
+        check_positive("the batch size", self.batch_size.unwrap_or(1))?;
         #[cfg(feature = "redis")]
         self.dedupe.as_ref().map(crate::Dedupe::check).transpose()?;
         let (ack_timeout, total_wait) = (self.ack_timeout, self.retry.total_wait());

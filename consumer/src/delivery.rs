@@ -116,6 +116,10 @@ impl<T> Delivery<T> {
         self.received.redelivered
     }
 
+    pub(crate) fn is_suspect(&self) -> bool {
+        self.received.is_suspect()
+    }
+
     /// Why it was dead-lettered, if it was.
     pub fn dead_letter(&self) -> Option<&DeadLetter> {
         self.received.dead_letter.as_deref()

@@ -1,5 +1,6 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -46,6 +47,15 @@ pub(crate) fn erase<T: Payload>(handler: impl Handler<T>) -> AnyHandler {
         let handler = handler.clone();
         Box::pin(async move { handler.handle(delivery.decode()?).await })
     })
+}
+
+/// Runs a handler, and turns its panic or its running past `limit` into a failure.
+pub(crate) async fn guarded<T>(
+    limit: Duration,
+    handling: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let timed_out = |_| Err(Failure::transient(format!("the handler timed out after {limit:?}")));
+    tokio::time::timeout(limit, catching(handling)).await.unwrap_or_else(timed_out)
 }
 
 /// Runs a user's code, and turns its panic into a failure.

@@ -63,6 +63,11 @@ impl Received {
         }
     }
 
+    /// One return may be any restart. After two, the message may be what causes them.
+    pub fn is_suspect(&self) -> bool {
+        self.redelivered && self.returns >= 2
+    }
+
     /// A copy to publish again, with its origin in headers and no address yet.
     pub fn copy(&self, retries: u32) -> Message {
         let mut copy = self.message.clone();

@@ -60,6 +60,10 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
         self.run(true).await
     }
 
+    pub fn is_well_stocked(&self) -> bool {
+        self.intake.schedule.lock().is_well_stocked()
+    }
+
     /// Writes and deletes, and reads nothing.
     pub async fn flush(&mut self) -> Result<(), DatabaseError> {
         self.run(false).await.map(drop)

@@ -19,6 +19,8 @@ use crate::sender::Sender;
 use crate::store::{SqlEraser, SqlStore, history};
 
 const BUSY_POLL: Duration = Duration::from_millis(5);
+/// With thousands of rows in hand, fewer and larger statements cost the database less.
+const STOCKED_POLL: Duration = Duration::from_millis(20);
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -83,7 +85,11 @@ async fn poll(
         if progress.worked {
             last_work = Instant::now();
         }
-        let interval = if last_work.elapsed() < IDLE_AFTER { BUSY_POLL } else { Duration::MAX };
+        let interval = match last_work.elapsed() < IDLE_AFTER {
+            true if cycle.is_well_stocked() => STOCKED_POLL,
+            true => BUSY_POLL,
+            false => Duration::MAX,
+        };
         let wait = progress.come_back_in.min(interval).min(relay.idle_poll);
         if wait.is_zero() {
             tokio::task::yield_now().await;

@@ -60,7 +60,12 @@ impl Delays {
         let left = || due.saturating_duration_since(Instant::now());
         self.check(message, left())?;
         let route = || match message.due {
-            Some(Due::After(delay)) if self.tiers.contains(&delay) => Route::Tier(delay),
+            // In a tier, an expiration would cut the delay short.
+            Some(Due::After(delay))
+                if self.tiers.contains(&delay) && message.properties.expiration.is_none() =>
+            {
+                Route::Tier(delay)
+            }
             _ if self.plugin => Route::Plugin(left()),
             _ => Route::Climb(left()),
         };

@@ -73,8 +73,8 @@ impl Producer {
 
     /// Sends messages in order, pipelined, and gives a verdict for each.
     ///
-    /// Once the broker has been silent for a whole timeout, the rest fail at once with
-    /// [`PublishError::NotSent`].
+    /// Once the broker has been unreachable or blocked for a whole timeout, the rest fail at once
+    /// with [`PublishError::NotSent`].
     pub async fn publish_batch(
         &self,
         messages: impl IntoIterator<Item = Message>,
@@ -135,7 +135,7 @@ impl Producer {
         for checked in batch {
             verdicts.push(match checked {
                 Err(error) => Err(error),
-                Ok(_) if self.shared.confirms.timeouts() != timeouts_before => {
+                Ok(_) if self.shared.confirms.is_hopeless(timeouts_before) => {
                     Err(self.shared.confirms.not_sent())
                 }
                 Ok(checked) => self.hand_over(checked, &mut gate).await,

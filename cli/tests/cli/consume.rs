@@ -1,4 +1,4 @@
-use surehop_consumer::Message;
+use surehop_consumer::{Message, Queue};
 use surehop_testkit::*;
 
 use crate::{file, surehop};
@@ -88,28 +88,64 @@ async fn sigterm_lets_a_running_command_finish_on_a_topology_from_a_file() {
 }
 
 #[tokio::test]
-async fn a_message_that_kills_the_process_is_parked_and_its_neighbours_are_handled() {
+async fn a_timeout_ends_all_that_the_command_started() {
     let sandbox = Sandbox::new().await;
     let queue = sandbox.queue("work").await;
+    sandbox.send([Message::bytes("x").to_queue(&queue)]).await;
+    let process = consume(
+        &sandbox,
+        &format!("{queue} --timeout 1s --max-retries 0"),
+        "sleep 600 & echo $!; wait",
+    );
+    sandbox.until_depth(&format!("{queue}.dlq"), 1).await;
+    let grandchild = format!("/proc/{}/cmdline", process.output().lines().next().unwrap());
+    eventually("it is gone", async || std::fs::read(&grandchild).unwrap_or_default().is_empty())
+        .await;
+}
+
+#[tokio::test]
+async fn a_message_that_kills_the_process_is_parked_and_its_neighbours_are_handled() {
+    let dead = kill_until_parked(Queue::new, "--prefetch 10").await;
+    assert_eq!(dead.headers.text("x-first-death-reason"), Some("delivery_limit"));
+}
+
+#[tokio::test]
+async fn in_ordered_mode_it_does_not_take_the_rest_of_its_key_along() {
+    let dead = kill_until_parked(
+        |name| Queue::new(name).single_active_consumer(),
+        "--ordered --prefetch 50",
+    )
+    .await;
+    assert_eq!(dead.headers.text("surehop-dead-cause"), Some("delivery_limit"));
+}
+
+/// Restarts a consumer until the message that kills it is parked, and then checks the other twenty.
+async fn kill_until_parked(describe: fn(String) -> Queue, flags: &str) -> Arrival {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue_with("work", describe).await;
     let bodies = ["killer".to_owned()].into_iter().chain((0..20).map(|n| n.to_string()));
-    sandbox.send(bodies.map(|body| Message::bytes(body).to_queue(&queue))).await;
+    sandbox
+        .send(
+            bodies
+                .zip(0..)
+                .map(|(body, n)| Message::bytes(body).to_queue(&queue).ordering_key(n % 2)),
+        )
+        .await;
     let script = r#"body=$(cat); if [ "$body" = killer ]; then kill -KILL $PPID; else echo "handled $body."; fi"#;
 
     let (mut parked, mut output) = (sandbox.tap(&format!("{queue}.dlq")).await, String::new());
     let (process, dead) = loop {
-        let mut process = consume(&sandbox, &format!("{queue} --prefetch 10"), script);
+        let mut process = consume(&sandbox, &format!("{queue} {flags}"), script);
         tokio::select! {
             _ = process.wait() => output += &process.output(),
             dead = parked.next() => break (process, dead),
         }
     };
-    assert_eq!(
-        (&*dead.text(), dead.headers.text("x-first-death-reason")),
-        ("killer", Some("delivery_limit"))
-    );
+    assert_eq!(dead.text(), "killer");
     let all_handled = |output: String| (0..20).all(|n| output.contains(&format!("handled {n}.")));
     eventually("the rest are handled", async || all_handled(output.clone() + &process.output()))
         .await;
 
     parked.assert_empty().await;
+    dead
 }

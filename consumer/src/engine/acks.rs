@@ -35,6 +35,14 @@ impl Acks {
         self.rejected.push(tag);
     }
 
+    pub fn highest_seen(&self) -> u64 {
+        self.highest_seen
+    }
+
+    pub fn is_finished_through(&self, tag: u64) -> bool {
+        self.unfinished.first().is_none_or(|&first| first > tag)
+    }
+
     pub fn unsent(&self) -> usize {
         self.finished.len() + self.rejected.len()
     }

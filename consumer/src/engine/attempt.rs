@@ -3,13 +3,13 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::warn;
 
 use super::{Context, Job};
 #[cfg(feature = "redis")]
 pub(super) use crate::dedupe::Claim;
-use crate::handler::catching;
+use crate::handler::guarded;
 use crate::{Delivery, Failure, Raw};
 
 const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
@@ -30,6 +30,8 @@ pub(super) enum End {
     Busy,
     /// The subscription is ending.
     GivenUp,
+    /// It has ended one consumer after another, and was not run again.
+    Killer,
 }
 
 /// Without Redis there are no claims.
@@ -48,6 +50,9 @@ impl Claim {
 }
 
 pub(super) async fn attempt(context: &Context, job: &Job, limited: bool) -> Attempt {
+    if job.killer {
+        return Attempt { end: End::Killer, claim: None };
+    }
     let stopping = context.consumer.control.stopping().clone();
     let delivery = Delivery::raw(job.received.clone(), job.retries, stopping);
     let claim = match claim(context, job, &delivery).await {
@@ -82,7 +87,7 @@ async fn claim(
     };
     let claimed = tokio::select! {
         biased;
-        claimed = catching(claims.claim(delivery)) => claimed.map_err(End::Failed)?,
+        claimed = crate::handler::catching(claims.claim(delivery)) => claimed.map_err(End::Failed)?,
         () = give_up => return Err(End::GivenUp),
     };
     match claimed {
@@ -105,14 +110,12 @@ async fn handle(context: &Context, job: &Job, delivery: Delivery<Raw>, limited: 
     if job.session.draining.is_cancelled() {
         return End::GivenUp;
     }
-    let limit = context.consumer.time_for_handler();
+    // A batch is timed as a whole, from its own start.
+    let limit =
+        context.consumer.batch_size.map_or(context.consumer.time_for_handler(), |_| Duration::MAX);
     tokio::select! {
         biased;
-        result = timeout(limit, catching((context.handler)(delivery))) => match result {
-            Ok(Ok(())) => End::Done,
-            Ok(Err(failure)) => End::Failed(failure),
-            Err(_) => End::Failed(Failure::transient(format!("the handler timed out after {limit:?}"))),
-        },
+        result = guarded(limit, (context.handler)(delivery)) => result.map_or_else(End::Failed, |()| End::Done),
         () = job.session.timed_out.cancelled() => End::GivenUp,
     }
 }

@@ -28,6 +28,8 @@ pub(super) struct Engine {
     handling: JoinSet<(Job, Attempt)>,
     /// Whether the one handler that runs is a suspect's.
     alone: bool,
+    /// Whether the handlers are too slow for the usual prefetch.
+    slow: bool,
     settling: FuturesUnordered<BoxFuture<'static, (Job, Settled)>>,
     /// Retries in place.
     resting: FuturesUnordered<BoxFuture<'static, Job>>,
@@ -53,9 +55,10 @@ impl Engine {
             tuning: consumer.control.tuning().borrow().clone(),
             link: Link::None,
             has_declared: false,
-            backlog: Backlog::new(consumer.ordered),
+            backlog: Backlog::new(consumer),
             handling: JoinSet::new(),
             alone: false,
+            slow: false,
             settling: FuturesUnordered::new(),
             resting: FuturesUnordered::new(),
             breaker: consumer.breaker.clone(),
@@ -135,7 +138,7 @@ impl Engine {
         let consumer = &self.context.consumer;
         // An auto-delete queue would vanish with its subscription, so a pause keeps that.
         let wanted = !self.stopping && (!self.tuning.paused || consumer.queue.is_temporary());
-        let prefetch = subscriber::prefetch(consumer, &self.tuning);
+        let prefetch = subscriber::prefetch(consumer, &self.tuning, self.slow);
         let idle = self.is_idle();
         match &mut self.link {
             Link::None if wanted || !self.stopping && !self.has_declared => {
@@ -168,14 +171,14 @@ impl Engine {
     }
 
     fn start_handlers(&mut self, synced: bool) -> Option<Instant> {
-        let slots = self.tuning.concurrency.saturating_mul(self.context.consumer.batch_size);
+        let (slots, now) = (self.context.consumer.slots(self.tuning.concurrency), Instant::now());
         self.alone &= !self.handling.is_empty();
         while !self.tuning.paused && !self.alone && self.handling.len() < slots {
             let suspects_from = self.backlog.suspects_from();
             // A suspect, like the breaker's trial, runs alone. The acks before it must have reached
             // the broker, so that if it kills the process, it alone takes the blame.
             if let Some(from) = suspects_from.max(self.next_trial()) {
-                if from > Instant::now() {
+                if from > now {
                     return Some(from);
                 }
                 if !self.handling.is_empty()
@@ -185,6 +188,10 @@ impl Engine {
                 }
             }
             let mut job = self.backlog.pop()?;
+            if self.must_hand_back(now - std::mem::replace(&mut job.since, now)) {
+                self.backlog.make_ready(job);
+                return Some(now);
+            }
             self.alone = std::mem::take(&mut job.suspect);
             let (context, limited) = (self.context.clone(), self.tuning.limiter.is_some());
             let run = async move {
@@ -194,6 +201,23 @@ impl Engine {
             self.handling.spawn(run.in_current_span());
         }
         None
+    }
+
+    /// If a message has `waited` a good part of the ack timeout, those behind it would run into
+    /// it. So they go back to the queue, and fewer are fetched until handlers are quick again.
+    fn must_hand_back(&mut self, waited: Duration) -> bool {
+        let consumer = &self.context.consumer;
+        self.slow &= waited > consumer.ack_timeout / 600;
+        let Link::Open(subscription) = &self.link else { return false };
+        let too_many = waited > consumer.ack_timeout / 3
+            && subscription.prefetch() > subscriber::prefetch(consumer, &self.tuning, true)
+            && !consumer.queue.is_temporary();
+        if too_many {
+            warn!(?waited, "messages wait too long for a handler; lowering the prefetch");
+            subscription.session.draining.cancel();
+            self.slow = true;
+        }
+        too_many
     }
 
     /// Takes every event that is ready, so that one ack can cover many.

@@ -14,8 +14,10 @@ mod subscriber;
 mod subscription;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use surehop_producer::Producer;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::handler::AnyHandler;
@@ -39,6 +41,12 @@ struct Job {
     retries: u32,
     /// Whether it may be what killed an earlier consumer.
     suspect: bool,
+    /// Whether it is taken to be that.
+    killer: bool,
+    /// When it arrived or, once it has run, when its last attempt began.
+    since: Instant,
+    /// What its failed attempts and their waits have taken in this process.
+    time_on_retries: Duration,
 }
 
 /// What a job knows of the subscription that delivered it.

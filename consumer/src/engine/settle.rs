@@ -41,6 +41,13 @@ pub(super) async fn settle(
         #[cfg(feature = "redis")]
         End::Busy => Box::pin(again(context, job, PUT_OFF)).await,
         End::GivenUp => Settled::GiveBack,
+        End::Killer => {
+            let reason = format!(
+                "it came back unacked {} times, as when it kills the process",
+                job.received.returns
+            );
+            Box::pin(forward::dead_letter(context, job, Cause::DeliveryLimit, reason)).await
+        }
         End::Failed(failure) => Box::pin(after_failure(context, job, failure, spare_retries)).await,
     }
 }
@@ -72,16 +79,21 @@ async fn after_failure(
         return Settled::GiveBack;
     }
     if !spare_retries && failure.kind() != FailureKind::NotStarted {
+        job.time_on_retries += job.since.elapsed();
         if job.retries >= consumer.retry.max_retries {
             return park(job, Cause::RetriesExhausted, failure.to_string()).await;
         }
+        // Past the ack timeout the count would start again, and the message would never be parked.
+        if consumer.retries_in_place()
+            && job.time_on_retries.saturating_add(wait) > consumer.longest_hold()
+        {
+            let reason = format!(
+                "{failure}; a further retry would hold the message too near the ack timeout"
+            );
+            return park(job, Cause::RetriesExhausted, reason).await;
+        }
         job.retries += 1;
-    }
-    if consumer.retries_in_place() && wait > consumer.longest_hold() {
-        let reason = format!(
-            "{failure}; a retry in place cannot wait {wait:?}, for the broker's ack timeout"
-        );
-        return park(job, Cause::Fatal, reason).await;
+        job.time_on_retries = job.time_on_retries.saturating_add(wait);
     }
     warn!(id, retries = job.retries, ?wait, reason = %failure, "a message failed, and will be tried again");
     again(context, job, wait).await
@@ -89,7 +101,7 @@ async fn after_failure(
 
 async fn again(context: &Context, job: &Job, wait: Duration) -> Settled {
     if context.consumer.retries_in_place() {
-        Settled::Again(wait)
+        Settled::Again(wait.min(context.consumer.longest_hold()))
     } else {
         forward::retry(context, job, wait).await
     }

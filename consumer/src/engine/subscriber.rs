@@ -18,11 +18,12 @@ const PREFETCH_PER_HANDLER: usize = 16;
 /// room for some sixty consumers that share one limit.
 const PREFETCH_LASTS: f64 = 1.0 / 60.0;
 
-/// The prefetch that these settings call for.
-pub(super) fn prefetch(consumer: &Consumer, tuning: &Tuning) -> u16 {
-    let per_handler = PREFETCH_PER_HANDLER.max(consumer.batch_size.saturating_mul(2));
+/// The prefetch that these settings call for. With `slow` handlers, each has one message in reserve.
+pub(super) fn prefetch(consumer: &Consumer, tuning: &Tuning, slow: bool) -> u16 {
+    let least = consumer.slots(tuning.concurrency).saturating_mul(2);
+    let usual = least.max(tuning.concurrency.saturating_mul(PREFETCH_PER_HANDLER));
     let wanted =
-        tuning.prefetch.map_or(tuning.concurrency.saturating_mul(per_handler), usize::from);
+        tuning.prefetch.map_or(usual, usize::from).min(if slow { least } else { usize::MAX });
     let within_rate = tuning.limiter.as_ref().map_or(usize::MAX, |limiter| {
         let windows = consumer.ack_timeout.div_duration_f64(limiter.rate().window());
         (f64::from(limiter.rate().count()) * windows * PREFETCH_LASTS) as usize

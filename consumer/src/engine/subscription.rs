@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 use lapin::Channel;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use surehop_core::internal::wire;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::acks::{Acks, Flush};
@@ -19,8 +19,6 @@ use crate::Consumer;
 use crate::received::Received;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-/// One return may be any restart. After two, the message may be what causes them.
-const SUSPECT_AFTER_RETURNS: u32 = 2;
 
 pub(super) struct Subscription {
     pub session: Arc<Session>,
@@ -32,6 +30,8 @@ pub(super) struct Subscription {
     prefetch: u16,
     /// A change of prefetch takes a new consumer. The old ones are cancelled, and read to their end.
     streams: VecDeque<lapin::Consumer>,
+    /// No delivery of a cancelled consumer has a higher tag.
+    last_old_tag: u64,
     /// One call at a time, which lets acks gather while the last ones are written.
     call: Option<BoxFuture<'static, lapin::Result<Option<lapin::Consumer>>>>,
     /// Whether acks were written since the broker last answered on this channel.
@@ -63,6 +63,7 @@ impl Subscription {
             consumers_started: 0,
             prefetch,
             streams: VecDeque::new(),
+            last_old_tag: 0,
             call: None,
             unsynced: false,
         };
@@ -89,8 +90,15 @@ impl Subscription {
         })
     }
 
+    pub fn prefetch(&self) -> u16 {
+        self.prefetch
+    }
+
+    /// A new consumer gets a whole prefetch of its own. So a change waits until the deliveries
+    /// from before the last change are finished, which bounds what is held to two prefetches.
     pub fn set_prefetch(&mut self, prefetch: u16) {
-        if prefetch != self.prefetch && self.call.is_none() {
+        let settled = self.streams.len() == 1 && self.acks.is_finished_through(self.last_old_tag);
+        if prefetch != self.prefetch && self.call.is_none() && settled {
             self.prefetch = prefetch;
             self.call = Some(self.consume());
         }
@@ -133,7 +141,10 @@ impl Subscription {
                     }
                     return Poll::Ready(Event::Lost(error.to_string()));
                 }
-                None => drop(self.streams.pop_front()),
+                None => {
+                    self.streams.pop_front();
+                    self.last_old_tag = self.acks.highest_seen();
+                }
             }
         }
         match self.call {
@@ -152,7 +163,10 @@ impl Subscription {
             session: self.session.clone(),
             tag,
             retries: received.retries,
-            suspect: redelivered && received.returns >= SUSPECT_AFTER_RETURNS,
+            suspect: received.is_suspect(),
+            killer: false,
+            since: Instant::now(),
+            time_on_retries: Duration::ZERO,
             received: Arc::new(received),
         }
     }

@@ -41,6 +41,34 @@ async fn concurrency_and_prefetch_change_while_it_runs() {
 }
 
 #[tokio::test]
+async fn many_changes_of_prefetch_do_not_pile_messages_up() {
+    let sandbox = Sandbox::new().await;
+    let (queue, runs) = (sandbox.queue("work").await, Runs::default());
+    sandbox.send((0..200).map(|n| message(&queue, n))).await;
+    let running = start(consumer(&sandbox, &queue).prefetch(10), runs.gated().0);
+    running.until(Status::Consuming).await;
+    for prefetch in [11, 10].repeat(10) {
+        running.control.set_prefetch(prefetch).unwrap();
+        assert!(sandbox.depth(&queue).await >= 200 - 21);
+    }
+}
+
+#[tokio::test]
+async fn slow_handlers_lower_the_prefetch_before_the_ack_timeout() {
+    let sandbox = Sandbox::new().await;
+    let (queue, runs) = (sandbox.queue("work").await, Runs::default());
+    sandbox.send((0..200).map(|n| message(&queue, n))).await;
+    let handler = runs.of(|_| futures_util::FutureExt::map(tokio::time::sleep(millis(500)), Ok));
+    let _running = start(
+        consumer(&sandbox, &queue).concurrency(1).prefetch(100).ack_timeout(seconds(6)),
+        handler,
+    );
+    runs.until_done(1).await;
+    eventually("most are back in the queue", async || sandbox.depth(&queue).await > 150).await;
+    assert_eq!(runs.now().done.len(), runs.now().distinct_done());
+}
+
+#[tokio::test]
 async fn a_paused_consumer_holds_nothing_and_many_pauses_dead_letter_nothing() {
     let sandbox = Sandbox::new().await;
     let (queue, runs) = (sandbox.name("work"), Runs::default());

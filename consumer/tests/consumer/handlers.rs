@@ -1,5 +1,6 @@
 use std::sync::{Arc, Mutex};
 
+use futures_util::FutureExt;
 use surehop_consumer::*;
 use surehop_testkit::*;
 
@@ -91,6 +92,29 @@ async fn a_batch_that_panics_or_miscounts_fails_all_its_messages() {
         assert!(letters.iter().all(|letter| letter.dead_letter().unwrap().reason.contains(reason)));
         running.stop().await;
     }
+}
+
+#[tokio::test]
+async fn a_batch_is_timed_from_its_own_start() {
+    let sandbox = Sandbox::new().await;
+    let (queue, (started, mut starts)) =
+        (sandbox.queue("work").await, tokio::sync::mpsc::unbounded_channel());
+    let handler = move |batch: Vec<Delivery<u32>>| {
+        started.send(batch.len()).unwrap();
+        tokio::time::sleep(seconds(2)).map(move |()| Ok(vec![Ok(()); batch.len()]))
+    };
+    let tuned =
+        consumer(&sandbox, &queue).concurrency(1).retry(Retry::none()).handler_timeout(seconds(3));
+    let running = Running::new(
+        tuned.control(),
+        tuned.run_batches(10, millis(1), handler, std::future::pending()),
+    );
+    for n in 0..3 {
+        sandbox.send([message(&queue, n)]).await;
+        assert_eq!(soon("a batch", starts.recv()).await, Some(1));
+    }
+    running.stop().await;
+    assert_drained(&sandbox, &queue).await;
 }
 
 #[tokio::test]

@@ -32,6 +32,23 @@ async fn a_retry_keeps_its_place_other_keys_go_on_and_so_does_its_own_after_a_de
     assert!(running.control.set_prefetch(5).is_err());
 }
 
+#[tokio::test]
+async fn a_handler_that_hangs_is_parked_before_its_retries_reach_the_ack_timeout() {
+    let sandbox = Sandbox::new().await;
+    let (queue, runs) = (ordered_queue(&sandbox).await, Runs::default());
+    sandbox.send([message(&queue, "a").ordering_key("k")]).await;
+    let tuned = consumer(&sandbox, &queue)
+        .ordered()
+        .ack_timeout(seconds(3))
+        .retry(Retry::fixed(millis(1)).max_retries(50));
+    let _running = start(tuned, runs.gated().0);
+    let parked = dead_letters(&sandbox, &queue, 1).await.remove(0);
+    assert!(
+        parked.dead_letter().unwrap().reason.contains("ack timeout")
+            && runs.now().started.len() <= 2
+    );
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn order_holds_through_failures_pauses_handovers_and_a_lost_link() {
     let sandbox = Sandbox::new().await;

@@ -122,6 +122,15 @@ impl Link {
         self.supervisor.state.borrow().live().is_some()
     }
 
+    /// Whether the connection is up, and not blocked by an alarm.
+    pub fn takes_publishes(&self) -> bool {
+        self.supervisor
+            .state
+            .borrow()
+            .live()
+            .is_some_and(|connection| !connection.status().blocked())
+    }
+
     /// The likeliest reason why the broker does not answer.
     pub fn trouble(&self) -> String {
         describe(&self.supervisor.state.borrow())

@@ -37,6 +37,11 @@ impl Schedule {
         self.policy.capacity.saturating_sub(self.weight)
     }
 
+    /// Whether memory is nearly full, and of so many rows that the broker will be busy for a while.
+    pub fn is_well_stocked(&self) -> bool {
+        self.room() < self.policy.capacity / 4 && self.known() > 4 * self.policy.page
+    }
+
     /// How many of `rows`, from the front, to read next within `room`. The last may overshoot, so
     /// that a row of any size gets its turn.
     pub fn fitting<'a>(&self, rows: impl IntoIterator<Item = &'a Listed>, room: usize) -> usize {

@@ -19,6 +19,10 @@ use tracing_subscriber::EnvFilter;
 use config::{Config, LogFormat, Sources};
 use options::Outbox;
 
+/// Rows are allocated on one thread and freed on another, which glibc's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Moves committed outbox rows to RabbitMQ.
 #[derive(Parser)]
 #[command(name = "outbox-relay", version)]

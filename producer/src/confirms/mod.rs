@@ -122,6 +122,11 @@ impl Confirms {
         self.timeouts.load(Ordering::Relaxed)
     }
 
+    /// Whether a publish has timed out since `timeouts` was read, and the cause still holds.
+    pub fn is_hopeless(&self, timeouts: u64) -> bool {
+        self.timeouts() != timeouts && !self.broker.publishing().takes_publishes()
+    }
+
     pub fn timed_out(&self) -> PublishError {
         self.timeouts.fetch_add(1, Ordering::Relaxed);
         self.not_sent()

@@ -26,7 +26,12 @@ async fn the_wire_carries_x_delay_to_a_plugin_exchange_without_the_mandatory_fla
         (Sandbox::new().await, Proxy::rewriting(&amqp_url(), without_plugin).await);
     let (exchange, queue) = sandbox.route("due").await;
     let broker = Broker::connect(&proxy.url).await.unwrap();
-    let producer = Producer::builder(&broker).ladder(sandbox.ladder.clone()).delay_plugin().build();
+    // The message expires, so it must keep out of the tier.
+    let producer = Producer::builder(&broker)
+        .ladder(sandbox.ladder.clone())
+        .delay_plugin()
+        .tier(seconds(3600))
+        .build();
     let message = Message::bytes("x").to(&exchange, "due").expires_after(PATIENCE);
     producer.publish(message.clone().delay(seconds(3600))).await.unwrap();
 
