@@ -70,6 +70,11 @@ pub async fn burdened() {
             "its own rate",
             &clean,
         );
+        let lapin = filling(&sandbox, 10 * MESSAGES, async |queue| {
+            bare::publish_to(&sandbox, queue, 10 * MESSAGES).await
+        })
+        .await;
+        report_ratio(&format!("{name}, the same"), &[large], "bare lapin with 1,000,000", &[lapin]);
         if engine == Engine::Postgres {
             let mut behind_snapshot = Vec::new();
             for _ in 0..ROUNDS {

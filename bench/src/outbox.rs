@@ -38,7 +38,7 @@ pub async fn insert_timers(db: &TestDatabase, count: u32) {
 pub async fn settle(db: &TestDatabase) {
     match db.engine {
         Engine::Postgres => {
-            db.execute("VACUUM surehop_outbox").await;
+            db.execute("VACUUM ANALYZE surehop_outbox").await;
             db.execute("CHECKPOINT").await;
         }
         _ => db.execute("FLUSH TABLES surehop_outbox FOR EXPORT; UNLOCK TABLES").await,

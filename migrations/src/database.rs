@@ -66,13 +66,15 @@ impl Database {
         // Such a URL can parse, with part of the password taken for a host or a name and so logged.
         let after_scheme =
             url.split_once("://").filter(|(scheme, _)| *scheme != "sqlite").unwrap_or_default().1;
-        if after_scheme
-            .split('?')
-            .next()
-            .and_then(|rest| rest.split_once(['/', '#']))
-            .is_some_and(|(_, path)| path.contains('@'))
+        let after_host = after_scheme.split_once(['/', '?', '#']).unwrap_or_default().1;
+        // Only the value of a parameter may hold an @.
+        if after_host
+            .split('&')
+            .any(|part| part.split('=').next().is_some_and(|name| name.contains('@')))
         {
-            return Err(DatabaseError::InvalidUrl("percent-encode / and # in the password".into()));
+            return Err(DatabaseError::InvalidUrl(
+                "percent-encode / ? and # in the password".into(),
+            ));
         }
         Ok(Self { pool: drivers::open(url)?, pooler: false, borrowed: false, create_file: false })
     }

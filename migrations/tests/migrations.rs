@@ -99,6 +99,7 @@ async fn bad_names_and_urls_are_refused_without_the_password() {
         "oracle://u:s3cret@h",
         "postgres://u:s3cret@h:port/db",
         "mysql://u:12/s3cret@h/db",
+        "postgres://u:12?s3cret@h/db",
     ] {
         let error = Database::from_url(url).unwrap_err();
         assert!(!format!("{error} {error:?}").contains("s3cret"), "{error}");

@@ -142,12 +142,13 @@ impl OutboxAdmin {
         let Sql { dialect, table } = &self.sql;
         let now = dialect.deliver_at(dialect.now());
         // The time of a row that was parked for an unreadable one must be mended first.
-        let readable = dialect.pick("", "", "AND (due IS NOT NULL OR deliver_at IS NULL)");
+        let time = dialect.pick("deliver_at", "deliver_at", "NULLIF(deliver_at, '')");
+        let readable = format!("AND ({} IS NOT NULL OR {time} IS NULL)", dialect.due());
         let update = format!(
-            "UPDATE {table} {} SET state = 'retrying', attempts = 0, deliver_at = COALESCE(deliver_at, {now})",
+            "UPDATE {table} {} SET state = 'retrying', attempts = 0, deliver_at = COALESCE({time}, {now})",
             dialect.by_index("PRIMARY")
         );
-        self.change_parked(&update, readable, ids).await
+        self.change_parked(&update, &readable, ids).await
     }
 
     /// Deletes parked rows for good, and returns how many of `ids` were parked. Their keys move on

@@ -9,8 +9,8 @@ use std::time::Duration;
 use surehop_migrations::DatabaseError;
 use tokio::time::Instant;
 
-use crate::schedule::{Listed, Origin, SharedSchedule, State};
-use crate::store::{Eraser, Store};
+use crate::schedule::{Aside, Id, Listed, Origin, SharedSchedule, State};
+use crate::store::{Eraser, MAX_LIST, Store};
 
 /// New rows are listed far ahead of reading them, as a listing may first walk over deleted rows.
 const PAGES_PER_LISTING: usize = 10;
@@ -46,6 +46,10 @@ pub(crate) struct Progress {
     pub come_back_in: Duration,
 }
 
+impl Progress {
+    const NONE: Self = Self { worked: false, come_back_in: Duration::MAX };
+}
+
 impl<S: Store, E: Eraser> Cycle<S, E> {
     pub fn new(schedule: SharedSchedule, store: S, eraser: E) -> Self {
         let sources = [Origin::Held, Origin::Retrying, Origin::Deferred, Origin::New];
@@ -76,15 +80,10 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
             (schedule.sent(), schedule.unwritten())
         };
         let write_and_read = async {
-            for marks in marks.chunks(crate::store::MAX_LIST) {
-                intake.store.set_aside(marks).await?;
-                intake.schedule.lock().written(marks);
-            }
-            if read {
-                intake.read().await
-            } else {
-                Ok(Progress { worked: false, come_back_in: Duration::MAX })
-            }
+            // A row that someone has locked must not keep new rows from being read.
+            let written = intake.write(&marks).await;
+            let progress = if read { intake.read().await? } else { Progress::NONE };
+            written.map(|()| progress)
         };
         let (deleted, progress) = tokio::join!(eraser.delete(&sent), write_and_read);
         if deleted.is_ok() {
@@ -100,6 +99,13 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
 }
 
 impl<S: Store> Intake<S> {
+    async fn write(&mut self, marks: &[(Id, Aside)]) -> Result<(), DatabaseError> {
+        for marks in marks.chunks(MAX_LIST) {
+            self.store.set_aside(marks).await?;
+            self.schedule.lock().written(marks);
+        }
+        Ok(())
+    }
     async fn read(&mut self) -> Result<Progress, DatabaseError> {
         let mut outlook = self.store.look(self.upcoming.is_empty()).await?;
         let took_timers =

@@ -17,8 +17,10 @@ use crate::store::{Eraser, Outlook, Store};
 
 const MAX_ATTEMPTS: u32 = 3;
 const STUCK_KEY: Key = 1;
-const FULL_DESTINATION: DestinationId = 1;
-const LIMITED_DESTINATION: DestinationId = 2;
+const FULL_ROUTES: [DestinationId; 2] = [1, 2];
+/// One limit covers these routes, a full one among them.
+const LIMITED_ROUTES: [DestinationId; 2] = [2, 3];
+const LIMITED_EXCHANGE: DestinationId = 100;
 
 type Result<T> = std::result::Result<T, DatabaseError>;
 
@@ -52,7 +54,7 @@ struct World {
     done: HashSet<Id>,
     own_failures: HashMap<Id, u32>,
     faults: bool,
-    /// While set, one key always fails and one destination always refuses.
+    /// While set, one key always fails and the full routes always refuse.
     stuck: bool,
 }
 
@@ -75,15 +77,16 @@ impl World {
         let mut rows: Vec<Stored> = Vec::new();
         for _ in 0..self.rng.usize(1..6) {
             let id = self.written.len() as Id + 1;
-            let (key, destination) =
-                (Some(self.rng.i64(..).rem_euclid(6)).filter(|&key| key > 0), self.rng.i64(1..6));
+            let (key, route) =
+                (Some(self.rng.i64(..).rem_euclid(6)).filter(|&key| key > 0), self.rng.i64(1..8));
             let earlier = self.table.values().chain(&rows).map(|row| &row.loaded);
             let after =
                 earlier.filter(|row| key.is_some() && row.key == key).map(|row| row.id).collect();
-            let queue = if destination == LIMITED_DESTINATION {
-                Queue::Limited(0)
+            let limited = LIMITED_ROUTES.contains(&route);
+            let (destination, queue) = if limited {
+                (LIMITED_EXCHANGE, Queue::Limited(0))
             } else {
-                Queue::Unlimited
+                (route, Queue::Unlimited)
             };
             let message = if self.rng.u8(..40) == 0 {
                 Err("malformed".into())
@@ -91,7 +94,7 @@ impl World {
                 Ok(Message::bytes(""))
             };
             let bytes = [1, 1, 1, 25, 150][self.rng.usize(..5)];
-            let loaded = Loaded { id, bytes, attempts: 0, key, destination, queue, message };
+            let loaded = Loaded { id, bytes, attempts: 0, key, route, destination, queue, message };
             rows.push(Stored { loaded, mark: None, due: None, after });
             self.written.extend(rows.last().cloned());
         }
@@ -126,7 +129,7 @@ impl World {
         let row = &self.written[id as usize - 1].loaded;
         let outcome = match self.rng.u8(..12) {
             _ if self.stuck && row.key == Some(STUCK_KEY) => Outcome::Failed("stuck".into()),
-            _ if self.stuck && row.destination == FULL_DESTINATION => Outcome::Refused,
+            _ if self.stuck && FULL_ROUTES.contains(&row.route) => Outcome::Refused,
             0 if self.faults => Outcome::Failed("no route".into()),
             1 if self.faults => Outcome::Refused,
             2 if self.faults => Outcome::Outage,
@@ -243,8 +246,10 @@ impl Store for Model {
         destination: DestinationId,
         limit: usize,
     ) -> Result<Vec<Listed>> {
-        let deferred =
-            |row: &Stored| row.state() == State::Deferred && row.loaded.destination == destination;
+        let deferred = |row: &Stored| {
+            row.state() == State::Deferred
+                && row.mark.as_ref().is_some_and(|mark| mark.waits_for == destination)
+        };
         self.statement(|world| world.listing(limit, deferred)).await
     }
 
@@ -355,8 +360,7 @@ async fn run(seed: u64) {
 
     model.0.borrow_mut().faults = false;
     turn_until(&mut cycle, &model, "all that is not stuck is delivered", |world| {
-        let stuck =
-            |row: &Loaded| row.key == Some(STUCK_KEY) || row.destination == FULL_DESTINATION;
+        let stuck = |row: &Loaded| row.key == Some(STUCK_KEY) || FULL_ROUTES.contains(&row.route);
         let waits = |row: &Loaded| {
             world.table.values().any(|other| {
                 stuck(&other.loaded)

@@ -251,7 +251,13 @@ impl Relay {
                     schema_checked = true;
                 }
                 // A relay that cannot publish leaves the lease to one that can.
-                Ok(lease.try_acquire(self.broker.is_connected()).await?)
+                let acquired = lease.try_acquire(self.broker.is_connected()).await?;
+                // The tables may have been migrated during a long wait.
+                if acquired && let Err(error) = check_schema(&self.database, &self.table).await {
+                    lease.release().await?;
+                    return Err(error);
+                }
+                Ok(acquired)
             };
             match attempt.await {
                 Ok(acquired) => {

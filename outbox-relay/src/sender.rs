@@ -15,6 +15,8 @@ use tracing::warn;
 use crate::Relay;
 use crate::schedule::{Id, Outcome, Queue, SharedSchedule};
 
+/// The AMQP client keeps its own copies of what is in flight.
+const MAX_BYTES_IN_FLIGHT: u32 = 8 << 20;
 const AFTER_OUTAGE: Duration = Duration::from_millis(100);
 const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
 
@@ -35,7 +37,8 @@ impl Sender {
     pub fn new(relay: &Relay, schedule: SharedSchedule, lease_valid_until: Instant) -> Self {
         let producer = Producer::builder(&relay.broker)
             .timeout(relay.publish_timeout)
-            .max_body(relay.max_body);
+            .max_body(relay.max_body)
+            .max_bytes_in_flight(MAX_BYTES_IN_FLIGHT);
         let counter = |outcome| counter!("surehop_outbox_publishes_total", "outbox" => relay.label(), "outcome" => outcome);
         Self {
             broker: relay.broker.clone(),

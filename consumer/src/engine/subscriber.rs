@@ -82,13 +82,16 @@ async fn try_subscribe(
             "a classic queue does not count deliveries, so a message that kills the process comes back for ever"
         );
     }
+    let can_reject = queue.broker_dead_letters() && difference.is_none();
+    if first && difference.is_some() {
+        warn!(
+            "unless this queue has a dead-letter exchange, the broker drops what expires or passes its delivery limit"
+        );
+    }
     let Some(prefetch) = prefetch else { return Ok(None) };
 
     let channel = broker.consuming().channel().await.ok_or(ConsumeError::Closed)?.amqp;
-    let session = Session {
-        can_reject: queue.broker_dead_letters() && difference.is_none(),
-        ..Session::default()
-    };
+    let session = Session { can_reject, ..Session::default() };
     match Subscription::start(consumer, channel, session, prefetch).await {
         Ok(subscription) => {
             info!(prefetch, "subscribed");

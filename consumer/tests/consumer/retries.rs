@@ -4,9 +4,18 @@ use surehop_testkit::*;
 use crate::fixture::*;
 
 #[tokio::test]
-async fn each_outcome_takes_its_own_way() {
+async fn each_outcome_takes_its_own_way_on_a_quorum_queue() {
+    each_outcome_takes_its_own_way(Queue::new).await;
+}
+
+#[tokio::test]
+async fn each_outcome_takes_its_own_way_on_a_classic_queue() {
+    each_outcome_takes_its_own_way(Queue::classic).await;
+}
+
+async fn each_outcome_takes_its_own_way(describe: fn(String) -> Queue) {
     let sandbox = Sandbox::new().await;
-    let (queue, runs) = (sandbox.queue("work").await, Runs::default());
+    let (queue, runs) = (sandbox.queue_with("work", describe).await, Runs::default());
     let handler = runs.of(async |delivery| match &*delivery.message().id {
         "error" => "ten".parse::<u32>().map(drop).map_err(Failure::from),
         "panic" => panic!("boom"),
@@ -152,7 +161,7 @@ async fn old_x_death_headers_and_another_users_id_do_not_stop_retries() {
 }
 
 #[tokio::test]
-async fn a_retry_gets_back_into_a_full_queue() {
+async fn a_retry_into_a_full_queue_does_not_stop_it_draining() {
     let sandbox = Sandbox::new().await;
     let (queue, runs) = (
         sandbox.queue_with("work", |name| Queue::classic(name).max_length(1)).await,

@@ -7,9 +7,10 @@ use crate::{Database, DatabaseError};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An outbox goes from empty to millions of rows faster than its statistics follow, so the planner
-/// is held to the indexes.
-const POSTGRES_SETTINGS: [&str; 3] =
-    ["enable_seqscan = off", "enable_bitmapscan = off", "jit = off"];
+/// is held to the indexes. The server must end a wait for a lock itself, as it would not notice a
+/// client that gives up.
+const POSTGRES_SETTINGS: [&str; 4] =
+    ["enable_seqscan = off", "enable_bitmapscan = off", "jit = off", "lock_timeout = '1s'"];
 
 /// One connection of surehop's own, opened when needed.
 ///
@@ -114,7 +115,9 @@ async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
             format!("SET default_transaction_isolation = 'read committed'{}", settings.concat())
         }
         // Without gap locks, nothing that surehop does blocks an application's insert.
-        Dialect::MySql => "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned(),
+        Dialect::MySql => "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+                           SET SESSION innodb_lock_wait_timeout = 1"
+            .to_owned(),
         _ => return Ok(connection),
     };
     connection.run_statement(Statement::once(settings)).await?;

@@ -27,6 +27,16 @@ struct Throttle {
 }
 
 impl Destination {
+    pub fn add(&mut self, weight: usize) {
+        self.weight += weight;
+        self.known += 1;
+    }
+
+    pub fn remove(&mut self, weight: usize) {
+        self.weight -= weight;
+        self.known -= 1;
+    }
+
     pub fn is_throttled(&self) -> bool {
         self.throttle.is_some()
     }

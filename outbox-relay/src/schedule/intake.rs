@@ -200,13 +200,21 @@ impl Schedule {
 
     /// Also tells whether the row's destination has room for it.
     fn remember(&mut self, loaded: Loaded, origin: Origin) -> bool {
-        let Loaded { id, bytes, attempts, key, destination, queue, message } = loaded;
+        let Loaded { id, bytes, attempts, key, route, mut destination, queue, message } = loaded;
+        let mut share = (queue != Queue::Unlimited).then(|| self.policy.limited_share());
+        if destination != route
+            && self.destinations.get(&route).is_some_and(|route| route.has_deferred)
+        {
+            destination = route;
+            share = share.map(|share| share.div_ceil(self.policy.max_throttled));
+        }
         let (weight, marked) = (self.policy.weight(bytes), origin != Origin::New);
         let row = Row {
             phase: Phase::Moving,
             weight,
             attempts,
             key,
+            route,
             destination,
             queue,
             marked,
@@ -217,13 +225,11 @@ impl Schedule {
         if let Some(key) = key {
             self.lane(key).known += 1;
         }
-        let share = (queue != Queue::Unlimited).then(|| self.policy.limited_share());
         let destination = self.destination(destination);
         destination.share = share;
         let has_room =
             destination.room() > 0 && (origin == Origin::Deferred || !destination.has_deferred);
-        destination.weight += weight;
-        destination.known += 1;
+        destination.add(weight);
         has_room
     }
 

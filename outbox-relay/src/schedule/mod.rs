@@ -62,6 +62,14 @@ impl Schedule {
     /// How many rows of `queue` may be published now.
     pub fn sendable(&self, queue: Queue) -> usize {
         let room = self.policy.batch_size.saturating_sub(self.in_flight + self.sent.len());
+        // A limited queue keeps a part of the batch, or its permits would find the room gone.
+        let part = self.policy.batch_size / (2 * self.policy.limits.max(1));
+        let room = match queue {
+            Queue::Unlimited => {
+                room.saturating_sub(self.ready[1..].iter().map(|rows| rows.len().min(part)).sum())
+            }
+            Queue::Limited(_) => room.min(part.max(1)),
+        };
         self.ready[queue.index()].len().min(room)
     }
 
@@ -113,12 +121,23 @@ impl Schedule {
 
     /// Lets the first row of a key, or a row without one, go.
     fn release(&mut self, id: Id) {
-        let (destination, queue) = (self.row(id).destination, self.row(id).queue);
-        if self.destination(destination).is_paused() {
+        let (route, queue) = (self.row(id).route, self.row(id).queue);
+        if self.destinations.get(&route).is_some_and(Destination::is_paused) {
+            self.count_against_route(id);
             self.set_first_aside(id, State::Deferred, None, None);
         } else {
             self.ready[queue.index()].push_back(id);
         }
+    }
+
+    /// Takes a row out of its exchange's count, so that it waits for its own queue alone.
+    fn count_against_route(&mut self, id: Id) {
+        let row = self.row(id);
+        let (from, route, weight) =
+            (std::mem::replace(&mut row.destination, row.route), row.route, row.weight);
+        self.destination(route).add(weight);
+        self.destination(from).remove(weight);
+        self.drop_destination_if_idle(from);
     }
 
     /// Sets aside a row that was released, and holds the rest of its key behind it.
@@ -164,8 +183,7 @@ impl Schedule {
         let leaving = usize::from(row.phase == Phase::Leaving);
         self.weight -= row.weight;
         let destination = self.destination(row.destination);
-        destination.weight -= row.weight;
-        destination.known -= 1;
+        destination.remove(row.weight);
         destination.leaving -= leaving;
         self.drop_destination_if_idle(row.destination);
         if let Some(key) = row.key {

@@ -28,9 +28,9 @@ impl Policy {
             backoff: relay.backoff.clone(),
             batch_size: relay.batch_size,
             limits: relay.limits.len(),
-            least_weight: 3 << 10,
-            capacity: 24 << 20,
-            lane_capacity: 384 << 10,
+            least_weight: 2 << 10,
+            capacity: 16 << 20,
+            lane_capacity: 256 << 10,
             page: crate::store::MAX_LIST,
             max_throttled: 256,
         }

@@ -65,6 +65,9 @@ pub(crate) struct Loaded {
     pub bytes: usize,
     pub attempts: u32,
     pub key: Option<Key>,
+    /// Its exchange and routing key, which is what backs off after a nack.
+    pub route: DestinationId,
+    /// The same, or the whole exchange if a limit covers that.
     pub destination: DestinationId,
     pub queue: Queue,
     /// Or what is wrong with the row.
@@ -97,6 +100,8 @@ pub(super) struct Row {
     pub weight: usize,
     pub attempts: u32,
     pub key: Option<Key>,
+    pub route: DestinationId,
+    /// The one whose room it takes.
     pub destination: DestinationId,
     pub queue: Queue,
     /// Whether the table has it, or will have it, in a state other than pending.

@@ -69,6 +69,7 @@ impl Schedule {
     }
 
     fn back_off(&mut self, id: Id) {
+        self.count_against_route(id);
         let (destination, queue) = (self.row(id).destination, self.row(id).queue);
         let reason = Some(REFUSED.to_owned());
         if !self.destination(destination).is_throttled() {

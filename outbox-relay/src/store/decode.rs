@@ -7,7 +7,7 @@ use surehop_core::{InvalidMessage, Message, Properties};
 use surehop_migrations::sql::{Row, Statement, list};
 
 use super::Sql;
-use crate::schedule::{DestinationId, Listed, Loaded, Queue};
+use crate::schedule::{Listed, Loaded, Queue};
 use crate::{DestinationLimit, Relay};
 
 /// Headers within their limit take no more than this as JSON.
@@ -68,8 +68,13 @@ impl Decoder {
 
     pub fn decode(&self, listed: Listed, row: &dyn Row) -> sqlx::Result<Loaded> {
         let bytes = |column: Column| row.bytes(column as usize).map(Option::unwrap_or_default);
+        let (exchange, routing_key) = (bytes(Column::Exchange)?, bytes(Column::RoutingKey)?);
+        let route = stable_hash(&[exchange, routing_key]);
         let (destination, queue) =
-            self.destination(bytes(Column::Exchange)?, bytes(Column::RoutingKey)?);
+            match (self.limit_on(exchange, Some(routing_key)), self.limit_on(exchange, None)) {
+                (None, Some(index)) => (stable_hash(&[exchange]), Queue::Limited(index)),
+                (index, _) => (route, index.map_or(Queue::Unlimited, Queue::Limited)),
+            };
         let key = Some(bytes(Column::OrderingKey)?).filter(|key| !key.is_empty());
         let oversize = self.is_oversize(&listed);
         let message = if oversize {
@@ -82,26 +87,18 @@ impl Decoder {
             bytes: if oversize { 0 } else { listed.bytes },
             attempts: u32::try_from(row.integer(Column::Attempts as usize)?).unwrap_or_default(),
             key: key.map(|key| stable_hash(&[key])),
+            route,
             destination,
             queue,
             message: message.map_err(|error| error.to_string()),
         })
     }
 
-    fn destination(&self, exchange: &[u8], routing_key: &[u8]) -> (DestinationId, Queue) {
-        let limit_on = |key: Option<&[u8]>| {
-            self.limits.iter().position(|limit| {
-                limit.exchange.as_bytes() == exchange
-                    && limit.routing_key.as_ref().map(String::as_bytes) == key
-            })
-        };
-        match (limit_on(Some(routing_key)), limit_on(None)) {
-            (None, Some(index)) => (stable_hash(&[exchange]), Queue::Limited(index)),
-            (index, _) => (
-                stable_hash(&[exchange, routing_key]),
-                index.map_or(Queue::Unlimited, Queue::Limited),
-            ),
-        }
+    fn limit_on(&self, exchange: &[u8], routing_key: Option<&[u8]>) -> Option<usize> {
+        self.limits.iter().position(|limit| {
+            limit.exchange.as_bytes() == exchange
+                && limit.routing_key.as_ref().map(String::as_bytes) == routing_key
+        })
     }
 }
 

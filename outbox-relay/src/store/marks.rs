@@ -24,7 +24,7 @@ pub(super) fn update(sql: &Sql, marks: &[(Id, Aside)], token: i64) -> Statement 
     });
     let retry_at = dialect.deliver_at(&dialect.plus(dialect.now(), retry_in));
     // A time that SQLite cannot read stays, or retrying the parked row would send it early.
-    let unreadable = dialect.pick("FALSE", "FALSE", "due IS NULL AND deliver_at IS NOT NULL");
+    let unreadable = dialect.pick("FALSE", "FALSE", "due IS NULL AND deliver_at <> ''");
 
     let reasons = group(marks, &|aside| aside.reason.as_deref().map(storable));
     let params = reasons.keys().map(|reason| Param::Text(reason.clone())).collect();

@@ -76,8 +76,9 @@ impl Sql {
     /// The microseconds until the first timer or retry.
     pub fn until_first(&self, state: State) -> String {
         let due = self.dialect.due();
-        let first = format!("(SELECT {due} {} ORDER BY {due} LIMIT 1)", self.timed(state));
-        self.dialect.micros_between(self.dialect.now(), &first)
+        // MariaDB takes the date 0000-00-00, and gives NULL for the time until it.
+        let micros = self.dialect.micros_between(self.dialect.now(), due);
+        format!("(SELECT COALESCE({micros}, 0) {} ORDER BY {due} LIMIT 1)", self.timed(state))
     }
 
     pub fn list_due(&self, state: State, limit: usize) -> Statement {

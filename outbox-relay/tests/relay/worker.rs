@@ -42,7 +42,17 @@ async fn a_schema_that_it_does_not_know_is_refused_with_the_command_to_run() {
     assert!(refusal(&mut f.worker("run")).await.contains("run `outbox-relay migrate"));
     assert!(Process::succeed(&mut f.worker("migrate")).await.contains("migrations applied"));
     assert!(Process::succeed(&mut f.worker("migrate")).await.contains("already up to date"));
+    let active = start(f.relay()).until_active().await;
+    let standby = f.relay();
+    let handle = standby.handle();
+    let standby = tokio::spawn(standby.run(std::future::pending()));
+    eventually("it stands by", async || handle.status().is_ready()).await;
     f.db.execute("INSERT INTO surehop_outbox_schema VALUES (99)").await;
+    active.stop().await;
+    assert!(matches!(
+        soon("the standby", standby).await.unwrap(),
+        Err(RelayError::Schema(SchemaError::TooNew { .. }))
+    ));
     assert!(refusal(&mut f.worker("run")).await.contains("version 99"));
 }
 

@@ -8,6 +8,22 @@ use crate::fixture::*;
 
 on_every_database!(writers_never_fail_or_wait_for_a_stalled_relay);
 
+on_database_servers!(a_row_that_an_operator_has_locked_stops_no_other);
+
+async fn a_row_that_an_operator_has_locked_stops_no_other(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    f.db.enqueue([f.unroutable("locked")]).await;
+    let mut operator = f.db.begin().await;
+    operator.execute("UPDATE surehop_outbox SET content_type = 'edited' WHERE id = 1").await;
+    let (relay, mut tap) = (start(f.relay().max_attempts(1)).until_active().await, f.tap().await);
+    eventually("marking it fails", async || !relay.handle.status().database_ok).await;
+
+    f.db.enqueue([f.message("other")]).await;
+    assert_eq!(tap.texts(1).await, ["other"]);
+    operator.commit().await;
+    f.until_parked(1).await;
+}
+
 /// Any deadlock, lock timeout or "database is locked" in a writer panics in `execute` or `unwrap`.
 async fn writers_never_fail_or_wait_for_a_stalled_relay(engine: Engine) {
     let (f, proxy) = (Fixture::new(engine).await, Proxy::to(&amqp_url()).await);

@@ -7,7 +7,28 @@ on_every_database!(
     any_body_and_header_arrives_exactly,
     a_plain_insert_from_python_is_sent,
     a_badly_typed_row_is_parked_with_what_is_wrong,
+    an_unset_time_as_drivers_write_it_means_now,
 );
+
+async fn an_unset_time_as_drivers_write_it_means_now(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    let (lenient, unset) =
+        engine.pick(("", "-infinity"), ("SET sql_mode = '';", "0000-00-00"), ("", ""));
+    let columns = "surehop_outbox (exchange, routing_key, body, deliver_at)";
+    f.db.execute(&format!(
+        "{lenient} INSERT INTO {columns} VALUES ('{}', 'unbound', 'unset', '{unset}')",
+        f.exchange
+    ))
+    .await;
+    f.db.enqueue([f.message("timer").delay(millis(1))]).await;
+
+    let (_relay, mut tap) = (start(f.relay().max_attempts(2)), f.tap().await);
+    assert_eq!(tap.texts(1).await, ["timer"]);
+    let parked = f.until_parked(1).await;
+    f.bind("unbound").await;
+    assert_eq!(f.admin().retry(&[parked[0].id]).await.unwrap(), 1);
+    assert_eq!(tap.texts(1).await, ["unset"]);
+}
 
 async fn any_body_and_header_arrives_exactly(engine: Engine) {
     let f = Fixture::new(engine).await;
