@@ -19,6 +19,22 @@ async fn drain(db: &TestDatabase, sandbox: &Sandbox, count: u32, keys: (&str, &s
     .await
 }
 
+/// From the commit of the backlog, for a relay that runs already.
+async fn drain_running(db: &TestDatabase, sandbox: &Sandbox) -> f64 {
+    let measure = async |queue: &str| {
+        insert(db, queue, 1, 1024, NO_KEYS).await;
+        until_filled(sandbox, queue, 1).await;
+        let mut backlog = db.begin().await;
+        backlog.execute(&insertion(db, queue, MESSAGES - 1, 1024, NO_KEYS)).await;
+        db.execute("CHECKPOINT").await;
+        backlog.commit().await;
+        let start = Instant::now();
+        until_filled(sandbox, queue, MESSAGES).await;
+        rate(MESSAGES, start)
+    };
+    relaying(db, sandbox, filling(sandbox, MESSAGES, measure)).await
+}
+
 async fn drain_fresh(engine: Engine, sandbox: &Sandbox, count: u32, keys: (&str, &str)) -> f64 {
     drain(&TestDatabase::migrated(engine).await, sandbox, count, keys).await
 }
@@ -76,9 +92,10 @@ pub async fn burdened() {
         .await;
         report_ratio(&format!("{name}, the same"), &[large], "bare lapin with 1,000,000", &[lapin]);
         if engine == Engine::Postgres {
-            let mut behind_snapshot = Vec::new();
+            let [mut clean, mut behind_snapshot] = [const { Vec::new() }; 2];
             for _ in 0..ROUNDS {
-                behind_snapshot.push(drain(&db, &sandbox, MESSAGES, NO_KEYS).await);
+                clean.push(drain_running(&TestDatabase::migrated(engine).await, &sandbox).await);
+                behind_snapshot.push(drain_running(&db, &sandbox).await);
             }
             report_ratio(
                 &format!("{name}, a snapshot across 1,000,000 deletes"),

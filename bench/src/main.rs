@@ -11,6 +11,7 @@ mod limits;
 mod measure;
 mod outbox;
 mod publish;
+mod tools;
 mod worker;
 
 use futures_util::FutureExt;
@@ -22,7 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 8] = [
+const GROUPS: [(&str, Group); 9] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -31,6 +32,7 @@ const GROUPS: [(&str, Group); 8] = [
     ("delay", || delay::run().boxed_local()),
     ("limits", || limits::run().boxed_local()),
     ("consume", || consume::run().boxed_local()),
+    ("tools", || tools::run().boxed_local()),
 ];
 
 #[tokio::main]

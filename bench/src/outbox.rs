@@ -7,23 +7,26 @@ pub const SERVERS: [(Engine, &str); 2] =
     [(Engine::Postgres, "PostgreSQL"), (Engine::MySql, "MySQL")];
 
 /// Inserts `count` rows for `queue`. `value` is SQL for one further column, and may use the row's number `n`.
-pub async fn insert(
+pub async fn insert(db: &TestDatabase, queue: &str, count: u32, bytes: u32, more: (&str, &str)) {
+    db.execute(&insertion(db, queue, count, bytes, more)).await;
+}
+
+pub fn insertion(
     db: &TestDatabase,
     queue: &str,
     count: u32,
     bytes: u32,
     (column, value): (&str, &str),
-) {
+) -> String {
     let body = db.engine.pick(
         format!("repeat('x', {bytes})::bytea"),
         format!("REPEAT('x', {bytes})"),
         format!("zeroblob({bytes})"),
     );
     let numbers = TestDatabase::numbers(count);
-    db.execute(&format!(
+    format!(
         "INSERT INTO surehop_outbox (exchange, routing_key, body, {column}) SELECT '', '{queue}', {body}, {value} FROM {numbers} ORDER BY n"
-    ))
-    .await;
+    )
 }
 
 pub const NO_KEYS: (&str, &str) = ("ordering_key", "NULL");

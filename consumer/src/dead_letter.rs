@@ -1,11 +1,12 @@
 use std::fmt;
 
 use chrono::{DateTime, Utc};
+use serde::{Serialize, Serializer};
 use surehop_core::internal::header;
 use surehop_core::{HeaderValue, Headers, Message};
 
 /// Why a message is in a dead-letter queue.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct DeadLetter {
     /// The class of failure.
@@ -25,7 +26,7 @@ pub struct DeadLetter {
 }
 
 /// One entry of the broker's `x-death` header.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Death {
     /// Why the broker dead-lettered the message.
@@ -87,6 +88,12 @@ impl Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(CAUSE_NAMES.iter().find(|(cause, _)| cause == self).map_or("other", |(_, name)| name))
+    }
+}
+
+impl Serialize for Cause {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -14,8 +14,10 @@
 //! ```
 //!
 //! Start at [`Consumer`]. The feature `redis` adds `Dedupe`, and `postgres`, `mysql` and `sqlite`
-//! add the `Inbox`. All of `surehop-producer` is re-exported.
+//! add the `Inbox`. `admin` adds `QueueAdmin`. All of `surehop-producer` is re-exported.
 
+#[cfg(feature = "admin")]
+mod admin;
 mod batch;
 mod breaker;
 mod consumer;
@@ -36,6 +38,8 @@ mod received;
 mod retry;
 mod router;
 
+#[cfg(feature = "admin")]
+pub use admin::{AdminError, Filter, Pass, QueueAdmin, QueueSettings, QueueStats, Queued, Tally};
 pub use batch::BatchResult;
 pub use breaker::Breaker;
 pub use consumer::{ConsumeError, Consumer};

@@ -6,7 +6,7 @@ use surehop_core::{HeaderValue, Headers, Ladder, Message};
 use crate::{DeadLetter, Death};
 
 /// Quorum queues count in the first. RabbitMQ 4.3 adds the second.
-const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
+pub(crate) const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
 
 #[derive(Debug)]
 pub(crate) struct Received {
@@ -70,10 +70,18 @@ impl Received {
 
     /// A copy to publish again, with its origin in headers and no address yet.
     pub fn copy(&self, retries: u32) -> Message {
-        let mut copy = self.message.clone();
-        copy.headers.insert(header::RETRY_COUNT, i64::from(retries));
+        let mut copy = self.publishable().header(header::RETRY_COUNT, i64::from(retries));
         copy.headers.insert(header::ORIGIN_EXCHANGE, &self.message.exchange);
         copy.headers.insert(header::ORIGIN_ROUTING_KEY, &self.message.routing_key);
+        // These would cut a backoff short, or lose the dead letter.
+        copy.properties.expiration = None;
+        copy.properties.transient = false;
+        copy
+    }
+
+    /// The message without what would make a second publish fail or go astray.
+    pub fn publishable(&self) -> Message {
+        let mut copy = self.message.clone();
         // As a plain header, another client's key may be longer than those that surehop takes.
         if let Some(key) = copy.ordering_key.take() {
             copy.headers.insert(header::ORDERING_KEY, key);
@@ -82,10 +90,7 @@ impl Received {
         if let Some(user) = copy.properties.user_id.take() {
             copy.headers.insert(header::ORIGIN_USER_ID, user);
         }
-        // These would route further copies, cut a backoff short, or expire the dead letter.
         copy.headers.remove("CC");
-        copy.properties.expiration = None;
-        copy.properties.transient = false;
         copy
     }
 }

@@ -7,9 +7,12 @@ mod backoff;
 mod broker;
 mod message;
 mod names;
+mod printable;
+mod reasons;
 #[cfg(feature = "redis")]
 mod redis_link;
 mod shutdown;
+mod spans;
 mod tls;
 mod toml_file;
 mod topology;
@@ -30,6 +33,9 @@ pub mod internal {
     pub use crate::broker::{Channel, Link, broker_refusal};
     pub use crate::message::{Limits, check_name, wire};
     pub use crate::names::{header, stable_hash};
+    pub use crate::printable::{escape_json_controls, printable};
+    pub use crate::reasons::{matches_reason, reason_group};
+    pub use crate::spans::{enqueue_span, process_span, record_error, send_span};
     pub use crate::tls::install_crypto_provider;
     pub use crate::toml_file::{any_case, parse_toml};
     pub use crate::topology::{Destination, Piece, Route};

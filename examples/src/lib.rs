@@ -37,6 +37,14 @@ fn address(variable: &str) -> Result<String> {
 impl Stage {
     /// Runs an example, and then deletes its queues and exchanges.
     pub async fn play(example: impl AsyncFnOnce(&Stage) -> Result<()>) -> Result<()> {
+        Self::play_for(PATIENCE, example).await
+    }
+
+    /// The same, for an example that takes longer.
+    pub async fn play_for(
+        patience: Duration,
+        example: impl AsyncFnOnce(&Stage) -> Result<()>,
+    ) -> Result<()> {
         let prefix = format!("example-{:08x}", fastrand::u32(..));
         let stage = Self {
             broker: Broker::connect(&address("AMQP_URL")?).await?,
@@ -46,7 +54,7 @@ impl Stage {
             tiers: Arc::default(),
             folder: Arc::new(tempfile::tempdir()?),
         };
-        let result = tokio::time::timeout(PATIENCE, example(&stage))
+        let result = tokio::time::timeout(patience, Box::pin(example(&stage)))
             .await
             .context("the example did not end");
         stage.broker.close().await;

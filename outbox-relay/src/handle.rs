@@ -1,8 +1,15 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use metrics::gauge;
 use surehop_core::Broker;
 use tokio::sync::Notify;
+
+use crate::{Counts, OutboxAdmin};
+
+/// Within Prometheus's default scrape timeout.
+const COUNT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Watches and wakes a running [`Relay`](crate::Relay).
 #[derive(Debug, Clone)]
@@ -11,6 +18,8 @@ pub struct RelayHandle(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     broker: Broker,
+    /// The label and the table, which are known once the relay runs.
+    outbox: OnceLock<(String, OutboxAdmin)>,
     nudged: Notify,
     active: AtomicBool,
     database_ok: AtomicBool,
@@ -39,6 +48,7 @@ impl RelayHandle {
     pub(crate) fn new(broker: &Broker) -> Self {
         Self(Arc::new(Shared {
             broker: broker.clone(),
+            outbox: OnceLock::new(),
             nudged: Notify::new(),
             active: AtomicBool::new(false),
             database_ok: AtomicBool::new(false),
@@ -57,6 +67,29 @@ impl RelayHandle {
             database_ok: self.0.database_ok.load(Relaxed),
             broker_ok: self.0.broker.is_connected(),
         }
+    }
+
+    /// Counts the rows and sets the `surehop_outbox_` gauges. Call it when you are scraped.
+    pub async fn record_gauges(&self) {
+        let Some((label, admin)) = self.0.outbox.get() else { return };
+        let set =
+            |metric: &'static str, value: f64| gauge!(metric, "outbox" => label.clone()).set(value);
+        let counts =
+            tokio::time::timeout(COUNT_TIMEOUT, admin.counts()).await.ok().and_then(Result::ok);
+        // Unknown is NaN: a stale figure would hide a growing backlog.
+        let count =
+            |metric, read: fn(&Counts) -> f64| set(metric, counts.as_ref().map_or(f64::NAN, read));
+        count("surehop_outbox_backlog_rows", |counts| counts.backlog() as f64);
+        count("surehop_outbox_backlog_age_seconds", |counts| counts.backlog_age.as_secs_f64());
+        count("surehop_outbox_held_rows", |counts| counts.held as f64);
+        count("surehop_outbox_parked_rows", |counts| counts.parked as f64);
+        count("surehop_outbox_scheduled_rows", |counts| counts.scheduled as f64);
+        set("surehop_outbox_relay_active", u8::from(self.status().active).into());
+        set("surehop_outbox_relay_ready", u8::from(self.status().is_ready()).into());
+    }
+
+    pub(crate) fn set_outbox(&self, label: String, admin: OutboxAdmin) {
+        let _ = self.0.outbox.set((label, admin));
     }
 
     pub(crate) async fn nudged(&self) {

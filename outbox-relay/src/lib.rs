@@ -29,7 +29,7 @@ mod sender;
 mod store;
 mod term;
 
-pub use admin::{Counts, OutboxAdmin, ParkedRow};
+pub use admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
 pub use handle::{RelayHandle, Status};
 pub use relay::{DestinationLimit, Relay, RelayError};
 pub use surehop_core::{Backoff, Broker, shutdown_signal};

@@ -1,5 +1,6 @@
-use std::pin::pin;
 use std::time::Duration;
+
+use futures_util::FutureExt;
 
 use surehop_core::internal::Limits;
 use surehop_core::{Backoff, Broker};
@@ -10,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span, warn};
 
 use crate::lease::Lease;
-use crate::{RelayHandle, term};
+use crate::{OutboxAdmin, RelayHandle, term};
 
 /// Short, so that a standby takes over at once after a clean stop.
 const STANDBY_POLL: Duration = Duration::from_millis(200);
@@ -194,9 +195,10 @@ impl Relay {
     /// Dropping the future is as safe as a crash: some rows may be sent twice.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RelayError> {
         self.check()?;
+        self.handle.set_outbox(self.label(), OutboxAdmin::new(&self.database, self.table.clone()));
         let stop = CancellationToken::new();
         let mut work =
-            pin!(self.work(&stop).instrument(info_span!("relay", outbox = self.label())));
+            self.work(&stop).instrument(info_span!("relay", outbox = self.label())).boxed();
         tokio::select! {
             result = &mut work => return result,
             () = shutdown => stop.cancel(),

@@ -54,6 +54,21 @@ pub enum PublishError {
     Delay(#[from] TopologyError),
 }
 
+impl PublishError {
+    /// Its name in metrics and spans.
+    pub(crate) fn label(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => "invalid",
+            Self::Unroutable { .. } | Self::ExchangeNotFound { .. } => "unroutable",
+            Self::Refused => "refused",
+            Self::Forbidden { .. } => "forbidden",
+            Self::Unknown { .. } => "unknown",
+            Self::NotSent { .. } | Self::Delay(_) => "not_sent",
+            Self::Limit(_) => "limited",
+        }
+    }
+}
+
 fn no_route(exchange: &str, routing_key: &str) -> String {
     if exchange.is_empty() {
         format!("there is no queue {routing_key:?}")

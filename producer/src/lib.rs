@@ -10,7 +10,7 @@
 //! ```
 //!
 //! Start at [`Producer`]. The features `postgres`, `mysql` and `sqlite` add the `Outbox`, and
-//! `redis` lets processes share a [`Limiter`].
+//! `redis` lets processes share a [`Limiter`]. `opentelemetry` carries trace context in messages.
 
 mod builder;
 mod confirms;
@@ -20,6 +20,7 @@ mod limit;
 #[cfg(feature = "outbox")]
 mod outbox;
 mod producer;
+mod telemetry;
 
 pub use builder::ProducerBuilder;
 pub use error::PublishError;

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::confirms::{Confirms, Reply};
 use crate::delay::Delays;
 use crate::limit::Gate;
+use crate::telemetry::{Meters, Publishing};
 use crate::{Limiter, OverLimit, ProducerBuilder, PublishError, Stagger};
 
 /// Publishes with confirms. Clones share one channel, and many tasks may use them at once.
@@ -25,6 +26,7 @@ struct Shared {
     settings: ProducerBuilder,
     confirms: Confirms,
     delays: Delays,
+    meters: Arc<Meters>,
 }
 
 /// A message that is within the limits.
@@ -48,7 +50,8 @@ impl Producer {
 
     pub(crate) fn start(settings: ProducerBuilder) -> Self {
         let (confirms, delays) = (Confirms::start(&settings), Delays::new(&settings));
-        Self { shared: Arc::new(Shared { settings, confirms, delays }), limit: None }
+        let meters = Arc::new(Meters::new());
+        Self { shared: Arc::new(Shared { settings, confirms, delays, meters }), limit: None }
     }
 
     /// A handle on the same channel whose publishes pass `limiter` first.
@@ -112,6 +115,10 @@ impl Producer {
     }
 
     fn check(&self, message: Message) -> Result<Checked, PublishError> {
+        self.within_limits(message).inspect_err(Meters::count_failure)
+    }
+
+    fn within_limits(&self, message: Message) -> Result<Checked, PublishError> {
         if message.timer_key.is_some() {
             let problem = "only a message in the outbox can be cancelled; enqueue it there";
             return Err(InvalidMessage::new("timer key", problem).into());
@@ -136,7 +143,7 @@ impl Producer {
             verdicts.push(match checked {
                 Err(error) => Err(error),
                 Ok(_) if self.shared.confirms.is_hopeless(timeouts_before) => {
-                    Err(self.shared.confirms.not_sent())
+                    Err(self.shared.confirms.not_sent()).inspect_err(Meters::count_failure)
                 }
                 Ok(checked) => self.hand_over(checked, &mut gate).await,
             });
@@ -153,6 +160,21 @@ impl Producer {
         mut checked: Checked,
         gate: &mut Gate<'_>,
     ) -> Result<Verdict, PublishError> {
+        let publishing = Publishing::start(&self.shared.meters, &mut checked.message);
+        match self.admit(checked, gate).await {
+            Ok(verdict) => Ok(Verdict { verdict, publishing: Some(publishing) }),
+            Err(error) => {
+                publishing.end(Some(&error));
+                Err(error)
+            }
+        }
+    }
+
+    async fn admit(
+        &self,
+        mut checked: Checked,
+        gate: &mut Gate<'_>,
+    ) -> Result<Pending, PublishError> {
         if self.limit.is_some() {
             let slot = gate.pass().await?;
             // A delay counts from the permit, or messages that waited would fall due together.
@@ -165,11 +187,11 @@ impl Producer {
         }
         let deadline = Instant::now() + self.shared.settings.timeout;
         if checked.due.is_none() {
-            return Ok(Verdict(self.shared.submit(checked, deadline).await?.boxed()));
+            return Ok(self.shared.submit(checked, deadline).await?.boxed());
         }
         let shared = self.shared.clone();
         let reply = shared.submit(checked.clone(), deadline).await?;
-        Ok(Verdict(Box::pin(async move {
+        Ok(Box::pin(async move {
             match reply.await {
                 // Someone deleted a part of the ladder.
                 Err(PublishError::Unroutable { .. } | PublishError::ExchangeNotFound { .. }) => {
@@ -178,7 +200,7 @@ impl Producer {
                 }
                 verdict => verdict,
             }
-        })))
+        }))
     }
 }
 
@@ -197,13 +219,22 @@ impl Shared {
 ///
 /// If it is dropped, the message may or may not be sent.
 #[must_use = "the message is not known to be in a queue until this is awaited"]
-pub struct Verdict(BoxFuture<'static, Result<(), PublishError>>);
+pub struct Verdict {
+    verdict: Pending,
+    publishing: Option<Publishing>,
+}
+
+type Pending = BoxFuture<'static, Result<(), PublishError>>;
 
 impl Future for Verdict {
     type Output = Result<(), PublishError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll_unpin(context)
+        let result = ready!(self.verdict.poll_unpin(context));
+        if let Some(publishing) = self.publishing.take() {
+            publishing.end(result.as_ref().err());
+        }
+        Poll::Ready(result)
     }
 }
 

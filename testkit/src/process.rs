@@ -19,8 +19,11 @@ impl Process {
     /// A command that sees none of the variables in which production addresses live.
     pub fn command(program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        for variable in
-            ["AMQP_URL", "DATABASE_URL", "REDIS_URL", "SUREHOP_CONFIG", "SUREHOP_LADDER"]
+        let is_setting =
+            |name: &String| name.starts_with("SUREHOP_") && !name.starts_with("SUREHOP_TEST_");
+        let settings =
+            std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_setting);
+        for variable in settings.chain(["AMQP_URL", "DATABASE_URL", "REDIS_URL"].map(String::from))
         {
             command.env_remove(variable);
         }

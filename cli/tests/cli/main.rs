@@ -1,8 +1,17 @@
 //! The `surehop` program against real servers.
 
+mod browser;
+mod console;
 mod consume;
+mod dlq;
+mod doctor;
+mod outbox;
 mod publish;
+mod queue;
+mod telemetry;
 
+use serde_json::Value;
+use surehop_consumer::Message;
 use surehop_testkit::{Process, Sandbox, redis_url};
 use tokio::process::Command;
 
@@ -21,4 +30,26 @@ fn file(content: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, content).unwrap();
     file
+}
+
+/// The report of a command, whatever its exit code.
+async fn json(command: &mut Command) -> Value {
+    let (_, output) = Process::run(command.arg("--json")).await;
+    let report = output.lines().find(|line| line.starts_with(['{', '[']));
+    report.unwrap_or_else(|| panic!("{output}")).parse().unwrap()
+}
+
+/// The output of a command that must fail.
+async fn refusal(command: &mut Command) -> String {
+    let (code, output) = Process::run(command).await;
+    assert!(matches!(code, Some(1 | 2)), "{code:?}: {output}");
+    output
+}
+
+/// A message as a consumer of `queue` leaves it in the dead-letter queue.
+fn dead_letter(queue: &str, id: impl ToString, reason: &str) -> Message {
+    (Message::bytes("{\"order\":7}").id(id).to_queue(format!("{queue}.dlq")))
+        .header("surehop-dead-cause", "fatal")
+        .header("surehop-dead-reason", reason)
+        .header("surehop-dead-queue", queue)
 }

@@ -3,8 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::sleep;
-use tracing::warn;
+use surehop_core::internal::process_span;
+use tokio::time::{Instant, sleep};
+use tracing::{Instrument, warn};
 
 use super::{Context, Job};
 #[cfg(feature = "redis")]
@@ -113,11 +114,15 @@ async fn handle(context: &Context, job: &Job, delivery: Delivery<Raw>, limited: 
     // A batch is timed as a whole, from its own start.
     let limit =
         context.consumer.batch_size.map_or(context.consumer.time_for_handler(), |_| Duration::MAX);
-    tokio::select! {
+    let span = process_span(&job.received.message, context.consumer.queue.name(), job.retries);
+    let (handling, start) = ((context.handler)(delivery).instrument(span.clone()), Instant::now());
+    let result = tokio::select! {
         biased;
-        result = guarded(limit, (context.handler)(delivery)) => result.map_or_else(End::Failed, |()| End::Done),
-        () = job.session.timed_out.cancelled() => End::GivenUp,
-    }
+        result = guarded(limit, handling) => result,
+        () = job.session.timed_out.cancelled() => return End::GivenUp,
+    };
+    context.meters.handled(&span, start.elapsed(), result.as_ref().err());
+    result.map_or_else(End::Failed, |()| End::Done)
 }
 
 /// Waits for the limiter that is in force, which may change meanwhile.

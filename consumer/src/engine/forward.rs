@@ -70,6 +70,7 @@ pub(super) async fn dead_letter(
             });
         }
     };
+    context.meters.dead_lettered(cause);
     error!(id = message.id, %cause, reason = letter.reason, "dead-lettered a message");
     if let Some(hook) = &consumer.on_dead_letter {
         let alert =

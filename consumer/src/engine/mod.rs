@@ -9,6 +9,7 @@ mod attempt;
 mod backlog;
 mod event_loop;
 mod forward;
+mod meters;
 mod settle;
 mod subscriber;
 mod subscription;
@@ -29,6 +30,7 @@ struct Context {
     consumer: Consumer,
     handler: AnyHandler,
     producer: Producer,
+    meters: meters::Meters,
     #[cfg(feature = "redis")]
     claims: Option<Arc<crate::dedupe::Claims>>,
 }
@@ -68,6 +70,7 @@ pub(crate) async fn run(consumer: Consumer, handler: AnyHandler) -> Result<(), C
     let context = Context {
         #[cfg(feature = "redis")]
         claims: crate::dedupe::Claims::new(&consumer),
+        meters: meters::Meters::new(consumer.queue.name()),
         consumer,
         handler,
         producer,

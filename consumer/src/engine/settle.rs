@@ -37,7 +37,10 @@ pub(super) async fn settle(
     match attempt.end {
         End::Done => Settled::Ack,
         #[cfg(feature = "redis")]
-        End::Duplicate => Settled::Ack,
+        End::Duplicate => {
+            context.meters.count("duplicate");
+            Settled::Ack
+        }
         #[cfg(feature = "redis")]
         End::Busy => Box::pin(again(context, job, PUT_OFF)).await,
         End::GivenUp => Settled::GiveBack,
@@ -63,7 +66,7 @@ async fn after_failure(
         async |job: &Job, cause, reason| forward::dead_letter(context, job, cause, reason).await;
     let wait = match failure.kind() {
         FailureKind::Discard => {
-            info!(id, reason = %failure, "the handler discarded a message");
+            info!(id, reason = failure.to_string(), "the handler discarded a message");
             return Settled::Ack;
         }
         FailureKind::Fatal => return park(job, Cause::Fatal, failure.to_string()).await,
@@ -95,7 +98,13 @@ async fn after_failure(
         job.retries += 1;
         job.time_on_retries = job.time_on_retries.saturating_add(wait);
     }
-    warn!(id, retries = job.retries, ?wait, reason = %failure, "a message failed, and will be tried again");
+    warn!(
+        id,
+        retries = job.retries,
+        ?wait,
+        reason = failure.to_string(),
+        "a message failed, and will be tried again"
+    );
     again(context, job, wait).await
 }
 

@@ -147,9 +147,13 @@ async fn old_x_death_headers_and_another_users_id_do_not_stop_retries() {
         consumer(&worker, &queue).retry(Retry::fixed(seconds(1)).max_retries(5)),
         runs.failing(),
     );
+    worker.until_depth(&dlq(&queue), 4).await;
+    let admin = QueueAdmin::new(&worker.broker);
+    assert_eq!(admin.pass(dlq(&queue)).replay().await.unwrap().done, 4);
+    runs.until_started(48).await;
     let letters = dead_letters(&worker, &queue, 4).await;
     for id in ["expired", "plain", "delayed", "signed"] {
-        assert_eq!(runs.now().retry_counts(id), [0, 1, 2, 3, 4, 5], "{id}");
+        assert_eq!(runs.now().retry_counts(id), [0, 1, 2, 3, 4, 5].repeat(2), "{id}");
     }
     assert!(
         letters.iter().all(|letter| letter.dead_letter().unwrap().cause == Cause::RetriesExhausted)
@@ -157,7 +161,7 @@ async fn old_x_death_headers_and_another_users_id_do_not_stop_retries() {
     let signed = letters.iter().find(|letter| letter.message().id == "signed").unwrap();
     assert_eq!(signed.message().headers.text("surehop-origin-user-id"), Some("sender"));
     let log = rabbit.process().output();
-    assert!(!log.contains("cycle") && !log.contains("Channel error"), "{log}");
+    assert!(!log.contains("cycle") && !log.contains("user_id"), "{log}");
 }
 
 #[tokio::test]

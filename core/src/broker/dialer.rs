@@ -30,6 +30,13 @@ pub(super) struct Tls {
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
+impl Tls {
+    pub fn config(&self) -> OwnedTLSConfig {
+        let identity = self.identity.clone().map(|(pem, key)| OwnedIdentity::PKCS8 { pem, key });
+        OwnedTLSConfig { identity, cert_chain: self.roots.clone() }
+    }
+}
+
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tls").finish_non_exhaustive()
@@ -60,12 +67,10 @@ impl Dialer {
             Role::Publishing => format!("{} (publishing)", self.name),
             Role::Consuming => format!("{} (consuming)", self.name),
         };
-        let identity =
-            self.tls.identity.clone().map(|(pem, key)| OwnedIdentity::PKCS8 { pem, key });
         DefaultConnectionBuilder::new()?
             .with_uri(uri)
             .with_properties(ConnectionProperties::default().with_connection_name(name.into()))
-            .with_tls_config(OwnedTLSConfig { identity, cert_chain: self.tls.roots.clone() })
+            .with_tls_config(self.tls.config())
             .connect()
             .await
     }

@@ -179,6 +179,7 @@ impl Supervisor {
                     info!(address = %self.dialer.addresses[index], role = ?self.role, "connected to RabbitMQ");
                     self.state.send_replace(State::Up(connection.clone()));
                     let reason = until_lost(&connection).await;
+                    metrics::counter!("surehop_connections_lost_total").increment(1);
                     if since.elapsed() > STABLE_AFTER {
                         failures = 0;
                     }

@@ -3,11 +3,13 @@
 mod address;
 mod builder;
 mod dialer;
+mod greeting;
 mod link;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use builder::BrokerBuilder;
@@ -105,7 +107,8 @@ impl Broker {
     }
 
     // Declarations use the consuming connection: an alarm never blocks it, and exclusive queues
-    // must belong to it.
+    // must belong to it. Callers box their work, or an application's future would be nested too
+    // deeply for the compiler.
     async fn on_topology<T>(
         &self,
         work: impl AsyncFnOnce(&lapin::Connection) -> Result<T, TopologyError>,
@@ -127,6 +130,12 @@ impl Broker {
         self.0.dialer.addresses.first().map_or("/", |address| &address.0.vhost)
     }
 
+    /// The version of RabbitMQ at the first address that answers.
+    pub async fn version(&self) -> Option<String> {
+        let dialer = self.0.dialer.clone();
+        tokio::task::spawn_blocking(move || greeting::version(&dialer)).await.ok()?
+    }
+
     pub fn is_closed(&self) -> bool {
         self.0.closing.is_cancelled()
     }
@@ -145,12 +154,14 @@ impl Broker {
         topology: &Topology,
     ) -> Result<Vec<Difference>, TopologyError> {
         topology.check()?;
-        self.on_topology(async |connection| topology::declare(connection, topology).await).await
+        self.on_topology(async |connection| topology::declare(connection, topology).boxed().await)
+            .await
     }
 
     /// Whether all the queues and exchanges of `topology` exist.
     pub async fn has(&self, topology: &Topology) -> Result<bool, TopologyError> {
-        self.on_topology(async |connection| topology::exists(connection, topology).await).await
+        self.on_topology(async |connection| topology::exists(connection, topology).boxed().await)
+            .await
     }
 
     /// The declared description of a queue.

@@ -65,8 +65,22 @@ pub fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
 }
 
-/// The message in a delivery, with every header that the broker sent.
+/// The message in a delivery, with its ordering key taken out of the headers.
 pub fn read(delivery: Delivery) -> Message {
+    with_ordering_key(read_verbatim(delivery))
+}
+
+/// Moves the ordering key from its header to its field.
+pub fn with_ordering_key(mut message: Message) -> Message {
+    if let Some(key) = message.headers.get(header::ORDERING_KEY).and_then(key_text) {
+        message.ordering_key = Some(key);
+        message.headers.remove(header::ORDERING_KEY);
+    }
+    message
+}
+
+/// The message in a delivery, with every header as the broker sent it.
+pub fn read_verbatim(delivery: Delivery) -> Message {
     let theirs = &delivery.properties;
     let text = |value: &Option<ShortString>| value.as_ref().map(|text| text.as_str().to_owned());
     let mut message =
@@ -88,13 +102,7 @@ pub fn read(delivery: Delivery) -> Message {
         app_id: text(theirs.app_id()),
         cluster_id: text(theirs.cluster_id()),
     };
-    if let Some(headers) = theirs.headers() {
-        message.headers = read_table(headers);
-        message.ordering_key = message.headers.get(header::ORDERING_KEY).and_then(key_text);
-        if message.ordering_key.is_some() {
-            message.headers.remove(header::ORDERING_KEY);
-        }
-    }
+    message.headers = theirs.headers().as_ref().map(read_table).unwrap_or_default();
     message
 }
 

@@ -7,6 +7,7 @@ mod marks;
 mod snapshots;
 mod sql_store;
 mod statements;
+mod stragglers;
 
 use std::time::Duration;
 

@@ -4,23 +4,15 @@
 //! rows alive. A cursor on the id does not, but it misses a transaction that commits late. So each
 //! pass reads exactly the rows whose transactions the new snapshot sees and the old one did not.
 
-use std::time::Duration;
-
 use surehop_migrations::sql::{Row, Statement};
-use tokio::time::Instant;
 
 use super::Sql;
-
-/// Rows that a restore or logical replication copies in carry transaction ids of no meaning here.
-/// Only a pass over the whole table finds them.
-const FULL_PASS_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub(super) struct Snapshots {
     /// All rows that this snapshot sees were listed.
     done: Option<String>,
     pass: Option<Pass>,
-    last_full_pass: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -35,13 +27,12 @@ impl Snapshots {
         self.pass.is_some()
     }
 
-    /// Starts over if it is time, and then gives the statement that must run first. A visible row
-    /// from a transaction that has yet to end can only come from another cluster.
-    pub fn full_pass_if_due(&mut self, sql: &Sql) -> Option<Statement> {
-        if self.last_full_pass.is_some_and(|at| at.elapsed() < FULL_PASS_EVERY) {
+    /// What must run before the first pass, which reads the whole table. A visible row from a
+    /// transaction that has yet to end can only come from another cluster.
+    pub fn adopt_restored_rows(&self, sql: &Sql) -> Option<Statement> {
+        if self.done.is_some() {
             return None;
         }
-        *self = Self { last_full_pass: Some(Instant::now()), ..Self::default() };
         Some(Statement::once(format!(
             "UPDATE {} SET xid = '3' WHERE state = 'pending' AND deliver_at IS NULL \
              AND xid >= pg_snapshot_xmax(pg_current_snapshot())",

@@ -5,6 +5,7 @@ use surehop_migrations::sql::{Dialect, Row, Session, Statement, list};
 
 use super::decode::Decoder;
 use super::snapshots::Snapshots;
+use super::stragglers::Stragglers;
 use super::{MAX_LIST, Outlook, Result, Sql, Store, marks};
 use crate::Relay;
 use crate::schedule::{Aside, DestinationId, Id, Key, Listed, Loaded, State};
@@ -18,6 +19,7 @@ pub(crate) struct SqlStore {
     decoder: Decoder,
     token: i64,
     discovery: Discovery,
+    stragglers: Stragglers,
 }
 
 enum Discovery {
@@ -40,9 +42,11 @@ impl Discovery {
 impl SqlStore {
     pub fn new(relay: &Relay, token: i64) -> Self {
         let dialect = relay.database.dialect();
+        let sql = Sql { dialect, table: relay.table.clone() };
         Self {
             session: relay.database.session(),
-            sql: Sql { dialect, table: relay.table.clone() },
+            stragglers: Stragglers::watch(relay.database.session(), &sql),
+            sql,
             decoder: Decoder::new(relay),
             token,
             discovery: Discovery::new(dialect),
@@ -66,6 +70,9 @@ fn listed(row: &dyn Row) -> sqlx::Result<Listed> {
 
 impl Store for SqlStore {
     async fn look(&mut self, for_new: bool) -> Result<Outlook> {
+        if for_new && self.stragglers.were_found() {
+            self.start_over();
+        }
         let Self { session, sql, discovery, .. } = self;
         let times =
             format!("{}, {}", sql.until_first(State::Pending), sql.until_first(State::Retrying));
@@ -76,8 +83,8 @@ impl Store for SqlStore {
                 Statement::cached(format!("SELECT {times}, (SELECT id {} LIMIT 1)", sql.ready()))
             }
             Discovery::Snapshots(snapshots) => {
-                if let Some(adopt_restored_rows) = snapshots.full_pass_if_due(sql) {
-                    session.execute(adopt_restored_rows).await?;
+                if let Some(update) = snapshots.adopt_restored_rows(sql) {
+                    session.execute(update).await?;
                 }
                 snapshots.probe(sql, &times)
             }

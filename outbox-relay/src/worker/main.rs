@@ -11,7 +11,7 @@ use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 use futures_util::future::join_all;
 use surehop_core::Redis;
-use surehop_outbox_relay::{OutboxAdmin, migrate, shutdown_signal};
+use surehop_outbox_relay::{migrate, shutdown_signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 use tracing_subscriber::EnvFilter;
@@ -91,8 +91,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
     for outbox in &config.outboxes {
         let (database, broker) = (outbox.database()?, outbox.broker()?);
         let relay = outbox.relay(&database, &broker, redis.as_ref())?;
-        let admin = OutboxAdmin::new(database, outbox.table()?);
-        watched.push(http::Watched { name: outbox.name(), relay: relay.handle(), admin });
+        watched.push(http::Watched { name: outbox.name(), relay: relay.handle() });
         relays.push((outbox.name(), relay));
         brokers.push(broker);
     }
@@ -120,8 +119,8 @@ async fn run(config: Config) -> anyhow::Result<()> {
 }
 
 fn start_logging(format: LogFormat) {
-    let filter =
-        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,lapin=off"));
+    let filter = EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| EnvFilter::new("info,lapin=off,surehop::messaging=off"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Human => {

@@ -70,9 +70,9 @@ impl Fixture {
         command
     }
 
-    pub async fn until_parked(&self, count: usize) -> Vec<ParkedRow> {
+    pub async fn until_parked(&self, count: usize) -> Vec<OutboxRow> {
         self.db.until_count("state = 'parked'", count as i64).await;
-        self.admin().parked(0, 1000).await.unwrap()
+        self.admin().list(RowState::Parked, &RowFilter::default(), 1000).await.unwrap()
     }
 }
 

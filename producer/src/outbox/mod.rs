@@ -5,7 +5,7 @@
 mod insert;
 mod timers;
 
-use surehop_core::internal::Limits;
+use surehop_core::internal::{Limits, enqueue_span};
 use surehop_core::{InvalidMessage, Message};
 use surehop_migrations::sql::Statement;
 use surehop_migrations::{SqlConnection, Table};
@@ -112,9 +112,16 @@ impl Outbox {
         transaction: &mut impl SqlConnection,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<(), OutboxError> {
+        let mut spans = Vec::new();
+        let messages = messages.into_iter().map(|mut message| {
+            spans.push(enqueue_span(&mut message));
+            message
+        });
         for statement in insert::statements(self, transaction.dialect(), messages)? {
             transaction.run_statement(statement).await?;
         }
+        metrics::counter!("surehop_outbox_enqueued_total", "outbox" => self.table.to_string())
+            .increment(spans.len() as u64);
         Ok(())
     }
 

@@ -1,11 +1,15 @@
 //! A small shop whose unpaid orders close themselves. `shop` is what an application would write,
 //! `story` plays it through, and `report` checks the outcome.
 //!
-//! With `--cancel`, a payment cancels its order's timeout.
+//! With `--cancel`, a payment cancels its order's timeout. With `--console`, the shop stays open for
+//! a `busy_day` that the web console shows.
 
+mod busy_day;
 mod report;
 mod shop;
 mod story;
+
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use sqlx::{MySqlPool, PgPool, SqlitePool};
@@ -16,7 +20,8 @@ async fn main() -> Result<()> {
     let cancel = match std::env::args().nth(1).as_deref() {
         None => false,
         Some("--cancel") => true,
-        Some(other) => bail!("unknown argument {other:?}; the only one is --cancel"),
+        Some("--console") => return Stage::play_for(Duration::MAX, busy_day::run).await,
+        Some(other) => bail!("unknown argument {other:?}; there are --cancel and --console"),
     };
     Stage::play(async |stage| {
         let url = std::env::var("DATABASE_URL")

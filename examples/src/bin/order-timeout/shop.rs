@@ -98,7 +98,10 @@ where
             .build()
             .execute(&self.pool)
             .await?;
-        Ok(self.all().await?.iter().any(|(id, status, _)| *id == order.id && status == "closed"))
+        let mut closed = QueryBuilder::new(
+            "SELECT id FROM surehop_demo_orders WHERE status = 'closed' AND id = ",
+        );
+        Ok(closed.push_bind(order.id).build().fetch_optional(&self.pool).await?.is_some())
     }
 
     async fn all(&self) -> Result<Vec<Row>> {

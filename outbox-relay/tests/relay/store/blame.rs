@@ -69,7 +69,9 @@ async fn poison_rows_are_parked_and_cost_their_neighbours_nothing(engine: Engine
     f.db.until_count("1 = 1", 12).await;
     let counts = f.admin().counts().await.unwrap();
     assert_eq!((counts.parked, counts.backlog(), counts.active_relay.is_some()), (12, 0, true));
-    assert_eq!(f.admin().parked(parked[9].id, 1).await.unwrap(), [parked[10].clone()]);
+    let mut filter = RowFilter::default();
+    filter.reason = Some("OVER THE LIMIT".into());
+    assert_eq!(f.admin().list(RowState::Parked, &filter, 1).await.unwrap(), [parked[2].clone()]);
 
     f.sandbox
         .declare(Topology::new().exchange(Exchange::fanout(&missing)).bind(&missing, "", &f.queue))

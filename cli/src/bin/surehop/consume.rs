@@ -1,13 +1,12 @@
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::Context;
 use clap::Args;
 use humantime::parse_duration;
 use surehop_consumer::{Breaker, Consumer, Retry, Topology, shutdown_signal, with_state};
-use tokio::io::AsyncReadExt;
 
 use crate::command::Command;
 use crate::servers::{Limit, Servers};
@@ -67,16 +66,14 @@ pub struct Consume {
 impl Consume {
     pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
         let topology = match &self.topology {
-            Some(path) => {
-                read_topology(path).await.map_err(|error| anyhow!("{}: {error}", path.display()))?
-            }
+            Some(path) => crate::topology::read(path).await?,
             None => Topology::new(),
         };
         let broker = servers.broker().await?;
         broker.declare(&topology).await?;
         let retry =
             self.backoff.map(Retry::fixed).unwrap_or_default().max_retries(self.max_retries);
-        let mut consumer = Consumer::builder(&broker, self.queue)
+        let mut consumer = Consumer::builder(broker, self.queue)
             .ladder(servers.ladder())
             .retry(retry)
             .concurrency(self.concurrency)
@@ -100,18 +97,7 @@ impl Consume {
             consumer = consumer.breaker(Breaker::after(failures));
         }
         let command = Arc::new(Command::new(self.command, consumer.control()));
-        let result =
-            consumer.run(with_state(command.clone(), Command::run), shutdown_signal()?).await;
-        broker.close().await;
-        result?;
+        consumer.run(with_state(command.clone(), Command::run), shutdown_signal()?).await?;
         command.check_started()
     }
-}
-
-async fn read_topology(path: &Path) -> anyhow::Result<Topology> {
-    const MAX_BYTES: u64 = 1 << 20;
-    let mut text = String::new();
-    tokio::fs::File::open(path).await?.take(MAX_BYTES + 1).read_to_string(&mut text).await?;
-    ensure!(text.len() as u64 <= MAX_BYTES, "the file is over the limit of 1 MiB");
-    Ok(Topology::from_toml(&text)?)
 }

@@ -47,7 +47,7 @@ fn clean(line: String) -> Result<String, String> {
 fn describe(error: &LinesCodecError, longest: usize) -> String {
     match error {
         LinesCodecError::MaxLineLengthExceeded => {
-            format!("it is over the limit of {longest} bytes for a body")
+            format!("it is over the limit of {longest} bytes")
         }
         LinesCodecError::Io(error) if error.kind() == ErrorKind::InvalidData => {
             "it is not UTF-8; save the file as UTF-8".into()

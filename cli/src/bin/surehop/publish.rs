@@ -1,18 +1,12 @@
-use std::path::{Path, PathBuf};
-use std::pin::pin;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::bail;
 use clap::{ArgGroup, Args, ValueEnum};
-use futures_util::StreamExt;
 use humantime::parse_duration;
 use surehop_consumer::{Message, OverLimit, Producer, PublishError, Stagger};
 
-use crate::lines;
+use crate::sending::send_lines;
 use crate::servers::{Limit, Servers};
-
-const LINES_PER_BATCH: usize = 10_000;
-const FAILURES_SHOWN: usize = 20;
 
 /// Send messages. Exit 0 means that the broker confirmed and routed every one.
 #[derive(Args)]
@@ -82,7 +76,7 @@ enum Answer {
     Defer,
 }
 
-fn parse_header(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_header(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("write it as NAME=VALUE")
@@ -106,7 +100,7 @@ impl Publish {
     pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
         let sharing = self.limit.sharing(servers).await?;
         let broker = servers.broker().await?;
-        let builder = Producer::builder(&broker).ladder(servers.ladder()).timeout(self.timeout);
+        let builder = Producer::builder(broker).ladder(servers.ladder()).timeout(self.timeout);
         let mut producer = builder.max_body(self.max_body).build();
         if let Some(limiter) = self.limit.limiter(sharing.as_ref()) {
             let over_limit = match self.over_limit {
@@ -121,15 +115,20 @@ impl Publish {
             None => stagger,
         });
         let sender = Sender { producer, stagger };
-        let result = match &self.lines {
-            Some(path) => self.send_lines(&sender, path).await,
+        match &self.lines {
+            Some(path) => {
+                let read = |number, text| {
+                    Ok(self.message(text, self.id.as_ref().map(|id| format!("{id}-{number}"))))
+                };
+                send_lines(path, self.max_body, read, async |batch| sender.send(batch).await)
+                    .await
+                    .map(drop)
+            }
             None => {
                 let message = self.message(self.body.clone().unwrap_or_default(), self.id.clone());
                 sender.send(vec![message]).await.into_iter().try_for_each(|verdict| Ok(verdict?))
             }
-        };
-        broker.close().await;
-        result
+        }
     }
 
     fn message(&self, body: String, id: Option<String>) -> Message {
@@ -140,77 +139,5 @@ impl Publish {
         message.properties.content_type = self.content_type.clone();
         message.due = self.delay.map(Into::into);
         message
-    }
-
-    /// Stops after the first batch with a failure, and says exactly what was sent.
-    async fn send_lines(&self, sender: &Sender, path: &Path) -> anyhow::Result<()> {
-        let mut batches =
-            pin!(lines::read(path, self.max_body).await?.ready_chunks(LINES_PER_BATCH));
-        let mut sent = 0;
-        while let Some(batch) = batches.next().await {
-            let (mut numbers, mut messages, mut unreadable) = (Vec::new(), Vec::new(), None);
-            for (number, line) in batch {
-                match line {
-                    Ok(text) => {
-                        numbers.push(number);
-                        messages.push(
-                            self.message(text, self.id.as_ref().map(|id| format!("{id}-{number}"))),
-                        );
-                    }
-                    Err(problem) => {
-                        unreadable = Some((number, problem));
-                        break;
-                    }
-                }
-            }
-            let mut failures = Failures::default();
-            for (&number, verdict) in numbers.iter().zip(sender.send(messages).await) {
-                sent += u64::from(verdict.is_ok());
-                failures.note(number, verdict.err().map(|error| error.to_string()));
-            }
-            let last = unreadable.as_ref().map(|(number, _)| *number).or(numbers.last().copied());
-            unreadable
-                .into_iter()
-                .for_each(|(number, problem)| failures.note(number, Some(problem)));
-            if let Some(last) = last.filter(|_| !failures.runs.is_empty()) {
-                bail!(
-                    "{failures}{sent} sent: the other lines up to line {last}. Nothing after it was sent."
-                );
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Failed lines, with neighbours that failed alike taken together.
-#[derive(Default)]
-struct Failures {
-    runs: Vec<(u64, u64, String)>,
-    run_is_open: bool,
-}
-
-impl Failures {
-    fn note(&mut self, line: u64, failure: Option<String>) {
-        let was_open = std::mem::replace(&mut self.run_is_open, failure.is_some());
-        match (failure, self.runs.last_mut()) {
-            (Some(failure), Some((_, last, same))) if was_open && *same == failure => *last = line,
-            (Some(failure), _) => self.runs.push((line, line, failure)),
-            (None, _) => {}
-        }
-    }
-}
-
-impl std::fmt::Display for Failures {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        for (index, (first, last, failure)) in self.runs.iter().enumerate() {
-            let lines = if first == last {
-                format!("line {first}")
-            } else {
-                format!("lines {first}-{last}")
-            };
-            let failure = if index < FAILURES_SHOWN { failure } else { "failed" };
-            writeln!(f, "{lines}: {failure}")?;
-        }
-        Ok(())
     }
 }

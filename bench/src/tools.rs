@@ -1,0 +1,52 @@
+//! The `surehop` command on a backlog: the speed of a move, and the memory of each tool.
+
+use surehop_testkit::*;
+use tokio::time::{Instant, sleep};
+
+use crate::bare;
+use crate::measure::*;
+
+const BACKLOG: u32 = 1_000_000;
+
+/// Runs the command to its end, and gives its peak memory.
+async fn surehop(words: &str) -> f64 {
+    let mut command = Process::command(std::env::current_exe().unwrap().with_file_name("surehop"));
+    let mut process = Process::spawn(command.args(words.split(' ')).env("AMQP_URL", amqp_url()));
+    let (id, mut peak) = (process.id(), 0.0);
+    while process.is_running() {
+        peak = try_memory(id, "VmHWM").unwrap_or(peak);
+        sleep(millis(20)).await;
+    }
+    assert!(process.wait().await.success(), "{}", process.output());
+    peak
+}
+
+pub async fn run() {
+    let sandbox = Sandbox::new().await;
+    let (from, mut moves, mut baselines) = (sandbox.queue("from").await, Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        baselines.push(bare::publish_to(&sandbox, &from, MESSAGES).await);
+        let moving = filling(&sandbox, MESSAGES, async |to| {
+            let start = Instant::now();
+            surehop(&format!("queue move {from} {to}")).await;
+            rate(MESSAGES, start)
+        });
+        moves.push(moving.await);
+    }
+    report_ratio("queue move", &moves, "bare lapin's publishing", &baselines);
+
+    let (to, folder) = (sandbox.queue("to").await, tempfile::tempdir().unwrap());
+    let file = folder.path().join("export.jsonl").display().to_string();
+    bare::publish_to(&sandbox, &from, BACKLOG).await;
+    for (tool, arguments, ends_in) in [
+        ("move", format!("{from} {to}"), Some(&to)),
+        ("export", format!("{to} {file} --remove --yes"), None),
+        ("import", format!("{from} {file}"), Some(&from)),
+    ] {
+        let peak = surehop(&format!("queue {tool} {arguments}")).await;
+        for queue in [&from, &to] {
+            sandbox.until_depth(queue, if ends_in == Some(queue) { BACKLOG } else { 0 }).await;
+        }
+        println!("{:<52} peak {peak:.0} MiB", format!("queue {tool}, 1,000,000 messages"));
+    }
+}

@@ -1,0 +1,40 @@
+use std::net::SocketAddr;
+
+use clap::Args;
+use surehop_consumer::shutdown_signal;
+
+use crate::servers::{Servers, Watched};
+
+/// Serve the web console, until SIGTERM or Ctrl-C
+#[derive(Args)]
+#[command(after_help = "Examples:
+  surehop console --queue billing --queue mail
+  SUREHOP_CONSOLE_TOKEN=$(cat token) surehop console --listen 0.0.0.0:8470 --host ops.internal")]
+pub struct Console {
+    /// The address; any but loopback needs a token
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
+    listen: SocketAddr,
+    /// Ask for this token, of at least 16 characters
+    #[arg(long, env = "SUREHOP_CONSOLE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Also answer to this host name, which needs a token; may be repeated
+    #[arg(long, value_name = "NAME")]
+    host: Vec<String>,
+    /// Refuse every change
+    #[arg(long)]
+    read_only: bool,
+    #[command(flatten)]
+    watched: Watched,
+}
+
+impl Console {
+    pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
+        let mut console = surehop::Console::new(servers.deployment(&self.watched)?);
+        console = self.token.into_iter().fold(console, surehop::Console::token);
+        console = self.host.into_iter().fold(console, surehop::Console::host);
+        if self.read_only {
+            console = console.read_only();
+        }
+        Ok(console.serve(self.listen, shutdown_signal()?).await?)
+    }
+}

@@ -1,0 +1,116 @@
+//! The `surehop` command: a thin skin over the libraries.
+
+mod command;
+mod console;
+mod consume;
+mod dlq;
+mod doctor;
+mod lines;
+mod look;
+mod outbox;
+mod passes;
+mod publish;
+mod queue;
+mod sending;
+mod servers;
+mod terminal;
+mod topology;
+
+use std::io::{self, IsTerminal, Write};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use surehop_core::internal::printable;
+use tracing_subscriber::EnvFilter;
+
+use servers::Servers;
+use terminal::Terminal;
+
+/// Messages are allocated on one thread and freed on another, which glibc's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const DEFAULT_LOG: &str = "warn,lapin=off,surehop::console=info";
+
+/// Reliable messaging on RabbitMQ: send and handle messages, see what is stuck, and mend it.
+#[derive(Parser)]
+#[command(
+    name = "surehop",
+    version,
+    after_help = "Examples:
+  surehop doctor --queue billing
+  surehop dlq list billing
+  surehop console --queue billing"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    terminal: Terminal,
+    #[command(flatten)]
+    servers: Servers,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    Publish(publish::Publish),
+    Consume(consume::Consume),
+    #[command(subcommand)]
+    Dlq(dlq::Dlq),
+    #[command(subcommand)]
+    Queue(queue::Queue),
+    #[command(subcommand)]
+    Outbox(outbox::Outbox),
+    #[command(subcommand)]
+    Topology(topology::Topology),
+    Doctor(doctor::Doctor),
+    Console(console::Console),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  surehop completions bash > /etc/bash_completion.d/surehop")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+#[tokio::main]
+async fn main() {
+    let Arguments { action, terminal, servers } = Arguments::parse();
+    surehop_core::internal::install_crypto_provider();
+    tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG)),
+        )
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let result = run(action, &servers, &terminal).await;
+    servers.close().await;
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    let failure = result.err().filter(|error| !error.downcast_ref().is_some_and(is_closed_pipe));
+    if let Some(error) = &failure {
+        let lines: Vec<_> = error.to_string().lines().map(printable).collect();
+        let _ = writeln!(io::stderr(), "surehop: {}", lines.join("\n"));
+    }
+    // Returning would wait for a read of standard input that may never end.
+    std::process::exit(failure.is_some().into())
+}
+
+async fn run(action: Action, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
+    match action {
+        Action::Publish(publish) => publish.run(servers).await,
+        Action::Consume(consume) => consume.run(servers).await,
+        Action::Dlq(dlq) => dlq.run(servers, terminal).await,
+        Action::Queue(queue) => queue.run(servers, terminal).await,
+        Action::Outbox(outbox) => outbox.run(servers, terminal).await,
+        Action::Topology(topology) => topology.run(servers, terminal).await,
+        Action::Doctor(doctor) => doctor.run(servers, terminal).await,
+        Action::Console(console) => console.run(servers).await,
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "surehop", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }
+}

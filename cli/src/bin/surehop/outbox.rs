@@ -1,0 +1,259 @@
+use anyhow::{Context, bail, ensure};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use serde_json::json;
+use surehop::internal::{
+    BODY_BYTES, Detail, Groups, MOST_ROWS, RowAction, address, relative, span,
+};
+use surehop_core::internal::reason_group;
+use surehop_outbox_relay::{OutboxAdmin, OutboxRow, RowFilter, RowState};
+
+use crate::passes::not_blank;
+use crate::servers::Servers;
+use crate::terminal::{Terminal, detail_text, excerpt, groups_table, progress_bar, table};
+
+/// See what waits in the outbox table, and retry, discard or cancel rows
+#[derive(Subcommand)]
+#[command(after_help = "Examples:
+  surehop outbox status
+  surehop outbox list --state parked
+  surehop outbox retry --reason unroutable")]
+pub enum Outbox {
+    /// Count the rows in each state, and name the active relay
+    #[command(after_help = "Example:\n  surehop outbox status --json")]
+    Status,
+    /// List the rows in one state, and group those that failed by reason
+    #[command(after_help = "Example:\n  surehop outbox list --state scheduled --timer-key order-7")]
+    List {
+        #[arg(long, default_value = "parked", ignore_case = true)]
+        state: State,
+        /// List no more than N
+        #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(..=100_000))]
+        limit: u32,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Show one row with its reason, headers and body
+    #[command(after_help = "Example:\n  surehop outbox show 4711")]
+    Show {
+        /// The row's number, from `outbox list`
+        row: i64,
+    },
+    /// Give parked rows a fresh set of attempts
+    #[command(after_help = "Example:\n  surehop outbox retry --reason 'exchange not found'")]
+    Retry(Rows),
+    /// Delete parked rows for good, which releases their keys
+    #[command(after_help = "Example:\n  surehop outbox discard 4711 4712")]
+    Discard(Rows),
+    /// Delete timers that have not fired
+    #[command(after_help = "Example:\n  surehop outbox cancel --timer-key order-7")]
+    Cancel(Rows),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum State {
+    Ready,
+    Scheduled,
+    Retrying,
+    Deferred,
+    Held,
+    Parked,
+}
+
+#[derive(Args)]
+pub struct Filter {
+    /// With this message id
+    #[arg(long, value_parser = not_blank)]
+    id: Option<String>,
+    /// With this timer key
+    #[arg(long, value_name = "KEY", value_parser = not_blank)]
+    timer_key: Option<String>,
+    /// With this in their reason, in any letter case, or with this group
+    #[arg(long, value_name = "TEXT", value_parser = not_blank)]
+    reason: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").args(["rows", "all", "id", "timer_key", "reason"]).required(true).multiple(true))]
+pub struct Rows {
+    /// Rows by number, from `outbox list`
+    #[arg(value_name = "ROW", conflicts_with_all = ["all", "id", "timer_key", "reason"])]
+    rows: Vec<i64>,
+    /// Every row that it can work on
+    #[arg(long)]
+    all: bool,
+    /// Say what would be done
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+impl Filter {
+    fn build(self) -> RowFilter {
+        let mut filter = RowFilter::default();
+        (filter.message_id, filter.timer_key, filter.reason) =
+            (self.id, self.timer_key, self.reason);
+        filter
+    }
+}
+
+impl Outbox {
+    pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
+        let (database, table) =
+            servers.outbox()?.context("no database: set DATABASE_URL or --database-url")?;
+        surehop_migrations::check_schema(&database, &table).await?;
+        let admin = &OutboxAdmin::new(database, table);
+        match self {
+            Self::Status => status(admin, terminal).await,
+            Self::List { state, limit, filter } => {
+                list(admin, state, limit, &filter.build(), terminal).await
+            }
+            Self::Show { row } => {
+                let found = admin.show(row, BODY_BYTES as u32).await?;
+                let (row, content) = found
+                    .with_context(|| format!("there is no row {row}; it was sent or deleted"))?;
+                let mut value = json!(row);
+                value["content_type"] = json!(content.content_type);
+                value["headers"] = json!(content.headers);
+                value["properties"] = json!(content.properties);
+                value["body_bytes"] = json!(content.body_bytes);
+                value["body_start"] = json!(String::from_utf8_lossy(&content.body));
+                terminal.report(value, || detail_text(&Detail::of_row(&row, &content)))
+            }
+            Self::Retry(rows) => rows.change(admin, RowAction::Retry, "retried", terminal).await,
+            Self::Discard(rows) => {
+                rows.change(admin, RowAction::Discard, "discarded", terminal).await
+            }
+            Self::Cancel(rows) => {
+                rows.change(admin, RowAction::Cancel, "cancelled", terminal).await
+            }
+        }
+    }
+}
+
+async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> {
+    let counts = admin.counts().await?;
+    let mut value = json!(counts);
+    value["backlog"] = json!(counts.backlog());
+    terminal.report(value, || {
+        let rows = [
+            ("ready", counts.ready, "the relay"),
+            ("retrying", counts.retrying, "their next attempt"),
+            ("deferred", counts.deferred, "a full queue or a rate limit"),
+            ("held", counts.held, "an earlier row of their key"),
+            ("scheduled", counts.scheduled, "their time"),
+            ("parked", counts.parked, "you"),
+        ];
+        let rows =
+            rows.map(|(state, count, waits)| [state.into(), count.to_string(), waits.into()]);
+        format!(
+            "{}backlog: {} rows, the oldest {} old\nactive relay: {}",
+            table(["STATE", "ROWS", "WAITING FOR"], rows),
+            counts.backlog(),
+            span(counts.backlog_age),
+            counts.active_relay.as_deref().unwrap_or("none")
+        )
+    })
+}
+
+async fn list(
+    admin: &OutboxAdmin,
+    state: State,
+    limit: u32,
+    filter: &RowFilter,
+    terminal: &Terminal,
+) -> anyhow::Result<()> {
+    let state = match state {
+        State::Ready => RowState::Ready,
+        State::Scheduled => RowState::Scheduled,
+        State::Retrying => RowState::Retrying,
+        State::Deferred => RowState::Deferred,
+        State::Held => RowState::Held,
+        State::Parked => RowState::Parked,
+    };
+    let has_reasons = matches!(state, RowState::Parked | RowState::Retrying);
+    let (mut groups, mut rows, mut more) = (Groups::default(), Vec::new(), false);
+    let each = |row: OutboxRow| {
+        if has_reasons {
+            groups.add(reason_group(&row.reason), Some(row.created_at));
+        }
+        more = rows.len() == limit as usize;
+        rows.extend((!more).then_some(row));
+        has_reasons || !more
+    };
+    admin.scan(state, filter, each).await?;
+    terminal.report(
+        json!({"state": state, "groups": groups.largest_first(), "rows": rows, "more": more}),
+        || {
+            let cells = rows.iter().map(|row| {
+                let key = row
+                    .timer_key
+                    .as_ref()
+                    .or(row.ordering_key.as_ref())
+                    .cloned()
+                    .unwrap_or_default();
+                let when = relative(
+                    row.due_at.filter(|_| state != RowState::Parked).or(Some(row.created_at)),
+                );
+                [
+                    row.id.to_string(),
+                    row.message_id.clone(),
+                    when,
+                    address(&row.exchange, &row.routing_key),
+                    key,
+                    excerpt(&row.reason),
+                ]
+            });
+            let listing = table(["ROW", "MESSAGE ID", "WHEN", "TO", "KEY", "REASON"], cells);
+            let rest = if more { "; --limit N lists more" } else { "" };
+            format!("{}{listing}{} {state} rows listed{rest}", groups_table(&groups), rows.len())
+        },
+    )
+}
+
+impl Rows {
+    async fn change(
+        self,
+        admin: &OutboxAdmin,
+        action: RowAction,
+        done: &str,
+        terminal: &Terminal,
+    ) -> anyhow::Result<()> {
+        let (mut ids, state) = (self.rows, action.state());
+        if ids.is_empty() {
+            ids = action.find(admin, &self.filter.build(), |_| true).await?;
+        } else {
+            ids.sort_unstable();
+            ids.dedup();
+            for &id in &ids {
+                let found = admin.show(id, 0).await?.map(|(row, _)| row.state);
+                let found =
+                    found.with_context(|| format!("there is no row {id}; nothing was changed"))?;
+                ensure!(found == state, "row {id} is {found}, not {state}; nothing was changed");
+            }
+        }
+        let count = ids.len() as u64;
+        if self.dry_run {
+            return terminal.report(json!({"dry_run": true, "matched": count}), || {
+                format!("would have {done} {count} {state} rows")
+            });
+        }
+        ensure!(count > 0 || self.all, "no {state} row matches");
+        if action != RowAction::Retry && count > 0 {
+            terminal.agree(&format!("this deletes {count} {state} rows for good"))?;
+        }
+        let bar = progress_bar(Some(count));
+        let changed = action.apply(admin, &ids, move |tried| bar.set_position(tried)).await?;
+        let reported = terminal.report(json!({"matched": count, "done": changed}), || {
+            format!("{done} {changed} of {count} {state} rows")
+        });
+        if changed < count {
+            bail!(
+                "{} rows were left: they are no longer {state}, or their deliver_at cannot be read",
+                count - changed
+            );
+        }
+        ensure!(ids.len() < MOST_ROWS, "that is the most for one run; run it again for the rest");
+        reported
+    }
+}

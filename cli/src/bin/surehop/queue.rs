@@ -1,0 +1,198 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use clap::{Args, Subcommand};
+use serde_json::json;
+use surehop::Deployment;
+use surehop_consumer::{AdminError, Broker, Producer, QueueAdmin, Queued};
+
+use crate::look::About;
+use crate::passes::{Pick, Selection};
+use crate::sending::send_lines;
+use crate::servers::Servers;
+use crate::terminal::{Terminal, table};
+
+/// Look into a backlog, and move, export, import or delete it
+#[derive(Subcommand)]
+#[command(after_help = "Examples:
+  surehop queue stats billing mail
+  surehop queue move billing billing.later --header tenant=acme
+  surehop queue export billing billing.jsonl --remove")]
+pub enum Queue {
+    /// Count messages and consumers
+    #[command(after_help = "Example:\n  surehop queue stats billing mail --json")]
+    Stats {
+        /// Each with its .dlq; with a management URL, all are listed
+        #[arg(value_name = "QUEUE")]
+        queues: Vec<String>,
+    },
+    /// List the first messages, and give them back
+    #[command(after_help = "Example:\n  surehop queue peek billing --first 50")]
+    Peek(Messages),
+    /// Show one message with its headers and body, and give it back
+    #[command(after_help = "Example:\n  surehop queue show billing --id order-7")]
+    Show(Messages),
+    /// Move messages to the end of another queue, on this broker or another
+    #[command(
+        after_help = "Example:\n  surehop queue move billing billing --to-url amqp://new-broker"
+    )]
+    Move {
+        #[command(flatten)]
+        from: Messages,
+        /// The queue to move them to, which must exist
+        to: String,
+        /// The broker of that queue [default: the same]
+        #[arg(long, env = "SUREHOP_TO_URL", hide_env_values = true, value_name = "URL", help_heading = None)]
+        to_url: Option<String>,
+    },
+    /// Copy messages to a new file, as JSON Lines
+    #[command(after_help = "Example:\n  surehop queue export billing.dlq billing.jsonl")]
+    Export {
+        #[command(flatten)]
+        from: Messages,
+        /// The file, which must not exist
+        file: PathBuf,
+        /// Take each message out of the queue once its line is on disk
+        #[arg(long, help_heading = None)]
+        remove: bool,
+    },
+    /// Send the messages of an export to a queue
+    #[command(after_help = "Example:\n  surehop queue import billing.dlq billing.jsonl")]
+    Import {
+        /// The queue, which must exist
+        queue: String,
+        /// The export; - is standard input
+        file: PathBuf,
+        /// Refuse a longer line
+        #[arg(long, value_name = "BYTES", default_value_t = 33 << 20)]
+        max_line: usize,
+    },
+    /// Delete the messages that an id or a filter picks
+    #[command(after_help = "Example:\n  surehop queue remove billing --id order-7")]
+    Remove {
+        /// Say what would be done
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        from: Messages,
+    },
+    /// Delete every waiting message
+    #[command(after_help = "Example:\n  surehop queue purge mail --yes")]
+    Purge {
+        /// The queue
+        queue: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Messages {
+    /// The queue
+    #[arg(help_heading = None)]
+    queue: String,
+    #[command(flatten)]
+    pick: Pick,
+}
+
+impl Messages {
+    fn select<'a>(&'a self, broker: &Broker, terminal: &'a Terminal) -> Selection<'a> {
+        Selection::new(broker, self.queue.clone(), &self.pick, terminal)
+    }
+}
+
+impl Queue {
+    pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
+        let broker = servers.broker().await?;
+        let select = |from| Messages::select(from, broker, terminal);
+        match &self {
+            Self::Stats { queues } => stats(servers, broker, queues, terminal).await,
+            Self::Peek(from) => select(from).list(About::Bodies).await,
+            Self::Show(from) => select(from).show().await,
+            Self::Move { from, to, to_url } => {
+                let target = match to_url {
+                    Some(url) => Broker::connect(url).await?,
+                    None => broker.clone(),
+                };
+                let moved = select(from)
+                    .change("moved", async |pass| pass.move_to(&target, to).await)
+                    .await;
+                target.close().await;
+                moved
+            }
+            Self::Export { from, file, remove } => export(&select(from), file, *remove).await,
+            Self::Import { queue, file, max_line } => {
+                depth(broker, queue).await?;
+                let producer = Producer::builder(broker).forwarding().build();
+                let read = |_, line: String| Ok(Queued::from_json(&line)?.copy_to(queue));
+                let sent = send_lines(file, *max_line, read, async |batch| {
+                    producer.publish_batch(batch).await
+                })
+                .await?;
+                terminal.report(json!({"done": sent}), || format!("imported {sent} into {queue}"))
+            }
+            Self::Remove { from, dry_run } => {
+                ensure!(
+                    !from.pick.is_all(),
+                    "say which messages, as with --id; `queue purge` deletes all"
+                );
+                select(from).remove(*dry_run).await
+            }
+            Self::Purge { queue } => {
+                let depth = depth(broker, queue).await?;
+                terminal.agree(&format!(
+                    "this deletes all messages that wait in {queue}, now {depth}, for good"
+                ))?;
+                let purged = QueueAdmin::new(broker).purge(queue).await?;
+                terminal
+                    .report(json!({"done": purged}), || format!("deleted {purged} from {queue}"))
+            }
+        }
+    }
+}
+
+async fn depth(broker: &Broker, queue: &str) -> Result<u32, AdminError> {
+    let stats = QueueAdmin::new(broker).stats(queue).await?;
+    Ok(stats.ok_or_else(|| AdminError::NoQueue(queue.to_owned()))?.messages)
+}
+
+async fn stats(
+    servers: &Servers,
+    broker: &Broker,
+    names: &[String],
+    terminal: &Terminal,
+) -> anyhow::Result<()> {
+    let mut deployment = names
+        .iter()
+        .fold(Deployment::new().broker(broker).ladder(servers.ladder()), Deployment::queue);
+    if names.is_empty() {
+        let management = servers.management()?;
+        ensure!(
+            management.is_some(),
+            "name a queue, or set SUREHOP_MANAGEMENT_URL to list them all"
+        );
+        deployment = management.into_iter().fold(deployment, Deployment::management);
+    }
+    let queues = deployment.queues().await?;
+    if let Some(missing) = queues.iter().find(|queue| !queue.exists) {
+        return Err(AdminError::NoQueue(missing.name.clone()).into());
+    }
+    terminal.report(&queues, || {
+        let rows = queues.iter().map(|queue| {
+            [queue.name.clone(), queue.messages.to_string(), queue.consumers.to_string()]
+        });
+        table(["QUEUE", "WAITING", "CONSUMERS"], rows).trim_end().to_owned()
+    })
+}
+
+async fn export(selection: &Selection<'_>, file: &Path, remove: bool) -> anyhow::Result<()> {
+    ensure!(file != "-", "an export needs a file, which can be synced to disk");
+    if !remove {
+        return selection.change("exported", async |pass| pass.export(file).await).await;
+    }
+    let consequence = format!(
+        "this takes messages out of {}, and {} will be their only copy",
+        selection.queue,
+        file.display()
+    );
+    selection.terminal.agree(&consequence)?;
+    selection.change("exported and removed", async |pass| pass.export_and_remove(file).await).await
+}

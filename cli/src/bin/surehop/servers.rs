@@ -1,0 +1,144 @@
+use anyhow::{Context, ensure};
+use clap::Args;
+use surehop::{Deployment, Management};
+use surehop_consumer::{Broker, Ladder, Limiter, Rate, Redis};
+use surehop_outbox_relay::{Database, Table};
+use tokio::sync::OnceCell;
+use tracing::warn;
+
+#[derive(Args)]
+#[command(next_help_heading = "Servers")]
+pub struct Servers {
+    /// RabbitMQ's URL, or several between commas
+    #[arg(long, global = true, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
+    amqp_url: Option<String>,
+    /// The URL of the outbox's database
+    #[arg(long, global = true, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// Redis's URL, for --dedupe and --limit-key
+    #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
+    redis_url: Option<String>,
+    /// The URL of RabbitMQ's management API, with its login, to find queues by
+    #[arg(
+        long,
+        global = true,
+        env = "SUREHOP_MANAGEMENT_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    management_url: Option<String>,
+    /// The outbox table
+    #[arg(long, global = true, env = "SUREHOP_TABLE", value_name = "NAME", default_value_t)]
+    table: Table,
+    /// PostgreSQL is behind a pooler in transaction mode, such as PgBouncer
+    #[arg(long, global = true, env = "SUREHOP_POOLER", value_parser = clap::builder::BoolishValueParser::new())]
+    pooler: bool,
+    /// The name prefix of the wait queues for delays and retries [default: surehop.delay]
+    #[arg(long, global = true, env = "SUREHOP_LADDER", value_name = "PREFIX")]
+    ladder: Option<String>,
+    #[arg(skip)]
+    connected: OnceCell<Broker>,
+}
+
+#[derive(Args)]
+pub struct Watched {
+    /// A queue to watch, with its .dlq; may be repeated
+    #[arg(long = "queue", env = "SUREHOP_QUEUES", value_delimiter = ',', value_name = "NAME")]
+    queues: Vec<String>,
+    /// A dead-letter queue of another name; may be repeated
+    #[arg(long = "dlq", value_name = "NAME")]
+    dead_letter_queues: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Limit {
+    /// At most N messages in any span of D, such as 100/1s
+    #[arg(long, value_name = "N/D")]
+    limit: Option<Rate>,
+    /// With REDIS_URL, share the limit or the stagger with all who give this name
+    #[arg(long, value_name = "NAME")]
+    limit_key: Option<String>,
+}
+
+/// A variable that is set to nothing counts as unset.
+fn given(url: &Option<String>) -> Option<&str> {
+    url.as_deref().filter(|url| !url.is_empty())
+}
+
+impl Servers {
+    pub async fn broker(&self) -> anyhow::Result<&Broker> {
+        let url = given(&self.amqp_url).context("no broker: set AMQP_URL or --amqp-url")?;
+        Ok(self.connected.get_or_try_init(|| Broker::connect(url)).await?)
+    }
+
+    pub async fn redis(&self) -> anyhow::Result<Option<Redis>> {
+        let Some(url) = given(&self.redis_url) else { return Ok(None) };
+        Ok(Some(Redis::connect(url).await?))
+    }
+
+    pub fn outbox(&self) -> anyhow::Result<Option<(Database, Table)>> {
+        let Some(url) = given(&self.database_url) else { return Ok(None) };
+        let database = Database::from_url(url)?;
+        Ok(Some((
+            if self.pooler { database.through_pooler() } else { database },
+            self.table.clone(),
+        )))
+    }
+
+    pub fn management(&self) -> anyhow::Result<Option<Management>> {
+        Ok(given(&self.management_url).map(Management::new).transpose()?)
+    }
+
+    pub fn ladder(&self) -> Ladder {
+        self.ladder.as_ref().map(Ladder::with_prefix).unwrap_or_default()
+    }
+
+    /// It connects to nothing yet, as a server that is down is something to show.
+    pub fn deployment(&self, watched: &Watched) -> anyhow::Result<Deployment> {
+        let (amqp_url, outbox) = (given(&self.amqp_url), self.outbox()?);
+        ensure!(
+            amqp_url.is_some() || outbox.is_some(),
+            "nothing to look at: set AMQP_URL, DATABASE_URL or both"
+        );
+        let mut deployment = Deployment::new().ladder(self.ladder());
+        if let Some(url) = amqp_url {
+            let broker = Broker::builder(url).connect_in_background()?;
+            deployment = deployment.broker(&broker);
+            let _ = self.connected.set(broker);
+        }
+        if let Some((database, table)) = outbox {
+            deployment = deployment.outbox(database, table);
+        }
+        if let Some(url) = given(&self.redis_url) {
+            deployment = deployment.redis(&Redis::connect_on_use(url)?);
+        }
+        deployment = self.management()?.into_iter().fold(deployment, Deployment::management);
+        deployment = watched.queues.iter().fold(deployment, Deployment::queue);
+        Ok(watched.dead_letter_queues.iter().fold(deployment, Deployment::dead_letter_queue))
+    }
+
+    pub async fn close(&self) {
+        if let Some(broker) = self.connected.get() {
+            broker.close().await;
+        }
+    }
+}
+
+impl Limit {
+    /// The Redis and the name under which other processes count too.
+    pub async fn sharing(&self, servers: &Servers) -> anyhow::Result<Option<(Redis, &str)>> {
+        let Some(name) = &self.limit_key else { return Ok(None) };
+        let redis = servers.redis().await?;
+        if redis.is_none() {
+            warn!("without REDIS_URL, {name:?} counts in this process only");
+        }
+        Ok(redis.map(|redis| (redis, name.as_str())))
+    }
+
+    pub fn limiter(&self, sharing: Option<&(Redis, &str)>) -> Option<Limiter> {
+        self.limit.map(|rate| match sharing {
+            Some((redis, name)) => Limiter::shared(redis, *name, rate),
+            None => Limiter::window(rate),
+        })
+    }
+}

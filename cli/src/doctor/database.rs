@@ -1,0 +1,103 @@
+use std::time::Duration;
+
+use chrono::Utc;
+use surehop_migrations::sql::Statement;
+use surehop_migrations::{SCHEMA_VERSION, check_schema};
+use surehop_outbox_relay::{Counts, Database, DatabaseError, OutboxAdmin, SchemaError, Table};
+
+use super::{Findings, Level};
+use crate::Deployment;
+use crate::internal::span;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const OLD_BACKLOG: Duration = Duration::from_secs(60);
+
+pub(super) async fn check(deployment: &Deployment) -> Findings {
+    let mut findings = Findings::default();
+    match &deployment.outbox {
+        None => findings.add(Level::Skipped, "database", "none was given", "set DATABASE_URL"),
+        Some((database, table)) => {
+            if let Err(error) = examine(database, table, &mut findings).await {
+                findings.problem(
+                    "database",
+                    error,
+                    "check DATABASE_URL, and that the database runs",
+                );
+            }
+        }
+    }
+    findings
+}
+
+async fn examine(
+    database: &Database,
+    table: &Table,
+    findings: &mut Findings,
+) -> Result<(), DatabaseError> {
+    server(database, findings).await?;
+    match check_schema(database, table).await {
+        Ok(()) => findings.ok("schema", format!("{table} is at version {SCHEMA_VERSION}")),
+        Err(SchemaError::Database(error)) => return Err(error),
+        Err(error) => {
+            let text = error.to_string();
+            let (found, fix) =
+                text.split_once("; ").unwrap_or((&text, "run `outbox-relay migrate`"));
+            findings.problem("schema", found, fix);
+            return Ok(());
+        }
+    }
+    rows(&OutboxAdmin::new(database, table.clone()).counts().await?, findings);
+    Ok(())
+}
+
+async fn server(database: &Database, findings: &mut Findings) -> Result<(), DatabaseError> {
+    let (dialect, asked) = (database.dialect(), Utc::now());
+    let version =
+        dialect.pick("current_setting('server_version')", "VERSION()", "sqlite_version()");
+    let now = dialect.micros_between(dialect.epoch(), dialect.now());
+    let query = Statement::once(format!("SELECT {version}, {now}"));
+    for row in database.session().timeout(TIMEOUT).query(query).await? {
+        let version = row.lossy_text(0)?.unwrap_or_default();
+        let mysql: (_, &[u32]) = if version.contains("MariaDB") {
+            ("MariaDB", &[10, 6])
+        } else {
+            ("MySQL", &[8, 0, 13])
+        };
+        let (product, least) = dialect.pick(("PostgreSQL", &[14][..]), mysql, ("SQLite", &[3, 43]));
+        findings.version("database", product, &version, least);
+        findings.clock("database clock", asked, row.integer(1)?);
+    }
+    Ok(())
+}
+
+fn rows(counts: &Counts, findings: &mut Findings) {
+    match &counts.active_relay {
+        Some(relay) => findings.ok("relay", format!("{relay} is active")),
+        None => findings.problem(
+            "relay",
+            "none is active",
+            "start `outbox-relay run`; if one runs, see its /readyz",
+        ),
+    }
+    let backlog = format!("{} rows, the oldest {} old", counts.backlog(), span(counts.backlog_age));
+    if counts.backlog_age > OLD_BACKLOG {
+        findings.problem(
+            "backlog",
+            backlog,
+            "surehop outbox status, then outbox list --state STATE",
+        );
+    } else {
+        findings.ok("backlog", backlog);
+    }
+    match counts.parked {
+        0 => findings.ok("parked rows", "none"),
+        parked => {
+            let found = format!("{parked} parked; {} held behind their keys", counts.held);
+            findings.problem(
+                "parked rows",
+                found,
+                "surehop outbox list, then outbox retry or outbox discard",
+            );
+        }
+    }
+}

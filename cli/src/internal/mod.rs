@@ -1,0 +1,9 @@
+//! What the program shares with the console. It may change in any release.
+
+mod detail;
+mod groups;
+mod row_action;
+
+pub use detail::{BODY_BYTES, Detail, address, relative, span};
+pub use groups::{Group, Groups};
+pub use row_action::{MOST_ROWS, RowAction};

@@ -1,0 +1,16 @@
+//! What an operator sees of surehop: the [`Deployment`] as a whole, its
+//! [`doctor`](Deployment::doctor), and the web [`Console`].
+//!
+//! The `surehop` program, in `bin`, is a skin over these and over `QueueAdmin` and `OutboxAdmin`.
+
+mod console;
+mod deployment;
+mod doctor;
+#[doc(hidden)]
+pub mod internal;
+mod management;
+
+pub use console::{Console, ConsoleError};
+pub use deployment::{Deployment, DiscoveryError, QueueSummary};
+pub use doctor::{Finding, Level};
+pub use management::Management;

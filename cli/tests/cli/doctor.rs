@@ -1,0 +1,103 @@
+use serde_json::Value;
+use surehop_consumer::*;
+use surehop_outbox_relay::Relay;
+use surehop_testkit::*;
+
+use crate::{dead_letter, json, refusal, surehop};
+
+fn problems(findings: &Value) -> Vec<&str> {
+    let problems =
+        findings.as_array().unwrap().iter().filter(|finding| finding["level"] == "problem");
+    problems
+        .inspect(|finding| assert!(finding["fix"].is_string()))
+        .map(|finding| finding["check"].as_str().unwrap())
+        .collect()
+}
+
+on_every_database!(each_trouble_is_found_and_a_healthy_system_passes);
+
+async fn each_trouble_is_found_and_a_healthy_system_passes(engine: Engine) {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::empty(engine).await);
+    let queue = sandbox.queue("work").await;
+    db.execute("CREATE TABLE other (id INT)").await;
+    let mut doctor =
+        surehop(&sandbox, &format!("doctor --queue {queue} --database-url {}", db.url));
+    let output = refusal(&mut doctor).await;
+    assert!(
+        output.contains("fix: run `outbox-relay migrate") && output.contains("RabbitMQ"),
+        "{output}"
+    );
+    let doctor = async || {
+        json(&mut surehop(&sandbox, &format!("doctor --queue {queue} --database-url {}", db.url)))
+            .await
+    };
+    migrate(&db.database, &Table::default()).await.unwrap();
+    assert_eq!(problems(&doctor().await), ["relay"]);
+
+    let relay = Relay::new(&db.database, &sandbox.broker).max_attempts(1);
+    let (handle, relay) = (relay.handle(), tokio::spawn(relay.run(std::future::pending())));
+    eventually("the relay is active", async || handle.status().active).await;
+    assert_eq!(problems(&doctor().await), [""; 0]);
+
+    db.enqueue([Message::bytes("x").to_queue("nowhere")]).await;
+    db.until_count("state = 'parked'", 1).await;
+    sandbox.send([dead_letter(&queue, 1, "no")]).await;
+    assert_eq!(problems(&doctor().await), ["dead letters", "parked rows"]);
+    sandbox.delete_queue(&format!("{queue}.dlq")).await;
+    assert_eq!(problems(&doctor().await), ["dead-letter routes", "parked rows"]);
+    relay.abort();
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_is_a_finding_without_its_password() {
+    let (sandbox, servers) = (Sandbox::new().await, Servers::take_turn().await);
+    let down = format!("u:s3cret@127.0.0.1:{}", servers.prepare("redis").port);
+    drop(servers);
+    let words = format!(
+        "doctor --amqp-url amqp://{down} --database-url postgres://{down}/db --redis-url redis://{down}"
+    );
+    let findings = json(&mut surehop(&sandbox, &words)).await;
+    assert_eq!(problems(&findings), ["broker", "database", "redis"]);
+    assert!(!findings.to_string().contains("s3cret"));
+}
+
+#[tokio::test]
+async fn the_management_api_finds_queues_and_held_delays() {
+    let servers = Servers::take_turn().await;
+    let mut rabbit = servers.prepare("rabbitmq");
+    let port = rabbit.port + 3;
+    rabbit
+        .start_with(&[
+            &format!("management.tcp.port = {port}"),
+            "management.tcp.ip = 127.0.0.1",
+            "collect_statistics_interval = 500",
+        ])
+        .await;
+    let sandbox = Sandbox::on(&rabbit.url()).await;
+    let (exchange, queue) = sandbox.route("bound").await;
+    let durable = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
+    sandbox
+        .channel()
+        .await
+        .queue_declare("by hand".into(), durable, Default::default())
+        .await
+        .unwrap();
+    sandbox.send([Message::bytes("x").to(&exchange, "unbound").delay(millis(10))]).await;
+    let run = |words: &str, password: &str| {
+        surehop(
+            &sandbox,
+            &format!("{words} --management-url http://guest:{password}@127.0.0.1:{port}"),
+        )
+    };
+
+    eventually("both are found", async || {
+        problems(&json(&mut run("doctor", "guest")).await) == ["dead-letter routes", "held delays"]
+    })
+    .await;
+    let queues = json(&mut run("queue stats", "guest")).await;
+    let names: Vec<_> =
+        queues.as_array().unwrap().iter().map(|queue| queue["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["by hand", &queue, &format!("{queue}.dlq"), &sandbox.ladder.parked_queue()]);
+    let output = refusal(&mut run("queue stats", "s3cret")).await;
+    assert!(output.contains("401") && !output.contains("s3cret"), "{output}");
+}

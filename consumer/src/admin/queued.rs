@@ -1,0 +1,122 @@
+use chrono::{DateTime, Utc};
+use surehop_core::Message;
+use surehop_core::internal::{Destination, header, reason_group, stable_hash, wire};
+
+use crate::received::{DELIVERY_COUNTS, Received};
+use crate::{DeadLetter, Death};
+
+const UNBOUND_DELAY: &str = "it was delayed, and fell due with no route";
+
+/// A message as it lies in a queue.
+#[derive(Debug)]
+pub struct Queued {
+    pub(super) verbatim: Message,
+    received: Received,
+}
+
+impl Queued {
+    pub(super) fn new(mut verbatim: Message) -> Self {
+        // Each look changes them, so they are no part of the message.
+        verbatim.headers.retain(|name| !DELIVERY_COUNTS.contains(&name));
+        let received = Received::new(wire::with_ordering_key(verbatim.clone()), "", false);
+        Self { verbatim, received }
+    }
+
+    /// The message as it was first published, and as a handler gets it.
+    pub fn message(&self) -> &Message {
+        &self.received.message
+    }
+
+    /// Why it was dead-lettered, if it was.
+    pub fn dead_letter(&self) -> Option<&DeadLetter> {
+        self.received.dead_letter.as_deref()
+    }
+
+    /// Each time that the broker itself dead-lettered it, newest first.
+    pub fn deaths(&self) -> &[Death] {
+        &self.received.deaths
+    }
+
+    /// Why it is here, in words.
+    pub fn reason(&self) -> &str {
+        match self.dead_letter() {
+            Some(letter) => &letter.reason,
+            None if self.delayed_to().is_some() => UNBOUND_DELAY,
+            None => "no reason is recorded",
+        }
+    }
+
+    /// What it shares with messages whose reasons differ only in numbers and ids.
+    pub fn group(&self) -> String {
+        reason_group(self.reason())
+    }
+
+    /// When it was dead-lettered, or else its timestamp, or else the time in its UUIDv7 id.
+    pub fn since(&self) -> Option<DateTime<Utc>> {
+        let message = self.message();
+        let in_id = || Some(uuid::Uuid::try_parse(&message.id).ok()?.get_timestamp()?.to_unix().0);
+        self.dead_letter().and_then(|letter| letter.at).or_else(|| {
+            DateTime::from_timestamp(
+                message.properties.timestamp.or_else(in_id)?.try_into().ok()?,
+                0,
+            )
+        })
+    }
+
+    /// A name, starting with `@`, that tells it from others with the same id or with none.
+    /// [`Filter::id`](crate::Filter::id) takes it.
+    pub fn fingerprint(&self) -> String {
+        let Message { id, routing_key, body, headers, .. } = &self.verbatim;
+        let headers = serde_json::to_vec(headers).unwrap_or_default();
+        format!("@{:016x}", stable_hash(&[id.as_bytes(), routing_key.as_bytes(), body, &headers]))
+    }
+
+    /// A copy for `queue`, which a handler there sees as it would have seen this one.
+    pub fn copy_to(&self, queue: &str) -> Message {
+        let (mut copy, stored) = (self.received.publishable(), &self.verbatim.headers);
+        // These are kept as they were sent, whatever their type.
+        for name in [header::RETRY_COUNT, header::RETRY_QUEUE, header::ORDERING_KEY] {
+            stored.get(name).into_iter().for_each(|value| copy.headers.insert(name, value.clone()));
+        }
+        if let Some(letter) = self.dead_letter() {
+            letter.write(&mut copy.headers);
+        }
+        self.note_origin(&mut copy);
+        copy.to_queue(queue)
+    }
+
+    /// A copy with a fresh allowance of retries, for where it failed to arrive or to be handled.
+    pub(super) fn replay(&self, dead_letter_queue: &str) -> Option<Message> {
+        let mut copy = self.received.publishable();
+        copy.properties.expiration = None;
+        let failed_in =
+            self.dead_letter().map(|letter| &*letter.queue).filter(|name| !name.is_empty());
+        let queue = match (failed_in.or(dead_letter_queue.strip_suffix(".dlq")), self.delayed_to())
+        {
+            (Some(queue), _) => queue.to_owned(),
+            (None, Some(Destination::Queue(queue))) => queue,
+            (None, Some(Destination::Exchange(exchange))) => {
+                copy.exchange = exchange;
+                return Some(copy);
+            }
+            (None, None) => return None,
+        };
+        self.note_origin(&mut copy);
+        Some(copy.to_queue(queue))
+    }
+
+    fn note_origin(&self, copy: &mut Message) {
+        let (exchange, key) = match self.dead_letter() {
+            Some(letter) => (&letter.exchange, &letter.routing_key),
+            // Sent straight to a queue, it has no address to keep.
+            None if copy.exchange.is_empty() => return,
+            None => (&self.message().exchange, &self.message().routing_key),
+        };
+        copy.headers.insert(header::ORIGIN_EXCHANGE, exchange);
+        copy.headers.insert(header::ORIGIN_ROUTING_KEY, key);
+    }
+
+    fn delayed_to(&self) -> Option<Destination> {
+        Destination::parse(self.verbatim.headers.text(header::DELAY_DESTINATION)?)
+    }
+}

@@ -1,0 +1,50 @@
+use std::time::Duration;
+
+use metrics::{Counter, Histogram, counter, histogram};
+use surehop_core::internal::record_error;
+use tracing::Span;
+
+use crate::{Cause, Failure, FailureKind};
+
+const DELIVERIES: &str = "surehop_deliveries_total";
+
+/// One consumer's metrics. Those that every message touches are looked up once.
+pub(super) struct Meters {
+    queue: String,
+    done: Counter,
+    seconds: Histogram,
+}
+
+impl Meters {
+    pub fn new(queue: &str) -> Self {
+        let queue = queue.to_owned();
+        Self {
+            done: counter!(DELIVERIES, "queue" => queue.clone(), "outcome" => "done"),
+            seconds: histogram!("surehop_handler_seconds", "queue" => queue.clone()),
+            queue,
+        }
+    }
+
+    pub fn handled(&self, span: &Span, took: Duration, failure: Option<&Failure>) {
+        self.seconds.record(took);
+        let outcome = match failure.map(Failure::kind) {
+            None => return self.done.increment(1),
+            Some(FailureKind::Discard) => return self.count("discarded"),
+            Some(FailureKind::Fatal) => "fatal",
+            Some(FailureKind::Undecodable) => "undecodable",
+            Some(FailureKind::NotStarted) => "not_started",
+            Some(FailureKind::Transient | FailureKind::RetryAfter(_)) => "transient",
+        };
+        record_error(span, outcome);
+        self.count(outcome);
+    }
+
+    pub fn count(&self, outcome: &'static str) {
+        counter!(DELIVERIES, "queue" => self.queue.clone(), "outcome" => outcome).increment(1);
+    }
+
+    pub fn dead_lettered(&self, cause: Cause) {
+        let (queue, cause) = (self.queue.clone(), cause.to_string());
+        counter!("surehop_dead_letters_total", "queue" => queue, "cause" => cause).increment(1);
+    }
+}

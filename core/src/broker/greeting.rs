@@ -1,0 +1,40 @@
+//! The broker's first frame names its version, which lapin does not pass on.
+
+use std::io::{Read, Write};
+
+use amq_protocol::frame::{AMQPFrame, parse_frame};
+use lapin::protocol::{AMQPClass, connection};
+use lapin::tcp::AMQPUriTcpExt;
+
+use super::address::Address;
+use super::dialer::Dialer;
+use crate::message::wire;
+
+const PROTOCOL_HEADER: &[u8] = b"AMQP\0\0\x09\x01";
+const MAX_GREETING_BYTES: usize = 8192;
+
+/// It blocks, for up to the connect timeout at each step.
+pub(super) fn version(dialer: &Dialer) -> Option<String> {
+    dialer.addresses.iter().find_map(|address| version_at(dialer, address))
+}
+
+fn version_at(dialer: &Dialer, address: &Address) -> Option<String> {
+    let mut uri = address.0.clone();
+    uri.query.connection_timeout = u64::try_from(dialer.timeout.as_millis()).ok();
+    let mut stream = uri.connect_with_config(dialer.tls.config().as_ref()).ok()?;
+    stream.set_nonblocking(false).ok()?;
+    stream.set_read_timeout(Some(dialer.timeout)).ok()?;
+    stream.write_all(PROTOCOL_HEADER).and_then(|()| stream.flush()).ok()?;
+    let (mut greeting, mut length) = ([0; MAX_GREETING_BYTES], 0);
+    loop {
+        length += stream.read(&mut greeting[length..]).ok().filter(|&more| more > 0)?;
+        if let Ok((_, frame)) = parse_frame(&greeting[..length]) {
+            let AMQPFrame::Method(_, AMQPClass::Connection(connection::AMQPMethod::Start(start))) =
+                frame
+            else {
+                return None;
+            };
+            return wire::read_table(&start.server_properties).text("version").map(str::to_owned);
+        }
+    }
+}
