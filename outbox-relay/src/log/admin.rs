@@ -1,0 +1,136 @@
+use std::time::Duration;
+
+use surehop_migrations::{Database, Table};
+
+use super::bookmark::{Bookmarks, Captured};
+use super::checks::{Checks, lost, not_set_up};
+use super::{Capture, LogError, LogProblem, Result, engine};
+
+/// Sets up, checks and removes what a relay needs to read the database's log.
+#[derive(Debug, Clone)]
+pub struct LogAdmin {
+    database: Database,
+    table: Table,
+}
+
+/// How far an outbox's log was read.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct LogStatus {
+    /// Everything that was committed longer ago than this was read. A second or two is normal.
+    pub lag: Duration,
+    /// The captured tables.
+    pub captured: Vec<String>,
+    /// Why the relay does not read on, and what to do.
+    pub stopped: Option<String>,
+}
+
+impl LogAdmin {
+    /// For the outbox `table` in a [`Database`] or a `&sqlx::Pool`.
+    pub fn new(database: impl Into<Database>, table: Table) -> Self {
+        Self { database: database.into(), table }
+    }
+
+    /// Makes the server keep its log for this outbox, and captures these tables from now on. Tables
+    /// that are captured already stay so. Call it after [`migrate`](crate::migrate).
+    ///
+    /// On PostgreSQL, the first call waits up to a minute for open transactions to end.
+    pub async fn set_up(&self, captures: &[Capture]) -> Result<()> {
+        let mut checks = Checks::new(&self.database, &self.table)?;
+        let mut problems = checks.server(!captures.is_empty()).await?;
+        let mut added = checks.find_all(captures).await?;
+        let (engine, mut bookmarks) = (&mut checks.engine, self.bookmarks());
+        for table in &added {
+            problems.extend(engine.table_problems(table).await?);
+        }
+        LogError::unless_empty(problems)?;
+
+        let (origin, mut captured) = match bookmarks.load().await? {
+            Some(bookmark) if !bookmark.captured.is_empty() => match engine.loss(&bookmark).await? {
+                Some(why) => return Err(lost(&why).into()),
+                None => (bookmark.origin, bookmark.captured),
+            },
+            Some(bookmark) if engine.loss(&bookmark).await?.is_none() => (bookmark.origin, Vec::new()),
+            _ => {
+                self.remove().await?;
+                let origin = engine.new_origin().await?;
+                engine.carry(&origin, &[]).await?;
+                let (origin, position) = engine.start_over(&origin).await?;
+                bookmarks.create(&origin, position).await?;
+                (origin, Vec::new())
+            }
+        };
+        let mut tables: Vec<_> = captured.iter().map(|captured| captured.table.clone()).collect();
+        added.retain(|table| !tables.contains(table));
+        tables.extend(added.clone());
+        engine.carry(&origin, &tables).await?;
+        if added.is_empty() {
+            return Ok(());
+        }
+        let since = engine.head().await?;
+        captured.extend(added.into_iter().map(|table| Captured { table, since }));
+        bookmarks.set_captured(&captured).await
+    }
+
+    /// Ends the capture of one table. Its changes that were not yet read are never sent.
+    pub async fn stop_capturing(&self, table: &str) -> Result<()> {
+        let mut bookmarks = self.bookmarks();
+        let mut bookmark = bookmarks.load().await?.ok_or_else(not_set_up)?;
+        let (tables, captured) = (bookmark.tables(), &mut bookmark.captured);
+        let has_twins = tables.iter().filter(|name| name.answers_to(table)).count() > 1;
+        captured.retain(|kept| match has_twins {
+            true => kept.table.to_string() != table,
+            false => !kept.table.answers_to(table),
+        });
+        if captured.len() == tables.len() {
+            let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
+            let found = format!("{table:?} does not name one captured table");
+            return Err(LogProblem::new(found, format!("give one of {names:?}")).into());
+        }
+        bookmarks.set_captured(captured).await?;
+        engine::open(&self.database, &self.table)?.carry(&bookmark.origin, &bookmark.tables()).await
+    }
+
+    /// Removes the slot, the publication and the position, so that the server keeps no log for
+    /// this outbox. No outbox row is lost, but changes that were not yet read are never sent.
+    pub async fn remove(&self) -> Result<()> {
+        let (mut engine, mut bookmarks) = (engine::open(&self.database, &self.table)?, self.bookmarks());
+        let bookmark = bookmarks.load().await?;
+        // First, so that a running relay does not make the slot again.
+        bookmarks.delete().await?;
+        for origin in bookmark.map(|bookmark| bookmark.origin).into_iter().chain([engine.new_origin().await?]) {
+            engine.remove(&origin).await?;
+        }
+        Ok(())
+    }
+
+    /// `None` if the log is not set up.
+    pub async fn status(&self) -> Result<Option<LogStatus>> {
+        Ok(self.bookmarks().load().await?.map(|bookmark| LogStatus {
+            lag: bookmark.lag,
+            captured: bookmark.tables().iter().map(ToString::to_string).collect(),
+            stopped: bookmark.stopped,
+        }))
+    }
+
+    /// Each missing setting, privilege or piece of set-up, with its fix.
+    pub async fn problems(&self) -> Result<Vec<LogProblem>> {
+        let mut checks = match Checks::new(&self.database, &self.table) {
+            Err(LogError::Problems(problems)) => return Ok(problems),
+            checks => checks?,
+        };
+        let bookmark = self.bookmarks().load().await?;
+        let capturing = bookmark.as_ref().is_some_and(|bookmark| !bookmark.captured.is_empty());
+        let mut problems = checks.server(capturing).await?;
+        let Some(bookmark) = bookmark else { return Ok([problems, vec![not_set_up()]].concat()) };
+        if capturing && problems.is_empty() {
+            problems.extend(checks.engine.loss(&bookmark).await?.as_deref().map(lost));
+        }
+        problems.extend(checks.tables(&bookmark).await?);
+        Ok(problems)
+    }
+
+    fn bookmarks(&self) -> Bookmarks {
+        Bookmarks::new(&self.database, &self.table)
+    }
+}

@@ -1,0 +1,144 @@
+//! Finds what stands between a relay and the log, before any change could be missed.
+
+use std::sync::Arc;
+
+use surehop_migrations::sql::{Session, Statement};
+use surehop_migrations::{Database, Table};
+
+use super::bookmark::{Bookmark, Bookmarks};
+use super::capture::{TableName, Watched};
+use super::engine::{self, Engine, texts};
+use super::{Capture, LogError, LogProblem, Result};
+use crate::Relay;
+
+const SET_UP: &str = "run `outbox-relay migrate --source log` with the relay's settings";
+
+/// A lost log does not keep a relay from starting, as its outbox can go on.
+pub(crate) async fn check_at_start(relay: &Relay) -> Result<()> {
+    let mut checks = Checks::new(&relay.database, &relay.table)?;
+    let bookmark = Bookmarks::new(&relay.database, &relay.table).load().await?;
+    LogError::unless_empty(checks.server(!relay.captures.is_empty()).await?)?;
+    checks.watch(&relay.captures, &bookmark.ok_or_else(not_set_up)?).await.map(drop)
+}
+
+pub(super) fn not_set_up() -> LogProblem {
+    LogProblem::new("the log is not set up for this outbox", SET_UP)
+}
+
+pub(super) fn lost(why: &str) -> LogProblem {
+    LogProblem::new(
+        format!("{why}, so changes to the captured tables may have been missed"),
+        "capture again from now on with `outbox-relay remove-log --yes` and \
+         `outbox-relay migrate --source log`, and bring the consumers up to date from the tables",
+    )
+}
+
+pub(super) struct Checks {
+    pub engine: Box<dyn Engine>,
+    session: Session,
+    outbox: Table,
+}
+
+impl Checks {
+    pub fn new(database: &Database, outbox: &Table) -> Result<Self> {
+        let engine = engine::open(database, outbox)?;
+        Ok(Self { engine, session: database.session(), outbox: outbox.clone() })
+    }
+
+    pub async fn server(&mut self, capturing: bool) -> Result<Vec<LogProblem>> {
+        let mut problems = self.engine.setting_problems(capturing).await?;
+        problems.extend(self.engine.access_problem().await?);
+        Ok(problems)
+    }
+
+    /// What is wrong with the tables that are set up.
+    pub async fn tables(&mut self, bookmark: &Bookmark) -> Result<Vec<LogProblem>> {
+        let (mut problems, tables) = (Vec::new(), bookmark.tables());
+        for table in &tables {
+            problems.extend(self.engine.table_problems(table).await?);
+        }
+        let uncarried = self.engine.uncarried(&bookmark.origin, &tables).await?;
+        problems.extend(uncarried.iter().map(|table| {
+            LogProblem::new(format!("{table} is not in the publication {}", bookmark.origin), SET_UP)
+        }));
+        Ok(problems)
+    }
+
+    /// Pairs each capture with its set-up. Reading on without one of them would skip its changes.
+    pub async fn watch(
+        &mut self,
+        captures: &[Capture],
+        bookmark: &Bookmark,
+    ) -> Result<Vec<Arc<Watched>>> {
+        let tables = self.find_all(captures).await?;
+        let (mut problems, mut watched) = (self.tables(bookmark).await?, Vec::new());
+        for table in bookmark.tables().into_iter().filter(|table| !tables.contains(table)) {
+            problems.push(LogProblem::new(
+                format!("{table} is set up for capture, and this relay's settings leave it out"),
+                format!("add it to them, or run `outbox-relay remove-log --captured {table} --yes`"),
+            ));
+        }
+        for (capture, table) in captures.iter().cloned().zip(tables) {
+            match bookmark.captured.iter().find(|captured| captured.table == table) {
+                Some(set_up) => watched.push(Arc::new(Watched { capture, table, since: set_up.since })),
+                None => problems.push(LogProblem::new(format!("{table} is not set up for capture"), SET_UP)),
+            }
+        }
+        LogError::unless_empty(problems).map(|()| watched)
+    }
+
+    pub async fn find_all(&mut self, captures: &[Capture]) -> Result<Vec<TableName>> {
+        let mut tables = Vec::new();
+        for capture in captures {
+            let (table, columns) = self.find(capture.table.trim()).await?;
+            let is_own = table.name.strip_prefix(&self.outbox.to_string());
+            let is_missing = |name: &&String| !columns.iter().any(|c| c.eq_ignore_ascii_case(name));
+            let mistake = if tables.contains(&table) {
+                "it is captured twice".to_owned()
+            } else if matches!(is_own, Some("" | "_log" | "_lease" | "_sent")) {
+                "it is the relay's own".to_owned()
+            } else if let Some(column) = capture.excluded.iter().find(is_missing) {
+                format!("it has no column {column:?} to exclude")
+            } else if let Err(mistake) = capture.route(&table, "truncate") {
+                mistake
+            } else {
+                tables.push(table);
+                continue;
+            };
+            let found = format!("{table} cannot be captured: {mistake}");
+            return Err(LogProblem::new(found, "correct the capture's settings").into());
+        }
+        Ok(tables)
+    }
+
+    /// The table that a person means, and its columns. Letter case matters only between twins.
+    async fn find(&mut self, typed: &str) -> Result<(TableName, Vec<String>)> {
+        let (schema, name) = typed.split_once('.').unwrap_or(("", typed));
+        let dialect = self.session.dialect();
+        let (text, own_schema) = dialect.pick(("::text", "current_schema()"), ("", "DATABASE()"), ("", ""));
+        let query = Statement::once(format!(
+            "SELECT table_schema{text}, table_name{text}, column_name{text} FROM information_schema.columns \
+             WHERE lower(table_schema) = lower(COALESCE(NULLIF(?, ''), {own_schema})) AND lower(table_name) = lower(?)"
+        ));
+        let mut rows = texts(&mut self.session, query.text(schema).text(name)).await?;
+        let is_exact = |[s, n, _]: &[String; 3]| n == name && (schema.is_empty() || s == schema);
+        if rows.iter().any(is_exact) {
+            rows.retain(is_exact);
+        }
+        let problem = match &rows[..] {
+            [] => LogProblem::new(
+                format!("there is no table {typed:?} that this user may read"),
+                "correct the name, or GRANT SELECT on the table",
+            ),
+            [[schema, name, _], rest @ ..] if rest.iter().all(|[s, n, _]| (s, n) == (schema, name)) => {
+                let table = TableName { schema: schema.clone(), name: name.clone() };
+                return Ok((table, rows.into_iter().map(|[_, _, column]| column).collect()));
+            }
+            _ => LogProblem::new(
+                format!("several tables are called {typed:?} but for letter case"),
+                "write the name exactly",
+            ),
+        };
+        Err(problem.into())
+    }
+}

@@ -1,0 +1,110 @@
+//! What differs between PostgreSQL's log and MySQL's. A position is a number that only grows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use surehop_migrations::sql::{Dialect, Session, Statement};
+use surehop_migrations::{Database, Table};
+use tokio::sync::watch;
+
+use super::bookmark::Bookmark;
+use super::capture::{TableName, Watched};
+use super::change::Change;
+use super::{LogProblem, Result};
+
+#[derive(Debug)]
+pub(super) enum Entry {
+    /// Outbox rows were inserted or updated.
+    OutboxWritten,
+    OutboxDeleted,
+    Change(Change),
+    /// No transaction is open, and reading can resume from here.
+    Boundary(u64),
+}
+
+/// One item for each event. An empty one still shows that the connection lives.
+pub(super) type Entries = BoxStream<'static, Result<Vec<Entry>>>;
+
+#[async_trait]
+pub(super) trait Engine: Send {
+    /// The server settings that are missing.
+    async fn setting_problems(&mut self, capturing: bool) -> Result<Vec<LogProblem>>;
+
+    /// Tries a replication connection, as no catalog tells for sure whether one is allowed.
+    async fn access_problem(&mut self) -> Result<Option<LogProblem>>;
+
+    async fn table_problems(&mut self, table: &TableName) -> Result<Vec<LogProblem>>;
+
+    /// The name under which a new set-up holds positions: a slot, or a server.
+    async fn new_origin(&mut self) -> Result<String>;
+
+    /// Makes the log carry the outbox and exactly these tables.
+    async fn carry(&mut self, origin: &str, tables: &[TableName]) -> Result<()>;
+
+    /// Those of the outbox and `tables` that the log does not carry.
+    async fn uncarried(&mut self, origin: &str, tables: &[TableName]) -> Result<Vec<String>>;
+
+    /// Makes the server keep its log from now on, and gives the origin and the first position.
+    async fn start_over(&mut self, origin: &str) -> Result<(String, u64)>;
+
+    async fn remove(&mut self, origin: &str) -> Result<()>;
+
+    /// Why reading cannot resume at the bookmark, if it cannot.
+    async fn loss(&mut self, bookmark: &Bookmark) -> Result<Option<String>>;
+
+    /// The end of the log.
+    async fn head(&mut self) -> Result<u64>;
+
+    /// Reads from the position in `saved`, which later tells what the server may forget.
+    async fn read(
+        &mut self,
+        origin: &str,
+        watched: Vec<Arc<Watched>>,
+        saved: watch::Receiver<u64>,
+    ) -> Result<Entries>;
+}
+
+pub(super) fn open(database: &Database, table: &Table) -> Result<Box<dyn Engine>> {
+    let problem = match database.dialect() {
+        _ if database.is_pooled() => LogProblem::new(
+            "the log cannot be read through a pooler",
+            "give the relay a direct connection, without the `pooler` setting",
+        ),
+        #[cfg(feature = "log-postgres")]
+        Dialect::Postgres => return Ok(Box::new(super::postgres::Postgres::new(database, table)?)),
+        #[cfg(feature = "log-mysql")]
+        Dialect::MySql => return Ok(Box::new(super::mysql::MySql::new(database, table)?)),
+        Dialect::Sqlite => LogProblem::new("SQLite has no log to read", "use `--source poll`"),
+        #[allow(unreachable_patterns)]
+        _ => LogProblem::new(
+            "this build cannot read this database's log",
+            "turn on the cargo feature `log-postgres` or `log-mysql`",
+        ),
+    };
+    Err(problem.into())
+}
+
+/// The first `N` columns of each row, which are all text. NULL is empty.
+pub(super) async fn texts<const N: usize>(
+    session: &mut Session,
+    query: Statement,
+) -> Result<Vec<[String; N]>> {
+    let mut found = Vec::new();
+    for row in session.query(query).await? {
+        let mut texts = [const { String::new() }; N];
+        for (column, text) in texts.iter_mut().enumerate() {
+            *text = row.lossy_text(column)?.unwrap_or_default();
+        }
+        found.push(texts);
+    }
+    Ok(found)
+}
+
+/// The same for a query that gives one row.
+pub(super) async fn first<const N: usize>(
+    session: &mut Session,
+    query: Statement,
+) -> Result<[String; N]> {
+    Ok(texts(session, query).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
+}

@@ -1,0 +1,81 @@
+use std::fmt;
+
+use surehop_migrations::DatabaseError;
+
+/// Why the database's log cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LogError {
+    /// Things that a person must mend.
+    #[error("{}", .0.iter().map(LogProblem::to_string).collect::<Vec<_>>().join("\n"))]
+    Problems(Vec<LogProblem>),
+    /// The replication connection failed.
+    #[error("cannot read the database's log: {0}")]
+    Connection(String),
+    /// An ordinary database call failed.
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+}
+
+/// A missing setting or privilege, or something in the log that cannot be followed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogProblem {
+    /// What is wrong.
+    pub found: String,
+    /// The statement or command that mends it.
+    pub fix: String,
+}
+
+impl LogProblem {
+    pub(super) fn new(found: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { found: found.into(), fix: fix.into() }
+    }
+
+    /// A change is in the log for good, so the way on is to skip it.
+    pub(super) fn unfollowable(table: impl fmt::Display, what: impl fmt::Display) -> Self {
+        Self::new(
+            format!("a change to {table} cannot be followed: {what}"),
+            format!(
+                "remove the cause; then skip this table's changes up to now with \
+                 `outbox-relay remove-log --captured {table} --yes` and \
+                 `outbox-relay migrate --source log`"
+            ),
+        )
+    }
+
+    pub(super) fn unreadable(table: impl fmt::Display, column: &str, why: &str) -> Self {
+        Self::new(
+            format!("the column {column} of {table} cannot be read exactly: {why}"),
+            format!("add {column:?} to the capture's `exclude`, and restart the relay"),
+        )
+    }
+}
+
+impl fmt::Display for LogProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}. Fix: {}", self.found, self.fix)
+    }
+}
+
+impl LogError {
+    pub(super) fn unless_empty(problems: Vec<LogProblem>) -> Result<(), Self> {
+        if problems.is_empty() { Ok(()) } else { Err(Self::Problems(problems)) }
+    }
+
+    pub(super) fn connection(error: impl fmt::Display) -> Self {
+        Self::Connection(error.to_string())
+    }
+}
+
+impl From<LogProblem> for LogError {
+    fn from(problem: LogProblem) -> Self {
+        Self::Problems(vec![problem])
+    }
+}
+
+impl From<sqlx::Error> for LogError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error.into())
+    }
+}

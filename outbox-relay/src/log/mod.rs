@@ -1,0 +1,27 @@
+//! The database's log as a source.
+//!
+//! For the outbox table the log only says when to read, so order and blame are the same code as
+//! with polling. A change to a captured table becomes an outbox row, in one transaction with the
+//! `bookmark`. The `follower` does both, with entries that an `engine` has decoded.
+
+mod admin;
+mod bookmark;
+mod capture;
+mod change;
+mod checks;
+mod engine;
+mod error;
+mod follower;
+#[cfg(feature = "log-mysql")]
+mod mysql;
+#[cfg(feature = "log-postgres")]
+mod postgres;
+mod url_parts;
+
+pub use admin::{LogAdmin, LogStatus};
+pub use capture::Capture;
+pub(crate) use checks::check_at_start;
+pub use error::{LogError, LogProblem};
+pub(crate) use follower::follow;
+
+type Result<T> = std::result::Result<T, LogError>;

@@ -1,0 +1,88 @@
+//! The replication connection, with the settings of the sqlx one.
+
+use std::time::Duration;
+
+use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, SslMode};
+use sqlx::ConnectOptions;
+use sqlx::postgres::PgSslMode;
+use surehop_migrations::Database;
+use tokio::time::timeout;
+
+use crate::log::capture::quoted;
+use crate::log::url_parts::UrlParts;
+use crate::log::{LogError, LogProblem, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Values come as text, whose form these settings fix.
+const OPTIONS: &str = "-c client_encoding=UTF8 -c datestyle=ISO -c timezone=UTC -c bytea_output=hex \
+                       -c intervalstyle=iso_8601 -c extra_float_digits=3";
+
+pub(super) fn config(database: &Database) -> Result<ReplicationConfig> {
+    let pool = database.pool::<sqlx::Postgres>().ok_or_else(|| LogError::connection("not PostgreSQL"))?;
+    let options = pool.connect_options();
+    // sqlx cannot write every host into a URL.
+    let url = UrlParts((*options).clone().host("localhost").to_url_lossy());
+    let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
+    let (user, password) = (options.get_username(), url.password().unwrap_or_default());
+    let name = options.get_database().unwrap_or(user);
+    let mut config = ReplicationConfig::new(host.trim_matches(['[', ']']), user, password, name, "", "");
+    config.port = options.get_port();
+    config.tls.mode = match options.get_ssl_mode() {
+        _ if host.starts_with('/') => SslMode::Disable,
+        PgSslMode::Disable | PgSslMode::Allow => SslMode::Disable,
+        PgSslMode::Prefer => SslMode::Prefer,
+        PgSslMode::Require => SslMode::Require,
+        PgSslMode::VerifyCa => SslMode::VerifyCa,
+        PgSslMode::VerifyFull => SslMode::VerifyFull,
+    };
+    config.tls.ca_pem_path = url.file("sslrootcert")?;
+    config.tls.client_cert_pem_path = url.file("sslcert")?;
+    config.tls.client_key_pem_path = url.file("sslkey")?;
+    config.options = Some(OPTIONS.into());
+    config.status_interval = Duration::from_secs(1);
+    // Counted in rows, which may be large.
+    config.buffer_events = 32;
+    Ok(config)
+}
+
+pub(super) async fn access_problem(mut config: ReplicationConfig) -> Result<Option<LogProblem>> {
+    let user = quoted(&config.user, '"');
+    (config.slot, config.publication) = ("unused".into(), "unused".into());
+    let probe = async { Client(ReplicationClient::connect_gated(config).await?).0.identify_system().await };
+    let refusal = match timeout(CONNECT_TIMEOUT, probe).await.map_err(LogError::connection)? {
+        Ok(_) => return Ok(None),
+        Err(PgWireError::Server(text)) if text.contains("42501") || text.contains("28000") => text,
+        Err(error) => return Err(LogError::connection(error)),
+    };
+    Ok(Some(LogProblem::new(
+        format!("{user} may not open a replication connection ({refusal})"),
+        format!("ALTER ROLE {user} REPLICATION"),
+    )))
+}
+
+pub(super) async fn start(mut config: ReplicationConfig, origin: &str, from: u64) -> Result<Client> {
+    (config.slot, config.publication, config.start_lsn) = (origin.into(), origin.into(), Lsn(from));
+    let start = async {
+        let mut client = Client(ReplicationClient::connect_gated(config).await?);
+        // A relay that froze, or whose link went silent, still holds the slot.
+        let evict = format!(
+            "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE slot_name = '{origin}'"
+        );
+        if let Err(error) = client.0.simple_query(&evict).await {
+            tracing::warn!(%error, "cannot end the slot's last reader");
+        }
+        client.0.start()?;
+        client.0.wait_started().await?;
+        Ok::<_, PgWireError>(client)
+    };
+    timeout(CONNECT_TIMEOUT, start).await.map_err(LogError::connection)?.map_err(LogError::connection)
+}
+
+/// Ends the client's task when dropped, which might else wait on a dead link for ever.
+pub(super) struct Client(pub ReplicationClient);
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

@@ -1,0 +1,206 @@
+//! PostgreSQL's logical replication. A position is an LSN, and the origin is the name of both the
+//! slot and the publication.
+
+mod connection;
+mod reader;
+mod values;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use pgwire_replication::ReplicationConfig;
+use surehop_migrations::sql::{Session, Statement};
+use surehop_migrations::{Database, Table};
+use tokio::sync::watch;
+
+use super::bookmark::Bookmark;
+use super::capture::{TableName, Watched, quoted};
+use super::engine::{Engine, Entries, first, texts};
+use super::{LogError, LogProblem, Result};
+
+const OLDEST_VERSION: i64 = 14;
+const COLUMN_LISTS_SINCE: i64 = 15;
+const SLOT: &str = "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()";
+
+pub(super) struct Postgres {
+    database: Database,
+    session: Session,
+    outbox: Table,
+    config: ReplicationConfig,
+}
+
+impl Postgres {
+    pub fn new(database: &Database, outbox: &Table) -> Result<Self> {
+        Ok(Self {
+            config: connection::config(database)?,
+            database: database.clone(),
+            session: database.session(),
+            outbox: outbox.clone(),
+        })
+    }
+
+    async fn version(&mut self) -> Result<i64> {
+        let query = Statement::once("SELECT current_setting('server_version_num')::bigint / 10000");
+        Ok(self.session.integer(query).await?.unwrap_or_default())
+    }
+
+    /// For statements that wait for the application's transactions.
+    async fn patient_session(&self) -> Result<Session> {
+        let mut session = self.database.session().timeout(Duration::from_secs(70));
+        session.execute(Statement::once("SET lock_timeout = '60s'")).await?;
+        Ok(session)
+    }
+
+    async fn drop_slot(&mut self, origin: &str) -> Result<()> {
+        for action in ["pg_terminate_backend(active_pid, 10000)", "pg_drop_replication_slot(slot_name)"] {
+            self.session.execute(Statement::once(format!("SELECT {action} {SLOT}")).text(origin)).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Engine for Postgres {
+    async fn setting_problems(&mut self, _capturing: bool) -> Result<Vec<LogProblem>> {
+        let (mut problems, version) = (Vec::new(), self.version().await?);
+        if version < OLDEST_VERSION {
+            let found = format!("PostgreSQL {version} is too old for the log source");
+            problems.push(LogProblem::new(found, format!("upgrade to {OLDEST_VERSION} or later")));
+        }
+        let wrong = "SELECT name, setting, CASE name WHEN 'wal_level' THEN 'logical' ELSE '10' END FROM pg_settings \
+                     WHERE name = 'wal_level' AND setting <> 'logical' \
+                     OR name IN ('max_replication_slots', 'max_wal_senders') AND setting = '0'";
+        for [name, value, wanted] in texts(&mut self.session, Statement::once(wrong)).await? {
+            let fix = format!("ALTER SYSTEM SET {name} = {wanted}; then restart PostgreSQL");
+            problems.push(LogProblem::new(format!("{name} is {value}"), fix));
+        }
+        Ok(problems)
+    }
+
+    async fn access_problem(&mut self) -> Result<Option<LogProblem>> {
+        [self.config.database] = first(&mut self.session, Statement::once("SELECT current_database()::text")).await?;
+        connection::access_problem(self.config.clone()).await
+    }
+
+    async fn table_problems(&mut self, table: &TableName) -> Result<Vec<LogProblem>> {
+        table_problems(&mut self.session, table).await
+    }
+
+    async fn new_origin(&mut self) -> Result<String> {
+        // A slot's name is shared by all databases and schemas of a server.
+        let query = Statement::once(format!(
+            "SELECT '{0}_' || oid || '_' || '{0}'::regclass::oid FROM pg_database WHERE datname = current_database()",
+            self.outbox
+        ));
+        first(&mut self.session, query).await.map(|[name]| name)
+    }
+
+    async fn carry(&mut self, origin: &str, tables: &[TableName]) -> Result<()> {
+        // The relay reads outbox rows from the table, so their bodies need not travel twice.
+        let columns = if self.version().await? >= COLUMN_LISTS_SINCE { " (id)" } else { "" };
+        let mut list = vec![format!("{}{columns}", self.outbox)];
+        for table in tables.iter().map(|table| table.quoted('"')) {
+            let exists = Statement::once("SELECT to_regclass(?)::oid::bigint").text(&table);
+            list.extend(self.session.integer(exists).await?.map(|_| table));
+        }
+        let exists = Statement::once("SELECT 1::bigint FROM pg_publication WHERE pubname = ?").text(origin);
+        let (name, list) = (quoted(origin, '"'), list.join(", "));
+        let statement = match self.session.integer(exists).await? {
+            Some(_) => format!("ALTER PUBLICATION {name} SET TABLE {list}"),
+            None => format!("CREATE PUBLICATION {name} FOR TABLE {list} WITH (publish_via_partition_root = true)"),
+        };
+        match self.patient_session().await?.execute(Statement::once(&statement)).await {
+            Err(error) if error.has_code("42501") => Err(LogProblem::new(
+                format!("this user may not publish the tables ({error})"),
+                format!(
+                    "run the command as a user that owns them, after GRANT CREATE ON DATABASE {} TO that user",
+                    quoted(&self.config.database, '"')
+                ),
+            )
+            .into()),
+            result => Ok(result.map(drop)?),
+        }
+    }
+
+    async fn uncarried(&mut self, origin: &str, tables: &[TableName]) -> Result<Vec<String>> {
+        let named = tables.iter().map(|table| (table.to_string(), table.quoted('"')));
+        let mut missing = Vec::new();
+        for (name, quoted) in named.chain([(self.outbox.to_string(), self.outbox.to_string())]) {
+            let query = Statement::once(
+                "SELECT 1::bigint FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid \
+                 WHERE pubname = ? AND prrelid = to_regclass(?) AND pubinsert AND pubupdate AND pubdelete",
+            );
+            if self.session.integer(query.text(origin).text(quoted)).await?.is_none() {
+                missing.push(name);
+            }
+        }
+        Ok(missing)
+    }
+
+    async fn start_over(&mut self, origin: &str) -> Result<(String, u64)> {
+        self.drop_slot(origin).await?;
+        let create = Statement::once("SELECT (lsn - '0/0')::bigint FROM pg_create_logical_replication_slot(?::name, 'pgoutput')");
+        let problem = match self.patient_session().await?.integer(create.text(origin)).await {
+            Err(error) if error.has_code("53400") => LogProblem::new(
+                "all replication slots are in use",
+                "drop one with pg_drop_replication_slot, or raise max_replication_slots and restart PostgreSQL",
+            ),
+            Err(error) if error.has_code("55P03") => LogProblem::new(
+                "a new slot must wait for all open transactions, and one has lasted over a minute",
+                "find it in pg_stat_activity, let it end, and try again",
+            ),
+            result => return Ok((origin.to_owned(), result?.unwrap_or_default().cast_unsigned())),
+        };
+        Err(problem.into())
+    }
+
+    async fn remove(&mut self, origin: &str) -> Result<()> {
+        self.drop_slot(origin).await?;
+        let drop_it = Statement::once(format!("DROP PUBLICATION IF EXISTS {}", quoted(origin, '"')));
+        Ok(self.patient_session().await?.execute(drop_it).await.map(drop)?)
+    }
+
+    async fn loss(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
+        let query = Statement::once(format!(
+            "SELECT CASE WHEN wal_status = 'lost' THEN 'was invalidated, as the server gave up its WAL' \
+             WHEN confirmed_flush_lsn - '0/0' > ? THEN 'was moved on or made again by someone else' END {SLOT}"
+        ));
+        let query = query.integer(bookmark.resume_at.cast_signed()).text(&bookmark.origin);
+        let [what] = texts(&mut self.session, query).await?.pop().unwrap_or_else(|| ["is gone".into()]);
+        Ok((!what.is_empty()).then(|| format!("the replication slot {} {what}", bookmark.origin)))
+    }
+
+    async fn head(&mut self) -> Result<u64> {
+        let query = Statement::cached("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint");
+        Ok(self.session.integer(query).await?.unwrap_or_default().cast_unsigned())
+    }
+
+    async fn read(&mut self, origin: &str, watched: Vec<Arc<Watched>>, saved: watch::Receiver<u64>) -> Result<Entries> {
+        // The name goes into a replication command as it is.
+        if !origin.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
+            return Err(LogError::connection(format!("{origin:?} is no name of a slot")));
+        }
+        let client = connection::start(self.config.clone(), origin, *saved.borrow()).await?;
+        reader::read(client, &self.database, &self.outbox, watched, saved).await
+    }
+}
+
+/// A partition does not inherit its replica identity, so each is checked.
+async fn table_problems(session: &mut Session, table: &TableName) -> Result<Vec<LogProblem>> {
+    let query = Statement::once(
+        "SELECT oid::regclass::text, relkind::text, relpersistence::text, relreplident::text \
+         FROM pg_class, to_regclass(?) AS root WHERE oid = ANY(root || ARRAY(SELECT relid FROM pg_partition_tree(root)))",
+    );
+    let parts = texts(session, query.text(table.quoted('"'))).await?;
+    let problems = parts.into_iter().filter_map(|[name, kind, persistence, identity]| {
+        let (found, fix) = match (&*kind, &*persistence, &*identity) {
+            ("r" | "p", "p", "f") => return None,
+            ("r" | "p", "p", _) => ("does not log its old rows", format!("ALTER TABLE {name} REPLICA IDENTITY FULL")),
+            ("r" | "p", ..) => ("is unlogged", format!("ALTER TABLE {name} SET LOGGED")),
+            _ => ("is no table", "capture the tables that it is made from".to_owned()),
+        };
+        Some(LogProblem::new(format!("{name} {found}"), fix))
+    });
+    Ok(problems.collect())
+}
