@@ -1,0 +1,132 @@
+//! A captured table's columns, as the binlog describes them beside each change.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::sync::Arc;
+
+use mysql_async::binlog::events::{OptionalMetaExtractor, OptionalMetadataField, TableMapEvent};
+use mysql_async::binlog::row::BinlogRow;
+use mysql_async::consts::ColumnType::*;
+
+use super::values::{Encoding, Kind};
+use crate::log::LogProblem;
+use crate::log::capture::Watched;
+use crate::log::change::Image;
+
+/// MariaDB's Unicode 14 collations of utf8mb3 and utf8mb4, which its catalog lists without ids.
+const UCA1400_UTF8: std::ops::Range<u16> = 0x800..0xA00;
+
+pub(super) struct Server {
+    pub is_mariadb: bool,
+    /// By collation id.
+    pub character_sets: HashMap<u16, String>,
+}
+
+pub(super) struct Layout {
+    pub watched: Arc<Watched>,
+    pub key: Arc<[String]>,
+    /// No kind for one that is left out.
+    columns: Vec<(String, Option<Kind>)>,
+}
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
+impl Layout {
+    pub fn new(watched: Arc<Watched>, map: &TableMapEvent, server: &Server) -> Result<Self, LogProblem> {
+        let unfollowable = |error| LogProblem::unfollowable(&watched.table, error);
+        let (names, key) = names(map).map_err(unfollowable)?;
+        let columns = names.into_iter().zip(kinds(map, server).map_err(unfollowable)?).map(|(name, kind)| {
+            let wanted = key.contains(&name) || !watched.capture.excludes(&name);
+            (name, wanted.then_some(kind))
+        });
+        Ok(Self { columns: columns.collect(), key, watched })
+    }
+
+    pub fn image(&self, row: BinlogRow) -> Result<Image, LogProblem> {
+        let mut image = Image::new();
+        for ((name, kind), value) in self.columns.iter().zip(row.unwrap()) {
+            let Some(kind) = kind else { continue };
+            let value = kind.read(value).map_err(|why| LogProblem::unreadable(&self.watched.table, name, &why))?;
+            image.insert(name.clone(), value);
+        }
+        Ok(image)
+    }
+}
+
+/// Of all columns, and of those in the primary key.
+fn names(map: &TableMapEvent) -> Fallible<(Vec<String>, Arc<[String]>)> {
+    let meta = OptionalMetaExtractor::new(map.iter_optional_meta())?;
+    let names = meta.iter_column_name().map(|name| Ok(name?.name().into_owned()));
+    let names = names.collect::<Fallible<Vec<_>>>()?;
+    if names.len() as u64 != map.columns_count() {
+        return Err("it was made without binlog_row_metadata = FULL".into());
+    }
+    let key = meta.iter_primary_key().map(|index| Ok(names.get(index? as usize).ok_or("its key has no column")?.clone()));
+    let key = key.collect::<Fallible<_>>()?;
+    Ok((names, key))
+}
+
+/// Each list in the metadata has an entry for every column of its sort, in the table's order.
+fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
+    let meta = OptionalMetaExtractor::new(map.iter_optional_meta())?;
+    let (mut of_texts, mut of_choices) = (meta.iter_charset(), meta.iter_enum_and_set_charset());
+    let [mut enums, mut sets] = choices(map)?.map(Vec::into_iter);
+    let encoding = |collation: Option<std::io::Result<u16>>| -> Fallible<Encoding> {
+        let id = collation.ok_or("a column has no character set")??;
+        let unlisted = if UCA1400_UTF8.contains(&id) { "utf8" } else { "unknown" };
+        Ok(Encoding::named(server.character_sets.get(&id).map_or(unlisted, String::as_str)))
+    };
+    let kinds = (0..map.columns_count() as usize).map(|index| {
+        let detail = map.get_column_metadata(index).unwrap_or_default();
+        let digits = detail.first().copied().unwrap_or_default().into();
+        Ok(match map.get_column_type(index)?.ok_or("a column has no type")? {
+            MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_LONG | MYSQL_TYPE_LONGLONG | MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE => {
+                Kind::Number
+            }
+            MYSQL_TYPE_INT24 => Kind::MediumInteger,
+            MYSQL_TYPE_NEWDECIMAL => Kind::Decimal,
+            MYSQL_TYPE_BIT => Kind::Bits,
+            MYSQL_TYPE_YEAR => Kind::Year,
+            MYSQL_TYPE_NEWDATE => Kind::Date,
+            MYSQL_TYPE_DATETIME2 => Kind::DateTime { digits },
+            MYSQL_TYPE_TIMESTAMP2 => Kind::Timestamp { digits },
+            // The decoder gets negative values with one or two digits wrong.
+            MYSQL_TYPE_TIME2 if !matches!(digits, 1 | 2) => Kind::Time { digits },
+            MYSQL_TYPE_JSON => Kind::Json,
+            MYSQL_TYPE_ENUM => Kind::Enum(encoding(of_choices.next())?, enums.next().unwrap_or_default()),
+            MYSQL_TYPE_SET => Kind::Set(encoding(of_choices.next())?, sets.next().unwrap_or_default()),
+            MYSQL_TYPE_STRING => match encoding(of_texts.next())? {
+                Encoding::Binary => Kind::PaddedBinary(detail.get(1).copied().unwrap_or_default().into()),
+                encoding => Kind::Text(encoding),
+            },
+            MYSQL_TYPE_GEOMETRY if !server.is_mariadb => Kind::Text(Encoding::Binary),
+            MYSQL_TYPE_VARCHAR | MYSQL_TYPE_VAR_STRING | MYSQL_TYPE_BLOB | MYSQL_TYPE_GEOMETRY | MYSQL_TYPE_VECTOR => {
+                Kind::Text(encoding(of_texts.next())?)
+            }
+            MYSQL_TYPE_TIME2 => Kind::Unsupported(format!("TIME({digits}) is not supported, but TIME(3) is")),
+            other => Kind::Unsupported(format!("its type, {other:?}, is not supported")),
+        })
+    });
+    kinds.collect()
+}
+
+/// The members of each ENUM, and of each SET.
+fn choices(map: &TableMapEvent) -> Fallible<[Vec<Vec<Vec<u8>>>; 2]> {
+    let (mut enums, mut sets) = (Vec::new(), Vec::new());
+    for field in map.iter_optional_meta() {
+        match field? {
+            OptionalMetadataField::EnumStrValue(columns) => {
+                for column in columns.iter_values() {
+                    enums.push(column?.values().iter().map(|member| member.value_raw().to_vec()).collect());
+                }
+            }
+            OptionalMetadataField::SetStrValue(columns) => {
+                for column in columns.iter_values() {
+                    sets.push(column?.values().iter().map(|member| member.value_raw().to_vec()).collect());
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok([enums, sets])
+}

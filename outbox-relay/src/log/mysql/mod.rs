@@ -1,0 +1,200 @@
+//! The row binlog of MySQL and MariaDB. A position is a file's number and an offset in it, which
+//! mean something on one server only, so the origin is that server's identity.
+
+mod connection;
+mod layout;
+mod reader;
+mod statements;
+mod values;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use surehop_migrations::sql::{Row, Session, Statement};
+use surehop_migrations::{Database, Table};
+use tokio::sync::watch;
+
+use super::bookmark::Bookmark;
+use super::capture::{TableName, Watched, quoted};
+use super::engine::{Engine, Entries, first, texts};
+use super::{LogError, LogProblem, Result};
+use connection::Place;
+use reader::Reader;
+
+/// Each variable, the value that it must have, and whether only captured tables need that.
+const SETTINGS: [(&str, &str, bool); 6] = [
+    ("log_bin", "ON", false),
+    ("binlog_format", "ROW", false),
+    ("log_bin_compress", "OFF", false),
+    ("binlog_row_image", "FULL", true),
+    ("binlog_row_metadata", "FULL", true),
+    ("binlog_row_value_options", "", true),
+];
+
+pub(super) struct MySql {
+    session: Session,
+    outbox: Table,
+    options: connection::Options,
+    variables: HashMap<String, String>,
+}
+
+impl MySql {
+    pub fn new(database: &Database, outbox: &Table) -> Result<Self> {
+        let options = connection::options(database)?;
+        Ok(Self { session: database.session(), outbox: outbox.clone(), options, variables: HashMap::new() })
+    }
+
+    /// `None` if this server has no such variable.
+    async fn variable(&mut self, name: &str) -> Result<Option<&str>> {
+        if self.variables.is_empty() {
+            let query = "SHOW GLOBAL VARIABLES WHERE Variable_name REGEXP '^(log_bin|binlog_|server_|version$)'";
+            let rows = texts(&mut self.session, Statement::once(query)).await?;
+            self.variables = rows.into_iter().map(|[name, value]| (name, value)).collect();
+        }
+        Ok(self.variables.get(name).map(String::as_str))
+    }
+
+    async fn is_mariadb(&mut self) -> Result<bool> {
+        Ok(self.variable("version").await?.is_some_and(|version| version.contains("MariaDB")))
+    }
+
+    /// The last file, its end, and the lists of databases that are logged and ignored.
+    async fn status(&mut self) -> Result<Box<dyn Row>> {
+        let version = self.variable("version").await?.unwrap_or_default();
+        let is_old = version.contains("MariaDB") || ["5.", "8.0.", "8.1."].iter().any(|old| version.starts_with(old));
+        let query = if is_old { "SHOW MASTER STATUS" } else { "SHOW BINARY LOG STATUS" };
+        let mut rows = self.session.query(Statement::once(query)).await?;
+        rows.pop().ok_or_else(|| LogError::connection("the binlog is off"))
+    }
+
+    async fn end(&mut self) -> Result<Place> {
+        place(&*self.status().await?)
+    }
+
+    async fn find(&mut self, position: u64) -> Result<Option<Place>> {
+        let files = self.session.query(Statement::once("SHOW BINARY LOGS")).await?;
+        let ends = files.iter().map(|row| place(&**row)).collect::<Result<Vec<_>>>()?;
+        Ok(ends.into_iter().find_map(|end| end.rewound_to(position)))
+    }
+
+    async fn character_sets(&mut self) -> Result<HashMap<u16, String>> {
+        let query = "SELECT id, character_set_name FROM information_schema.collations WHERE id IS NOT NULL";
+        let rows = self.session.query(Statement::once(query)).await?;
+        rows.iter().map(|row| Ok((row.integer(0)? as u16, row.lossy_text(1)?.unwrap_or_default()))).collect()
+    }
+}
+
+fn place(row: &dyn Row) -> Result<Place> {
+    Ok(Place { file: row.lossy_text(0)?.unwrap_or_default(), offset: row.integer(1)?.cast_unsigned() })
+}
+
+#[async_trait]
+impl Engine for MySql {
+    async fn setting_problems(&mut self, capturing: bool) -> Result<Vec<LogProblem>> {
+        let scope = if self.is_mariadb().await? { "GLOBAL" } else { "PERSIST" };
+        let mut problems = Vec::new();
+        for (name, wanted, _) in SETTINGS.into_iter().filter(|(.., for_capture)| capturing || !for_capture) {
+            let Some(value) = self.variable(name).await?.filter(|value| *value != wanted) else { continue };
+            let fix = match (name, scope) {
+                ("log_bin", _) => "start the server with `--log-bin --binlog-format=ROW`".to_owned(),
+                (_, "GLOBAL") => format!("SET GLOBAL {name} = '{wanted}'; and put the same in the server's option file"),
+                _ => format!("SET PERSIST {name} = '{wanted}'"),
+            };
+            problems.push(LogProblem::new(format!("{name} is {value}"), fix));
+        }
+        Ok(problems)
+    }
+
+    async fn access_problem(&mut self) -> Result<Option<LogProblem>> {
+        if self.variable("log_bin").await? != Some("ON") {
+            return Ok(None);
+        }
+        let allowed = match self.end().await {
+            Ok(end) => connection::may_read(self.options.clone(), &end).await?,
+            Err(LogError::Database(error)) if error.has_code("42000") => false,
+            Err(error) => return Err(error),
+        };
+        let [account] = first(&mut self.session, Statement::once("SELECT CURRENT_USER()")).await?;
+        let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
+        let account = format!("{}@{}", quoted(user, '\''), quoted(host, '\''));
+        let fix = format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {account}");
+        Ok((!allowed).then(|| LogProblem::new(format!("{account} may not read the binlog"), fix)))
+    }
+
+    async fn table_problems(&mut self, table: &TableName) -> Result<Vec<LogProblem>> {
+        let ask = |query: &str| Statement::once(query).text(&table.schema).text(&table.name);
+        let cascades = ask(
+            "SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = ? \
+             AND table_name = ? AND (update_rule NOT IN ('RESTRICT', 'NO ACTION') OR delete_rule NOT IN ('RESTRICT', 'NO ACTION'))",
+        );
+        let mut problems = Vec::new();
+        for [name] in texts(&mut self.session, cascades).await? {
+            problems.push(LogProblem::new(
+                format!("the foreign key {name} changes rows of {table}, and the binlog leaves such changes out"),
+                format!("ALTER TABLE {} DROP FOREIGN KEY {}; then add it again with RESTRICT", table.quoted('`'), quoted(&name, '`')),
+            ));
+        }
+        let kind = ask("SELECT table_type FROM information_schema.tables WHERE table_schema = ? AND table_name = ?");
+        for [kind] in texts(&mut self.session, kind).await?.into_iter().filter(|[kind]| kind != "BASE TABLE") {
+            problems.push(LogProblem::new(format!("{table} is no plain table ({kind})"), "capture only plain tables"));
+        }
+        // A binlog that is off or out of reach is reported by the other checks.
+        let Ok(status) = self.status().await else { return Ok(problems) };
+        let filter = |column| status.lossy_text(column).map(Option::unwrap_or_default);
+        let (logged, ignored) = (filter(2)?, filter(3)?);
+        let lists = |list: &str| list.split(',').any(|name| name == table.schema);
+        if lists(&ignored) || !logged.is_empty() && !lists(&logged) {
+            let found = format!("the binlog leaves out the database {}", table.schema);
+            problems.push(LogProblem::new(found, "start the server without binlog-do-db and binlog-ignore-db"));
+        }
+        Ok(problems)
+    }
+
+    async fn new_origin(&mut self) -> Result<String> {
+        let name = if self.is_mariadb().await? { "server_id" } else { "server_uuid" };
+        Ok(format!("{name} {}", self.variable(name).await?.unwrap_or_default()))
+    }
+
+    /// The binlog carries every table.
+    async fn carry(&mut self, _origin: &str, _tables: &[TableName]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn uncarried(&mut self, _origin: &str, _tables: &[TableName]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn start_over(&mut self, _origin: &str) -> Result<(String, u64)> {
+        Ok((self.new_origin().await?, self.head().await?))
+    }
+
+    /// The server keeps nothing for a reader.
+    async fn remove(&mut self, _origin: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn loss(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
+        let (then, now) = (&bookmark.origin, self.new_origin().await?);
+        if *then != now {
+            return Ok(Some(format!("the binlog position is from another server ({then}, and this is {now})")));
+        }
+        let is_gone = self.find(bookmark.resume_at).await?.is_none();
+        Ok(is_gone.then(|| "the binlog was purged or reset past the relay's position".to_owned()))
+    }
+
+    async fn head(&mut self) -> Result<u64> {
+        let end = self.end().await?;
+        end.position().ok_or_else(|| LogError::connection(format!("cannot resume inside {}", end.file)))
+    }
+
+    async fn read(&mut self, _origin: &str, watched: Vec<Arc<Watched>>, saved: watch::Receiver<u64>) -> Result<Entries> {
+        let position = *saved.borrow();
+        let start = self.find(position).await?.ok_or_else(|| LogError::connection("its file was just purged"))?;
+        let [schema] = first(&mut self.session, Statement::once("SELECT DATABASE()")).await?;
+        let outbox = TableName { schema, name: self.outbox.to_string() };
+        let server = layout::Server { is_mariadb: self.is_mariadb().await?, character_sets: self.character_sets().await? };
+        let events = connection::start(self.options.clone(), &start).await?;
+        Ok(Reader::new(events, start, server, outbox, watched).into_entries())
+    }
+}
