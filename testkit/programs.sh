@@ -45,6 +45,3 @@ need() {
   fi
   exit 1
 }
-
-# need_from_any PROGRAM PACKAGE: for a tool that is no part of a stack.
-need_from_any() { SUREHOP_TEST_STACK=system need "$1" "$2" "$2"; }

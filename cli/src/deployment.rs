@@ -16,6 +16,7 @@ const QUEUES_AT_ONCE: usize = 8;
 pub struct Deployment {
     pub(crate) broker: Option<Broker>,
     pub(crate) outbox: Option<(Database, Table)>,
+    pub(crate) expects_log: bool,
     pub(crate) redis: Option<Redis>,
     pub(crate) ladder: Ladder,
     management: Option<Management>,
@@ -66,6 +67,12 @@ impl Deployment {
     /// Sets the outbox table.
     pub fn outbox(mut self, database: impl Into<Database>, table: Table) -> Self {
         self.outbox = Some((database.into(), table));
+        self
+    }
+
+    /// Makes the doctor check the database's log even if it is not set up.
+    pub fn expect_log(mut self) -> Self {
+        self.expects_log = true;
         self
     }
 

@@ -53,5 +53,17 @@ CREATE TABLE IF NOT EXISTS surehop_outbox_sent (
     INDEX by_sent_at (sent_at)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
 
+-- How far the database's log was read. It has a row only if the log source is set up.
+CREATE TABLE IF NOT EXISTS surehop_outbox_log (
+    id          INT NOT NULL PRIMARY KEY,
+    token       BIGINT NOT NULL,
+    origin      TEXT NOT NULL,
+    captured    MEDIUMTEXT NOT NULL,
+    resume_at   BIGINT NOT NULL,
+    last_change TEXT NOT NULL,
+    read_up_to  DATETIME(6) NOT NULL,
+    stopped     MEDIUMTEXT
+) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+
 CREATE TABLE IF NOT EXISTS surehop_outbox_schema (version INT NOT NULL PRIMARY KEY) ENGINE = InnoDB;
 INSERT IGNORE INTO surehop_outbox_schema VALUES (1);

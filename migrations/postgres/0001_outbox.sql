@@ -59,5 +59,17 @@ CREATE TABLE IF NOT EXISTS surehop_outbox_sent (
 CREATE INDEX IF NOT EXISTS surehop_outbox_sent_id ON surehop_outbox_sent (message_id);
 CREATE INDEX IF NOT EXISTS surehop_outbox_sent_at ON surehop_outbox_sent (sent_at);
 
+-- How far the database's log was read. It has a row only if the log source is set up.
+CREATE TABLE IF NOT EXISTS surehop_outbox_log (
+    id          integer PRIMARY KEY,
+    token       bigint NOT NULL,
+    origin      text NOT NULL,
+    captured    text NOT NULL,
+    resume_at   bigint NOT NULL,
+    last_change text NOT NULL,
+    read_up_to  timestamptz NOT NULL,
+    stopped     text
+);
+
 CREATE TABLE IF NOT EXISTS surehop_outbox_schema (version integer PRIMARY KEY);
 INSERT INTO surehop_outbox_schema VALUES (1) ON CONFLICT DO NOTHING;

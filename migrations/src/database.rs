@@ -37,6 +37,12 @@ impl From<sqlx::Error> for DatabaseError {
 }
 
 impl DatabaseError {
+    /// Whether the server answered with this SQLSTATE.
+    #[doc(hidden)]
+    pub fn has_code(&self, code: &str) -> bool {
+        matches!(self, Self::Sql(sqlx::Error::Database(error)) if error.code().as_deref() == Some(code))
+    }
+
     pub(crate) fn is_missing_table(&self) -> bool {
         let Self::Sql(sqlx::Error::Database(error)) = self else { return false };
         matches!(error.code().as_deref(), Some("42P01" | "42S02"))

@@ -38,22 +38,26 @@ struct Sweep {
     state: State,
     after: i64,
     next_step: Instant,
+    rounds: u64,
 }
 
 pub(crate) struct Progress {
     pub worked: bool,
     /// When there will be more to do, as far as is known.
     pub come_back_in: Duration,
-}
-
-impl Progress {
-    const NONE: Self = Self { worked: false, come_back_in: Duration::MAX };
+    pub read_rows: bool,
+    pub well_stocked: bool,
+    /// Whether nothing can happen before `come_back_in`, unless the table is changed.
+    pub at_rest: bool,
+    /// How many rounds the sweep has made.
+    pub sweeps: u64,
+    pub next_sweep_step: Instant,
 }
 
 impl<S: Store, E: Eraser> Cycle<S, E> {
     pub fn new(schedule: SharedSchedule, store: S, eraser: E) -> Self {
         let sources = [Origin::Held, Origin::Retrying, Origin::Deferred, Origin::New];
-        let sweep = Sweep { state: State::Deferred, after: 0, next_step: Instant::now() };
+        let sweep = Sweep { state: State::Deferred, after: 0, next_step: Instant::now(), rounds: 0 };
         Self {
             intake: Intake { schedule, store, upcoming: VecDeque::new(), sources, sweep },
             eraser,
@@ -61,11 +65,11 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
     }
 
     pub async fn turn(&mut self) -> Result<Progress, DatabaseError> {
-        self.run(true).await
-    }
-
-    pub fn is_well_stocked(&self) -> bool {
-        self.intake.schedule.lock().is_well_stocked()
+        let mut progress = self.run(true).await?;
+        let schedule = self.intake.schedule.lock();
+        progress.well_stocked = schedule.is_well_stocked();
+        progress.at_rest &= schedule.is_empty() && self.intake.upcoming.is_empty();
+        Ok(progress)
     }
 
     /// Writes and deletes, and reads nothing.
@@ -82,7 +86,7 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
         let write_and_read = async {
             // A row that someone has locked must not keep new rows from being read.
             let written = intake.write(&marks).await;
-            let progress = if read { intake.read().await? } else { Progress::NONE };
+            let progress = if read { intake.read().await? } else { intake.no_progress() };
             written.map(|()| progress)
         };
         let (deleted, progress) = tokio::join!(eraser.delete(&sent), write_and_read);
@@ -106,8 +110,22 @@ impl<S: Store> Intake<S> {
         }
         Ok(())
     }
+
+    fn no_progress(&self) -> Progress {
+        Progress {
+            worked: false,
+            come_back_in: Duration::MAX,
+            read_rows: false,
+            well_stocked: false,
+            at_rest: false,
+            sweeps: self.sweep.rounds,
+            next_sweep_step: self.sweep.next_step,
+        }
+    }
+
     async fn read(&mut self) -> Result<Progress, DatabaseError> {
-        let mut outlook = self.store.look(self.upcoming.is_empty()).await?;
+        let looks_for_new = self.upcoming.is_empty();
+        let mut outlook = self.store.look(looks_for_new).await?;
         let took_timers =
             outlook.next_timer == Some(Duration::ZERO) && self.store.take_timers().await?;
         if took_timers {
@@ -139,7 +157,10 @@ impl<S: Store> Intake<S> {
             let upcoming = [outlook.next_timer, outlook.next_retry].into_iter().flatten();
             upcoming.filter(|wait| !wait.is_zero()).min().unwrap_or(Duration::MAX)
         };
-        Ok(Progress { worked: took_timers || read > 0, come_back_in })
+        let worked = took_timers || read > 0;
+        let overdue = [outlook.next_timer, outlook.next_retry].contains(&Some(Duration::ZERO));
+        let at_rest = looks_for_new && !worked && !overdue;
+        Ok(Progress { worked, come_back_in, read_rows: read > 0, at_rest, ..self.no_progress() })
     }
 
     async fn read_new(&mut self) -> Result<usize, DatabaseError> {
@@ -235,7 +256,7 @@ impl<S: Store> Intake<S> {
     }
 
     async fn sweep(&mut self) -> Result<(), DatabaseError> {
-        let Sweep { state, after, next_step } = self.sweep;
+        let Sweep { state, after, next_step, rounds } = self.sweep;
         if Instant::now() < next_step || self.schedule.lock().is_crowded() {
             return Ok(());
         }
@@ -256,6 +277,7 @@ impl<S: Store> Intake<S> {
             state,
             after: found.last().copied().unwrap_or(0),
             next_step: Instant::now() + wait,
+            rounds: rounds + u64::from(wait == SWEEP_EVERY),
         };
         Ok(())
     }

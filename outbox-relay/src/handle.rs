@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use metrics::gauge;
 use surehop_core::Broker;
-use tokio::sync::Notify;
+use surehop_migrations::{Database, Table};
+use tokio::sync::{Notify, watch};
 
 use crate::{Counts, OutboxAdmin};
 
-/// Within Prometheus's default scrape timeout.
+/// Together within Prometheus's default scrape timeout.
 const COUNT_TIMEOUT: Duration = Duration::from_secs(8);
+#[cfg(feature = "log")]
+const LAG_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Watches and wakes a running [`Relay`](crate::Relay).
 #[derive(Debug, Clone)]
@@ -19,10 +22,11 @@ pub struct RelayHandle(Arc<Shared>);
 struct Shared {
     broker: Broker,
     /// The label and the table, which are known once the relay runs.
-    outbox: OnceLock<(String, OutboxAdmin)>,
+    outbox: OnceLock<(String, Database, Table)>,
     nudged: Notify,
     active: AtomicBool,
     database_ok: AtomicBool,
+    log: watch::Sender<LogState>,
 }
 
 /// How a relay is doing.
@@ -35,12 +39,28 @@ pub struct Status {
     pub database_ok: bool,
     /// Whether it is connected to the broker.
     pub broker_ok: bool,
+    /// What it does with the database's log.
+    pub log: LogState,
+}
+
+/// Whether a relay learns of rows from the database's log. Unless it is following, it polls.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogState {
+    /// It stands by, or its source is not the log.
+    Unused,
+    /// It is connecting, or catching up.
+    Behind,
+    /// It is up to date.
+    Following,
+    /// Something that a person must mend keeps it from reading on.
+    Stopped,
 }
 
 impl Status {
     /// Whether it is relaying, or could take over now.
     pub fn is_ready(self) -> bool {
-        self.database_ok && self.broker_ok
+        self.database_ok && self.broker_ok && self.log != LogState::Stopped
     }
 }
 
@@ -52,6 +72,7 @@ impl RelayHandle {
             nudged: Notify::new(),
             active: AtomicBool::new(false),
             database_ok: AtomicBool::new(false),
+            log: watch::Sender::new(LogState::Unused),
         }))
     }
 
@@ -66,12 +87,14 @@ impl RelayHandle {
             active: self.0.active.load(Relaxed),
             database_ok: self.0.database_ok.load(Relaxed),
             broker_ok: self.0.broker.is_connected(),
+            log: *self.0.log.borrow(),
         }
     }
 
     /// Counts the rows and sets the `surehop_outbox_` gauges. Call it when you are scraped.
     pub async fn record_gauges(&self) {
-        let Some((label, admin)) = self.0.outbox.get() else { return };
+        let Some((label, database, table)) = self.0.outbox.get() else { return };
+        let admin = OutboxAdmin::new(database, table.clone());
         let set =
             |metric: &'static str, value: f64| gauge!(metric, "outbox" => label.clone()).set(value);
         let counts =
@@ -86,10 +109,20 @@ impl RelayHandle {
         count("surehop_outbox_scheduled_rows", |counts| counts.scheduled as f64);
         set("surehop_outbox_relay_active", u8::from(self.status().active).into());
         set("surehop_outbox_relay_ready", u8::from(self.status().is_ready()).into());
+        // Also when polling, as a slot that no relay reads fills the server's disk.
+        #[cfg(feature = "log")]
+        {
+            let log = crate::LogAdmin::new(database, table.clone());
+            let lag = match tokio::time::timeout(LAG_TIMEOUT, log.status()).await {
+                Ok(Ok(status)) => status.map_or(0.0, |status| status.lag.as_secs_f64()),
+                _ => f64::NAN,
+            };
+            set("surehop_outbox_log_lag_seconds", lag);
+        }
     }
 
-    pub(crate) fn set_outbox(&self, label: String, admin: OutboxAdmin) {
-        let _ = self.0.outbox.set((label, admin));
+    pub(crate) fn set_outbox(&self, label: String, database: &Database, table: &Table) {
+        let _ = self.0.outbox.set((label, database.clone(), table.clone()));
     }
 
     pub(crate) async fn nudged(&self) {
@@ -98,6 +131,12 @@ impl RelayHandle {
 
     pub(crate) fn set_active(&self, active: bool) {
         self.0.active.store(active, Relaxed);
+        self.set_log(LogState::Unused);
+    }
+
+    /// Returns the state before.
+    pub(crate) fn set_log(&self, state: LogState) -> LogState {
+        self.0.log.send_replace(state)
     }
 
     pub(crate) fn set_database_ok(&self, ok: bool) {

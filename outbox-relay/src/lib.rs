@@ -14,15 +14,19 @@
 
 // Where to read on: `relay` waits for the `lease`, and then serves a `term`. In a term, `cycle`
 // talks to the `store` and `sender` talks to the broker. Both ask `schedule`, which makes every
-// decision about order and blame and does no I/O.
+// decision about order and blame and does no I/O. `pace` times the cycle, by the clock or by what
+// the `log` announces.
 mod admin;
 mod cycle;
 mod handle;
 mod lease;
+#[cfg(feature = "log")]
+mod log;
 #[cfg(test)]
 mod model_test;
 #[cfg(feature = "postgres")]
 mod notify;
+mod pace;
 mod relay;
 mod schedule;
 mod sender;
@@ -30,7 +34,9 @@ mod store;
 mod term;
 
 pub use admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
-pub use handle::{RelayHandle, Status};
+pub use handle::{LogState, RelayHandle, Status};
+#[cfg(feature = "log")]
+pub use log::{Capture, LogAdmin, LogError, LogProblem, LogStatus};
 pub use relay::{DestinationLimit, Relay, RelayError};
 pub use surehop_core::{Backoff, Broker, shutdown_signal};
 pub use surehop_migrations::{Database, DatabaseError, SchemaError, Table, migrate};

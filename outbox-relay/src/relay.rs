@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span, warn};
 
 use crate::lease::Lease;
-use crate::{OutboxAdmin, RelayHandle, term};
+use crate::{RelayHandle, term};
 
 /// Short, so that a standby takes over at once after a clean stop.
 const STANDBY_POLL: Duration = Duration::from_millis(200);
@@ -38,6 +38,10 @@ pub struct Relay {
     pub(crate) history: Option<Duration>,
     pub(crate) limits: Vec<DestinationLimit>,
     pub(crate) handle: RelayHandle,
+    #[cfg(feature = "log")]
+    pub(crate) captures: Vec<crate::Capture>,
+    #[cfg(feature = "log")]
+    pub(crate) follows_log: bool,
     listen: bool,
 }
 
@@ -79,6 +83,10 @@ pub enum RelayError {
     /// The database cannot work as it is set up.
     #[error(transparent)]
     Database(#[from] DatabaseError),
+    /// The database is not ready for its log to be read.
+    #[cfg(feature = "log")]
+    #[error(transparent)]
+    Log(crate::LogError),
 }
 
 impl Relay {
@@ -100,6 +108,10 @@ impl Relay {
             history: None,
             limits: Vec::new(),
             handle: RelayHandle::new(broker),
+            #[cfg(feature = "log")]
+            captures: Vec::new(),
+            #[cfg(feature = "log")]
+            follows_log: false,
             listen: false,
         }
     }
@@ -184,6 +196,21 @@ impl Relay {
         self
     }
 
+    /// Learns of new rows from the database's log, in place of polling. The log must be
+    /// [set up](crate::LogAdmin::set_up).
+    #[cfg(feature = "log")]
+    pub fn follow_log(mut self) -> Self {
+        self.follows_log = true;
+        self
+    }
+
+    /// Follows the log, and also sends the changes of another table.
+    #[cfg(feature = "log")]
+    pub fn capture(mut self, capture: crate::Capture) -> Self {
+        self.captures.push(capture);
+        self.follow_log()
+    }
+
     /// A handle to watch and wake this relay while it runs.
     pub fn handle(&self) -> RelayHandle {
         self.handle.clone()
@@ -195,7 +222,7 @@ impl Relay {
     /// Dropping the future is as safe as a crash: some rows may be sent twice.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RelayError> {
         self.check()?;
-        self.handle.set_outbox(self.label(), OutboxAdmin::new(&self.database, self.table.clone()));
+        self.handle.set_outbox(self.label(), &self.database, &self.table);
         let stop = CancellationToken::new();
         let mut work =
             self.work(&stop).instrument(info_span!("relay", outbox = self.label())).boxed();
@@ -236,6 +263,10 @@ impl Relay {
     async fn work(&self, stop: &CancellationToken) -> Result<(), RelayError> {
         #[cfg(feature = "postgres")]
         let _listener = self.listen.then(|| crate::notify::listen(self));
+        #[cfg(feature = "log")]
+        if self.follows_log {
+            stop.run_until_cancelled(crate::log::check_at_start(self).boxed()).await.transpose()?;
+        }
         let mut lease = Lease::new(self);
         while let Some(acquired) = stop.run_until_cancelled(self.stand_by(&mut lease)).await {
             acquired?;

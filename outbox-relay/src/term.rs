@@ -1,11 +1,11 @@
 //! One spell as the active relay, from taking the lease to losing or freeing it.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use surehop_migrations::DatabaseError;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -14,14 +14,11 @@ use tracing::{Instrument, info, warn};
 use crate::Relay;
 use crate::cycle::Cycle;
 use crate::lease::Lease;
+use crate::pace::{News, Pace};
 use crate::schedule::{Policy, Schedule, SharedSchedule};
 use crate::sender::Sender;
 use crate::store::{SqlEraser, SqlStore, history};
 
-const BUSY_POLL: Duration = Duration::from_millis(5);
-/// With thousands of rows in hand, fewer and larger statements cost the database less.
-const STOCKED_POLL: Duration = Duration::from_millis(20);
-const IDLE_AFTER: Duration = Duration::from_secs(1);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn serve(
@@ -38,8 +35,12 @@ pub(crate) async fn serve(
         AbortOnDropHandle::new(tokio::spawn(sender.clone().run(stop.clone()).in_current_span()));
     let mut cycle = Cycle::new(schedule, SqlStore::new(relay, lease.token), SqlEraser::new(relay));
 
+    let news = watch::Sender::new(News::default());
+    #[cfg(feature = "log")]
+    let follower = relay.follows_log.then(|| crate::log::follow(relay, lease.token, news.clone()));
+
     let work = async {
-        stop.run_until_cancelled(poll(relay, &mut cycle)).await.transpose()?;
+        stop.run_until_cancelled(take_turns(relay, &mut cycle, news.subscribe())).await.transpose()?;
         let wind_down = async {
             // Leaves a part of the grace period for deleting what was confirmed.
             let _ = timeout(relay.grace.mul_f64(0.75), &mut sending).await;
@@ -60,6 +61,8 @@ pub(crate) async fn serve(
         never = history::clean(relay) => match never {},
     };
     drop(sending);
+    #[cfg(feature = "log")]
+    drop(follower);
     relay.handle.set_active(false);
     if !matches!(timeout(RELEASE_TIMEOUT, lease.release()).await, Ok(Ok(_))) {
         warn!("cannot free the lease; another relay takes over when it expires");
@@ -67,11 +70,12 @@ pub(crate) async fn serve(
     result
 }
 
-async fn poll(
+async fn take_turns(
     relay: &Relay,
     cycle: &mut Cycle<SqlStore, SqlEraser>,
+    news: watch::Receiver<News>,
 ) -> Result<Infallible, DatabaseError> {
-    let (mut failures, mut last_work) = (0, Instant::now());
+    let (mut failures, mut pace) = (0, Pace::new(relay, news));
     loop {
         let progress = match cycle.turn().await {
             Ok(progress) => progress,
@@ -82,20 +86,7 @@ async fn poll(
         };
         failures = 0;
         relay.handle.set_database_ok(true);
-        if progress.worked {
-            last_work = Instant::now();
-        }
-        let interval = match last_work.elapsed() < IDLE_AFTER {
-            true if cycle.is_well_stocked() => STOCKED_POLL,
-            true => BUSY_POLL,
-            false => Duration::MAX,
-        };
-        let wait = progress.come_back_in.min(interval).min(relay.idle_poll);
-        if wait.is_zero() {
-            tokio::task::yield_now().await;
-        } else {
-            let _ = timeout(wait, pin!(relay.handle.nudged())).await;
-        }
+        pace.wait_after(&progress).await;
     }
 }
 

@@ -215,7 +215,10 @@ impl Drop for TestDatabase {
         let Some((server, removal)) = self.removal.take() else { return };
         // After a failure a transaction may be open, for which MySQL would wait.
         if !(std::thread::panicking() && self.engine == Engine::MySql) {
-            clean_up(async move { run(&server, removal).await.map(drop).unwrap() });
+            // A reader of the log, which may take a moment to go, keeps PostgreSQL from dropping it.
+            clean_up(async move {
+                eventually("the database is dropped", async || run(&server, removal.clone()).await.is_ok()).await;
+            });
         }
     }
 }

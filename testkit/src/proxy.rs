@@ -38,7 +38,8 @@ pub struct Proxy {
 struct Shared {
     link: watch::Sender<Link>,
     rewrite: Rewrite,
-    from_clients: Mutex<Vec<u8>>,
+    /// By connection.
+    from_clients: Mutex<Vec<Vec<u8>>>,
 }
 
 impl Proxy {
@@ -77,9 +78,15 @@ impl Proxy {
         self.set(Link::Open(Duration::ZERO));
     }
 
-    /// All that clients have sent, as they sent it.
+    /// All that clients have sent, as they sent it, one connection after the other.
     pub fn sent(&self) -> Vec<u8> {
-        self.shared.from_clients.lock().unwrap().clone()
+        self.shared.from_clients.lock().unwrap().concat()
+    }
+
+    /// How many bytes were sent on the connections that have sent this text.
+    pub fn traffic_beside(&self, text: &str) -> usize {
+        let connections = self.shared.from_clients.lock().unwrap();
+        connections.iter().filter(|sent| String::from_utf8_lossy(sent).contains(text)).map(Vec::len).sum()
     }
 
     /// How often clients have sent this text.
@@ -94,8 +101,13 @@ async fn connect(client: TcpStream, server: String, shared: Arc<Shared>) -> std:
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) =
         (client.into_split(), server.into_split());
+    let index = {
+        let mut connections = shared.from_clients.lock().unwrap();
+        connections.push(Vec::new());
+        connections.len() - 1
+    };
     let note = |bytes: Vec<u8>| {
-        shared.from_clients.lock().unwrap().extend(&bytes);
+        shared.from_clients.lock().unwrap()[index].extend(&bytes);
         (shared.rewrite)(bytes)
     };
     let mut link = shared.link.subscribe();

@@ -19,7 +19,8 @@ on_every_database!(each_trouble_is_found_and_a_healthy_system_passes);
 async fn each_trouble_is_found_and_a_healthy_system_passes(engine: Engine) {
     let (sandbox, db) = (Sandbox::new().await, TestDatabase::empty(engine).await);
     let queue = sandbox.queue("work").await;
-    db.execute("CREATE TABLE other (id INT)").await;
+    // This makes SQLite's file.
+    db.begin().await.commit().await;
     let mut doctor =
         surehop(&sandbox, &format!("doctor --queue {queue} --database-url {}", db.url));
     let output = refusal(&mut doctor).await;

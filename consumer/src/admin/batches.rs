@@ -113,8 +113,9 @@ impl Batches {
     }
 
     /// Gives back what is held. It also waits a little for the queue to show that, as a quorum
-    /// queue does so later and a next pass would miss those messages.
-    pub async fn close(self, held: Held) -> Result<(), AdminError> {
+    /// queue does so later and a next pass would miss those messages. With other consumers, it
+    /// never will. They were counted before the pass, as our own cancelled ones count meanwhile.
+    pub async fn close(self, held: Held, has_other_consumers: bool) -> Result<(), AdminError> {
         let Self { admin, channel, queue, .. } = &self;
         let before = admin.existing(queue).await?.messages;
         for tag in held.last_tags {
@@ -127,7 +128,7 @@ impl Batches {
         loop {
             let now = admin.existing(queue).await?;
             if now.messages >= before.saturating_add(held.count)
-                || now.consumers > 0
+                || has_other_consumers
                 || Instant::now() > deadline
             {
                 return Ok(());

@@ -119,8 +119,8 @@ impl Pass {
     }
 
     pub(super) async fn run(mut self, mut action: impl Action) -> Result<Tally, AdminError> {
-        let mut tally =
-            Tally { depth: self.admin.existing(&self.queue).await?.messages, ..Tally::default() };
+        let at_start = self.admin.existing(&self.queue).await?;
+        let mut tally = Tally { depth: at_start.messages, ..Tally::default() };
         (self.on_progress)(&tally);
         if tally.depth == 0 {
             return Ok(tally);
@@ -154,7 +154,7 @@ impl Pass {
                 batches.settle(&untouched, &[], &mut held).await?;
             }
         }
-        batches.close(held).await?;
+        batches.close(held, at_start.consumers > 0).await?;
         Ok(tally)
     }
 

@@ -43,10 +43,9 @@ async fn a_handler_that_hangs_is_parked_before_its_retries_reach_the_ack_timeout
         .retry(Retry::fixed(millis(1)).max_retries(50));
     let _running = start(tuned, runs.gated().0);
     let parked = dead_letters(&sandbox, &queue, 1).await.remove(0);
-    assert!(
-        parked.dead_letter().unwrap().reason.contains("ack timeout")
-            && runs.now().started.len() <= 2
-    );
+    assert!(parked.dead_letter().unwrap().reason.contains("ack timeout"));
+    // The first slow run lowers the prefetch, which gives the message back once.
+    assert!(runs.now().started.len() <= 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]

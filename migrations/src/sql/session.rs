@@ -1,6 +1,9 @@
 use std::fmt;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+
 use super::{Dialect, Rows, SqlConnection, Statement};
 use crate::{Database, DatabaseError};
 
@@ -100,10 +103,28 @@ impl Session {
     }
 }
 
-type Send<T> = for<'c> fn(
-    &'c mut dyn SqlConnection,
-    Statement,
-) -> futures_util::future::BoxFuture<'c, sqlx::Result<T>>;
+impl SqlConnection for Session {
+    fn dialect(&self) -> Dialect {
+        self.database.dialect()
+    }
+
+    fn run_statement(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>> {
+        self.execute(statement).map_err(into_sqlx).boxed()
+    }
+
+    fn run_query(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<Rows>> {
+        self.query(statement).map_err(into_sqlx).boxed()
+    }
+}
+
+fn into_sqlx(error: DatabaseError) -> sqlx::Error {
+    match error {
+        DatabaseError::Sql(error) | DatabaseError::Pooler(error) => error,
+        other => std::io::Error::other(other).into(),
+    }
+}
+
+type Send<T> = for<'c> fn(&'c mut dyn SqlConnection, Statement) -> BoxFuture<'c, sqlx::Result<T>>;
 
 async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
     let pool = &database.pool;

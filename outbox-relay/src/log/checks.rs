@@ -3,18 +3,39 @@
 use std::sync::Arc;
 
 use surehop_migrations::sql::{Session, Statement};
-use surehop_migrations::{Database, Table};
+use surehop_migrations::{Database, SchemaError, Table, check_schema};
+use tracing::warn;
 
 use super::bookmark::{Bookmark, Bookmarks};
 use super::capture::{TableName, Watched};
 use super::engine::{self, Engine, texts};
 use super::{Capture, LogError, LogProblem, Result};
-use crate::Relay;
+use crate::{Relay, RelayError};
 
 const SET_UP: &str = "run `outbox-relay migrate --source log` with the relay's settings";
 
-/// A lost log does not keep a relay from starting, as its outbox can go on.
-pub(crate) async fn check_at_start(relay: &Relay) -> Result<()> {
+/// Waits for the database. A lost log does not keep a relay from starting, as its outbox can go on.
+pub(crate) async fn check_at_start(relay: &Relay) -> std::result::Result<(), RelayError> {
+    let mut failures = 0;
+    loop {
+        let error = match check_schema(&relay.database, &relay.table).await {
+            Err(SchemaError::Database(error)) => error,
+            Err(error) => return Err(error.into()),
+            Ok(()) => match check(relay).await {
+                Ok(()) => return Ok(()),
+                Err(LogError::Database(error)) => error,
+                Err(error @ LogError::Connection(_)) => {
+                    warn!(%error, "starting without the log; the outbox is polled meanwhile");
+                    return Ok(());
+                }
+                Err(error) => return Err(RelayError::Log(error)),
+            },
+        };
+        relay.wait_out(error, &mut failures).await?;
+    }
+}
+
+async fn check(relay: &Relay) -> Result<()> {
     let mut checks = Checks::new(&relay.database, &relay.table)?;
     let bookmark = Bookmarks::new(&relay.database, &relay.table).load().await?;
     LogError::unless_empty(checks.server(!relay.captures.is_empty()).await?)?;

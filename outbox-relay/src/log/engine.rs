@@ -66,6 +66,7 @@ pub(super) trait Engine: Send {
 }
 
 pub(super) fn open(database: &Database, table: &Table) -> Result<Box<dyn Engine>> {
+    surehop_core::internal::install_crypto_provider();
     let problem = match database.dialect() {
         _ if database.is_pooled() => LogProblem::new(
             "the log cannot be read through a pooler",

@@ -20,7 +20,7 @@ use super::checks::{Checks, lost, not_set_up};
 use super::engine::{Entries, Entry};
 use super::{Capture, LogError, LogProblem, Result};
 use crate::pace::News;
-use crate::{Relay, RelayHandle};
+use crate::{LogState, Relay, RelayHandle};
 
 /// Each save is also a heartbeat, as it comes back through the log.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -79,6 +79,7 @@ struct Reading {
 
 impl Follower {
     async fn run(mut self) -> Infallible {
+        self.handle.set_log(LogState::Behind);
         loop {
             // The decoders are other people's code, and read whatever a column may hold.
             let Err(error) = AssertUnwindSafe(self.read()).catch_unwind().await.unwrap_or_else(|_| {
@@ -87,12 +88,13 @@ impl Follower {
             self.news.send_modify(|news| news.current_until = None);
             if let LogError::Problems(_) = error {
                 error!(%error, "the log is not read; the outbox is polled meanwhile");
-                self.handle.set_log_ok(false);
                 let mut bookmarks = Bookmarks::new(&self.database, &self.table);
                 // Only for those who look. The next round tries again.
                 let _ = bookmarks.note_stop(self.token, &error.to_string()).await;
+                self.handle.set_log(LogState::Stopped);
                 sleep(AFTER_STOP).await;
             } else {
+                self.handle.set_log(LogState::Behind);
                 let wait = Backoff::exponential(Duration::from_millis(50)).cap(AFTER_STOP).wait(self.failures);
                 warn!(%error, ?wait, "reading the log failed; the outbox is polled meanwhile");
                 self.failures = self.failures.saturating_add(1);
@@ -217,7 +219,6 @@ impl Follower {
         if passed {
             reading.probe = (reading.checks.engine.head().await?, Instant::now());
             reading.bookmark.stopped = None;
-            self.handle.set_log_ok(true);
             (self.patience, self.failures) = (FIRST_PATIENCE, 0);
         }
         self.save(reading, passed.then(|| probed_at.elapsed())).await?;
@@ -225,10 +226,14 @@ impl Follower {
         let touched = std::mem::take(&mut reading.touched_outbox);
         self.news.send_modify(|news| {
             news.settled_changes += u64::from(touched);
-            if passed && news.current_until.replace(probed_at + MOST_LAG).is_none() {
-                info!("following the database's log");
-            }
+            news.current_until = passed.then_some(probed_at + MOST_LAG).or(news.current_until);
         });
+        let is_current = self.news.borrow().current_until.is_some_and(|until| Instant::now() < until);
+        if !is_current {
+            self.handle.set_log(LogState::Behind);
+        } else if self.handle.set_log(LogState::Following) != LogState::Following {
+            info!("following the database's log");
+        }
         Ok(())
     }
 

@@ -29,6 +29,11 @@ impl Schedule {
         self.rows.len()
     }
 
+    /// Whether no row, key or destination is waited on.
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.lanes.is_empty() && self.destinations.is_empty()
+    }
+
     pub fn page(&self) -> usize {
         self.policy.page
     }

@@ -11,7 +11,7 @@ use surehop_core::internal::{any_case, parse_toml};
 
 use crate::options::{Location, Outbox, read};
 
-/// The flags that `migrate` and `run` share.
+/// The flags that all commands share.
 #[derive(Args)]
 pub struct Sources {
     /// A TOML file, which may name several outboxes
@@ -29,7 +29,7 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// How to write logs [default: human]
     #[arg(long, env = "SUREHOP_LOG_FORMAT", ignore_case = true, value_name = "FORMAT")]
-    #[serde(deserialize_with = "log_format")]
+    #[serde(deserialize_with = "some_word")]
     pub log_format: Option<LogFormat>,
     /// Redis's URL, for limits that are shared
     #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
@@ -47,7 +47,7 @@ pub enum LogFormat {
     Json,
 }
 
-fn log_format<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<LogFormat>, D::Error> {
+pub fn some_word<'de, D: serde::Deserializer<'de>, T: serde::de::DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
     any_case(from).map(Some)
 }
 

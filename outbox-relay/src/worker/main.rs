@@ -3,6 +3,7 @@
 mod config;
 mod http;
 mod options;
+mod setup;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -11,7 +12,7 @@ use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 use futures_util::future::join_all;
 use surehop_core::Redis;
-use surehop_outbox_relay::{migrate, shutdown_signal};
+use surehop_outbox_relay::shutdown_signal;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 use tracing_subscriber::EnvFilter;
@@ -33,8 +34,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Create or upgrade the tables
+    /// Create or upgrade the tables, and with `--source log` set up the log
     Migrate(Sources),
+    /// Remove the slot, the publication and the position that `migrate --source log` set up
+    RemoveLog(setup::RemoveLog),
     /// Relay until SIGTERM or Ctrl-C
     Run {
         #[command(flatten)]
@@ -50,7 +53,8 @@ enum Command {
 async fn main() -> ExitCode {
     surehop_core::internal::install_crypto_provider();
     let result = match Arguments::parse().command {
-        Command::Migrate(sources) => migrate_all(&sources).await,
+        Command::Migrate(sources) => setup::migrate_all(&sources).await,
+        Command::RemoveLog(removal) => removal.run().await,
         Command::Run { sources, outbox, config } => {
             async { run(config.complete(&sources, &outbox)?).await }.await
         }
@@ -62,20 +66,6 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
-    for outbox in Config::default().complete(sources, &Outbox::default())?.outboxes {
-        let name = outbox.name();
-        match migrate(outbox.database()?, &outbox.table()?)
-            .await
-            .map_err(|error| anyhow!("{name}: {error}"))?
-        {
-            0 => println!("{name}: already up to date"),
-            applied => println!("{name}: up to date, migrations applied: {applied}"),
-        }
-    }
-    Ok(())
 }
 
 async fn run(config: Config) -> anyhow::Result<()> {
@@ -120,7 +110,7 @@ async fn run(config: Config) -> anyhow::Result<()> {
 
 fn start_logging(format: LogFormat) {
     let filter = EnvFilter::try_from_default_env()
-        .unwrap_or_else(|_| EnvFilter::new("info,lapin=off,surehop::messaging=off"));
+        .unwrap_or_else(|_| EnvFilter::new("info,lapin=off,pgwire_replication=off,pg_walstream=off,surehop::messaging=off"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Human => {

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use humantime::parse_duration;
 use serde::Deserialize;
 use surehop_core::Redis;
-use surehop_outbox_relay::{Backoff, Broker, Database, DestinationLimit, Relay, Table};
+use surehop_outbox_relay::{Backoff, Broker, Capture, Database, DestinationLimit, Relay, Table};
 use surehop_producer::Limiter;
 
 #[derive(Args, Deserialize, Clone, Default)]
@@ -25,6 +25,12 @@ pub struct Outbox {
     #[arg(skip)]
     #[serde(rename = "limit")]
     limits: Vec<Limit>,
+    #[arg(skip)]
+    #[serde(deserialize_with = "crate::config::some_word")]
+    source: Option<Source>,
+    #[arg(skip)]
+    #[serde(rename = "capture")]
+    captures: Vec<CapturedTable>,
 
     /// RabbitMQ's URL, or several between commas
     #[arg(long, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
@@ -84,6 +90,28 @@ pub struct Location {
     /// PostgreSQL is behind a pooler in transaction mode, such as PgBouncer
     #[arg(long, env = "SUREHOP_POOLER", value_parser = clap::builder::BoolishValueParser::new())]
     pooler: bool,
+    /// How the relay learns of new rows [default: poll]
+    #[arg(long, env = "SUREHOP_SOURCE", ignore_case = true)]
+    source: Option<Source>,
+}
+
+#[derive(ValueEnum, Deserialize, Clone, Copy, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    /// By asking the table
+    Poll,
+    /// From PostgreSQL's logical replication, or the binlog of MySQL or MariaDB
+    Log,
+}
+
+#[derive(Deserialize, Clone)]
+#[serde(deny_unknown_fields)]
+struct CapturedTable {
+    table: String,
+    exchange: String,
+    routing_key: Option<String>,
+    #[serde(default)]
+    exclude: Vec<String>,
 }
 
 #[derive(Deserialize, Clone)]
@@ -104,6 +132,8 @@ impl Outbox {
         Self {
             name: self.name,
             limits: self.limits,
+            captures: self.captures,
+            source: location.source.or(self.source),
             database_url: self.database_url.or(location.database_url.clone()),
             table: self.table.or(location.table.clone()),
             pooler: self.pooler.or(Some(location.pooler)),
@@ -138,6 +168,21 @@ impl Outbox {
             .context("no database: set DATABASE_URL or --database-url")?;
         let database = Database::from_url(url)?;
         Ok(if self.pooler == Some(true) { database.through_pooler() } else { database })
+    }
+
+    /// The captured tables, if the source is the log.
+    pub fn log(&self) -> anyhow::Result<Option<Vec<Capture>>> {
+        let capture = |CapturedTable { table, exchange, routing_key, exclude }| {
+            let capture = exclude.into_iter().fold(Capture::new(table, exchange), Capture::exclude);
+            routing_key.into_iter().fold(capture, Capture::routing_key)
+        };
+        if self.source == Some(Source::Log) {
+            return Ok(Some(self.captures.iter().cloned().map(capture).collect()));
+        }
+        if !self.captures.is_empty() {
+            bail!("{} captures tables, which needs source = \"log\"", self.name());
+        }
+        Ok(None)
     }
 
     pub fn broker(&self) -> anyhow::Result<Broker> {
@@ -179,6 +224,9 @@ impl Outbox {
         relay = set(relay, self.history, Relay::history);
         for limit in &self.limits {
             relay = relay.limit(limit.build(redis)?);
+        }
+        if let Some(captures) = self.log()? {
+            relay = captures.into_iter().fold(relay.follow_log(), Relay::capture);
         }
         Ok(if self.notify { relay.listen() } else { relay })
     }

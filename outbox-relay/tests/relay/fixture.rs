@@ -82,6 +82,18 @@ pub fn worker(arguments: &str) -> Command {
     command
 }
 
+pub async fn refusal(command: &mut Command) -> String {
+    let (code, output) = Process::run(command).await;
+    assert!(matches!(code, Some(1 | 2)) && !output.contains("s3cret"), "{code:?}: {output}");
+    output
+}
+
+pub fn file(text: &str) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    file
+}
+
 pub async fn active_worker(command: &mut Command) -> Process {
     let process = Process::spawn(command);
     process.until_output("now the active one").await;
@@ -97,6 +109,11 @@ pub fn start(relay: Relay) -> Running {
 impl Running {
     pub async fn until_active(self) -> Self {
         eventually("the relay is active", async || self.handle.status().active).await;
+        self
+    }
+
+    pub async fn until_log(self, state: LogState) -> Self {
+        eventually(&format!("the log is {state:?}"), async || self.handle.status().log == state).await;
         self
     }
 

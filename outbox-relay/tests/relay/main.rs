@@ -2,5 +2,6 @@
 
 mod brokers;
 mod fixture;
+mod log;
 mod store;
 mod worker;

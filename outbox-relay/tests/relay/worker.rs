@@ -8,18 +8,6 @@ use surehop_testkit::*;
 
 use crate::fixture::*;
 
-async fn refusal(command: &mut tokio::process::Command) -> String {
-    let (code, output) = Process::run(command).await;
-    assert!(matches!(code, Some(1 | 2)) && !output.contains("s3cret"), "{code:?}: {output}");
-    output
-}
-
-fn file(text: &str) -> tempfile::NamedTempFile {
-    let mut file = tempfile::NamedTempFile::new().unwrap();
-    file.write_all(text.as_bytes()).unwrap();
-    file
-}
-
 /// Asks a worker that logs JSON, at the address that it has logged.
 async fn get(process: &Process, path: &str) -> String {
     process.until_output("serving /healthz").await;
@@ -264,14 +252,15 @@ async fn it_works_over_tls_and_refuses_a_certificate_that_it_does_not_trust() {
                 .await
                 .contains("certificate")
         );
-        let database = database(&database_authority);
+        let database = database(&database_authority) + " --source log";
         Process::succeed(&mut worker(&format!("migrate {database}"))).await;
         Process::spawn(&mut worker(&format!("run {database} {amqps}")))
             .until_output("invalid peer certificate")
             .await;
 
-        let _relay =
+        let relay =
             Process::spawn(&mut worker(&format!("run {database} {amqps} --amqp-ca {authority}")));
+        relay.until_output("following the database's log").await;
         f.db.enqueue([Message::bytes("secret").to_queue(&f.queue)]).await;
         assert_eq!(f.tap().await.texts(1).await, ["secret"]);
     }

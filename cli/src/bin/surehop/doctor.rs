@@ -14,11 +14,18 @@ use crate::terminal::Terminal;
 pub struct Doctor {
     #[command(flatten)]
     watched: Watched,
+    /// With `log`, check the database's log even if it is not set up yet
+    #[arg(long, env = "SUREHOP_SOURCE", ignore_case = true, value_parser = ["poll", "log"], default_value = "poll")]
+    source: String,
 }
 
 impl Doctor {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
-        let findings = servers.deployment(&self.watched)?.doctor().await;
+        let mut deployment = servers.deployment(&self.watched)?;
+        if self.source.eq_ignore_ascii_case("log") {
+            deployment = deployment.expect_log();
+        }
+        let findings = deployment.doctor().await;
         let reported = terminal.report(&findings, || findings.iter().map(describe).collect());
         let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
         ensure!(problems == 0, "problems found: {problems}");

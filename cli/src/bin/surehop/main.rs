@@ -29,7 +29,7 @@ use terminal::Terminal;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const DEFAULT_LOG: &str = "warn,lapin=off,surehop::console=info";
+const DEFAULT_LOG: &str = "warn,lapin=off,pgwire_replication=off,surehop::console=info";
 
 /// Reliable messaging on RabbitMQ: send and handle messages, see what is stuck, and mend it.
 #[derive(Parser)]

@@ -71,7 +71,7 @@ pub(super) async fn start(mut config: ReplicationConfig, origin: &str, from: u64
         if let Err(error) = client.0.simple_query(&evict).await {
             tracing::warn!(%error, "cannot end the slot's last reader");
         }
-        client.0.start()?;
+        client.0.start().await?;
         client.0.wait_started().await?;
         Ok::<_, PgWireError>(client)
     };

@@ -3,6 +3,6 @@ mod contention;
 mod history;
 mod lease;
 mod order;
-mod rows;
+pub mod rows;
 mod timers;
 mod wakeups;

@@ -32,6 +32,12 @@ async fn an_unset_time_as_drivers_write_it_means_now(engine: Engine) {
 
 async fn any_body_and_header_arrives_exactly(engine: Engine) {
     let f = Fixture::new(engine).await;
+    let _relay = start(f.relay().max_attempts(1));
+    send_odd_messages(&f).await;
+}
+
+/// For a relay that parks at the first failure.
+pub async fn send_odd_messages(f: &Fixture) {
     f.bind("🐇").await;
     let all_bytes: Vec<u8> = (0..=255).collect();
     let bodies = [Vec::new(), all_bytes.clone(), vec![7; 70 << 10], all_bytes.repeat(20 << 10)];
@@ -53,7 +59,6 @@ async fn any_body_and_header_arrives_exactly(engine: Engine) {
     f.db.enqueue(messages.clone()).await;
     f.db.enqueue([f.message("x").to(&f.exchange, "🐢 'quoted' ? $1")]).await;
 
-    let _relay = start(f.relay().max_attempts(1));
     for (mut arrival, sent) in f.tap().await.take(5).await.into_iter().zip(messages) {
         arrival.message.headers.remove("x-delivery-count");
         assert!(arrival.message == sent, "{:?} {:?}", arrival.headers, arrival.properties);

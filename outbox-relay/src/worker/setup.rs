@@ -1,0 +1,70 @@
+//! The commands that prepare a database, and undo that.
+
+use anyhow::{anyhow, bail};
+use clap::Args;
+use surehop_outbox_relay::{LogAdmin, migrate};
+
+use crate::config::{Config, Sources};
+use crate::options::Outbox;
+
+#[derive(Args)]
+pub struct RemoveLog {
+    #[command(flatten)]
+    sources: Sources,
+    /// Only the outbox with this name, of several in the file
+    #[arg(long, value_name = "NAME")]
+    outbox: Option<String>,
+    /// Only end the capture of this table
+    #[arg(long, value_name = "TABLE")]
+    captured: Option<String>,
+    /// Go on although changes to captured tables that were not yet read will never be sent
+    #[arg(long)]
+    yes: bool,
+}
+
+fn outboxes(sources: &Sources) -> anyhow::Result<Vec<Outbox>> {
+    Ok(Config::default().complete(sources, &Outbox::default())?.outboxes)
+}
+
+pub async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
+    for outbox in outboxes(sources)? {
+        let (name, database, table) = (outbox.name(), outbox.database()?, outbox.table()?);
+        let log = outbox.log()?;
+        match migrate(&database, &table).await.map_err(|error| anyhow!("{name}: {error}"))? {
+            0 => println!("{name}: already up to date"),
+            applied => println!("{name}: up to date, migrations applied: {applied}"),
+        }
+        if let Some(captures) = log {
+            LogAdmin::new(database, table).set_up(&captures).await.map_err(|error| anyhow!("{name}: {error}"))?;
+            println!("{name}: the log is set up, captured tables: {}", captures.len());
+        }
+    }
+    Ok(())
+}
+
+impl RemoveLog {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let all = outboxes(&self.sources)?;
+        let names: Vec<_> = all.iter().map(Outbox::name).collect();
+        let chosen: Vec<_> = all.iter().filter(|outbox| self.outbox.as_ref().is_none_or(|name| *name == outbox.name())).collect();
+        let [outbox] = chosen[..] else { bail!("give one of {names:?} with --outbox") };
+        let (name, log) = (outbox.name(), LogAdmin::new(outbox.database()?, outbox.table()?));
+        let failed = |error| anyhow!("{name}: {error}");
+        let captured = log.status().await.map_err(failed)?.map(|status| status.captured).unwrap_or_default();
+        if !captured.is_empty() && !self.yes {
+            let tables = self.captured.unwrap_or(captured.join(", "));
+            bail!("{name}: changes to {tables} that were not yet read would never be sent; add --yes to go on");
+        }
+        match &self.captured {
+            Some(table) => {
+                log.stop_capturing(table).await.map_err(failed)?;
+                println!("{name}: {table} is no longer captured");
+            }
+            None => {
+                log.remove().await.map_err(failed)?;
+                println!("{name}: the log is no longer set up");
+            }
+        }
+        Ok(())
+    }
+}
