@@ -57,7 +57,8 @@ pub(crate) struct Progress {
 impl<S: Store, E: Eraser> Cycle<S, E> {
     pub fn new(schedule: SharedSchedule, store: S, eraser: E) -> Self {
         let sources = [Origin::Held, Origin::Retrying, Origin::Deferred, Origin::New];
-        let sweep = Sweep { state: State::Deferred, after: 0, next_step: Instant::now(), rounds: 0 };
+        let sweep =
+            Sweep { state: State::Deferred, after: 0, next_step: Instant::now(), rounds: 0 };
         Self {
             intake: Intake { schedule, store, upcoming: VecDeque::new(), sources, sweep },
             eraser,

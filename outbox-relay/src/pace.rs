@@ -87,11 +87,18 @@ impl<'a> Pace<'a> {
             false => Duration::MAX,
         };
         let poll = ended + poll.min(self.relay.idle_poll);
-        let rest = self.seen.current_until.filter(|_| progress.at_rest).map_or(poll, |until| until.max(poll));
-        let sweep = (progress.sweeps < self.sweeps_wanted).then_some(progress.next_sweep_step.max(poll));
+        let rest = self
+            .seen
+            .current_until
+            .filter(|_| progress.at_rest)
+            .map_or(poll, |until| until.max(poll));
+        let sweep =
+            (progress.sweeps < self.sweeps_wanted).then_some(progress.next_sweep_step.max(poll));
         // The waits double. An announced timer is never found, so they also end.
         let look_again = self.announced_at.map(|at| ended - at).filter(|age| *age < IDLE_AFTER);
-        let look_again = look_again.filter(|_| !progress.well_stocked).map(|age| ended + age.max(FIRST_LOOK_AGAIN));
+        let look_again = look_again
+            .filter(|_| !progress.well_stocked)
+            .map(|age| ended + age.max(FIRST_LOOK_AGAIN));
         let due = ended + progress.come_back_in.min(LONGEST_REST.max(self.relay.idle_poll));
         [sweep, look_again].into_iter().flatten().fold(rest.min(due), Instant::min)
     }

@@ -40,7 +40,9 @@ pub(crate) async fn serve(
     let follower = relay.follows_log.then(|| crate::log::follow(relay, lease.token, news.clone()));
 
     let work = async {
-        stop.run_until_cancelled(take_turns(relay, &mut cycle, news.subscribe())).await.transpose()?;
+        stop.run_until_cancelled(take_turns(relay, &mut cycle, news.subscribe()))
+            .await
+            .transpose()?;
         let wind_down = async {
             // Leaves a part of the grace period for deleting what was confirmed.
             let _ = timeout(relay.grace.mul_f64(0.75), &mut sending).await;

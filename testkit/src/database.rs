@@ -217,7 +217,10 @@ impl Drop for TestDatabase {
         if !(std::thread::panicking() && self.engine == Engine::MySql) {
             // A reader of the log, which may take a moment to go, keeps PostgreSQL from dropping it.
             clean_up(async move {
-                eventually("the database is dropped", async || run(&server, removal.clone()).await.is_ok()).await;
+                eventually("the database is dropped", async || {
+                    run(&server, removal.clone()).await.is_ok()
+                })
+                .await;
             });
         }
     }

@@ -86,7 +86,11 @@ impl Proxy {
     /// How many bytes were sent on the connections that have sent this text.
     pub fn traffic_beside(&self, text: &str) -> usize {
         let connections = self.shared.from_clients.lock().unwrap();
-        connections.iter().filter(|sent| String::from_utf8_lossy(sent).contains(text)).map(Vec::len).sum()
+        connections
+            .iter()
+            .filter(|sent| String::from_utf8_lossy(sent).contains(text))
+            .map(Vec::len)
+            .sum()
     }
 
     /// How often clients have sent this text.

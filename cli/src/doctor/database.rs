@@ -3,7 +3,9 @@ use std::time::Duration;
 use chrono::Utc;
 use surehop_migrations::sql::Statement;
 use surehop_migrations::{SCHEMA_VERSION, check_schema};
-use surehop_outbox_relay::{Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError, Table};
+use surehop_outbox_relay::{
+    Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError, Table,
+};
 
 use super::{Findings, Level};
 use crate::Deployment;
@@ -17,7 +19,9 @@ pub(super) async fn check(deployment: &Deployment) -> Findings {
     match &deployment.outbox {
         None => findings.add(Level::Skipped, "database", "none was given", "set DATABASE_URL"),
         Some((database, table)) => {
-            if let Err(error) = examine(database, table, deployment.expects_log, &mut findings).await {
+            if let Err(error) =
+                examine(database, table, deployment.expects_log, &mut findings).await
+            {
                 findings.problem(
                     "database",
                     error,
@@ -49,7 +53,11 @@ async fn examine(
     }
     rows(&OutboxAdmin::new(database, table.clone()).counts().await?, findings);
     if let Err(error) = log(&LogAdmin::new(database, table.clone()), expects_log, findings).await {
-        findings.problem("log", error, "check that the database takes replication connections from here");
+        findings.problem(
+            "log",
+            error,
+            "check that the database takes replication connections from here",
+        );
     }
     Ok(())
 }
@@ -64,7 +72,8 @@ async fn log(admin: &LogAdmin, expected: bool, findings: &mut Findings) -> Resul
         findings.problem("log", &problem.found, &problem.fix);
     }
     let Some(status) = status.filter(|_| problems.is_empty()) else { return Ok(()) };
-    let found = format!("read up to {} ago; captured tables: {}", span(status.lag), status.captured.len());
+    let found =
+        format!("read up to {} ago; captured tables: {}", span(status.lag), status.captured.len());
     match &status.stopped {
         Some(reason) => {
             let (found, fix) = reason.split_once(". Fix: ").unwrap_or((reason, "see the relay's log"));

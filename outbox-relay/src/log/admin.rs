@@ -46,11 +46,15 @@ impl LogAdmin {
         LogError::unless_empty(problems)?;
 
         let (origin, mut captured) = match bookmarks.load().await? {
-            Some(bookmark) if !bookmark.captured.is_empty() => match engine.loss(&bookmark).await? {
-                Some(why) => return Err(lost(&why).into()),
-                None => (bookmark.origin, bookmark.captured),
-            },
-            Some(bookmark) if engine.loss(&bookmark).await?.is_none() => (bookmark.origin, Vec::new()),
+            Some(bookmark) if !bookmark.captured.is_empty() => {
+                match engine.loss(&bookmark).await? {
+                    Some(why) => return Err(lost(&why).into()),
+                    None => (bookmark.origin, bookmark.captured),
+                }
+            }
+            Some(bookmark) if engine.loss(&bookmark).await?.is_none() => {
+                (bookmark.origin, Vec::new())
+            }
             _ => {
                 self.remove().await?;
                 let origin = engine.new_origin().await?;
@@ -94,11 +98,16 @@ impl LogAdmin {
     /// Removes the slot, the publication and the position, so that the server keeps no log for
     /// this outbox. No outbox row is lost, but changes that were not yet read are never sent.
     pub async fn remove(&self) -> Result<()> {
-        let (mut engine, mut bookmarks) = (engine::open(&self.database, &self.table)?, self.bookmarks());
+        let (mut engine, mut bookmarks) =
+            (engine::open(&self.database, &self.table)?, self.bookmarks());
         let bookmark = bookmarks.load().await?;
         // First, so that a running relay does not make the slot again.
         bookmarks.delete().await?;
-        for origin in bookmark.map(|bookmark| bookmark.origin).into_iter().chain([engine.new_origin().await?]) {
+        for origin in bookmark
+            .map(|bookmark| bookmark.origin)
+            .into_iter()
+            .chain([engine.new_origin().await?])
+        {
             engine.remove(&origin).await?;
         }
         Ok(())

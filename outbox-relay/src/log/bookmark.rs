@@ -77,7 +77,8 @@ impl Bookmarks {
             self.table,
             self.session.dialect().now()
         ));
-        let insert = insert.text(origin).integer(position.cast_signed()).text(json(&Mark::default()));
+        let insert =
+            insert.text(origin).integer(position.cast_signed()).text(json(&Mark::default()));
         Ok(self.session.execute(insert).await.map(drop)?)
     }
 
@@ -103,8 +104,13 @@ impl Bookmarks {
     }
 
     pub async fn note_stop(&mut self, token: i64, reason: &str) -> Result<()> {
-        let update = format!("UPDATE {}_log SET stopped = ? WHERE id = 1 AND token = ?", self.table);
-        Ok(self.session.execute(Statement::once(update).text(reason).integer(token)).await.map(drop)?)
+        let update =
+            format!("UPDATE {}_log SET stopped = ? WHERE id = 1 AND token = ?", self.table);
+        Ok(self
+            .session
+            .execute(Statement::once(update).text(reason).integer(token))
+            .await
+            .map(drop)?)
     }
 
     /// Writes the bookmark and the messages, or neither. `lag` is given when it is newly known.

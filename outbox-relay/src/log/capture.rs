@@ -51,7 +51,8 @@ impl Capture {
         let mut pieces = self.routing_key.split('{');
         let mut key = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            let (name, rest) = piece.split_once('}').ok_or("a { in the routing key is not closed")?;
+            let (name, rest) =
+                piece.split_once('}').ok_or("a { in the routing key is not closed")?;
             key += match name.trim().to_ascii_lowercase().as_str() {
                 "schema" => &table.schema,
                 "table" => &table.name,

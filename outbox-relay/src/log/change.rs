@@ -51,7 +51,9 @@ impl Change {
                 let after = after.zip(before.as_ref()).map(|(after, before)| filled(after, before));
                 Ok(vec![self.message(&old, before, None)?, self.message(&new, None, after)?])
             }
-            (old, new) => Ok(vec![self.message(&new.or(old).unwrap_or_default(), before, after)?]),
+            (old, new) => {
+                Ok(vec![self.message(&new.or(old).unwrap_or_default(), before, after)?])
+            }
         }
     }
 
@@ -116,5 +118,8 @@ pub(super) fn binary(bytes: &[u8]) -> Value {
 
 /// A float from its shortest decimal form. JSON has no number for NaN or an infinity.
 pub(super) fn float(text: &str) -> Value {
-    text.parse().ok().and_then(serde_json::Number::from_f64).map_or_else(|| text.into(), Value::Number)
+    text.parse()
+        .ok()
+        .and_then(serde_json::Number::from_f64)
+        .map_or_else(|| text.into(), Value::Number)
 }

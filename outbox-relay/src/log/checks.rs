@@ -80,7 +80,10 @@ impl Checks {
         }
         let uncarried = self.engine.uncarried(&bookmark.origin, &tables).await?;
         problems.extend(uncarried.iter().map(|table| {
-            LogProblem::new(format!("{table} is not in the publication {}", bookmark.origin), SET_UP)
+            LogProblem::new(
+                format!("{table} is not in the publication {}", bookmark.origin),
+                SET_UP,
+            )
         }));
         Ok(problems)
     }
@@ -96,13 +99,18 @@ impl Checks {
         for table in bookmark.tables().into_iter().filter(|table| !tables.contains(table)) {
             problems.push(LogProblem::new(
                 format!("{table} is set up for capture, and this relay's settings leave it out"),
-                format!("add it to them, or run `outbox-relay remove-log --captured {table} --yes`"),
+                format!(
+                    "add it to them, or run `outbox-relay remove-log --captured {table} --yes`"
+                ),
             ));
         }
         for (capture, table) in captures.iter().cloned().zip(tables) {
             match bookmark.captured.iter().find(|captured| captured.table == table) {
-                Some(set_up) => watched.push(Arc::new(Watched { capture, table, since: set_up.since })),
-                None => problems.push(LogProblem::new(format!("{table} is not set up for capture"), SET_UP)),
+                Some(set_up) => {
+                    watched.push(Arc::new(Watched { capture, table, since: set_up.since }))
+                }
+                None => problems
+                    .push(LogProblem::new(format!("{table} is not set up for capture"), SET_UP)),
             }
         }
         LogError::unless_empty(problems).map(|()| watched)
@@ -136,7 +144,8 @@ impl Checks {
     async fn find(&mut self, typed: &str) -> Result<(TableName, Vec<String>)> {
         let (schema, name) = typed.split_once('.').unwrap_or(("", typed));
         let dialect = self.session.dialect();
-        let (text, own_schema) = dialect.pick(("::text", "current_schema()"), ("", "DATABASE()"), ("", ""));
+        let (text, own_schema) =
+            dialect.pick(("::text", "current_schema()"), ("", "DATABASE()"), ("", ""));
         let query = Statement::once(format!(
             "SELECT table_schema{text}, table_name{text}, column_name{text} FROM information_schema.columns \
              WHERE lower(table_schema) = lower(COALESCE(NULLIF(?, ''), {own_schema})) AND lower(table_name) = lower(?)"
@@ -151,7 +160,9 @@ impl Checks {
                 format!("there is no table {typed:?} that this user may read"),
                 "correct the name, or GRANT SELECT on the table",
             ),
-            [[schema, name, _], rest @ ..] if rest.iter().all(|[s, n, _]| (s, n) == (schema, name)) => {
+            [[schema, name, _], rest @ ..]
+                if rest.iter().all(|[s, n, _]| (s, n) == (schema, name)) =>
+            {
                 let table = TableName { schema: schema.clone(), name: name.clone() };
                 return Ok((table, rows.into_iter().map(|[_, _, column]| column).collect()));
             }

@@ -32,7 +32,11 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(15);
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
 
-pub(crate) fn follow(relay: &Relay, token: i64, news: watch::Sender<News>) -> AbortOnDropHandle<Infallible> {
+pub(crate) fn follow(
+    relay: &Relay,
+    token: i64,
+    news: watch::Sender<News>,
+) -> AbortOnDropHandle<Infallible> {
     let follower = Follower {
         database: relay.database.clone(),
         table: relay.table.clone(),
@@ -82,9 +86,10 @@ impl Follower {
         self.handle.set_log(LogState::Behind);
         loop {
             // The decoders are other people's code, and read whatever a column may hold.
-            let Err(error) = AssertUnwindSafe(self.read()).catch_unwind().await.unwrap_or_else(|_| {
-                Err(LogProblem::unfollowable("TABLE", "the decoder failed on it").into())
-            });
+            let Err(error) =
+                AssertUnwindSafe(self.read()).catch_unwind().await.unwrap_or_else(|_| {
+                    Err(LogProblem::unfollowable("TABLE", "the decoder failed on it").into())
+                });
             self.news.send_modify(|news| news.current_until = None);
             if let LogError::Problems(_) = error {
                 error!(%error, "the log is not read; the outbox is polled meanwhile");
@@ -95,7 +100,9 @@ impl Follower {
                 sleep(AFTER_STOP).await;
             } else {
                 self.handle.set_log(LogState::Behind);
-                let wait = Backoff::exponential(Duration::from_millis(50)).cap(AFTER_STOP).wait(self.failures);
+                let wait = Backoff::exponential(Duration::from_millis(50))
+                    .cap(AFTER_STOP)
+                    .wait(self.failures);
                 warn!(%error, ?wait, "reading the log failed; the outbox is polled meanwhile");
                 self.failures = self.failures.saturating_add(1);
                 sleep(wait).await;
@@ -162,7 +169,9 @@ impl Follower {
             match timeout_at(deadline, entries.next()).await {
                 Ok(event) => {
                     heard = Instant::now();
-                    for entry in event.ok_or_else(|| LogError::connection("the server ended it"))?? {
+                    for entry in
+                        event.ok_or_else(|| LogError::connection("the server ended it"))??
+                    {
                         self.note(reading, entry).await?;
                     }
                 }
@@ -228,7 +237,8 @@ impl Follower {
             news.settled_changes += u64::from(touched);
             news.current_until = passed.then_some(probed_at + MOST_LAG).or(news.current_until);
         });
-        let is_current = self.news.borrow().current_until.is_some_and(|until| Instant::now() < until);
+        let is_current =
+            self.news.borrow().current_until.is_some_and(|until| Instant::now() < until);
         if !is_current {
             self.handle.set_log(LogState::Behind);
         } else if self.handle.set_log(LogState::Following) != LogState::Following {
@@ -240,7 +250,8 @@ impl Follower {
     /// Saves the complete part of the batch. After an error, the reading must be dropped.
     async fn save(&mut self, reading: &mut Reading, lag: Option<Duration>) -> Result<()> {
         let Reading { bookmark, batch, .. } = reading;
-        let (marks, messages): (Vec<_>, Vec<_>) = batch.drain(..std::mem::take(&mut reading.complete)).unzip();
+        let (marks, messages): (Vec<_>, Vec<_>) =
+            batch.drain(..std::mem::take(&mut reading.complete)).unzip();
         reading.batch_bytes = batch.iter().map(|(_, message)| message.body.len()).sum();
         bookmark.stored = marks.last().copied().unwrap_or(bookmark.stored);
         reading.bookmarks.save(self.token, bookmark, lag, messages).await?;

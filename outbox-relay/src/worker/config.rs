@@ -47,7 +47,9 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn some_word<'de, D: serde::Deserializer<'de>, T: serde::de::DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
+pub fn some_word<'de, D: serde::Deserializer<'de>, T: serde::de::DeserializeOwned>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
     any_case(from).map(Some)
 }
 

@@ -73,7 +73,9 @@ async fn ready(State(endpoints): State<Arc<Endpoints>>) -> (StatusCode, String) 
         let state = match (status.database_ok, status.broker_ok, status.active) {
             (false, _, _) => "waiting for the database",
             (_, false, _) => "waiting for the broker",
-            _ if status.log == surehop_outbox_relay::LogState::Stopped => "polling, as the log cannot be read; run `surehop doctor`",
+            _ if status.log == surehop_outbox_relay::LogState::Stopped => {
+                "polling, as the log cannot be read; run `surehop doctor`"
+            }
             (_, _, true) => "active",
             (_, _, false) => "standing by",
         };

@@ -109,8 +109,11 @@ async fn run(config: Config) -> anyhow::Result<()> {
 }
 
 fn start_logging(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env()
-        .unwrap_or_else(|_| EnvFilter::new("info,lapin=off,pgwire_replication=off,pg_walstream=off,surehop::messaging=off"));
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| {
+        EnvFilter::new(
+            "info,lapin=off,pgwire_replication=off,pg_walstream=off,surehop::messaging=off",
+        )
+    });
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Human => {

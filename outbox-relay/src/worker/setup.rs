@@ -35,7 +35,10 @@ pub async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
             applied => println!("{name}: up to date, migrations applied: {applied}"),
         }
         if let Some(captures) = log {
-            LogAdmin::new(database, table).set_up(&captures).await.map_err(|error| anyhow!("{name}: {error}"))?;
+            LogAdmin::new(database, table)
+                .set_up(&captures)
+                .await
+                .map_err(|error| anyhow!("{name}: {error}"))?;
             println!("{name}: the log is set up, captured tables: {}", captures.len());
         }
     }
@@ -46,14 +49,20 @@ impl RemoveLog {
     pub async fn run(self) -> anyhow::Result<()> {
         let all = outboxes(&self.sources)?;
         let names: Vec<_> = all.iter().map(Outbox::name).collect();
-        let chosen: Vec<_> = all.iter().filter(|outbox| self.outbox.as_ref().is_none_or(|name| *name == outbox.name())).collect();
+        let chosen: Vec<_> = all
+            .iter()
+            .filter(|outbox| self.outbox.as_ref().is_none_or(|name| *name == outbox.name()))
+            .collect();
         let [outbox] = chosen[..] else { bail!("give one of {names:?} with --outbox") };
         let (name, log) = (outbox.name(), LogAdmin::new(outbox.database()?, outbox.table()?));
         let failed = |error| anyhow!("{name}: {error}");
-        let captured = log.status().await.map_err(failed)?.map(|status| status.captured).unwrap_or_default();
+        let captured =
+            log.status().await.map_err(failed)?.map(|status| status.captured).unwrap_or_default();
         if !captured.is_empty() && !self.yes {
             let tables = self.captured.unwrap_or(captured.join(", "));
-            bail!("{name}: changes to {tables} that were not yet read would never be sent; add --yes to go on");
+            bail!(
+                "{name}: changes to {tables} that were not yet read would never be sent; add --yes to go on"
+            );
         }
         match &self.captured {
             Some(table) => {

@@ -113,7 +113,8 @@ impl Running {
     }
 
     pub async fn until_log(self, state: LogState) -> Self {
-        eventually(&format!("the log is {state:?}"), async || self.handle.status().log == state).await;
+        eventually(&format!("the log is {state:?}"), async || self.handle.status().log == state)
+            .await;
         self
     }
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use mysql_async::prelude::Queryable;
-use mysql_async::{BinlogStream, BinlogStreamRequest, ClientIdentity, Conn, DriverError, Error, Opts, OptsBuilder, SslOpts};
+use mysql_async::{
+    BinlogStream, BinlogStreamRequest, ClientIdentity, Conn, DriverError, Error, Opts, OptsBuilder,
+    SslOpts,
+};
 use sqlx::ConnectOptions;
 use sqlx::mysql::MySqlSslMode;
 use surehop_migrations::Database;
@@ -33,7 +36,8 @@ impl Place {
     /// The place for `position`, if it is in this file and not after this place.
     pub fn rewound_to(self, position: u64) -> Option<Self> {
         let offset = position & u64::from(u32::MAX);
-        (self.number()? == position >> 32 && offset <= self.offset).then_some(Self { offset, ..self })
+        (self.number()? == position >> 32 && offset <= self.offset)
+            .then_some(Self { offset, ..self })
     }
 
     fn number(&self) -> Option<u64> {
@@ -51,12 +55,18 @@ pub(super) fn options(database: &Database) -> Result<Options> {
     let pool = database.pool::<sqlx::MySql>().ok_or_else(|| LogError::connection("not MySQL"))?;
     let options = pool.connect_options();
     // sqlx cannot write every host into a URL.
-    let (url, mode) = (UrlParts((*options).clone().host("localhost").to_url_lossy()), options.get_ssl_mode());
+    let (url, mode) =
+        (UrlParts((*options).clone().host("localhost").to_url_lossy()), options.get_ssl_mode());
     let identity = url.file("ssl-cert")?.zip(url.file("ssl-key")?);
     let tls = SslOpts::default()
         .with_root_certs(url.file("ssl-ca")?.into_iter().map(Into::into).collect())
-        .with_client_identity(identity.map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into())))
-        .with_danger_accept_invalid_certs(!matches!(mode, MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity))
+        .with_client_identity(
+            identity.map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into())),
+        )
+        .with_danger_accept_invalid_certs(!matches!(
+            mode,
+            MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity
+        ))
         .with_danger_skip_domain_validation(!matches!(mode, MySqlSslMode::VerifyIdentity));
     let socket = options.get_socket().map(|path| path.to_string_lossy());
     let opts = OptsBuilder::default()
@@ -84,7 +94,10 @@ pub(super) async fn may_read(options: Options, from: &Place) -> Result<bool> {
     }
 }
 
-async fn open(Options { opts, tls_is_optional }: Options, from: &Place) -> mysql_async::Result<BinlogStream> {
+async fn open(
+    Options { opts, tls_is_optional }: Options,
+    from: &Place,
+) -> mysql_async::Result<BinlogStream> {
     let mut connection = match Conn::new(opts.clone()).await {
         Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) if tls_is_optional => {
             Conn::new(OptsBuilder::from_opts(opts).ssl_opts(None)).await?
@@ -93,8 +106,12 @@ async fn open(Options { opts, tls_is_optional }: Options, from: &Place) -> mysql
     };
     // Heartbeats let the server notice a reader that has gone. Without the capability, MariaDB
     // would hide the flags of a transaction.
-    connection.query_drop("SET @master_heartbeat_period = 5000000000, @mariadb_slave_capability = 4").await?;
+    connection
+        .query_drop("SET @master_heartbeat_period = 5000000000, @mariadb_slave_capability = 4")
+        .await?;
     // The server ends an older reader with the same id, so each takes its own.
     let request = BinlogStreamRequest::new(fastrand::u32(1 << 30..));
-    connection.get_binlog_stream(request.with_filename(from.file.as_bytes()).with_pos(from.offset)).await
+    connection
+        .get_binlog_stream(request.with_filename(from.file.as_bytes()).with_pos(from.offset))
+        .await
 }

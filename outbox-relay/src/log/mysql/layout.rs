@@ -32,13 +32,18 @@ pub(super) struct Layout {
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
 impl Layout {
-    pub fn new(watched: Arc<Watched>, map: &TableMapEvent, server: &Server) -> Result<Self, LogProblem> {
+    pub fn new(
+        watched: Arc<Watched>,
+        map: &TableMapEvent,
+        server: &Server,
+    ) -> Result<Self, LogProblem> {
         let unfollowable = |error| LogProblem::unfollowable(&watched.table, error);
         let (names, key) = names(map).map_err(unfollowable)?;
-        let columns = names.into_iter().zip(kinds(map, server).map_err(unfollowable)?).map(|(name, kind)| {
-            let wanted = key.contains(&name) || !watched.capture.excludes(&name);
-            (name, wanted.then_some(kind))
-        });
+        let columns =
+            names.into_iter().zip(kinds(map, server).map_err(unfollowable)?).map(|(name, kind)| {
+                let wanted = key.contains(&name) || !watched.capture.excludes(&name);
+                (name, wanted.then_some(kind))
+            });
         Ok(Self { columns: columns.collect(), key, watched })
     }
 
@@ -46,7 +51,9 @@ impl Layout {
         let mut image = Image::new();
         for ((name, kind), value) in self.columns.iter().zip(row.unwrap()) {
             let Some(kind) = kind else { continue };
-            let value = kind.read(value).map_err(|why| LogProblem::unreadable(&self.watched.table, name, &why))?;
+            let value = kind
+                .read(value)
+                .map_err(|why| LogProblem::unreadable(&self.watched.table, name, &why))?;
             image.insert(name.clone(), value);
         }
         Ok(image)
@@ -61,7 +68,9 @@ fn names(map: &TableMapEvent) -> Fallible<(Vec<String>, Arc<[String]>)> {
     if names.len() as u64 != map.columns_count() {
         return Err("it was made without binlog_row_metadata = FULL".into());
     }
-    let key = meta.iter_primary_key().map(|index| Ok(names.get(index? as usize).ok_or("its key has no column")?.clone()));
+    let key = meta
+        .iter_primary_key()
+        .map(|index| Ok(names.get(index? as usize).ok_or("its key has no column")?.clone()));
     let key = key.collect::<Fallible<_>>()?;
     Ok((names, key))
 }
@@ -80,9 +89,8 @@ fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
         let detail = map.get_column_metadata(index).unwrap_or_default();
         let digits = detail.first().copied().unwrap_or_default().into();
         Ok(match map.get_column_type(index)?.ok_or("a column has no type")? {
-            MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_LONG | MYSQL_TYPE_LONGLONG | MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE => {
-                Kind::Number
-            }
+            MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_LONG | MYSQL_TYPE_LONGLONG
+            | MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE => Kind::Number,
             MYSQL_TYPE_INT24 => Kind::MediumInteger,
             MYSQL_TYPE_NEWDECIMAL => Kind::Decimal,
             MYSQL_TYPE_BIT => Kind::Bits,
@@ -93,17 +101,27 @@ fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
             // The decoder gets negative values with one or two digits wrong.
             MYSQL_TYPE_TIME2 if !matches!(digits, 1 | 2) => Kind::Time { digits },
             MYSQL_TYPE_JSON => Kind::Json,
-            MYSQL_TYPE_ENUM => Kind::Enum(encoding(of_choices.next())?, enums.next().unwrap_or_default()),
-            MYSQL_TYPE_SET => Kind::Set(encoding(of_choices.next())?, sets.next().unwrap_or_default()),
+            MYSQL_TYPE_ENUM => {
+                Kind::Enum(encoding(of_choices.next())?, enums.next().unwrap_or_default())
+            }
+            MYSQL_TYPE_SET => {
+                Kind::Set(encoding(of_choices.next())?, sets.next().unwrap_or_default())
+            }
             MYSQL_TYPE_STRING => match encoding(of_texts.next())? {
-                Encoding::Binary => Kind::PaddedBinary(detail.get(1).copied().unwrap_or_default().into()),
+                Encoding::Binary => {
+                    Kind::PaddedBinary(detail.get(1).copied().unwrap_or_default().into())
+                }
                 encoding => Kind::Text(encoding),
             },
             MYSQL_TYPE_GEOMETRY if !server.is_mariadb => Kind::Text(Encoding::Binary),
-            MYSQL_TYPE_VARCHAR | MYSQL_TYPE_VAR_STRING | MYSQL_TYPE_BLOB | MYSQL_TYPE_GEOMETRY | MYSQL_TYPE_VECTOR => {
-                Kind::Text(encoding(of_texts.next())?)
+            MYSQL_TYPE_VARCHAR
+            | MYSQL_TYPE_VAR_STRING
+            | MYSQL_TYPE_BLOB
+            | MYSQL_TYPE_GEOMETRY
+            | MYSQL_TYPE_VECTOR => Kind::Text(encoding(of_texts.next())?),
+            MYSQL_TYPE_TIME2 => {
+                Kind::Unsupported(format!("TIME({digits}) is not supported, but TIME(3) is"))
             }
-            MYSQL_TYPE_TIME2 => Kind::Unsupported(format!("TIME({digits}) is not supported, but TIME(3) is")),
             other => Kind::Unsupported(format!("its type, {other:?}, is not supported")),
         })
     });
@@ -117,12 +135,16 @@ fn choices(map: &TableMapEvent) -> Fallible<[Vec<Vec<Vec<u8>>>; 2]> {
         match field? {
             OptionalMetadataField::EnumStrValue(columns) => {
                 for column in columns.iter_values() {
-                    enums.push(column?.values().iter().map(|member| member.value_raw().to_vec()).collect());
+                    enums.push(
+                        column?.values().iter().map(|member| member.value_raw().to_vec()).collect(),
+                    );
                 }
             }
             OptionalMetadataField::SetStrValue(columns) => {
                 for column in columns.iter_values() {
-                    sets.push(column?.values().iter().map(|member| member.value_raw().to_vec()).collect());
+                    sets.push(
+                        column?.values().iter().map(|member| member.value_raw().to_vec()).collect(),
+                    );
                 }
             }
             _ => {}

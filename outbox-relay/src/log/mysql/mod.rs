@@ -42,7 +42,12 @@ pub(super) struct MySql {
 impl MySql {
     pub fn new(database: &Database, outbox: &Table) -> Result<Self> {
         let options = connection::options(database)?;
-        Ok(Self { session: database.session(), outbox: outbox.clone(), options, variables: HashMap::new() })
+        Ok(Self {
+            session: database.session(),
+            outbox: outbox.clone(),
+            options,
+            variables: HashMap::new(),
+        })
     }
 
     /// `None` if this server has no such variable.
@@ -62,7 +67,8 @@ impl MySql {
     /// The last file, its end, and the lists of databases that are logged and ignored.
     async fn status(&mut self) -> Result<Box<dyn Row>> {
         let version = self.variable("version").await?.unwrap_or_default();
-        let is_old = version.contains("MariaDB") || ["5.", "8.0.", "8.1."].iter().any(|old| version.starts_with(old));
+        let is_old = version.contains("MariaDB")
+            || ["5.", "8.0.", "8.1."].iter().any(|old| version.starts_with(old));
         let query = if is_old { "SHOW MASTER STATUS" } else { "SHOW BINARY LOG STATUS" };
         let mut rows = self.session.query(Statement::once(query)).await?;
         rows.pop().ok_or_else(|| LogError::connection("the binlog is off"))
@@ -79,14 +85,20 @@ impl MySql {
     }
 
     async fn character_sets(&mut self) -> Result<HashMap<u16, String>> {
-        let query = "SELECT id, character_set_name FROM information_schema.collations WHERE id IS NOT NULL";
+        let query =
+            "SELECT id, character_set_name FROM information_schema.collations WHERE id IS NOT NULL";
         let rows = self.session.query(Statement::once(query)).await?;
-        rows.iter().map(|row| Ok((row.integer(0)? as u16, row.lossy_text(1)?.unwrap_or_default()))).collect()
+        rows.iter()
+            .map(|row| Ok((row.integer(0)? as u16, row.lossy_text(1)?.unwrap_or_default())))
+            .collect()
     }
 }
 
 fn place(row: &dyn Row) -> Result<Place> {
-    Ok(Place { file: row.lossy_text(0)?.unwrap_or_default(), offset: row.integer(1)?.cast_unsigned() })
+    Ok(Place {
+        file: row.lossy_text(0)?.unwrap_or_default(),
+        offset: row.integer(1)?.cast_unsigned(),
+    })
 }
 
 #[async_trait]
@@ -94,11 +106,19 @@ impl Engine for MySql {
     async fn setting_problems(&mut self, capturing: bool) -> Result<Vec<LogProblem>> {
         let scope = if self.is_mariadb().await? { "GLOBAL" } else { "PERSIST" };
         let mut problems = Vec::new();
-        for (name, wanted, _) in SETTINGS.into_iter().filter(|(.., for_capture)| capturing || !for_capture) {
-            let Some(value) = self.variable(name).await?.filter(|value| *value != wanted) else { continue };
+        for (name, wanted, _) in
+            SETTINGS.into_iter().filter(|(.., for_capture)| capturing || !for_capture)
+        {
+            let Some(value) = self.variable(name).await?.filter(|value| *value != wanted) else {
+                continue;
+            };
             let fix = match (name, scope) {
-                ("log_bin", _) => "start the server with `--log-bin --binlog-format=ROW`".to_owned(),
-                (_, "GLOBAL") => format!("SET GLOBAL {name} = '{wanted}'; and put the same in the server's option file"),
+                ("log_bin", _) => {
+                    "start the server with `--log-bin --binlog-format=ROW`".to_owned()
+                }
+                (_, "GLOBAL") => format!(
+                    "SET GLOBAL {name} = '{wanted}'; and put the same in the server's option file"
+                ),
                 _ => format!("SET PERSIST {name} = '{wanted}'"),
             };
             problems.push(LogProblem::new(format!("{name} is {value}"), fix));
@@ -135,9 +155,16 @@ impl Engine for MySql {
                 format!("ALTER TABLE {} DROP FOREIGN KEY {}; then add it again with RESTRICT", table.quoted('`'), quoted(&name, '`')),
             ));
         }
-        let kind = ask("SELECT table_type FROM information_schema.tables WHERE table_schema = ? AND table_name = ?");
-        for [kind] in texts(&mut self.session, kind).await?.into_iter().filter(|[kind]| kind != "BASE TABLE") {
-            problems.push(LogProblem::new(format!("{table} is no plain table ({kind})"), "capture only plain tables"));
+        let kind = ask(
+            "SELECT table_type FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
+        );
+        for [kind] in
+            texts(&mut self.session, kind).await?.into_iter().filter(|[kind]| kind != "BASE TABLE")
+        {
+            problems.push(LogProblem::new(
+                format!("{table} is no plain table ({kind})"),
+                "capture only plain tables",
+            ));
         }
         // A binlog that is off or out of reach is reported by the other checks.
         let Ok(status) = self.status().await else { return Ok(problems) };
@@ -146,7 +173,10 @@ impl Engine for MySql {
         let lists = |list: &str| list.split(',').any(|name| name == table.schema);
         if lists(&ignored) || !logged.is_empty() && !lists(&logged) {
             let found = format!("the binlog leaves out the database {}", table.schema);
-            problems.push(LogProblem::new(found, "start the server without binlog-do-db and binlog-ignore-db"));
+            problems.push(LogProblem::new(
+                found,
+                "start the server without binlog-do-db and binlog-ignore-db",
+            ));
         }
         Ok(problems)
     }
@@ -177,7 +207,9 @@ impl Engine for MySql {
     async fn loss(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
         let (then, now) = (&bookmark.origin, self.new_origin().await?);
         if *then != now {
-            return Ok(Some(format!("the binlog position is from another server ({then}, and this is {now})")));
+            return Ok(Some(format!(
+                "the binlog position is from another server ({then}, and this is {now})"
+            )));
         }
         let is_gone = self.find(bookmark.resume_at).await?.is_none();
         Ok(is_gone.then(|| "the binlog was purged or reset past the relay's position".to_owned()))
@@ -185,15 +217,27 @@ impl Engine for MySql {
 
     async fn head(&mut self) -> Result<u64> {
         let end = self.end().await?;
-        end.position().ok_or_else(|| LogError::connection(format!("cannot resume inside {}", end.file)))
+        end.position()
+            .ok_or_else(|| LogError::connection(format!("cannot resume inside {}", end.file)))
     }
 
-    async fn read(&mut self, _origin: &str, watched: Vec<Arc<Watched>>, saved: watch::Receiver<u64>) -> Result<Entries> {
+    async fn read(
+        &mut self,
+        _origin: &str,
+        watched: Vec<Arc<Watched>>,
+        saved: watch::Receiver<u64>,
+    ) -> Result<Entries> {
         let position = *saved.borrow();
-        let start = self.find(position).await?.ok_or_else(|| LogError::connection("its file was just purged"))?;
+        let start = self
+            .find(position)
+            .await?
+            .ok_or_else(|| LogError::connection("its file was just purged"))?;
         let [schema] = first(&mut self.session, Statement::once("SELECT DATABASE()")).await?;
         let outbox = TableName { schema, name: self.outbox.to_string() };
-        let server = layout::Server { is_mariadb: self.is_mariadb().await?, character_sets: self.character_sets().await? };
+        let server = layout::Server {
+            is_mariadb: self.is_mariadb().await?,
+            character_sets: self.character_sets().await?,
+        };
         let events = connection::start(self.options.clone(), &start).await?;
         Ok(Reader::new(events, start, server, outbox, watched).into_entries())
     }

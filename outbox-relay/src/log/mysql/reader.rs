@@ -45,9 +45,24 @@ struct Transaction {
 }
 
 impl Reader {
-    pub fn new(events: BinlogStream, place: Place, server: Server, outbox: TableName, watched: Vec<Arc<Watched>>) -> Self {
+    pub fn new(
+        events: BinlogStream,
+        place: Place,
+        server: Server,
+        outbox: TableName,
+        watched: Vec<Arc<Watched>>,
+    ) -> Self {
         let mark = Mark { transaction: place.position().unwrap_or_default(), step: 0, row: 0 };
-        Self { events, place, server, outbox, watched, tables: HashMap::new(), transaction: Transaction::default(), mark }
+        Self {
+            events,
+            place,
+            server,
+            outbox,
+            watched,
+            tables: HashMap::new(),
+            transaction: Transaction::default(),
+            mark,
+        }
     }
 
     pub fn into_entries(self) -> Entries {
@@ -73,11 +88,14 @@ impl Reader {
             Some(EventData::RotateEvent(rotate)) => {
                 // The first one names the file that was asked for, perhaps with a checksum behind it.
                 if !rotate.name().starts_with(&self.place.file) {
-                    self.place = Place { file: rotate.name().into_owned(), offset: rotate.position() };
+                    self.place =
+                        Place { file: rotate.name().into_owned(), offset: rotate.position() };
                     self.transaction = Transaction::default();
                 }
             }
-            Some(EventData::GtidEvent(gtid)) => return Ok(self.announce(gtid.immediate_commit_timestamp(), seconds)),
+            Some(EventData::GtidEvent(gtid)) => {
+                return Ok(self.announce(gtid.immediate_commit_timestamp(), seconds));
+            }
             Some(EventData::AnonymousGtidEvent(gtid)) => {
                 return Ok(self.announce(gtid.0.immediate_commit_timestamp(), seconds));
             }
@@ -85,14 +103,20 @@ impl Reader {
                 self.transaction.is_compressed = true;
                 return Ok(entries);
             }
-            Some(EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_)) => self.transaction.is_open = false,
-            Some(EventData::QueryEvent(query)) => entries = self.statement(&query.query(), &query.schema(), header.server_id())?,
+            Some(EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_)) => {
+                self.transaction.is_open = false
+            }
+            Some(EventData::QueryEvent(query)) => {
+                entries = self.statement(&query.query(), &query.schema(), header.server_id())?
+            }
             Some(EventData::ExecuteLoadQueryEvent(load)) => {
                 entries = self.statement(&load.query(), &load.schema(), header.server_id())?;
             }
             Some(EventData::TableMapEvent(map)) => self.learn(&map)?,
             Some(EventData::RowsEvent(rows)) => entries = self.rows(&rows, header.server_id())?,
-            Some(EventData::IncidentEvent(_)) => self.stop_any(|_| true, "the server says that its binlog misses changes")?,
+            Some(EventData::IncidentEvent(_)) => {
+                self.stop_any(|_| true, "the server says that its binlog misses changes")?
+            }
             _ if header.event_type_raw() == MARIADB_GTID => {
                 let flags = event.data().get(MARIADB_FLAGS_AT).copied().unwrap_or_default();
                 self.announce(0, seconds);
@@ -109,7 +133,9 @@ impl Reader {
         if !self.transaction.is_open {
             self.transaction.is_compressed = false;
             self.tables.clear();
-            if let Some(position) = self.place.position().filter(|position| *position > self.mark.transaction) {
+            if let Some(position) =
+                self.place.position().filter(|position| *position > self.mark.transaction)
+            {
                 self.mark = Mark { transaction: position, step: 0, row: 0 };
             }
             entries.push(Entry::Boundary(self.mark.transaction));
@@ -119,7 +145,8 @@ impl Reader {
 
     /// A GTID comes before a transaction or a lone statement, so no boundary follows it.
     fn announce(&mut self, micros: u64, seconds: i64) -> Vec<Entry> {
-        let committed_at_micros = if micros == 0 { seconds * 1_000_000 } else { micros.cast_signed() };
+        let committed_at_micros =
+            if micros == 0 { seconds * 1_000_000 } else { micros.cast_signed() };
         self.transaction = Transaction { committed_at_micros, ..Transaction::default() };
         Vec::new()
     }
@@ -132,17 +159,32 @@ impl Reader {
             Sql::Commit => self.transaction.is_open = false,
             Sql::Rollback => {
                 let changed = self.transaction.changed.as_ref();
-                self.stop_any(|table| Some(table) == changed, "it was rolled back along with a table that has no transactions")?;
+                self.stop_any(
+                    |table| Some(table) == changed,
+                    "it was rolled back along with a table that has no transactions",
+                )?;
                 self.transaction.is_open &= !text.eq_ignore_ascii_case("ROLLBACK");
             }
             Sql::Truncate(table) => {
                 if let Some(watched) = self.current().find(|watched| watched.table == table) {
-                    return Ok(vec![self.change(watched, Arc::default(), 0, server_id, (None, None))]);
+                    return Ok(vec![self.change(
+                        watched,
+                        Arc::default(),
+                        0,
+                        server_id,
+                        (None, None),
+                    )]);
                 }
-                self.stop_any(|own| own.answers_to(&table.to_string()), "a TRUNCATE names it in another letter case")?;
+                self.stop_any(
+                    |own| own.answers_to(&table.to_string()),
+                    "a TRUNCATE names it in another letter case",
+                )?;
             }
             Sql::Write => {
-                self.stop_any(|table| mentions(text, schema, table), "it was logged as a statement, not with binlog_format = ROW")?;
+                self.stop_any(
+                    |table| mentions(text, schema, table),
+                    "it was logged as a statement, not with binlog_format = ROW",
+                )?;
                 return Ok(vec![Entry::OutboxWritten]);
             }
             Sql::Other => {}
@@ -151,10 +193,13 @@ impl Reader {
     }
 
     fn learn(&mut self, map: &TableMapEvent) -> Result<()> {
-        let is = |table: &TableName| table.name == map.table_name() && table.schema == map.database_name();
+        let is = |table: &TableName| {
+            table.name == map.table_name() && table.schema == map.database_name()
+        };
         let watched = self.current().find(|watched| is(&watched.table)).cloned();
         if let Some(watched) = watched {
-            self.tables.insert(map.table_id(), Some(Arc::new(Layout::new(watched, map, &self.server)?)));
+            self.tables
+                .insert(map.table_id(), Some(Arc::new(Layout::new(watched, map, &self.server)?)));
         } else if is(&self.outbox) {
             self.tables.insert(map.table_id(), None);
         }
@@ -165,23 +210,46 @@ impl Reader {
         self.mark.step += 1;
         let layout = match self.tables.get(&rows.table_id()) {
             None => return Ok(Vec::new()),
-            Some(None) if rows.columns_after_image().is_some() => return Ok(vec![Entry::OutboxWritten]),
+            Some(None) if rows.columns_after_image().is_some() => {
+                return Ok(vec![Entry::OutboxWritten]);
+            }
             Some(None) => return Ok(vec![Entry::OutboxDeleted]),
             Some(Some(layout)) => layout,
         };
         let table = &layout.watched.table;
         if self.transaction.is_xa {
-            return Err(LogProblem::unfollowable(table, "an XA transaction is logged before it is known to commit").into());
+            return Err(LogProblem::unfollowable(
+                table,
+                "an XA transaction is logged before it is known to commit",
+            )
+            .into());
         }
-        if [rows.columns_before_image(), rows.columns_after_image()].iter().flatten().any(|image| !image.all()) {
-            return Err(LogProblem::unfollowable(table, "it was made without binlog_row_image = FULL").into());
+        if [rows.columns_before_image(), rows.columns_after_image()]
+            .iter()
+            .flatten()
+            .any(|image| !image.all())
+        {
+            return Err(LogProblem::unfollowable(
+                table,
+                "it was made without binlog_row_image = FULL",
+            )
+            .into());
         }
         self.transaction.changed = Some(table.clone());
-        let map = self.events.get_tme(rows.table_id()).ok_or_else(|| LogError::connection("rows of an unknown table"))?;
+        let map = self
+            .events
+            .get_tme(rows.table_id())
+            .ok_or_else(|| LogError::connection("rows of an unknown table"))?;
         let changes = rows.rows(map).zip(0..).map(|(row, index)| {
             let (before, after) = row.map_err(|error| LogProblem::unfollowable(table, error))?;
             let image = |row: Option<_>| row.map(|row| layout.image(row)).transpose();
-            Ok(self.change(&layout.watched, layout.key.clone(), index, server_id, (image(before)?, image(after)?)))
+            Ok(self.change(
+                &layout.watched,
+                layout.key.clone(),
+                index,
+                server_id,
+                (image(before)?, image(after)?),
+            ))
         });
         changes.collect()
     }

@@ -26,7 +26,8 @@ impl Sql {
             ("ROLLBACK", _) => Self::Rollback,
             ("XA", "START") => Self::XaStart,
             ("TRUNCATE", _) => truncated(text, default_schema).map_or(Self::Write, Self::Truncate),
-            ("INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH", _) | ("XA", "COMMIT") => Self::Write,
+            ("INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH", _)
+            | ("XA", "COMMIT") => Self::Write,
             _ => Self::Other,
         }
     }
@@ -34,12 +35,15 @@ impl Sql {
 
 /// Whether a statement may concern a table.
 pub(super) fn mentions(text: &str, default_schema: &str, table: &TableName) -> bool {
-    let has = |name: &str| words(name).all(|part| words(text).any(|word| word.eq_ignore_ascii_case(part)));
+    let has = |name: &str| {
+        words(name).all(|part| words(text).any(|word| word.eq_ignore_ascii_case(part)))
+    };
     has(&table.name) && (default_schema == table.schema || has(&table.schema))
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '$').filter(|word| !word.is_empty())
+    text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '$')
+        .filter(|word| !word.is_empty())
 }
 
 fn without_comments(mut text: &str) -> &str {
@@ -58,7 +62,8 @@ fn without_comments(mut text: &str) -> &str {
 
 /// Only the plain forms. Any other is taken for a write.
 fn truncated(text: &str, default_schema: &str) -> Option<TableName> {
-    let parts: Vec<_> = text.trim_end_matches([';', ' ', '\n']).split_whitespace().skip(1).collect();
+    let parts: Vec<_> =
+        text.trim_end_matches([';', ' ', '\n']).split_whitespace().skip(1).collect();
     let target = match parts[..] {
         [target] => target,
         [table, target] if table.eq_ignore_ascii_case("TABLE") => target,
@@ -80,7 +85,10 @@ mod tests {
     #[test]
     fn statements_are_told_apart_past_comments_and_letter_case() {
         for (text, expected) in [
-            ("/* app */ -- x\n truncate table `shop`.`orders`", Sql::Truncate(table("shop", "orders"))),
+            (
+                "/* app */ -- x\n truncate table `shop`.`orders`",
+                Sql::Truncate(table("shop", "orders")),
+            ),
             ("TRUNCATE orders;", Sql::Truncate(table("here", "orders"))),
             ("TRUNCATE `my orders`", Sql::Write),
             ("update orders set a = 1", Sql::Write),

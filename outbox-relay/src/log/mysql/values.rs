@@ -16,9 +16,15 @@ pub(super) enum Kind {
     Bits,
     Year,
     Date,
-    DateTime { digits: usize },
-    Timestamp { digits: usize },
-    Time { digits: usize },
+    DateTime {
+        digits: usize,
+    },
+    Timestamp {
+        digits: usize,
+    },
+    Time {
+        digits: usize,
+    },
     Json,
     Enum(Encoding, Vec<Vec<u8>>),
     Set(Encoding, Vec<Vec<u8>>),
@@ -53,7 +59,9 @@ impl Encoding {
             Self::Binary => Ok(binary(bytes)),
             Self::Utf8 => Ok(utf8(bytes)?.into()),
             // What MySQL calls latin1.
-            Self::Latin1 => Ok(encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes).0.into()),
+            Self::Latin1 => {
+                Ok(encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes).0.into())
+            }
             Self::Unsupported(name) => Err(format!("its character set, {name}, is not supported")),
         }
     }
@@ -63,8 +71,12 @@ impl Kind {
     pub fn read(&self, value: BinlogValue) -> Read<Value> {
         let value = match value {
             BinlogValue::Value(value) => value,
-            BinlogValue::Jsonb(json) => return Ok(json_text(json.parse().map_err(|error| error.to_string())?).into()),
-            BinlogValue::JsonDiff(_) => return Err("only a part of it was logged (binlog_row_value_options)".into()),
+            BinlogValue::Jsonb(json) => {
+                return Ok(json_text(json.parse().map_err(|error| error.to_string())?).into());
+            }
+            BinlogValue::JsonDiff(_) => {
+                return Err("only a part of it was logged (binlog_row_value_options)".into());
+            }
         };
         Ok(match (self, value) {
             (_, Sql::NULL) => Value::Null,
@@ -81,8 +93,13 @@ impl Kind {
                 1900 => 0.into(),
                 year => year.into(),
             },
-            (Self::Date, Sql::Date(year, month, day, ..)) => format!("{year:04}-{month:02}-{day:02}").into(),
-            (Self::DateTime { digits }, Sql::Date(year, month, day, hour, minute, second, micros)) => {
+            (Self::Date, Sql::Date(year, month, day, ..)) => {
+                format!("{year:04}-{month:02}-{day:02}").into()
+            }
+            (
+                Self::DateTime { digits },
+                Sql::Date(year, month, day, hour, minute, second, micros),
+            ) => {
                 let time = clock(hour.into(), minute, second, micros, *digits);
                 format!("{year:04}-{month:02}-{day:02}T{time}").into()
             }
@@ -90,16 +107,18 @@ impl Kind {
                 let time = clock(24 * days + u32::from(hours), minute, second, micros, *digits);
                 format!("{}{time}", if negative { "-" } else { "" }).into()
             }
-            (Self::Timestamp { digits }, Sql::Bytes(text)) => timestamp(utf8(&text)?, *digits)?.into(),
+            (Self::Timestamp { digits }, Sql::Bytes(text)) => {
+                timestamp(utf8(&text)?, *digits)?.into()
+            }
             // Zero stands for a value that was no member.
             (Self::Enum(..), Sql::Int(0)) => "".into(),
-            (Self::Enum(encoding, members), Sql::Int(index)) => {
-                encoding.read(members.get(index as usize - 1).ok_or("it is no member of its ENUM")?)?
-            }
+            (Self::Enum(encoding, members), Sql::Int(index)) => encoding
+                .read(members.get(index as usize - 1).ok_or("it is no member of its ENUM")?)?,
             (Self::Set(encoding, members), Sql::Bytes(bytes)) => {
                 let bits = big_endian(bytes.iter().rev());
                 let chosen = members.iter().zip(0..64).filter(|(_, bit)| bits >> bit & 1 == 1);
-                encoding.read(&chosen.map(|(member, _)| &member[..]).collect::<Vec<_>>().join(&b','))?
+                encoding
+                    .read(&chosen.map(|(member, _)| &member[..]).collect::<Vec<_>>().join(&b','))?
             }
             (Self::PaddedBinary(length), Sql::Bytes(mut bytes)) => {
                 bytes.resize(bytes.len().max(*length), 0);
@@ -143,7 +162,10 @@ fn timestamp(text: &str, digits: usize) -> Read<String> {
     let (seconds, micros) = text.split_once('.').unwrap_or((text, "0"));
     let time = match number(seconds)? as u32 {
         0 => "0000-00-00T00:00:00".to_owned(),
-        seconds => format!("{:?}", DateTime::from_timestamp(seconds.into(), 0).unwrap_or_default().naive_utc()),
+        seconds => format!(
+            "{:?}",
+            DateTime::from_timestamp(seconds.into(), 0).unwrap_or_default().naive_utc()
+        ),
     };
     Ok(format!("{time}{}Z", fraction(number(micros)? as u32, digits)))
 }
@@ -155,10 +177,14 @@ fn json_text(json: JsonDom) -> String {
             format!("[{}]", items.into_iter().map(json_text).collect::<Vec<_>>().join(", "))
         }
         JsonDom::Container(JsonContainer::Object(fields)) => {
-            let fields = fields.into_iter().map(|(name, value)| format!("{}: {}", Value::from(name), json_text(value)));
+            let fields = fields
+                .into_iter()
+                .map(|(name, value)| format!("{}: {}", Value::from(name), json_text(value)));
             format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
         }
-        JsonDom::Scalar(JsonScalar::Number(JsonNumber::Decimal(number))) => decimal(&number.to_string()),
+        JsonDom::Scalar(JsonScalar::Number(JsonNumber::Decimal(number))) => {
+            decimal(&number.to_string())
+        }
         JsonDom::Scalar(scalar) => Value::from(scalar).to_string(),
     }
 }
@@ -183,7 +209,8 @@ mod tests {
             assert_eq!(read(Kind::Decimal, padded.into()), format!("-{whole}.{cents:02}"));
 
             let seconds = random.u32(1..);
-            let text = read(Kind::Timestamp { digits: 3 }, format!("{}.250000", seconds as i32).into());
+            let text =
+                read(Kind::Timestamp { digits: 3 }, format!("{}.250000", seconds as i32).into());
             let time = DateTime::parse_from_rfc3339(text.as_str().unwrap()).unwrap();
             assert_eq!(time.timestamp_millis(), i64::from(seconds) * 1000 + 250);
         }

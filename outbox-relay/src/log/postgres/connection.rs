@@ -18,14 +18,17 @@ const OPTIONS: &str = "-c client_encoding=UTF8 -c datestyle=ISO -c timezone=UTC 
                        -c intervalstyle=iso_8601 -c extra_float_digits=3";
 
 pub(super) fn config(database: &Database) -> Result<ReplicationConfig> {
-    let pool = database.pool::<sqlx::Postgres>().ok_or_else(|| LogError::connection("not PostgreSQL"))?;
+    let pool =
+        database.pool::<sqlx::Postgres>().ok_or_else(|| LogError::connection("not PostgreSQL"))?;
     let options = pool.connect_options();
     // sqlx cannot write every host into a URL.
     let url = UrlParts((*options).clone().host("localhost").to_url_lossy());
-    let host = options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
+    let host =
+        options.get_socket().map_or(options.get_host().into(), |folder| folder.to_string_lossy());
     let (user, password) = (options.get_username(), url.password().unwrap_or_default());
     let name = options.get_database().unwrap_or(user);
-    let mut config = ReplicationConfig::new(host.trim_matches(['[', ']']), user, password, name, "", "");
+    let mut config =
+        ReplicationConfig::new(host.trim_matches(['[', ']']), user, password, name, "", "");
     config.port = options.get_port();
     config.tls.mode = match options.get_ssl_mode() {
         _ if host.starts_with('/') => SslMode::Disable,
@@ -48,7 +51,8 @@ pub(super) fn config(database: &Database) -> Result<ReplicationConfig> {
 pub(super) async fn access_problem(mut config: ReplicationConfig) -> Result<Option<LogProblem>> {
     let user = quoted(&config.user, '"');
     (config.slot, config.publication) = ("unused".into(), "unused".into());
-    let probe = async { Client(ReplicationClient::connect_gated(config).await?).0.identify_system().await };
+    let probe =
+        async { Client(ReplicationClient::connect_gated(config).await?).0.identify_system().await };
     let refusal = match timeout(CONNECT_TIMEOUT, probe).await.map_err(LogError::connection)? {
         Ok(_) => return Ok(None),
         Err(PgWireError::Server(text)) if text.contains("42501") || text.contains("28000") => text,
@@ -60,7 +64,11 @@ pub(super) async fn access_problem(mut config: ReplicationConfig) -> Result<Opti
     )))
 }
 
-pub(super) async fn start(mut config: ReplicationConfig, origin: &str, from: u64) -> Result<Client> {
+pub(super) async fn start(
+    mut config: ReplicationConfig,
+    origin: &str,
+    from: u64,
+) -> Result<Client> {
     (config.slot, config.publication, config.start_lsn) = (origin.into(), origin.into(), Lsn(from));
     let start = async {
         let mut client = Client(ReplicationClient::connect_gated(config).await?);
@@ -75,7 +83,10 @@ pub(super) async fn start(mut config: ReplicationConfig, origin: &str, from: u64
         client.0.wait_started().await?;
         Ok::<_, PgWireError>(client)
     };
-    timeout(CONNECT_TIMEOUT, start).await.map_err(LogError::connection)?.map_err(LogError::connection)
+    timeout(CONNECT_TIMEOUT, start)
+        .await
+        .map_err(LogError::connection)?
+        .map_err(LogError::connection)
 }
 
 /// Ends the client's task when dropped, which might else wait on a dead link for ever.

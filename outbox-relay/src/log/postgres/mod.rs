@@ -21,7 +21,8 @@ use super::{LogError, LogProblem, Result};
 
 const OLDEST_VERSION: i64 = 14;
 const COLUMN_LISTS_SINCE: i64 = 15;
-const SLOT: &str = "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()";
+const SLOT: &str =
+    "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()";
 
 pub(super) struct Postgres {
     database: Database,
@@ -53,8 +54,12 @@ impl Postgres {
     }
 
     async fn drop_slot(&mut self, origin: &str) -> Result<()> {
-        for action in ["pg_terminate_backend(active_pid, 10000)", "pg_drop_replication_slot(slot_name)"] {
-            self.session.execute(Statement::once(format!("SELECT {action} {SLOT}")).text(origin)).await?;
+        for action in
+            ["pg_terminate_backend(active_pid, 10000)", "pg_drop_replication_slot(slot_name)"]
+        {
+            self.session
+                .execute(Statement::once(format!("SELECT {action} {SLOT}")).text(origin))
+                .await?;
         }
         Ok(())
     }
@@ -79,7 +84,8 @@ impl Engine for Postgres {
     }
 
     async fn access_problem(&mut self) -> Result<Option<LogProblem>> {
-        [self.config.database] = first(&mut self.session, Statement::once("SELECT current_database()::text")).await?;
+        [self.config.database] =
+            first(&mut self.session, Statement::once("SELECT current_database()::text")).await?;
         connection::access_problem(self.config.clone()).await
     }
 
@@ -104,11 +110,14 @@ impl Engine for Postgres {
             let exists = Statement::once("SELECT to_regclass(?)::oid::bigint").text(&table);
             list.extend(self.session.integer(exists).await?.map(|_| table));
         }
-        let exists = Statement::once("SELECT 1::bigint FROM pg_publication WHERE pubname = ?").text(origin);
+        let exists =
+            Statement::once("SELECT 1::bigint FROM pg_publication WHERE pubname = ?").text(origin);
         let (name, list) = (quoted(origin, '"'), list.join(", "));
         let statement = match self.session.integer(exists).await? {
             Some(_) => format!("ALTER PUBLICATION {name} SET TABLE {list}"),
-            None => format!("CREATE PUBLICATION {name} FOR TABLE {list} WITH (publish_via_partition_root = true)"),
+            None => format!(
+                "CREATE PUBLICATION {name} FOR TABLE {list} WITH (publish_via_partition_root = true)"
+            ),
         };
         match self.patient_session().await?.execute(Statement::once(&statement)).await {
             Err(error) if error.has_code("42501") => Err(LogProblem::new(
@@ -140,7 +149,9 @@ impl Engine for Postgres {
 
     async fn start_over(&mut self, origin: &str) -> Result<(String, u64)> {
         self.drop_slot(origin).await?;
-        let create = Statement::once("SELECT (lsn - '0/0')::bigint FROM pg_create_logical_replication_slot(?::name, 'pgoutput')");
+        let create = Statement::once(
+            "SELECT (lsn - '0/0')::bigint FROM pg_create_logical_replication_slot(?::name, 'pgoutput')",
+        );
         let problem = match self.patient_session().await?.integer(create.text(origin)).await {
             Err(error) if error.has_code("53400") => LogProblem::new(
                 "all replication slots are in use",
@@ -157,7 +168,8 @@ impl Engine for Postgres {
 
     async fn remove(&mut self, origin: &str) -> Result<()> {
         self.drop_slot(origin).await?;
-        let drop_it = Statement::once(format!("DROP PUBLICATION IF EXISTS {}", quoted(origin, '"')));
+        let drop_it =
+            Statement::once(format!("DROP PUBLICATION IF EXISTS {}", quoted(origin, '"')));
         Ok(self.patient_session().await?.execute(drop_it).await.map(drop)?)
     }
 
@@ -167,7 +179,8 @@ impl Engine for Postgres {
              WHEN confirmed_flush_lsn - '0/0' > ? THEN 'was moved on or made again by someone else' END {SLOT}"
         ));
         let query = query.integer(bookmark.resume_at.cast_signed()).text(&bookmark.origin);
-        let [what] = texts(&mut self.session, query).await?.pop().unwrap_or_else(|| ["is gone".into()]);
+        let [what] =
+            texts(&mut self.session, query).await?.pop().unwrap_or_else(|| ["is gone".into()]);
         Ok((!what.is_empty()).then(|| format!("the replication slot {} {what}", bookmark.origin)))
     }
 
@@ -176,7 +189,12 @@ impl Engine for Postgres {
         Ok(self.session.integer(query).await?.unwrap_or_default().cast_unsigned())
     }
 
-    async fn read(&mut self, origin: &str, watched: Vec<Arc<Watched>>, saved: watch::Receiver<u64>) -> Result<Entries> {
+    async fn read(
+        &mut self,
+        origin: &str,
+        watched: Vec<Arc<Watched>>,
+        saved: watch::Receiver<u64>,
+    ) -> Result<Entries> {
         // The name goes into a replication command as it is.
         if !origin.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             return Err(LogError::connection(format!("{origin:?} is no name of a slot")));
@@ -196,7 +214,9 @@ async fn table_problems(session: &mut Session, table: &TableName) -> Result<Vec<
     let problems = parts.into_iter().filter_map(|[name, kind, persistence, identity]| {
         let (found, fix) = match (&*kind, &*persistence, &*identity) {
             ("r" | "p", "p", "f") => return None,
-            ("r" | "p", "p", _) => ("does not log its old rows", format!("ALTER TABLE {name} REPLICA IDENTITY FULL")),
+            ("r" | "p", "p", _) => {
+                ("does not log its old rows", format!("ALTER TABLE {name} REPLICA IDENTITY FULL"))
+            }
             ("r" | "p", ..) => ("is unlogged", format!("ALTER TABLE {name} SET LOGGED")),
             _ => ("is no table", "capture the tables that it is made from".to_owned()),
         };

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use pg_walstream::{ColumnInfo, LogicalReplicationMessage as Pgoutput, LogicalReplicationParser, TupleData};
+use pg_walstream::{
+    ColumnInfo, LogicalReplicationMessage as Pgoutput, LogicalReplicationParser, TupleData,
+};
 use pgwire_replication::{Lsn, ReplicationEvent};
 use serde_json::{Value, json};
 use surehop_migrations::sql::{Session, Statement};
@@ -90,7 +92,10 @@ impl Reader {
         match event.ok_or_else(|| LogError::connection("the server ended it"))? {
             ReplicationEvent::Begin { final_lsn, xid, commit_time_micros } => {
                 self.mark = Mark { transaction: final_lsn.0, step: 0, row: 0 };
-                self.transaction = Some(Transaction { xid, committed_at_micros: commit_time_micros + MICROS_UNTIL_2000 });
+                self.transaction = Some(Transaction {
+                    xid,
+                    committed_at_micros: commit_time_micros + MICROS_UNTIL_2000,
+                });
                 Ok(Vec::new())
             }
             ReplicationEvent::Commit { end_lsn, .. } => {
@@ -101,7 +106,8 @@ impl Reader {
                 Ok(vec![Entry::Boundary(wal_end.0)])
             }
             ReplicationEvent::XLogData { wal_start, data, .. } => {
-                let parsed = self.parser.parse_wal_message_bytes(data).map_err(LogError::connection)?;
+                let parsed =
+                    self.parser.parse_wal_message_bytes(data).map_err(LogError::connection)?;
                 self.decode(wal_start.0, parsed.message).await
             }
             _ => Ok(Vec::new()),
@@ -111,9 +117,11 @@ impl Reader {
     async fn decode(&mut self, lsn: u64, message: Pgoutput) -> Result<Vec<Entry>> {
         let (oid, before, after) = match message {
             Pgoutput::Insert { relation_id, tuple } => (relation_id, None, Some(tuple)),
-            Pgoutput::Update { relation_id, old_tuple, new_tuple, key_type } => {
-                (relation_id, Some(old_tuple.filter(|_| key_type == Some(WHOLE_OLD_ROW))), Some(new_tuple))
-            }
+            Pgoutput::Update { relation_id, old_tuple, new_tuple, key_type } => (
+                relation_id,
+                Some(old_tuple.filter(|_| key_type == Some(WHOLE_OLD_ROW))),
+                Some(new_tuple),
+            ),
             Pgoutput::Delete { relation_id, old_tuple, key_type } => {
                 (relation_id, Some(Some(old_tuple).filter(|_| key_type == WHOLE_OLD_ROW)), None)
             }
@@ -133,7 +141,9 @@ impl Reader {
                 return Ok(Vec::new());
             }
             // For a domain, this names the type under it. An empty namespace is pg_catalog.
-            Pgoutput::Type { type_id, namespace, type_name } if namespace.is_empty() || namespace == "pg_catalog" => {
+            Pgoutput::Type { type_id, namespace, type_name }
+                if namespace.is_empty() || namespace == "pg_catalog" =>
+            {
                 self.domains.insert(type_id, Kind::named(&type_name));
                 return Ok(Vec::new());
             }
@@ -146,16 +156,28 @@ impl Reader {
     }
 
     /// `before` is `Some(None)` if there was an old row that the log does not have whole.
-    fn entry(&self, oid: u32, before: Option<Option<TupleData>>, after: Option<TupleData>) -> Result<Option<Entry>> {
+    fn entry(
+        &self,
+        oid: u32,
+        before: Option<Option<TupleData>>,
+        after: Option<TupleData>,
+    ) -> Result<Option<Entry>> {
         if oid == self.outbox {
-            return Ok(Some(if after.is_some() { Entry::OutboxWritten } else { Entry::OutboxDeleted }));
+            return Ok(Some(if after.is_some() {
+                Entry::OutboxWritten
+            } else {
+                Entry::OutboxDeleted
+            }));
         }
-        let (Some(layout), Some(transaction)) = (self.layouts.get(&oid), self.transaction) else { return Ok(None) };
+        let (Some(layout), Some(transaction)) = (self.layouts.get(&oid), self.transaction) else {
+            return Ok(None);
+        };
         let Watched { table, since, .. } = &*layout.watched;
         if self.mark.transaction < *since {
             return Ok(None);
         }
-        let no_old_row = || LogProblem::unfollowable(table, "it was made without REPLICA IDENTITY FULL");
+        let no_old_row =
+            || LogProblem::unfollowable(table, "it was made without REPLICA IDENTITY FULL");
         let before = before.map(|row| layout.image(&row.ok_or_else(no_old_row)?)).transpose()?;
         Ok(Some(Entry::Change(Change {
             watched: layout.watched.clone(),
@@ -174,10 +196,18 @@ impl Reader {
         })))
     }
 
-    async fn learn(&mut self, oid: u32, schema: &str, name: &str, columns: &[ColumnInfo]) -> Result<()> {
+    async fn learn(
+        &mut self,
+        oid: u32,
+        schema: &str,
+        name: &str,
+        columns: &[ColumnInfo],
+    ) -> Result<()> {
         // By number for a table that was renamed, and by name for one that was made again.
         let found = self.watched.iter().find(|(own, _)| *own == oid).or_else(|| {
-            self.watched.iter().find(|(_, watched)| watched.table.schema == schema && watched.table.name == name)
+            self.watched
+                .iter()
+                .find(|(_, watched)| watched.table.schema == schema && watched.table.name == name)
         });
         let Some((_, watched)) = found else { return Ok(()) };
         let mut session = self.database.session();
@@ -186,18 +216,24 @@ impl Reader {
         let key = primary_key(&mut session, oid, columns).await?;
         let columns = columns.iter().map(|column| {
             let name = column.name.to_string();
-            let kind = self.domains.get(&column.type_id).copied().unwrap_or(Kind::of(column.type_id));
+            let kind =
+                self.domains.get(&column.type_id).copied().unwrap_or(Kind::of(column.type_id));
             let wanted = key.contains(&name) || !watched.capture.excludes(&name);
             (name, wanted.then_some(kind))
         });
-        self.layouts.insert(oid, Layout { watched: watched.clone(), columns: columns.collect(), key });
+        self.layouts
+            .insert(oid, Layout { watched: watched.clone(), columns: columns.collect(), key });
         Ok(())
     }
 }
 
 /// With a full replica identity, the log calls every column a key, so the catalog is asked. If the
 /// key has changed since, there is none, and the whole table is kept in order.
-async fn primary_key(session: &mut Session, oid: u32, columns: &[ColumnInfo]) -> Result<Arc<[String]>> {
+async fn primary_key(
+    session: &mut Session,
+    oid: u32,
+    columns: &[ColumnInfo],
+) -> Result<Arc<[String]>> {
     let query = Statement::once(format!(
         "SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
          AND attnum = ANY(indkey[:indnkeyatts - 1]) WHERE indrelid = {oid} AND indisprimary"
@@ -211,7 +247,10 @@ impl Layout {
     fn image(&self, row: &TupleData) -> std::result::Result<Image, LogProblem> {
         let table = &self.watched.table;
         if row.columns.len() != self.columns.len() {
-            return Err(LogProblem::unfollowable(table, "its row does not match the table's columns"));
+            return Err(LogProblem::unfollowable(
+                table,
+                "its row does not match the table's columns",
+            ));
         }
         let mut image = Image::new();
         for ((name, kind), data) in self.columns.iter().zip(&row.columns) {
@@ -219,7 +258,9 @@ impl Layout {
                 None => continue,
                 Some(_) if data.is_null() => Value::Null,
                 Some(_) if data.is_unchanged() => UNCHANGED.into(),
-                Some(kind) => kind.read(data.as_bytes()).map_err(|why| LogProblem::unreadable(table, name, why))?,
+                Some(kind) => kind
+                    .read(data.as_bytes())
+                    .map_err(|why| LogProblem::unreadable(table, name, why))?,
             };
             image.insert(name.clone(), value);
         }

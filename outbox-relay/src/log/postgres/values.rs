@@ -42,7 +42,10 @@ impl Kind {
             Self::Boolean => matches!(text, "t" | "f").then(|| (text == "t").into()),
             Self::Integer => text.parse::<i64>().ok().map(Value::from),
             Self::Float => Some(float(text)),
-            Self::Binary => text.strip_prefix("\\x").and_then(|hex| hex::decode(hex).ok()).map(|bytes| binary(&bytes)),
+            Self::Binary => text
+                .strip_prefix("\\x")
+                .and_then(|hex| hex::decode(hex).ok())
+                .map(|bytes| binary(&bytes)),
             Self::Timestamp => Some(text.replacen(' ', "T", 1).replace("+00", "Z").into()),
             Self::Text => Some(text.into()),
         };
@@ -65,13 +68,21 @@ mod tests {
                 assert_eq!(read(Kind::Float, format!("{double:e}")).parse(), Ok(double));
             }
             let bytes: Vec<_> = (0..random.usize(..20)).map(|_| random.u8(..)).collect();
-            assert_eq!(read(Kind::Binary, format!("\\x{}", hex::encode(&bytes))), binary(&bytes).to_string());
+            assert_eq!(
+                read(Kind::Binary, format!("\\x{}", hex::encode(&bytes))),
+                binary(&bytes).to_string()
+            );
         }
     }
 
     #[test]
     fn text_that_does_not_fit_the_type_is_refused() {
-        for (kind, text) in [(Kind::Boolean, &b"yes"[..]), (Kind::Integer, b"1.5"), (Kind::Binary, b"\\x1"), (Kind::Text, b"\xff")] {
+        for (kind, text) in [
+            (Kind::Boolean, &b"yes"[..]),
+            (Kind::Integer, b"1.5"),
+            (Kind::Binary, b"\\x1"),
+            (Kind::Text, b"\xff"),
+        ] {
             assert!(kind.read(text).is_err(), "{kind:?}");
         }
     }

@@ -37,18 +37,29 @@ async fn each_change_since_the_set_up_becomes_a_message(engine: Engine) {
         arrivals.extend(tap.take(messages).await);
     }
 
-    let schema = engine.pick("public".to_owned(), f.db.url.rsplit('/').next().unwrap().to_owned(), String::new());
+    let schema = engine.pick(
+        "public".to_owned(),
+        f.db.url.rsplit('/').next().unwrap().to_owned(),
+        String::new(),
+    );
     let summary = |arrival: &Arrival| {
         let (change, key) = (change(arrival), arrival.ordering_key.as_ref().unwrap());
         assert_eq!(change["source"]["table"], "items");
         assert!(change["source"][engine.pick("lsn", "pos", "")].as_u64() > Some(0));
         let at = change["source"]["ts_ms"].as_i64().unwrap();
         assert!((started - 1000..=chrono::Utc::now().timestamp_millis()).contains(&at));
-        json!([arrival.routing_key, key.strip_prefix(&schema), change["op"], change["before"], change["after"]])
+        json!([
+            arrival.routing_key,
+            key.strip_prefix(&schema),
+            change["op"],
+            change["before"],
+            change["after"]
+        ])
     };
     let (one, two) = (r#".items:{"id":1}"#, r#".items:{"id":2}"#);
     let (named, blank) = (json!({"id": 1, "name": "a"}), json!({"id": 1, "name": null}));
-    let (wider, moved) = (json!({"id": 1, "name": null, "size": null}), json!({"id": 2, "name": null, "size": 7}));
+    let (wider, moved) =
+        (json!({"id": 1, "name": null, "size": null}), json!({"id": 2, "name": null, "size": 7}));
     assert_eq!(
         Value::from_iter(arrivals.iter().map(summary)),
         json!([
@@ -85,10 +96,15 @@ async fn a_replay_gives_the_same_ids(engine: Engine) {
         let relay = start(f.relay().capture(f.items()));
         let arrivals = tap.take(4).await;
         relay.stop().await;
-        HashSet::<_>::from_iter(arrivals.iter().map(|arrival| (arrival.id.clone(), arrival.text().to_owned())))
+        HashSet::<_>::from_iter(
+            arrivals.iter().map(|arrival| (arrival.id.clone(), arrival.text().to_owned())),
+        )
     };
     let first = read().await;
-    f.db.execute("DELETE FROM surehop_outbox_log; INSERT INTO surehop_outbox_log SELECT * FROM earlier").await;
+    f.db.execute(
+        "DELETE FROM surehop_outbox_log; INSERT INTO surehop_outbox_log SELECT * FROM earlier",
+    )
+    .await;
     if engine == Engine::Postgres {
         drop_slot(&f).await;
         f.db.execute("SELECT pg_copy_logical_replication_slot((origin || 'c')::name, origin::name) FROM earlier").await;
@@ -97,7 +113,8 @@ async fn a_replay_gives_the_same_ids(engine: Engine) {
 }
 
 pub async fn drop_slot(f: &Fixture) {
-    let slot = "FROM pg_replication_slots WHERE slot_name = (SELECT origin FROM surehop_outbox_log)";
+    let slot =
+        "FROM pg_replication_slots WHERE slot_name = (SELECT origin FROM surehop_outbox_log)";
     f.db.execute(&format!("SELECT pg_terminate_backend(active_pid, 5000) {slot}; SELECT pg_drop_replication_slot(slot_name) {slot}")).await;
 }
 
@@ -121,7 +138,11 @@ async fn a_relay_that_is_killed_inside_a_large_transaction_loses_nothing(engine:
     }
     let mut inserted = HashSet::new();
     for change in arrivals.iter().map(change) {
-        assert_eq!(inserted.insert(change["after"]["id"].as_u64()), change["op"] == "c", "{change}");
+        assert_eq!(
+            inserted.insert(change["after"]["id"].as_u64()),
+            change["op"] == "c",
+            "{change}"
+        );
     }
     f.db.until_empty().await;
     let stored = f.db.integers("SELECT COUNT(*) FROM surehop_outbox_sent").await;
@@ -151,13 +172,25 @@ async fn a_partitioned_table_and_rows_that_share_an_lsn_are_captured() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_binlog_is_followed_into_new_files_and_compressed_transactions() {
     let f = Fixture::capturing(Engine::MySql, ITEMS).await;
-    let compress = if f.is_mariadb().await { "" } else { "SET binlog_transaction_compression = ON;" };
+    let compress =
+        if f.is_mariadb().await { "" } else { "SET binlog_transaction_compression = ON;" };
     let mut tap = f.tap().await;
     for round in 0..2 {
         let insert = |n| format!("INSERT INTO items VALUES ({}, REPEAT('x', 300))", 3 * round + n);
-        f.db.execute(&format!("{}; FLUSH BINARY LOGS; {compress} {}; {}", insert(0), insert(1), insert(2))).await;
+        f.db.execute(&format!(
+            "{}; FLUSH BINARY LOGS; {compress} {}; {}",
+            insert(0),
+            insert(1),
+            insert(2)
+        ))
+        .await;
         let relay = following(f.relay().capture(f.items())).await;
-        let ids: Vec<_> = tap.take(3).await.iter().map(|arrival| change(arrival)["after"]["id"].clone()).collect();
+        let ids: Vec<_> = tap
+            .take(3)
+            .await
+            .iter()
+            .map(|arrival| change(arrival)["after"]["id"].clone())
+            .collect();
         assert_eq!(ids, [0, 1, 2].map(|n| 3 * round + n));
         relay.stop().await;
     }

@@ -45,7 +45,8 @@ impl Fixture {
     }
 
     fn items_config(&self) -> tempfile::NamedTempFile {
-        let capture = format!("table = 'items'\nexchange = '{}'\nrouting_key = 'good'", self.exchange);
+        let capture =
+            format!("table = 'items'\nexchange = '{}'\nrouting_key = 'good'", self.exchange);
         file(&format!("[[outbox]]\nsource = 'log'\nlease = '2s'\n[[outbox.capture]]\n{capture}"))
     }
 

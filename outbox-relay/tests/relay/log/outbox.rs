@@ -28,7 +28,12 @@ async fn until_at_rest(f: &Fixture, proxy: &Proxy) {
 
 async fn an_idle_relay_asks_for_no_rows_and_still_hears_of_them(engine: Engine) {
     let f = Fixture::with_log(engine).await;
-    let proxy = Proxy::to(&format!("{}?{}", f.db.url, engine.pick("sslmode=disable", "ssl-mode=disabled", ""))).await;
+    let proxy = Proxy::to(&format!(
+        "{}?{}",
+        f.db.url,
+        engine.pick("sslmode=disable", "ssl-mode=disabled", "")
+    ))
+    .await;
     let relay = Relay::new(Database::from_url(&proxy.url).unwrap(), &f.sandbox.broker);
     let (_relay, mut tap) = (following(relay).await, f.tap().await);
     until_at_rest(&f, &proxy).await;
@@ -44,7 +49,9 @@ async fn timers_retries_and_an_operators_changes_keep_working(engine: Engine) {
     assert_eq!(tap.texts(1).await, ["timer"]);
     assert!(enqueued.elapsed() >= seconds(4));
 
-    let key = |key: &str| [f.unroutable(format!("{key}1")), f.message(format!("{key}2"))].map(|m| m.ordering_key(key));
+    let key = |key: &str| {
+        [f.unroutable(format!("{key}1")), f.message(format!("{key}2"))].map(|m| m.ordering_key(key))
+    };
     f.db.enqueue([key("a"), key("b")].concat()).await;
     let parked = f.until_parked(2).await;
     f.admin().discard(&[parked[0].id]).await.unwrap();
@@ -58,7 +65,8 @@ async fn timers_retries_and_an_operators_changes_keep_working(engine: Engine) {
 async fn a_late_commit_is_sent_and_a_rollback_is_not(engine: Engine) {
     let f = Fixture::with_log(engine).await;
     let (relay, mut tap) = (following(f.relay()).await, f.tap().await);
-    let (mut late, mut undone, outbox) = (f.db.begin().await, f.db.begin().await, surehop_producer::Outbox::new());
+    let (mut late, mut undone, outbox) =
+        (f.db.begin().await, f.db.begin().await, surehop_producer::Outbox::new());
     outbox.enqueue(&mut late, f.message("m1")).await.unwrap();
     f.db.enqueue([f.message("m2")]).await;
     outbox.enqueue(&mut undone, f.message("m3")).await.unwrap();
@@ -83,7 +91,8 @@ async fn rows_written_while_a_link_is_cut_arrive(engine: Engine) {
     let f = Fixture::capturing(engine, ITEMS).await;
     let (to_broker, to_database) = (Proxy::to(&amqp_url()).await, Proxy::to(&f.db.url).await);
     let broker = Broker::connect(&to_broker.url).await.unwrap();
-    let relay = Relay::new(Database::from_url(&to_database.url).unwrap(), &broker).capture(f.items());
+    let relay =
+        Relay::new(Database::from_url(&to_database.url).unwrap(), &broker).capture(f.items());
     let (mut relay, mut tap) = (start(relay), f.tap().await);
     for (id, proxy) in [to_broker, to_database].iter().enumerate() {
         relay = relay.until_log(LogState::Following).await;
@@ -92,7 +101,8 @@ async fn rows_written_while_a_link_is_cut_arrive(engine: Engine) {
         f.db.enqueue(f.numbered(0..20, 2)).await;
         f.db.execute(&format!("INSERT INTO items (id) VALUES ({id})")).await;
         proxy.restore();
-        let (changes, rows): (Vec<_>, Vec<_>) = tap.take(21).await.into_iter().partition(|a| change(a).is_object());
+        let (changes, rows): (Vec<_>, Vec<_>) =
+            tap.take(21).await.into_iter().partition(|a| change(a).is_object());
         assert_in_key_order(&rows);
         assert_eq!(change(&changes[0])["after"]["id"], id);
         f.db.until_empty().await;
@@ -105,7 +115,8 @@ async fn switching_the_source_loses_nothing(engine: Engine) {
     f.db.enqueue(f.numbered(0..10, 3)).await;
     f.log().set_up(&[]).await.unwrap();
     for (round, log) in (1..).zip([true, false, true]) {
-        let relay = if log { following(f.relay()).await } else { start(f.relay()).until_active().await };
+        let relay =
+            if log { following(f.relay()).await } else { start(f.relay()).until_active().await };
         f.db.enqueue(f.numbered(20 * round - 10..20 * round, 3)).await;
         relay.stop().await;
         f.db.enqueue(f.numbered(20 * round..20 * round + 10, 3)).await;
@@ -117,13 +128,17 @@ async fn switching_the_source_loses_nothing(engine: Engine) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_idle_slot_keeps_up_and_that_costs_no_message() {
-    let (f, other) = (Fixture::with_log(Engine::Postgres).await, TestDatabase::empty(Engine::Postgres).await);
+    let (f, other) =
+        (Fixture::with_log(Engine::Postgres).await, TestDatabase::empty(Engine::Postgres).await);
     let to_broker = Proxy::to(&amqp_url()).await;
     let run = format!("run --source log --lease 20s --amqp-url {}", to_broker.url);
     let mut relay = active_worker(&mut f.worker(&run)).await;
     let write_elsewhere_until_the_slot_has_passed = async |table: &str| {
         for db in [&f.db, &other] {
-            db.execute(&format!("CREATE TABLE {table} AS SELECT md5(n::text) FROM generate_series(1, 100000) n")).await;
+            db.execute(&format!(
+                "CREATE TABLE {table} AS SELECT md5(n::text) FROM generate_series(1, 100000) n"
+            ))
+            .await;
         }
         let head = &f.db.texts("SELECT pg_current_wal_lsn()::text").await[0];
         let passed = format!(

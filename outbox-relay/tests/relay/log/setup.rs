@@ -10,13 +10,26 @@ async fn each_missing_setting_and_privilege_is_named_with_a_fix_that_works(engin
     let servers = Servers::take_turn().await;
     let mut server = servers.prepare(engine.pick("postgres", "mysql", ""));
     server.start_with(&[engine.pick("--wal_level=replica", "--skip-log-bin", "")]).await;
-    let f = Fixture::with(TestDatabase::on(engine, &server.url()).await.migrate().await, Sandbox::new().await).await;
+    let f = Fixture::with(
+        TestDatabase::on(engine, &server.url()).await.migrate().await,
+        Sandbox::new().await,
+    )
+    .await;
     for command in ["run --source log", "migrate --source log"] {
         let output = refusal(&mut f.worker(command)).await;
-        assert!(output.contains(engine.pick("ALTER SYSTEM SET wal_level = logical", "--log-bin", "")), "{output}");
+        assert!(
+            output.contains(engine.pick("ALTER SYSTEM SET wal_level = logical", "--log-bin", "")),
+            "{output}"
+        );
     }
     server.stop().await;
-    server.start_with(engine.pick(&[], &["--binlog-row-metadata=MINIMAL", "--binlog-row-image=MINIMAL"], &[])).await;
+    server
+        .start_with(engine.pick(
+            &[],
+            &["--binlog-row-metadata=MINIMAL", "--binlog-row-image=MINIMAL"],
+            &[],
+        ))
+        .await;
 
     let name = f.db.url.rsplit('/').next().unwrap();
     let user = engine.pick(
@@ -65,7 +78,10 @@ async fn the_worker_sets_up_and_removes_the_log(engine: Engine) {
     assert!(f.log().status().await.unwrap().is_none());
     if engine == Engine::Postgres {
         let slots = "SELECT COUNT(*) FROM pg_replication_slots WHERE database = current_database()";
-        assert_eq!(f.db.integers(&format!("{slots} UNION SELECT COUNT(*) FROM pg_publication")).await, [0]);
+        assert_eq!(
+            f.db.integers(&format!("{slots} UNION SELECT COUNT(*) FROM pg_publication")).await,
+            [0]
+        );
     }
     f.db.enqueue([f.message("polled")]).await;
     assert_eq!(f.tap().await.texts(1).await, ["polled"]);
@@ -74,7 +90,11 @@ async fn the_worker_sets_up_and_removes_the_log(engine: Engine) {
 async fn a_mistake_in_a_capture_is_named(engine: Engine) {
     let f = Fixture::new(engine).await;
     f.create("items", ITEMS).await;
-    f.create("parts", "id INT PRIMARY KEY, item INT, FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE").await;
+    f.create(
+        "parts",
+        "id INT PRIMARY KEY, item INT, FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE",
+    )
+    .await;
     f.db.execute("CREATE VIEW shown AS SELECT * FROM items").await;
     let of = |table| Capture::new(table, "changes");
     let mut cases = vec![

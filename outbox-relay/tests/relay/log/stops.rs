@@ -3,19 +3,29 @@
 use super::capture::drop_slot;
 use super::*;
 
-on_database_servers!(a_lost_log_stops_only_the_capture, a_table_that_the_relay_does_not_know_is_not_skipped);
+on_database_servers!(
+    a_lost_log_stops_only_the_capture,
+    a_table_that_the_relay_does_not_know_is_not_skipped
+);
 
 async fn a_lost_log_stops_only_the_capture(engine: Engine) {
     let servers = Servers::take_turn().await;
     let server = servers.start(engine.pick("postgres", "mysql", "")).await;
-    let f = Fixture::with(TestDatabase::on(engine, &server.url()).await.migrate().await, Sandbox::new().await).await;
+    let f = Fixture::with(
+        TestDatabase::on(engine, &server.url()).await.migrate().await,
+        Sandbox::new().await,
+    )
+    .await;
     let mut tap = f.tap().await;
     let lose = async || match engine {
         Engine::Postgres => drop_slot(&f).await,
         _ => {
             let old = f.db.texts("SHOW BINARY LOGS").await.pop().unwrap();
             f.db.execute("FLUSH BINARY LOGS").await;
-            let purge = format!("PURGE BINARY LOGS TO '{}'", f.db.texts("SHOW BINARY LOGS").await.pop().unwrap());
+            let purge = format!(
+                "PURGE BINARY LOGS TO '{}'",
+                f.db.texts("SHOW BINARY LOGS").await.pop().unwrap()
+            );
             eventually("the file is purged", async || {
                 f.db.execute(&purge).await;
                 !f.db.texts("SHOW BINARY LOGS").await.contains(&old)
@@ -36,7 +46,10 @@ async fn a_lost_log_stops_only_the_capture(engine: Engine) {
     let relay = start(f.relay().capture(f.items())).until_log(LogState::Stopped).await;
     assert!(!relay.handle.status().is_ready());
     let why = f.why_stopped().await;
-    assert!(why.contains(engine.pick("is gone", "purged", "")) && why.contains("remove-log"), "{why}");
+    assert!(
+        why.contains(engine.pick("is gone", "purged", "")) && why.contains("remove-log"),
+        "{why}"
+    );
     assert_eq!(f.log().problems().await.unwrap()[0].to_string(), why);
     assert_eq!(f.log().set_up(&[f.items()]).await.unwrap_err().to_string(), why);
     f.db.enqueue([f.message("meanwhile")]).await;
@@ -68,7 +81,8 @@ async fn assert_stops(engine: Engine, statements: &str, reason: &str) {
     f.db.execute("INSERT INTO items VALUES (1, 'a')").await;
     f.db.execute(statements).await;
     f.db.execute("INSERT INTO items (id) VALUES (50)").await;
-    let (relay, mut tap) = (start(f.relay().capture(f.items())).until_log(LogState::Stopped).await, f.tap().await);
+    let (relay, mut tap) =
+        (start(f.relay().capture(f.items())).until_log(LogState::Stopped).await, f.tap().await);
     let why = f.why_stopped().await;
     assert!(why.contains(reason), "{statements}: {why}");
     assert_eq!(change(&tap.next().await)["after"]["id"], 1);
@@ -85,19 +99,27 @@ async fn assert_stops(engine: Engine, statements: &str, reason: &str) {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_change_without_its_old_row_stops_the_capture() {
     for change in ["UPDATE items SET name = 'b'", "DELETE FROM items"] {
-        let statements = format!("ALTER TABLE items REPLICA IDENTITY DEFAULT; {change}; ALTER TABLE items REPLICA IDENTITY FULL");
+        let statements = format!(
+            "ALTER TABLE items REPLICA IDENTITY DEFAULT; {change}; ALTER TABLE items REPLICA IDENTITY FULL"
+        );
         assert_stops(Engine::Postgres, &statements, "REPLICA IDENTITY FULL").await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_change_that_the_binlog_does_not_have_whole_stops_the_capture() {
-    let as_statement = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET binlog_format = STATEMENT";
+    let as_statement =
+        "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET binlog_format = STATEMENT";
     let xid = unique("xa");
     for (statements, reason) in [
         ("SET binlog_row_image = MINIMAL; UPDATE items SET name = 'b'", "binlog_row_image"),
         (&format!("{as_statement}; /* app */ update items SET name = 'b'"), "binlog_format"),
-        (&format!("XA START '{xid}'; DELETE FROM items; XA END '{xid}'; XA PREPARE '{xid}'; XA ROLLBACK '{xid}'"), "XA"),
+        (
+            &format!(
+                "XA START '{xid}'; DELETE FROM items; XA END '{xid}'; XA PREPARE '{xid}'; XA ROLLBACK '{xid}'"
+            ),
+            "XA",
+        ),
         ("ALTER TABLE items ADD odd TEXT CHARSET koi8r; UPDATE items SET odd = 'x'", "koi8r"),
         ("ALTER TABLE items ADD odd TIME(2); UPDATE items SET odd = '00:00:01.5'", "TIME(2)"),
     ] {

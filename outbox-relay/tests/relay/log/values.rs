@@ -2,17 +2,24 @@ use super::*;
 
 /// Each case is a column's type, a value in SQL, and the JSON that it must become.
 async fn assert_exact(f: Fixture, session: &str, cases: &[(&str, &str, &str)]) {
-    let columns: Vec<_> = cases.iter().zip(0..).map(|((kind, ..), n)| format!("c{n} {kind} NULL")).collect();
+    let columns: Vec<_> =
+        cases.iter().zip(0..).map(|((kind, ..), n)| format!("c{n} {kind} NULL")).collect();
     f.create("items", &format!("id INT PRIMARY KEY, {}", columns.join(", "))).await;
     f.log().set_up(&[f.items()]).await.unwrap();
     let values: Vec<_> = cases.iter().map(|(_, value, _)| *value).collect();
-    f.db.execute(&format!("{session}; INSERT INTO items VALUES (1, {}); INSERT INTO items (id) VALUES (2)", values.join(", "))).await;
+    f.db.execute(&format!(
+        "{session}; INSERT INTO items VALUES (1, {}); INSERT INTO items (id) VALUES (2)",
+        values.join(", ")
+    ))
+    .await;
 
     let _relay = start(f.relay().capture(f.items()));
-    let rows: Vec<_> = f.tap().await.take(2).await.iter().map(|arrival| change(arrival)["after"].take()).collect();
+    let rows: Vec<_> =
+        f.tap().await.take(2).await.iter().map(|arrival| change(arrival)["after"].take()).collect();
     let wrong = cases.iter().zip(0..).filter_map(|((kind, value, expected), n)| {
         let [found, null] = [0, 1].map(|row| rows[row][format!("c{n}")].to_string());
-        (found != *expected || null != "null").then(|| format!("{value} as {kind} gave {found} and {null}"))
+        (found != *expected || null != "null")
+            .then(|| format!("{value} as {kind} gave {found} and {null}"))
     });
     assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
 }
@@ -22,13 +29,22 @@ async fn postgres() {
     let f = Fixture::new(Engine::Postgres).await;
     f.db.execute("CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN amount AS bigint").await;
     let name = &f.db.texts("SELECT current_database()::text").await[0];
-    for setting in ["datestyle = 'German'", "timezone = 'Asia/Tokyo'", "bytea_output = 'escape'", "extra_float_digits = -5"] {
+    for setting in [
+        "datestyle = 'German'",
+        "timezone = 'Asia/Tokyo'",
+        "bytea_output = 'escape'",
+        "extra_float_digits = -5",
+    ] {
         f.db.execute(&format!("ALTER DATABASE {name} SET {setting}")).await;
     }
     let cases = [
         ("bigint", "-9223372036854775808", "-9223372036854775808"),
         ("amount", "9007199254740993", "9007199254740993"),
-        ("numeric(40,12)", "1234567890123456789012345678.0000000001", r#""1234567890123456789012345678.000000000100""#),
+        (
+            "numeric(40,12)",
+            "1234567890123456789012345678.0000000001",
+            r#""1234567890123456789012345678.000000000100""#,
+        ),
         ("double precision", "0.1::float8 + 0.2", "0.30000000000000004"),
         ("real", "0.1", "0.1"),
         ("real", "'NaN'", r#""NaN""#),
@@ -80,7 +96,11 @@ async fn mysql() {
         ("MEDIUMINT UNSIGNED", "16777215", "16777215"),
         ("TINYINT", "-128", "-128"),
         ("TINYINT UNSIGNED", "255", "255"),
-        ("DECIMAL(40,12)", "-1234567890123456789012345678.0000000001", r#""-1234567890123456789012345678.000000000100""#),
+        (
+            "DECIMAL(40,12)",
+            "-1234567890123456789012345678.0000000001",
+            r#""-1234567890123456789012345678.000000000100""#,
+        ),
         ("DECIMAL(30,2)", "0.05", r#""0.05""#),
         ("DECIMAL(20,0)", "1000000000", r#""1000000000""#),
         ("FLOAT", "0.1", "0.1"),
