@@ -30,6 +30,14 @@ groups:
           summary: "No relay is sending the outbox {{ $labels.outbox }}"
           runbook: docs/runbook.md#surehopnoactiverelay
 
+      - alert: SurehopLogLagging
+        expr: max by (outbox) (surehop_outbox_log_lag_seconds) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database's log for {{ $labels.outbox }} is read {{ $value | humanizeDuration }} behind"
+          runbook: docs/runbook.md#surehoploglagging
+
       - alert: SurehopDeadLettersGrowing
         expr: >
           max by (queue) (surehop_queue_dead_letters - min_over_time(surehop_queue_dead_letters[15m])) > 0

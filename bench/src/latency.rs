@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use crate::measure::*;
 use crate::outbox::*;
 
-const COMMITS: u32 = 2000;
+pub const COMMITS: u32 = 2000;
 
 /// Returns the moment before the commit is sent.
 pub async fn commit(db: &TestDatabase, message: Message) -> Instant {
@@ -16,18 +16,21 @@ pub async fn commit(db: &TestDatabase, message: Message) -> Instant {
     committing
 }
 
+/// The baseline.
+pub async fn direct(sandbox: &Sandbox, queue: &str, tap: &mut Tap) {
+    let producer = sandbox.producer();
+    let send = async |n| {
+        let start = Instant::now();
+        producer.publish(message(queue).id(n)).await.map(|()| start).unwrap()
+    };
+    report_times("a direct publish to delivery, 200/s", lateness(tap, COMMITS, millis(5), send).await);
+}
+
 pub async fn run() {
     let sandbox = Sandbox::new().await;
-    let (queue, producer) = (sandbox.queue("queue").await, sandbox.producer());
+    let queue = sandbox.queue("queue").await;
     let mut tap = sandbox.tap(&queue).await;
-    let direct = async |n| {
-        let start = Instant::now();
-        producer.publish(message(&queue).id(n)).await.map(|()| start).unwrap()
-    };
-    report_times(
-        "a direct publish to delivery, 200/s",
-        lateness(&mut tap, COMMITS, millis(5), direct).await,
-    );
+    direct(&sandbox, &queue, &mut tap).await;
 
     for (engine, name) in SERVERS {
         let db = TestDatabase::migrated(engine).await;

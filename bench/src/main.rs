@@ -8,6 +8,7 @@ mod delay;
 mod drain;
 mod latency;
 mod limits;
+mod log;
 mod measure;
 mod outbox;
 mod publish;
@@ -23,12 +24,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 9] = [
+const GROUPS: [(&str, Group); 11] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
     ("latency", || latency::run().boxed_local()),
     ("worker", || worker::run().boxed_local()),
+    ("log", || log::run().boxed_local()),
+    ("huge", || log::huge().boxed_local()),
     ("delay", || delay::run().boxed_local()),
     ("limits", || limits::run().boxed_local()),
     ("consume", || consume::run().boxed_local()),

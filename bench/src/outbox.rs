@@ -50,9 +50,12 @@ pub async fn settle(db: &TestDatabase) {
 
 /// Runs a relay with the default settings for as long as `work` takes.
 pub async fn relaying<T>(db: &TestDatabase, sandbox: &Sandbox, work: impl Future<Output = T>) -> T {
+    running(Relay::new(&db.database, &sandbox.broker), work).await
+}
+
+pub async fn running<T>(relay: Relay, work: impl Future<Output = T>) -> T {
     let stop = tokio_util::sync::CancellationToken::new();
-    let relay =
-        tokio::spawn(Relay::new(&db.database, &sandbox.broker).run(stop.clone().cancelled_owned()));
+    let relay = tokio::spawn(relay.run(stop.clone().cancelled_owned()));
     let result = work.await;
     stop.cancel();
     relay.await.unwrap().unwrap();

@@ -6,10 +6,15 @@ use tokio::time::{Instant, sleep};
 use crate::measure::*;
 use crate::outbox::*;
 
-fn start(db: &TestDatabase) -> Process {
+pub fn command(db: &TestDatabase) -> tokio::process::Command {
     let mut command =
         Process::command(std::env::current_exe().unwrap().with_file_name("outbox-relay"));
-    Process::spawn(command.arg("run").env("DATABASE_URL", &db.url).env("AMQP_URL", amqp_url()))
+    command.arg("run").env("DATABASE_URL", &db.url).env("AMQP_URL", amqp_url());
+    command
+}
+
+fn start(db: &TestDatabase) -> Process {
+    Process::spawn(&mut command(db))
 }
 
 pub async fn run() {

@@ -51,6 +51,13 @@ async fn each_way_to_delay() {
 }
 
 #[tokio::test]
+async fn capturing_a_table() {
+    let (db, mut command) = (TestDatabase::empty(Engine::Postgres).await, example!("capture"));
+    command.env("DATABASE_URL", &db.url);
+    prints(command, &[r#""u": {"id":7,"name":"Ada"} -> {"id":7,"name":"Ada L."}"#, "-> null"]).await;
+}
+
+#[tokio::test]
 async fn the_marketing_run() {
     let output = Process::succeed(&mut example!("marketing-run")).await;
     let seconds = output

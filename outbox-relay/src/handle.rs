@@ -60,7 +60,7 @@ pub enum LogState {
 impl Status {
     /// Whether it is relaying, or could take over now.
     pub fn is_ready(self) -> bool {
-        self.database_ok && self.broker_ok && self.log != LogState::Stopped
+        self.database_ok && self.broker_ok
     }
 }
 

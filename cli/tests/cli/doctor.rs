@@ -1,6 +1,6 @@
 use serde_json::Value;
 use surehop_consumer::*;
-use surehop_outbox_relay::Relay;
+use surehop_outbox_relay::{LogAdmin, Relay};
 use surehop_testkit::*;
 
 use crate::{dead_letter, json, refusal, surehop};
@@ -47,6 +47,18 @@ async fn each_trouble_is_found_and_a_healthy_system_passes(engine: Engine) {
     sandbox.delete_queue(&format!("{queue}.dlq")).await;
     assert_eq!(problems(&doctor().await), ["dead-letter routes", "parked rows"]);
     relay.abort();
+}
+
+on_database_servers!(a_log_that_is_not_set_up_or_not_read_is_found);
+
+async fn a_log_that_is_not_set_up_or_not_read_is_found(engine: Engine) {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(engine).await);
+    let doctor = |flags| surehop(&sandbox, &format!("doctor --database-url {} {flags}", db.url));
+    assert!(refusal(&mut doctor("--source log")).await.contains("migrate --source log"));
+    LogAdmin::new(&db.database, Table::default()).set_up(&[]).await.unwrap();
+    assert_eq!(problems(&json(&mut doctor("--source log")).await), ["relay"]);
+    db.execute("UPDATE surehop_outbox_log SET read_up_to = '2001-01-01'").await;
+    assert!(refusal(&mut doctor("")).await.contains("remove-log"));
 }
 
 #[tokio::test]

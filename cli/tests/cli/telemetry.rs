@@ -106,7 +106,8 @@ async fn the_rules_and_the_dashboard_name_only_metrics_that_are_exported() {
     let dlq = format!("{queue}.dlq");
     let (parked, fatal) =
         (|| sandbox.until_depth(&dlq, 1), async |_: Delivery<Raw>| Err(Failure::fatal("no")));
-    let relay = Relay::new(&db.database, &broker);
+    surehop_outbox_relay::LogAdmin::new(&db.database, Table::default()).set_up(&[]).await.unwrap();
+    let relay = Relay::new(&db.database, &broker).follow_log();
     let handle = relay.handle();
     let (relayed, consumed) =
         tokio::join!(relay.run(parked()), Consumer::builder(&broker, &queue).run(fatal, parked()));

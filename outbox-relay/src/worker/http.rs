@@ -67,15 +67,14 @@ async fn ready(State(endpoints): State<Arc<Endpoints>>) -> (StatusCode, String) 
     let (mut code, mut report) = (StatusCode::OK, String::new());
     for Watched { name, relay, .. } in &endpoints.outboxes {
         let status = relay.status();
-        if !status.is_ready() {
+        let log_stopped = status.log == surehop_outbox_relay::LogState::Stopped;
+        if !status.is_ready() || log_stopped {
             code = StatusCode::SERVICE_UNAVAILABLE;
         }
         let state = match (status.database_ok, status.broker_ok, status.active) {
             (false, _, _) => "waiting for the database",
             (_, false, _) => "waiting for the broker",
-            _ if status.log == surehop_outbox_relay::LogState::Stopped => {
-                "polling, as the log cannot be read; run `surehop doctor`"
-            }
+            _ if log_stopped => "polling, as the log cannot be read; run `surehop doctor`",
             (_, _, true) => "active",
             (_, _, false) => "standing by",
         };

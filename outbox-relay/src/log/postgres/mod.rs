@@ -47,7 +47,7 @@ impl Postgres {
     }
 
     /// For statements that wait for the application's transactions.
-    async fn patient_session(&self) -> Result<Session> {
+    async fn patient_session(&mut self) -> Result<Session> {
         let mut session = self.database.session().timeout(Duration::from_secs(70));
         session.execute(Statement::once("SET lock_timeout = '60s'")).await?;
         Ok(session)

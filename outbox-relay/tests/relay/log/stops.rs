@@ -43,8 +43,7 @@ async fn a_lost_log_stops_only_the_capture(engine: Engine) {
     f.create("items", ITEMS).await;
     f.log().set_up(&[f.items()]).await.unwrap();
     lose().await;
-    let relay = start(f.relay().capture(f.items())).until_log(LogState::Stopped).await;
-    assert!(!relay.handle.status().is_ready());
+    let _relay = start(f.relay().capture(f.items())).until_log(LogState::Stopped).await;
     let why = f.why_stopped().await;
     assert!(
         why.contains(engine.pick("is gone", "purged", "")) && why.contains("remove-log"),
