@@ -23,7 +23,10 @@ pub async fn direct(sandbox: &Sandbox, queue: &str, tap: &mut Tap) {
         let start = Instant::now();
         producer.publish(message(queue).id(n)).await.map(|()| start).unwrap()
     };
-    report_times("a direct publish to delivery, 200/s", lateness(tap, COMMITS, millis(5), send).await);
+    report_times(
+        "a direct publish to delivery, 200/s",
+        lateness(tap, COMMITS, millis(5), send).await,
+    );
 }
 
 pub async fn run() {

@@ -43,7 +43,10 @@ async fn latency(sandbox: &Sandbox, engine: Engine, name: &str) {
         let steady = lateness(&mut tap, COMMITS, millis(5), send).await;
         report_times(&format!("{name}, commit to delivery, 200/s"), steady);
         sleep(seconds(60)).await;
-        report_times(&format!("{name}, after a quiet minute"), lateness(&mut tap, 1, millis(5), send).await);
+        report_times(
+            &format!("{name}, after a quiet minute"),
+            lateness(&mut tap, 1, millis(5), send).await,
+        );
     })
     .await;
 }
@@ -56,7 +59,8 @@ async fn catching_up(sandbox: &Sandbox, engine: Engine, name: &str) {
         let drain = async |queue: &str| {
             insert(&db, queue, MESSAGES, 1024, NO_KEYS).await;
             settle(&db).await;
-            let (start, relay) = (Instant::now(), Relay::new(&db.database, &sandbox.broker).follow_log());
+            let (start, relay) =
+                (Instant::now(), Relay::new(&db.database, &sandbox.broker).follow_log());
             running(relay, until_filled(sandbox, queue, MESSAGES)).await;
             rate(MESSAGES, start)
         };
@@ -74,18 +78,32 @@ pub async fn huge() {
                 let mut config = "[[outbox]]\nsource = 'log'\n".to_owned();
                 let mut captures = Vec::new();
                 if captured {
-                    config += &format!("[[outbox.capture]]\ntable = 'items'\nexchange = ''\nrouting_key = '{queue}'");
+                    config += &format!(
+                        "[[outbox.capture]]\ntable = 'items'\nexchange = ''\nrouting_key = '{queue}'"
+                    );
                     captures.push(Capture::new("items", ""));
                 }
-                let (db, file) = (with_log(engine, &captures).await, tempfile::NamedTempFile::new().unwrap());
+                let (db, file) =
+                    (with_log(engine, &captures).await, tempfile::NamedTempFile::new().unwrap());
                 std::fs::write(&file, config).unwrap();
                 let worker = Process::spawn(worker::command(&db).arg("--config").arg(file.path()));
                 worker.until_output("following the database's log").await;
-                let items = format!("INSERT INTO items SELECT n, REPEAT('x', 100) FROM {}", TestDatabase::numbers(HUGE));
-                db.execute(&if captured { items } else { insertion(&db, queue, HUGE, 1024, NO_KEYS) }).await;
+                let items = format!(
+                    "INSERT INTO items SELECT n, REPEAT('x', 100) FROM {}",
+                    TestDatabase::numbers(HUGE)
+                );
+                db.execute(&if captured {
+                    items
+                } else {
+                    insertion(&db, queue, HUGE, 1024, NO_KEYS)
+                })
+                .await;
                 let start = Instant::now();
                 until_filled(&sandbox, queue, HUGE).await;
-                let (what, peak) = (format!("{name}, one transaction of 1,000,000 {what}"), memory(worker.id(), "VmHWM"));
+                let (what, peak) = (
+                    format!("{name}, one transaction of 1,000,000 {what}"),
+                    memory(worker.id(), "VmHWM"),
+                );
                 println!("{what:<52} {:>6.0}/s  peak {peak:.0} MiB", rate(HUGE, start));
                 peak
             };

@@ -54,7 +54,8 @@ async fn each_way_to_delay() {
 async fn capturing_a_table() {
     let (db, mut command) = (TestDatabase::empty(Engine::Postgres).await, example!("capture"));
     command.env("DATABASE_URL", &db.url);
-    prints(command, &[r#""u": {"id":7,"name":"Ada"} -> {"id":7,"name":"Ada L."}"#, "-> null"]).await;
+    prints(command, &[r#""u": {"id":7,"name":"Ada"} -> {"id":7,"name":"Ada L."}"#, "-> null"])
+        .await;
 }
 
 #[tokio::test]

@@ -217,10 +217,11 @@ impl Drop for TestDatabase {
         if !(std::thread::panicking() && self.engine == Engine::MySql) {
             // A reader of the log, which may take a moment to go, keeps PostgreSQL from dropping it.
             clean_up(async move {
-                eventually("the database is dropped", async || {
-                    run(&server, removal.clone()).await.is_ok()
-                })
-                .await;
+                let start = std::time::Instant::now();
+                while let Err(error) = run(&server, removal.clone()).await {
+                    assert!(start.elapsed() < PATIENCE, "{error}");
+                    tokio::time::sleep(crate::millis(50)).await;
+                }
             });
         }
     }

@@ -14,10 +14,12 @@ const THE_APPLICATION: &str = "
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let url = std::env::var("DATABASE_URL").context("set DATABASE_URL to a PostgreSQL, or use ./dev run")?;
+    let url = std::env::var("DATABASE_URL")
+        .context("set DATABASE_URL to a PostgreSQL, or use ./dev run")?;
     // A schema of this run's own.
     let schema = format!("example_{:08x}", fastrand::u32(..));
-    let options = url.parse::<sqlx::postgres::PgConnectOptions>()?.options([("search_path", &schema)]);
+    let options =
+        url.parse::<sqlx::postgres::PgConnectOptions>()?.options([("search_path", &schema)]);
     let pool = PgPool::connect_with(options).await?;
     let run = async |sql: String| raw_sql(AssertSqlSafe(sql)).execute(&pool).await;
     run(format!(

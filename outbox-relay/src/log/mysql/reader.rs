@@ -85,13 +85,12 @@ impl Reader {
         }
         let mut entries = Vec::new();
         match data {
-            Some(EventData::RotateEvent(rotate)) => {
-                // The first one names the file that was asked for, perhaps with a checksum behind it.
-                if !rotate.name().starts_with(&self.place.file) {
-                    self.place =
-                        Place { file: rotate.name().into_owned(), offset: rotate.position() };
-                    self.transaction = Transaction::default();
-                }
+            // The first one names the file that was asked for, perhaps with a checksum behind it.
+            Some(EventData::RotateEvent(rotate))
+                if !rotate.name().starts_with(&self.place.file) =>
+            {
+                self.place = Place { file: rotate.name().into_owned(), offset: rotate.position() };
+                self.transaction = Transaction::default();
             }
             Some(EventData::GtidEvent(gtid)) => {
                 return Ok(self.announce(gtid.immediate_commit_timestamp(), seconds));

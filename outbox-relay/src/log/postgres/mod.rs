@@ -199,7 +199,8 @@ impl Engine for Postgres {
         if !origin.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             return Err(LogError::connection(format!("{origin:?} is no name of a slot")));
         }
-        let client = connection::start(self.config.clone(), origin, *saved.borrow()).await?;
+        let from = *saved.borrow();
+        let client = connection::start(self.config.clone(), origin, from).await?;
         reader::read(client, &self.database, &self.outbox, watched, saved).await
     }
 }
