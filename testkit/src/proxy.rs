@@ -38,6 +38,7 @@ pub struct Proxy {
 struct Shared {
     link: watch::Sender<Link>,
     rewrite: Rewrite,
+    records: bool,
     /// By connection.
     from_clients: Mutex<Vec<Vec<u8>>>,
 }
@@ -50,6 +51,15 @@ impl Proxy {
 
     /// Like [`to`](Self::to), but each piece that a client sends goes through `rewrite`.
     pub async fn rewriting(url: &str, rewrite: Rewrite) -> Self {
+        Self::start(url, rewrite, true).await
+    }
+
+    /// Like [`to`](Self::to), but it keeps no record of what was sent, for long runs.
+    pub async fn forgetful(url: &str) -> Self {
+        Self::start(url, |bytes| bytes, false).await
+    }
+
+    async fn start(url: &str, rewrite: Rewrite, records: bool) -> Self {
         let mut url = Url::parse(url).unwrap();
         let server =
             format!("{}:{}", url.host_str().unwrap(), url.port().expect("the URL needs a port"));
@@ -57,7 +67,7 @@ impl Proxy {
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         let link = watch::Sender::new(Link::Open(Duration::ZERO));
-        let shared = Arc::new(Shared { link, rewrite, from_clients: Mutex::default() });
+        let shared = Arc::new(Shared { link, rewrite, records, from_clients: Mutex::default() });
         let accept = shared.clone();
         let listener = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -111,7 +121,9 @@ async fn connect(client: TcpStream, server: String, shared: Arc<Shared>) -> std:
         connections.len() - 1
     };
     let note = |bytes: Vec<u8>| {
-        shared.from_clients.lock().unwrap()[index].extend(&bytes);
+        if shared.records {
+            shared.from_clients.lock().unwrap()[index].extend(&bytes);
+        }
         (shared.rewrite)(bytes)
     };
     let mut link = shared.link.subscribe();

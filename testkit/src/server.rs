@@ -39,8 +39,8 @@ impl Servers {
         Self { folder, _turn: turn }
     }
 
-    /// Starts `rabbitmq` with lines for its configuration file, or `postgres`, `mysql`, `redis` or
-    /// `pgbouncer` with arguments.
+    /// Starts `rabbitmq` with lines for its configuration file, or `postgres`, `mysql`, `redis`,
+    /// `pgbouncer` or `epmd` with arguments.
     pub async fn start(&self, kind: &'static str, arguments: &[&str]) -> Server {
         let mut server = self.prepare(kind);
         server.start_with(arguments).await;
@@ -104,7 +104,9 @@ impl Server {
 
     /// Stops it cleanly.
     pub async fn stop(&mut self) {
-        self.process.take().unwrap().end(Signal::SIGTERM).await;
+        // On SIGTERM, PostgreSQL would wait for its clients to leave.
+        let signal = if self.kind == "postgres" { Signal::SIGINT } else { Signal::SIGTERM };
+        self.process.take().unwrap().end(signal).await;
     }
 
     /// Stops it with `kill -9`.
@@ -115,6 +117,11 @@ impl Server {
     /// Its process, to signal or to read the log of.
     pub fn process(&self) -> &Process {
         self.process.as_ref().unwrap()
+    }
+
+    /// What it has logged since it last started, if it runs.
+    pub fn log(&self) -> String {
+        self.process.as_ref().map(Process::output).unwrap_or_default()
     }
 
     /// Runs `rabbitmqctl` against it.

@@ -58,7 +58,7 @@ async fn a_log_that_is_not_set_up_or_not_read_is_found(engine: Engine) {
     LogAdmin::new(&db.database, Table::default()).set_up(&[]).await.unwrap();
     assert_eq!(problems(&json(&mut doctor("--source log")).await), ["relay"]);
     db.execute("UPDATE surehop_outbox_log SET read_up_to = '2001-01-01'").await;
-    assert!(refusal(&mut doctor("")).await.contains("remove-log"));
+    assert!(refusal(&mut doctor("--source poll")).await.contains("remove-log"));
 }
 
 #[tokio::test]

@@ -79,6 +79,7 @@ fn names(map: &TableMapEvent) -> Fallible<(Vec<String>, Arc<[String]>)> {
 fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
     let meta = OptionalMetaExtractor::new(map.iter_optional_meta())?;
     let (mut of_texts, mut of_choices) = (meta.iter_charset(), meta.iter_enum_and_set_charset());
+    let mut unsigned = meta.iter_signedness();
     let [mut enums, mut sets] = choices(map)?.map(Vec::into_iter);
     let encoding = |collation: Option<std::io::Result<u16>>| -> Fallible<Encoding> {
         let id = collation.ok_or("a column has no character set")??;
@@ -88,9 +89,12 @@ fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
     let kinds = (0..map.columns_count() as usize).map(|index| {
         let detail = map.get_column_metadata(index).unwrap_or_default();
         let digits = detail.first().copied().unwrap_or_default().into();
-        Ok(match map.get_column_type(index)?.ok_or("a column has no type")? {
+        let column_type = map.get_column_type(index)?.ok_or("a column has no type")?;
+        let is_unsigned = column_type.is_numeric_type() && unsigned.next().unwrap_or_default();
+        Ok(match column_type {
             MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_LONG | MYSQL_TYPE_LONGLONG
             | MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE => Kind::Number,
+            MYSQL_TYPE_INT24 if is_unsigned => Kind::Number,
             MYSQL_TYPE_INT24 => Kind::MediumInteger,
             MYSQL_TYPE_NEWDECIMAL => Kind::Decimal,
             MYSQL_TYPE_BIT => Kind::Bits,

@@ -11,6 +11,7 @@ use crate::log::change::{binary, float};
 #[derive(Debug)]
 pub(super) enum Kind {
     Number,
+    /// A signed `MEDIUMINT`.
     MediumInteger,
     Decimal,
     Bits,
@@ -84,7 +85,7 @@ impl Kind {
             // The decoder does not extend the sign of three bytes.
             (Self::MediumInteger, Sql::Int(number)) => (number << 40 >> 40).into(),
             (Self::Number, Sql::Int(number)) => number.into(),
-            (Self::Number | Self::MediumInteger, Sql::UInt(number)) => number.into(),
+            (Self::Number, Sql::UInt(number)) => number.into(),
             (Self::Number, Sql::Float(number)) => float(&number.to_string()),
             (Self::Number, Sql::Double(number)) => number.into(),
             (Self::Decimal, Sql::Bytes(text)) => decimal(utf8(&text)?).into(),

@@ -10,7 +10,7 @@ on_database_servers!(
 
 async fn a_lost_log_stops_only_the_capture(engine: Engine) {
     let servers = Servers::take_turn().await;
-    let server = servers.start(engine.pick("postgres", "mysql", "")).await;
+    let server = servers.start(engine.pick("postgres", "mysql", ""), &[]).await;
     let f = Fixture::with(
         TestDatabase::on(engine, &server.url()).await.migrate().await,
         Sandbox::new().await,

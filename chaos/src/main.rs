@@ -1,0 +1,141 @@
+//! Breaks servers, links and processes under load, and then accounts for every message.
+//!
+//! `writers` keep a `ledger` of what they commit. Two relays and two `consumer` processes carry it
+//! through the `world`, in which `faults` strike one at a time. Start it with `./dev chaos`.
+
+mod consumer;
+mod faults;
+mod footprint;
+mod ledger;
+mod report;
+mod servers;
+mod world;
+mod writers;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use surehop_testkit::{Engine, millis};
+use tokio::time::{Instant, sleep};
+
+use faults::Fault;
+use footprint::Footprint;
+use report::Report;
+use world::World;
+use writers::Writers;
+
+/// Breaks servers, links and processes under load, and then accounts for every message.
+#[derive(Parser, Debug, Clone)]
+#[command(name = "./dev chaos")]
+struct Plan {
+    /// Fixes the order and length of the faults [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    #[arg(long, ignore_case = true, default_value = "postgres")]
+    database: DatabaseKind,
+    /// With `log`, changes to a captured table are carried too
+    #[arg(long, ignore_case = true, default_value = "log")]
+    source: Source,
+    /// How many faults [default: one of each kind]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(..=2000))]
+    faults: Option<u32>,
+    /// Write on until at least so many messages are committed
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=20_000_000))]
+    messages: u32,
+    /// Messages a second
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(10..=20_000))]
+    rate: u32,
+    /// Three RabbitMQ nodes, and Redis behind Sentinel
+    #[arg(long)]
+    cluster: bool,
+    /// Be one of the consumer processes, and keep its notes in this file
+    #[arg(long, hide = true)]
+    consume: Option<std::path::PathBuf>,
+}
+
+#[derive(ValueEnum, Debug, Clone, Copy)]
+enum DatabaseKind {
+    Postgres,
+    Mysql,
+}
+
+#[derive(ValueEnum, Debug, Clone, Copy, PartialEq)]
+enum Source {
+    Poll,
+    Log,
+}
+
+impl Plan {
+    fn engine(&self) -> Engine {
+        match self.database {
+            DatabaseKind::Postgres => Engine::Postgres,
+            DatabaseKind::Mysql => Engine::MySql,
+        }
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    let plan = Plan::parse();
+    if let Some(notes) = &plan.consume {
+        return consumer::run(notes).await.map(|()| ExitCode::SUCCESS);
+    }
+    let seed = plan.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let logs =
+        std::env::current_exe()?.with_file_name(format!("chaos-{seed}-{}", std::process::id()));
+    std::fs::create_dir(&logs)?;
+    println!("seed {seed}");
+    // As a task, so that a panic in the test kit ends here too.
+    let tasks = tokio::task::LocalSet::new();
+    let outcome = tasks.run_until(tasks.spawn_local(run(plan, seed, logs.clone()))).await;
+    match outcome.map_err(anyhow::Error::from).flatten() {
+        Ok(()) => {
+            std::fs::remove_dir_all(logs)?;
+            println!("Every message is accounted for.");
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(error) => {
+            println!(
+                "FAILED: {error:#}\nRepeat it with --seed {seed}. The logs are in {}",
+                logs.display()
+            );
+            Ok(ExitCode::FAILURE)
+        }
+    }
+}
+
+async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let schedule = faults::schedule(&plan, &mut random);
+    let mut world = World::start(&plan, logs).await?;
+    let (writers, mut report) =
+        (Writers::start(&plan, &world.database, &mut random), Report::default());
+    let mut stalled = writers.until_a_new_message_has_its_effect().await.err();
+    for (index, &fault) in schedule.iter().enumerate() {
+        if stalled.is_some() {
+            break;
+        }
+        fault.strike(&mut world, millis(random.u64(1000..5000))).await?;
+        let healed = Instant::now();
+        stalled = writers.until_a_new_message_has_its_effect().await.err();
+        report.recovered(fault, healed.elapsed());
+        world.check_processes()?;
+        // From here on no process is replaced, so a leak would add up.
+        if !schedule[index + 1..].iter().any(Fault::replaces_a_process) {
+            report.footprints.push(Footprint::take(&world).await?);
+        }
+    }
+    while stalled.is_none() && writers.committed() < plan.messages as usize {
+        sleep(millis(1000)).await;
+        stalled = writers.until_a_new_message_has_its_effect().await.err();
+    }
+
+    let history = writers.finish().await?;
+    let violations = history.violations();
+    report.print(&history, &violations, world.deliveries()?);
+    stalled.map_or(Ok(()), Err)?;
+    ensure!(violations.is_empty(), "the promise was broken");
+    world.check_nothing_is_parked().await?;
+    footprint::check_flat(&report.footprints)
+}

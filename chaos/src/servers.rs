@@ -1,0 +1,139 @@
+//! The private servers of one run.
+
+use anyhow::{Context, Result};
+use surehop_testkit::{Engine, Server, Servers, eventually};
+
+pub struct Machines {
+    pub brokers: Vec<Server>,
+    pub database: Server,
+    /// One, or a primary and its replica in either order.
+    pub redises: Vec<Server>,
+    sentinel: Option<Server>,
+    _name_server: Option<Server>,
+    _folder: Servers,
+}
+
+impl Machines {
+    pub async fn start(engine: Engine, cluster: bool) -> Result<Self> {
+        let servers = Servers::take_turn().await;
+        // Without these, a transaction whose link has gone silent keeps its locks for hours.
+        let (kind, timeout) = engine.pick(
+            ("postgres", "--idle_in_transaction_session_timeout=10s"),
+            ("mysql", "--wait-timeout=15"),
+            ("", ""),
+        );
+        let database = servers.start(kind, &[timeout]).await;
+        let mut redises = vec![servers.start("redis", &["--repl-diskless-sync-delay", "0"]).await];
+        if !cluster {
+            let brokers = vec![servers.start("rabbitmq", &[]).await];
+            return Ok(Self {
+                brokers,
+                database,
+                redises,
+                sentinel: None,
+                _name_server: None,
+                _folder: servers,
+            });
+        }
+
+        let port = redises[0].port.to_string();
+        redises.push(
+            servers
+                .start(
+                    "redis",
+                    &["--repl-diskless-sync-delay", "0", "--replicaof", "127.0.0.1", &port],
+                )
+                .await,
+        );
+        let mut sentinel = servers.prepare("redis");
+        let settings = format!(
+            "sentinel monitor chaos 127.0.0.1 {port} 1\nsentinel down-after-milliseconds chaos 1000\nsentinel failover-timeout chaos 3000\n"
+        );
+        std::fs::write(sentinel.folder().join("redis.conf"), settings)?;
+        sentinel.start_with(&["--sentinel"]).await;
+
+        let (name_server, mut brokers) = (servers.start("epmd", &[]).await, Vec::<Server>::new());
+        for _ in 0..3 {
+            let mut node = servers.prepare("rabbitmq");
+            std::fs::write(node.folder().join("cluster-epmd-port"), name_server.port.to_string())?;
+            node.start().await;
+            if let Some(first) = brokers.first() {
+                for command in [
+                    &["await_startup"][..],
+                    &["stop_app"],
+                    &["join_cluster", &node_name(first)],
+                    &["start_app"],
+                ] {
+                    node.rabbitmqctl(command).await;
+                }
+            }
+            brokers.push(node);
+        }
+        Ok(Self {
+            brokers,
+            database,
+            redises,
+            sentinel: Some(sentinel),
+            _name_server: Some(name_server),
+            _folder: servers,
+        })
+    }
+
+    pub fn redis_url(&self) -> String {
+        match &self.sentinel {
+            Some(sentinel) => format!("redis+sentinel://127.0.0.1:{}/chaos", sentinel.port),
+            None => self.redises[0].url(),
+        }
+    }
+
+    /// The index of the node that leads `queue`, which must have a member on each.
+    pub async fn leader_of(&self, queue: &str) -> Result<usize> {
+        let mut line = String::new();
+        eventually("the queue has a leader and three members", async || {
+            let listing =
+                self.brokers[0].rabbitmqctl(&["list_queues", "name", "leader", "online"]).await;
+            line = listing
+                .lines()
+                .find(|line| line.split('\t').next() == Some(queue))
+                .unwrap_or_default()
+                .to_owned();
+            line.matches("@localhost").count() == 4
+        })
+        .await;
+        self.brokers
+            .iter()
+            .position(|node| line.split('\t').nth(1) == Some(&node_name(node)))
+            .context("no leader")
+    }
+
+    /// The index of Redis's primary, as Sentinel has it.
+    pub async fn redis_primary(&self) -> Result<usize> {
+        let address: (String, u16) = self.ask_sentinel("get-master-addr-by-name").await?;
+        self.redises.iter().position(|redis| redis.port == address.1).context("no primary")
+    }
+
+    pub async fn until_redis_can_fail_over(&self) {
+        eventually("Sentinel knows a healthy replica", async || {
+            let replicas: Vec<std::collections::HashMap<String, String>> =
+                self.ask_sentinel("replicas").await.unwrap_or_default();
+            replicas
+                .iter()
+                .any(|replica| replica["flags"] == "slave" && replica["master-link-status"] == "ok")
+        })
+        .await;
+    }
+
+    async fn ask_sentinel<T: redis::FromRedisValue>(&self, question: &str) -> Result<T> {
+        let client = redis::Client::open(self.sentinel.as_ref().context("no Sentinel")?.url())?;
+        let mut connection = client.get_multiplexed_async_connection().await?;
+        Ok(redis::cmd("SENTINEL").arg(question).arg("chaos").query_async(&mut connection).await?)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Server> {
+        self.brokers.iter().chain([&self.database]).chain(&self.redises).chain(&self.sentinel)
+    }
+}
+
+fn node_name(node: &Server) -> String {
+    format!("surehop{}@localhost", node.port)
+}
