@@ -78,7 +78,7 @@ where
     let handler = with_state(
         Arc::new((apply, notes)),
         |state: Arc<(_, File)>, delivery: Delivery<Raw>| async move {
-            if delivery.retries() == 0 {
+            if delivery.retry_count() == 0 {
                 (&state.1).write_all(b".")?;
             }
             Handler::handle(&state.0, delivery).await
