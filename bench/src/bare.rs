@@ -9,18 +9,22 @@ use tokio::time::Instant;
 use crate::cpu::Cpu;
 use crate::measure::{BODY, MESSAGES, filling, rate};
 
-/// Publishes persistent, mandatory messages with 1,000 confirms in flight, awaiting no write singly.
 pub async fn publish_to(sandbox: &Sandbox, queue: &str, count: u32) -> f64 {
+    publish_body(sandbox, queue, count, &BODY).await
+}
+
+/// Publishes persistent, mandatory messages with 1,000 confirms in flight, awaiting no write singly.
+pub async fn publish_body(sandbox: &Sandbox, queue: &str, count: u32, body: &[u8]) -> f64 {
     let channel = sandbox.channel().await;
     channel.confirm_select(Default::default()).await.unwrap();
-    let (options, body) = (BasicPublishOptions { mandatory: true, immediate: false }, BODY);
+    let options = BasicPublishOptions { mandatory: true, immediate: false };
     let (start, cpu) = (Instant::now(), Cpu::now());
     let confirms = stream::iter(0..count).map(async |n| {
         let properties = BasicProperties::default()
             .with_delivery_mode(2)
             .with_message_id(format!("{n:036}").into());
         channel
-            .basic_publish("".into(), queue.into(), options, &body, properties)
+            .basic_publish("".into(), queue.into(), options, body, properties)
             .await
             .unwrap()
             .await

@@ -12,7 +12,7 @@ use crate::measure::*;
 const MILLION: u32 = 1_000_000;
 
 /// Runs an empty handler until it has seen `count` messages and all are acked.
-async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> f64 {
+pub async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> f64 {
     let (seen, enough, start) = (AtomicU32::new(0), Arc::new(Notify::new()), Instant::now());
     let signal = enough.clone();
     let handler = move |_: Delivery<Raw>| {
@@ -23,12 +23,12 @@ async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> f64 {
         }
         async { Ok(()) }
     };
-    let run = consumer.prefetch(250).run(handler, async move { enough.notified().await });
+    let run = consumer.run(handler, async move { enough.notified().await });
     tokio::spawn(run).await.unwrap().unwrap();
     rate(count, start)
 }
 
-async fn emptying(sandbox: &Sandbox, count: u32, empty: impl AsyncFnOnce(&str) -> f64) -> f64 {
+pub async fn emptying(sandbox: &Sandbox, count: u32, empty: impl AsyncFnOnce(&str) -> f64) -> f64 {
     filling(sandbox, 0, async |queue| {
         bare::publish_to(sandbox, queue, count).await;
         empty(queue).await

@@ -35,7 +35,7 @@ async fn drain_running(db: &TestDatabase, sandbox: &Sandbox) -> f64 {
     relaying(db, sandbox, filling(sandbox, MESSAGES, measure)).await
 }
 
-async fn drain_fresh(engine: Engine, sandbox: &Sandbox, count: u32, keys: (&str, &str)) -> f64 {
+pub async fn drain_fresh(engine: Engine, sandbox: &Sandbox, count: u32, keys: (&str, &str)) -> f64 {
     drain(&TestDatabase::migrated(engine).await, sandbox, count, keys).await
 }
 

@@ -2,6 +2,8 @@
 //! arrived. Start it with `./dev bench [GROUP...]`.
 
 mod bare;
+mod chart;
+mod conditions;
 mod consume;
 mod cpu;
 mod delay;
@@ -11,6 +13,7 @@ mod limits;
 mod log;
 mod measure;
 mod outbox;
+mod peers;
 mod publish;
 mod tools;
 mod worker;
@@ -24,7 +27,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 11] = [
+const GROUPS: [(&str, Group); 13] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -36,7 +39,13 @@ const GROUPS: [(&str, Group); 11] = [
     ("limits", || limits::run().boxed_local()),
     ("consume", || consume::run().boxed_local()),
     ("tools", || tools::run().boxed_local()),
+    ("conditions", || conditions::run().boxed_local()),
+    ("peers", || peers::run().boxed_local()),
 ];
+
+fn beside_this_program(name: &str) -> std::path::PathBuf {
+    std::env::current_exe().unwrap().with_file_name(name)
+}
 
 #[tokio::main]
 async fn main() {

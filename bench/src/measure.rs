@@ -40,7 +40,7 @@ pub async fn until_filled(sandbox: &Sandbox, queue: &str, count: u32) {
     }
 }
 
-fn median(values: &[f64]) -> f64 {
+pub fn median(values: &[f64]) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted[sorted.len() / 2]
@@ -74,7 +74,17 @@ pub fn report_times(what: &str, mut times: Vec<Duration>) {
     );
 }
 
-/// Starts `send(n)` at a steady pace, and gives how long after its due time each message arrived.
+/// Starts `send(n)` at a steady pace.
+pub async fn paced(count: u32, gap: Duration, send: impl AsyncFn(u32) -> Instant) -> Vec<Instant> {
+    let start = Instant::now();
+    let turns = stream::iter(0..count).then(async |n| {
+        tokio::time::sleep_until(start + gap * n).await;
+        n
+    });
+    turns.map(|n| send(n)).buffered(1000).collect().await
+}
+
+/// Sends at a steady pace, and gives how long after its due time each message arrived.
 /// `send` uses `n` as the id, and returns when the message is due.
 pub async fn lateness(
     tap: &mut Tap,
@@ -82,12 +92,7 @@ pub async fn lateness(
     gap: Duration,
     send: impl AsyncFn(u32) -> Instant,
 ) -> Vec<Duration> {
-    let start = Instant::now();
-    let paced = stream::iter(0..count).then(async |n| {
-        tokio::time::sleep_until(start + gap * n).await;
-        n
-    });
-    let due: Vec<Instant> = paced.map(|n| send(n)).buffered(1000).collect().await;
+    let due = paced(count, gap, send).await;
     let late = |arrival: &Arrival| {
         let due = due[arrival.id.parse::<usize>().unwrap()];
         arrival

@@ -44,7 +44,8 @@ pub async fn settle(db: &TestDatabase) {
             db.execute("VACUUM ANALYZE surehop_outbox").await;
             db.execute("CHECKPOINT").await;
         }
-        _ => db.execute("FLUSH TABLES surehop_outbox FOR EXPORT; UNLOCK TABLES").await,
+        Engine::Sqlite => {}
+        Engine::MySql => db.execute("FLUSH TABLES surehop_outbox FOR EXPORT; UNLOCK TABLES").await,
     }
 }
 
