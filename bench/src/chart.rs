@@ -14,7 +14,10 @@ pub struct Chart {
 impl Chart {
     pub fn add<'a>(&mut self, title: &str, rates: impl Iterator<Item = (&'a str, f64)> + Clone) {
         self.bottom += ROW + 8;
-        self.shapes += &format!("<text x=\"16\" y=\"{}\" font-weight=\"bold\">{title}, messages a second</text>\n", self.bottom);
+        self.shapes += &format!(
+            "<text x=\"16\" y=\"{}\" font-weight=\"bold\">{title}, messages a second</text>\n",
+            self.bottom
+        );
         let fastest = rates.clone().map(|(_, rate)| rate).fold(0.0, f64::max);
         for (name, rate) in rates {
             self.bottom += ROW;

@@ -21,7 +21,8 @@ struct Condition {
     link_delay: u64,
 }
 
-const USUAL: Condition = Condition { name: "", engine: Engine::Postgres, bytes: 1024, count: MESSAGES, link_delay: 0 };
+const USUAL: Condition =
+    Condition { name: "", engine: Engine::Postgres, bytes: 1024, count: MESSAGES, link_delay: 0 };
 
 pub async fn run() {
     for condition in [
@@ -46,14 +47,19 @@ async fn measure(Condition { name, engine, bytes, count, link_delay }: Condition
         let proxy = Proxy::forgetful(url).await;
         proxy.set(Link::Open(millis(link_delay) / 2));
         let url = proxy.url.clone();
- proxies.push(proxy);
- url
+        proxies.push(proxy);
+        url
     };
     let (sandbox, far) = (Sandbox::new().await, Sandbox::on(&reach(&amqp_url()).await).await);
     let [mut lapin, mut relayed] = [const { Vec::new() }; 2];
     for _ in 0..ROUNDS {
         let body = vec![b'x'; bytes as usize];
-        lapin.push(filling(&sandbox, count, async |queue| bare::publish_body(&far, queue, count, &body).await).await);
+        lapin.push(
+            filling(&sandbox, count, async |queue| {
+                bare::publish_body(&far, queue, count, &body).await
+            })
+            .await,
+        );
         let db = TestDatabase::migrated(engine).await;
         let relay = Relay::new(Database::from_url(&reach(&db.url).await).unwrap(), &far.broker);
         let drain = async |queue: &str| {
@@ -72,13 +78,16 @@ async fn commit_to_handler(engine: Engine, name: &str) {
     const COMMITS: u32 = 20_000;
     static HANDLED: Mutex<Vec<(usize, Instant)>> = Mutex::new(Vec::new());
     let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(engine).await);
-    let (queue, broker) = (sandbox.queue("queue").await, Broker::connect(&amqp_url()).await.unwrap());
+    let (queue, broker) =
+        (sandbox.queue("queue").await, Broker::connect(&amqp_url()).await.unwrap());
     let note = async |delivery: Delivery<Raw>| {
         HANDLED.lock().unwrap().push((delivery.message().id.parse()?, Instant::now()));
         Ok(())
     };
-    let all = eventually("all are handled", async || HANDLED.lock().unwrap().len() >= COMMITS as usize);
-    let (start, send) = (Instant::now(), async |n| commit(&db, message(&queue).id(n).ordering_key(n % 1000)).await);
+    let all =
+        eventually("all are handled", async || HANDLED.lock().unwrap().len() >= COMMITS as usize);
+    let (start, send) =
+        (Instant::now(), async |n| commit(&db, message(&queue).id(n).ordering_key(n % 1000)).await);
     let write = async { (paced(COMMITS, millis(1) / 2, send).await, rate(COMMITS, start)) };
     let work = async { tokio::join!(write, Consumer::builder(&broker, &queue).run(note, all)) };
     let ((committed_at, rate), consumed) = relaying(&db, &sandbox, work).await;

@@ -26,7 +26,8 @@ fn peer(name: &str, queue: &str, count: u32) -> tokio::process::Command {
 
 async fn hexeract(sandbox: &Sandbox, engine: Engine) -> f64 {
     let (db, queue) = (TestDatabase::empty(engine).await, sandbox.queue(&unique("queue")).await);
-    let mut relay = Process::spawn(peer("hexeract", &queue, FOR_HEXERACT).env("DATABASE_URL", &db.url));
+    let mut relay =
+        Process::spawn(peer("hexeract", &queue, FOR_HEXERACT).env("DATABASE_URL", &db.url));
     relay.until_output("started").await;
     let start = Instant::now();
     until_filled(sandbox, &queue, FOR_HEXERACT).await;
@@ -43,14 +44,20 @@ async fn textbook(sandbox: &Sandbox, engine: Engine) -> f64 {
     let relay = async |queue: &str| {
         insert(&db, queue, FOR_TEXTBOOK, 1024, NO_KEYS).await;
         let (mut session, start) = (db.database.session(), Instant::now());
-        let next = "SELECT id, body FROM surehop_outbox WHERE state = 'pending' ORDER BY id LIMIT 100";
+        let next =
+            "SELECT id, body FROM surehop_outbox WHERE state = 'pending' ORDER BY id LIMIT 100";
         for _ in 0..FOR_TEXTBOOK / 100 {
             for row in session.query(Statement::cached(next)).await.unwrap() {
-                let (options, body) = (BasicPublishOptions { mandatory: true, immediate: false }, row.bytes(1).unwrap().unwrap());
+                let (options, body) = (
+                    BasicPublishOptions { mandatory: true, immediate: false },
+                    row.bytes(1).unwrap().unwrap(),
+                );
                 let properties = BasicProperties::default().with_delivery_mode(2);
-                let confirm = channel.basic_publish("".into(), queue.into(), options, body, properties).await;
+                let confirm =
+                    channel.basic_publish("".into(), queue.into(), options, body, properties).await;
                 assert!(confirm.unwrap().await.unwrap().is_ack());
-                let done = Statement::cached("UPDATE surehop_outbox SET state = 'parked' WHERE id = ?");
+                let done =
+                    Statement::cached("UPDATE surehop_outbox SET state = 'parked' WHERE id = ?");
                 session.execute(done.integer(row.integer(0).unwrap())).await.unwrap();
             }
         }
@@ -63,7 +70,8 @@ async fn consuming_peer(sandbox: &Sandbox, name: &str) -> f64 {
     let empty = async |queue: &str| {
         let mut consumer = Process::spawn(&mut peer(name, queue, MESSAGES));
         consumer.until_output(" seconds").await;
-        let seconds: f64 = consumer.output().split_whitespace().rev().nth(1).unwrap().parse().unwrap();
+        let seconds: f64 =
+            consumer.output().split_whitespace().rev().nth(1).unwrap().parse().unwrap();
         // The peers do not say when their last ack is out.
         tokio::time::sleep(surehop_testkit::seconds(2)).await;
         consumer.end(Signal::SIGKILL).await;
@@ -81,7 +89,8 @@ pub async fn run() {
         chart.add(work, rates.iter().map(|(name, own)| (*name, median(own))));
     };
     for (engine, name) in SERVERS {
-        let mut rates = ["bare lapin", "surehop", "hexeract", "the textbook relay"].map(|name| (name, Vec::new()));
+        let mut rates = ["bare lapin", "surehop", "hexeract", "the textbook relay"]
+            .map(|name| (name, Vec::new()));
         for _ in 0..ROUNDS {
             rates[0].1.push(bare::publish(&sandbox).await);
             rates[1].1.push(drain_fresh(engine, &sandbox, MESSAGES, NO_KEYS).await);
@@ -91,10 +100,18 @@ pub async fn run() {
         report(&format!("Relaying from {name}"), &rates);
     }
 
-    let mut rates = ["bare lapin", "surehop", "carrot-cake", "ruststream-lapin"].map(|name| (name, Vec::new()));
+    let mut rates =
+        ["bare lapin", "surehop", "carrot-cake", "ruststream-lapin"].map(|name| (name, Vec::new()));
     for _ in 0..ROUNDS {
-        rates[0].1.push(emptying(&sandbox, MESSAGES, async |queue| bare::consume(&sandbox, queue, MESSAGES).await).await);
-        let ours = async |queue: &str| consume(Consumer::builder(&sandbox.broker, queue), MESSAGES, drop).await;
+        rates[0].1.push(
+            emptying(&sandbox, MESSAGES, async |queue| {
+                bare::consume(&sandbox, queue, MESSAGES).await
+            })
+            .await,
+        );
+        let ours = async |queue: &str| {
+            consume(Consumer::builder(&sandbox.broker, queue), MESSAGES, drop).await
+        };
         rates[1].1.push(emptying(&sandbox, MESSAGES, ours).await);
         for (name, own) in &mut rates[2..] {
             own.push(consuming_peer(&sandbox, name).await);

@@ -7,8 +7,7 @@ use crate::measure::*;
 use crate::outbox::*;
 
 pub fn command(db: &TestDatabase) -> tokio::process::Command {
-    let mut command =
-        Process::command(crate::beside_this_program("outbox-relay"));
+    let mut command = Process::command(crate::beside_this_program("outbox-relay"));
     command.arg("run").env("DATABASE_URL", &db.url).env("AMQP_URL", amqp_url());
     command
 }

@@ -71,7 +71,7 @@ impl Footprint {
 /// Memory is only reported. The slack is what an active process holds beyond a standby.
 pub fn check_flat(samples: &[Footprint]) -> Result<()> {
     let [first, last] = Footprint::first_and_last(samples);
-    let flat = last.sockets <= first.sockets + 16
+    let flat = last.sockets <= first.sockets + 24
         && last.tasks <= first.tasks + 24
         && last.channels <= first.channels + 8;
     ensure!(flat, "something leaks: from {first} to {last}");

@@ -81,6 +81,8 @@ async fn main() -> Result<ExitCode> {
     if let Some(notes) = &plan.consume {
         return consumer::run(notes).await.map(|()| ExitCode::SUCCESS);
     }
+    // This process's own connections break all the time.
+    tracing_subscriber::fmt().with_env_filter("off").init();
     let seed = plan.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let logs =
         std::env::current_exe()?.with_file_name(format!("chaos-{seed}-{}", std::process::id()));

@@ -130,7 +130,7 @@ impl Outbox {
     pub fn with_flags(self, location: &Location, flags: &Self) -> Self {
         let flags = flags.clone();
         Self {
-            name: self.name,
+            name: self.name.filter(|name| !name.trim().is_empty()),
             limits: self.limits,
             captures: self.captures,
             source: location.source.or(self.source),
