@@ -39,13 +39,19 @@ impl LogAdmin {
         let mut checks = Checks::new(&self.database, &self.table)?;
         let mut problems = checks.server(!captures.is_empty()).await?;
         let mut added = checks.find_all(captures).await?;
-        let (engine, mut bookmarks) = (&mut checks.engine, self.bookmarks());
+        let mut bookmarks = self.bookmarks();
+        let bookmark = bookmarks.load().await?;
+        if let Some(bookmark) = &bookmark {
+            // Publishing such a table again would hide that changes were missed.
+            problems.extend(checks.gaps(bookmark).await?);
+        }
+        let engine = &mut checks.engine;
         for table in &added {
             problems.extend(engine.table_problems(table).await?);
         }
         LogError::unless_empty(problems)?;
 
-        let (origin, mut captured) = match bookmarks.load().await? {
+        let (origin, mut captured) = match bookmark {
             Some(bookmark) if !bookmark.captured.is_empty() => {
                 match engine.loss(&bookmark).await? {
                     Some(why) => return Err(lost(&why).into()),

@@ -16,7 +16,7 @@ pub struct Capture {
     pub(super) table: String,
     pub(super) exchange: String,
     routing_key: String,
-    pub(super) excluded: Vec<String>,
+    excluded: Vec<String>,
 }
 
 impl Capture {
@@ -45,6 +45,16 @@ impl Capture {
 
     pub(super) fn excludes(&self, column: &str) -> bool {
         self.excluded.iter().any(|excluded| excluded.eq_ignore_ascii_case(column))
+    }
+
+    /// An excluded column that is not among these.
+    pub(super) fn missing_from<'a>(
+        &self,
+        columns: impl Iterator<Item = &'a str> + Clone,
+    ) -> Option<&str> {
+        let is_missing =
+            |name: &&str| !columns.clone().any(|column| column.eq_ignore_ascii_case(name));
+        self.excluded.iter().map(String::as_str).find(is_missing)
     }
 
     pub(super) fn route(&self, table: &TableName, op: &str) -> Result<String, String> {

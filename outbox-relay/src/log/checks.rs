@@ -78,13 +78,27 @@ impl Checks {
         for table in &tables {
             problems.extend(self.engine.table_problems(table).await?);
         }
-        let uncarried = self.engine.uncarried(&bookmark.origin, &tables).await?;
-        problems.extend(uncarried.iter().map(|table| {
-            LogProblem::new(
-                format!("{table} is not in the publication {}", bookmark.origin),
+        problems.extend(self.gaps(bookmark).await?);
+        let outbox = self.outbox.to_string();
+        if !self.engine.carries(&bookmark.origin, &outbox).await? {
+            problems.push(LogProblem::new(
+                format!("{outbox} is not in the publication {}", bookmark.origin),
                 SET_UP,
-            )
-        }));
+            ));
+        }
+        Ok(problems)
+    }
+
+    /// The captured tables that the log has lost track of.
+    pub async fn gaps(&mut self, bookmark: &Bookmark) -> Result<Vec<LogProblem>> {
+        let mut problems = Vec::new();
+        for table in bookmark.tables() {
+            if !self.engine.carries(&bookmark.origin, &table.quoted('"')).await? {
+                let why =
+                    "the table was dropped, renamed, replaced or taken out of the publication";
+                problems.push(LogProblem::unfollowable(table, why));
+            }
+        }
         Ok(problems)
     }
 
@@ -121,12 +135,11 @@ impl Checks {
         for capture in captures {
             let (table, columns) = self.find(capture.table.trim()).await?;
             let is_own = table.name.strip_prefix(&self.outbox.to_string());
-            let is_missing = |name: &&String| !columns.iter().any(|c| c.eq_ignore_ascii_case(name));
             let mistake = if tables.contains(&table) {
                 "it is captured twice".to_owned()
             } else if matches!(is_own, Some("" | "_log" | "_lease" | "_sent")) {
                 "it is the relay's own".to_owned()
-            } else if let Some(column) = capture.excluded.iter().find(is_missing) {
+            } else if let Some(column) = capture.missing_from(columns.iter().map(String::as_str)) {
                 format!("it has no column {column:?} to exclude")
             } else if let Err(mistake) = capture.route(&table, "truncate") {
                 mistake

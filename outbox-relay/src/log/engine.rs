@@ -19,6 +19,8 @@ pub(super) enum Entry {
     OutboxWritten,
     OutboxDeleted,
     Change(Change),
+    /// It may have been renamed, and would then be sent under its new name.
+    ExcludedColumnMissing,
     /// No transaction is open, and reading can resume from here.
     Boundary(u64),
 }
@@ -42,8 +44,8 @@ pub(super) trait Engine: Send {
     /// Makes the log carry the outbox and exactly these tables.
     async fn carry(&mut self, origin: &str, tables: &[TableName]) -> Result<()>;
 
-    /// Those of the outbox and `tables` that the log does not carry.
-    async fn uncarried(&mut self, origin: &str, tables: &[TableName]) -> Result<Vec<String>>;
+    /// `table` is quoted as in standard SQL.
+    async fn carries(&mut self, origin: &str, table: &str) -> Result<bool>;
 
     /// Makes the server keep its log from now on, and gives the origin and the first position.
     async fn start_over(&mut self, origin: &str) -> Result<(String, u64)>;

@@ -39,7 +39,7 @@ impl LogProblem {
             format!(
                 "remove the cause; then skip this table's changes up to now with \
                  `outbox-relay remove-log --captured {table} --yes` and \
-                 `outbox-relay migrate --source log`"
+                 `outbox-relay migrate --source log`, and bring the consumers up to date from the table"
             ),
         )
     }
@@ -47,7 +47,9 @@ impl LogProblem {
     pub(super) fn unreadable(table: impl fmt::Display, column: &str, why: &str) -> Self {
         Self::new(
             format!("the column {column} of {table} cannot be read exactly: {why}"),
-            format!("add {column:?} to the capture's `exclude`, and restart the relay"),
+            format!(
+                "add {column:?} to the capture's `exclude`, and restart the relay; a column of the primary key must get another type instead"
+            ),
         )
     }
 }

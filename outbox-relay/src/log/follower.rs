@@ -79,6 +79,7 @@ struct Reading {
     touched_outbox: bool,
     /// Where the log ended, and when. Passing that place tells the lag without comparing clocks.
     probe: (u64, Instant),
+    started_at: u64,
 }
 
 impl Follower {
@@ -129,7 +130,12 @@ impl Follower {
         let watched = checks.watch(&self.captures, &bookmark).await?;
         let engine = &mut checks.engine;
         match engine.loss(&bookmark).await? {
-            Some(why) if !watched.is_empty() => return Err(lost(&why).into()),
+            Some(why) if !watched.is_empty() => {
+                // A binlog that was reset would in time grow back to the old position.
+                bookmark.resume_at = 0;
+                bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
+                return Err(lost(&why).into());
+            }
             Some(why) => {
                 warn!("{why}; nothing is lost, as the outbox is read from its table");
                 (bookmark.origin, bookmark.resume_at) = engine.start_over(&bookmark.origin).await?;
@@ -143,12 +149,13 @@ impl Follower {
             bookmark.resume_at = bookmark.resume_at.max(probe.0);
         }
         bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
-        let saved = watch::Sender::new(bookmark.resume_at);
+        let (started_at, saved) = (bookmark.resume_at, watch::Sender::new(bookmark.resume_at));
         let entries = engine.read(&bookmark.origin, watched, saved.subscribe()).await?;
         let reading = Reading {
             checks,
             bookmarks,
             bookmark,
+            started_at,
             saved,
             batch: Vec::new(),
             batch_bytes: 0,
@@ -197,6 +204,9 @@ impl Follower {
         match entry {
             Entry::OutboxWritten => (reading.wrote_outbox, reading.touched_outbox) = (true, true),
             Entry::OutboxDeleted => reading.touched_outbox = true,
+            Entry::ExcludedColumnMissing => {
+                reading.checks.find_all(&self.captures).await?;
+            }
             Entry::Boundary(position) => {
                 reading.bookmark.resume_at = reading.bookmark.resume_at.max(position);
                 reading.complete = reading.batch.len();
@@ -224,7 +234,8 @@ impl Follower {
 
     async fn tick(&mut self, reading: &mut Reading) -> Result<()> {
         let (head, probed_at) = reading.probe;
-        let passed = reading.bookmark.resume_at >= head;
+        // A start at the head has passed nothing until the server is heard from.
+        let passed = reading.bookmark.resume_at >= head.max(reading.started_at + 1);
         if passed {
             reading.probe = (reading.checks.engine.head().await?, Instant::now());
             reading.bookmark.stopped = None;

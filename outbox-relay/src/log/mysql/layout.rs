@@ -47,6 +47,13 @@ impl Layout {
         Ok(Self { columns: columns.collect(), key, watched })
     }
 
+    pub fn misses_an_excluded_column(&self) -> bool {
+        self.watched
+            .capture
+            .missing_from(self.columns.iter().map(|(name, _)| name.as_str()))
+            .is_some()
+    }
+
     pub fn image(&self, row: BinlogRow) -> Result<Image, LogProblem> {
         let mut image = Image::new();
         for ((name, kind), value) in self.columns.iter().zip(row.unwrap()) {

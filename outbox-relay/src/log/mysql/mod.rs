@@ -84,6 +84,18 @@ impl MySql {
         Ok(ends.into_iter().find_map(|end| end.rewound_to(position)))
     }
 
+    async fn filter_problem(&mut self, schema: &str) -> Result<Option<LogProblem>> {
+        // A binlog that is off or out of reach is reported by the other checks.
+        let Ok(status) = self.status().await else { return Ok(None) };
+        let filter = |column| status.lossy_text(column).map(Option::unwrap_or_default);
+        let (logged, ignored) = (filter(2)?, filter(3)?);
+        let lists = |list: &str| list.split(',').any(|name| name == schema);
+        let is_left_out = lists(&ignored) || !logged.is_empty() && !lists(&logged);
+        let fix = "start the server without binlog-do-db and binlog-ignore-db";
+        Ok(is_left_out
+            .then(|| LogProblem::new(format!("the binlog leaves out the database {schema}"), fix)))
+    }
+
     async fn character_sets(&mut self) -> Result<HashMap<u16, String>> {
         let query =
             "SELECT id, character_set_name FROM information_schema.collations WHERE id IS NOT NULL";
@@ -123,6 +135,8 @@ impl Engine for MySql {
             };
             problems.push(LogProblem::new(format!("{name} is {value}"), fix));
         }
+        let [schema] = first(&mut self.session, Statement::once("SELECT DATABASE()")).await?;
+        problems.extend(self.filter_problem(&schema).await?);
         Ok(problems)
     }
 
@@ -166,18 +180,7 @@ impl Engine for MySql {
                 "capture only plain tables",
             ));
         }
-        // A binlog that is off or out of reach is reported by the other checks.
-        let Ok(status) = self.status().await else { return Ok(problems) };
-        let filter = |column| status.lossy_text(column).map(Option::unwrap_or_default);
-        let (logged, ignored) = (filter(2)?, filter(3)?);
-        let lists = |list: &str| list.split(',').any(|name| name == table.schema);
-        if lists(&ignored) || !logged.is_empty() && !lists(&logged) {
-            let found = format!("the binlog leaves out the database {}", table.schema);
-            problems.push(LogProblem::new(
-                found,
-                "start the server without binlog-do-db and binlog-ignore-db",
-            ));
-        }
+        problems.extend(self.filter_problem(&table.schema).await?);
         Ok(problems)
     }
 
@@ -191,8 +194,8 @@ impl Engine for MySql {
         Ok(())
     }
 
-    async fn uncarried(&mut self, _origin: &str, _tables: &[TableName]) -> Result<Vec<String>> {
-        Ok(Vec::new())
+    async fn carries(&mut self, _origin: &str, _table: &str) -> Result<bool> {
+        Ok(true)
     }
 
     async fn start_over(&mut self, _origin: &str) -> Result<(String, u64)> {

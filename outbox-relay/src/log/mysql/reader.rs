@@ -30,7 +30,7 @@ pub(super) struct Reader {
     outbox: TableName,
     watched: Vec<Arc<Watched>>,
     /// By table id, for this transaction. No layout for the outbox.
-    tables: HashMap<u64, Option<Arc<Layout>>>,
+    tables: HashMap<u64, Option<Layout>>,
     transaction: Transaction,
     mark: Mark,
 }
@@ -111,7 +111,7 @@ impl Reader {
             Some(EventData::ExecuteLoadQueryEvent(load)) => {
                 entries = self.statement(&load.query(), &load.schema(), header.server_id())?;
             }
-            Some(EventData::TableMapEvent(map)) => self.learn(&map)?,
+            Some(EventData::TableMapEvent(map)) => entries.extend(self.learn(&map)?),
             Some(EventData::RowsEvent(rows)) => entries = self.rows(&rows, header.server_id())?,
             Some(EventData::IncidentEvent(_)) => {
                 self.stop_any(|_| true, "the server says that its binlog misses changes")?
@@ -191,18 +191,22 @@ impl Reader {
         Ok(Vec::new())
     }
 
-    fn learn(&mut self, map: &TableMapEvent) -> Result<()> {
+    fn learn(&mut self, map: &TableMapEvent) -> Result<Option<Entry>> {
         let is = |table: &TableName| {
             table.name == map.table_name() && table.schema == map.database_name()
         };
         let watched = self.current().find(|watched| is(&watched.table)).cloned();
         if let Some(watched) = watched {
-            self.tables
-                .insert(map.table_id(), Some(Arc::new(Layout::new(watched, map, &self.server)?)));
-        } else if is(&self.outbox) {
+            let layout = Layout::new(watched, map, &self.server)?;
+            let warning =
+                layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
+            self.tables.insert(map.table_id(), Some(layout));
+            return Ok(warning);
+        }
+        if is(&self.outbox) {
             self.tables.insert(map.table_id(), None);
         }
-        Ok(())
+        Ok(None)
     }
 
     fn rows(&mut self, rows: &RowsEventData, server_id: u32) -> Result<Vec<Entry>> {

@@ -26,8 +26,9 @@ impl Sql {
             ("ROLLBACK", _) => Self::Rollback,
             ("XA", "START") => Self::XaStart,
             ("TRUNCATE", _) => truncated(text, default_schema).map_or(Self::Write, Self::Truncate),
-            ("INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH", _)
-            | ("XA", "COMMIT") => Self::Write,
+            ("INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH" | "SELECT", _)
+            | ("XA", "COMMIT")
+            | ("SET", "STATEMENT") => Self::Write,
             _ => Self::Other,
         }
     }
@@ -70,8 +71,11 @@ fn truncated(text: &str, default_schema: &str) -> Option<TableName> {
         _ => return None,
     };
     let (schema, name) = target.split_once('.').unwrap_or((default_schema, target));
-    let bare = |name: &str| name.trim_matches(['`', '"']).to_owned();
-    Some(TableName { schema: bare(schema), name: bare(name) })
+    let bare = |name: &str| {
+        Some(name.trim_matches(['`', '"']).to_owned())
+            .filter(|name| !name.contains(['`', '"', '/', '#', '.']))
+    };
+    Some(TableName { schema: bare(schema)?, name: bare(name)? })
 }
 
 #[cfg(test)]
@@ -91,6 +95,9 @@ mod tests {
             ),
             ("TRUNCATE orders;", Sql::Truncate(table("here", "orders"))),
             ("TRUNCATE `my orders`", Sql::Write),
+            ("TRUNCATE TABLE`orders`", Sql::Write),
+            ("TRUNCATE orders/*x*/", Sql::Write),
+            ("SET STATEMENT max_statement_time=1 FOR TRUNCATE orders", Sql::Write),
             ("update orders set a = 1", Sql::Write),
             ("ROLLBACK TO `sp`", Sql::Rollback),
             ("ALTER TABLE orders ADD a INT", Sql::Other),

@@ -108,7 +108,7 @@ impl Engine for Postgres {
         let mut list = vec![format!("{}{columns}", self.outbox)];
         for table in tables.iter().map(|table| table.quoted('"')) {
             let exists = Statement::once("SELECT to_regclass(?)::oid::bigint").text(&table);
-            list.extend(self.session.integer(exists).await?.map(|_| table));
+            list.extend(self.session.integer(exists).await?.map(|_| format!("ONLY {table}")));
         }
         let exists =
             Statement::once("SELECT 1::bigint FROM pg_publication WHERE pubname = ?").text(origin);
@@ -132,19 +132,12 @@ impl Engine for Postgres {
         }
     }
 
-    async fn uncarried(&mut self, origin: &str, tables: &[TableName]) -> Result<Vec<String>> {
-        let named = tables.iter().map(|table| (table.to_string(), table.quoted('"')));
-        let mut missing = Vec::new();
-        for (name, quoted) in named.chain([(self.outbox.to_string(), self.outbox.to_string())]) {
-            let query = Statement::once(
-                "SELECT 1::bigint FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid \
-                 WHERE pubname = ? AND prrelid = to_regclass(?) AND pubinsert AND pubupdate AND pubdelete",
-            );
-            if self.session.integer(query.text(origin).text(quoted)).await?.is_none() {
-                missing.push(name);
-            }
-        }
-        Ok(missing)
+    async fn carries(&mut self, origin: &str, table: &str) -> Result<bool> {
+        let query = Statement::once(
+            "SELECT 1::bigint FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid \
+             WHERE pubname = ? AND prrelid = to_regclass(?) AND pubinsert AND pubupdate AND pubdelete",
+        );
+        Ok(self.session.integer(query.text(origin).text(table)).await?.is_some())
     }
 
     async fn start_over(&mut self, origin: &str) -> Result<(String, u64)> {
@@ -208,7 +201,9 @@ impl Engine for Postgres {
 /// A partition does not inherit its replica identity, so each is checked.
 async fn table_problems(session: &mut Session, table: &TableName) -> Result<Vec<LogProblem>> {
     let query = Statement::once(
-        "SELECT oid::regclass::text, relkind::text, relpersistence::text, relreplident::text \
+        "SELECT oid::regclass::text, \
+         CASE WHEN relkind = 'r' AND oid IN (SELECT inhparent FROM pg_inherits) THEN 'parent' ELSE relkind::text END, \
+         relpersistence::text, relreplident::text \
          FROM pg_class, to_regclass(?) AS root WHERE oid = ANY(root || ARRAY(SELECT relid FROM pg_partition_tree(root)))",
     );
     let parts = texts(session, query.text(table.quoted('"'))).await?;
@@ -219,6 +214,9 @@ async fn table_problems(session: &mut Session, table: &TableName) -> Result<Vec<
                 ("does not log its old rows", format!("ALTER TABLE {name} REPLICA IDENTITY FULL"))
             }
             ("r" | "p", ..) => ("is unlogged", format!("ALTER TABLE {name} SET LOGGED")),
+            ("parent", ..) => {
+                ("has tables that inherit from it", "capture those instead".to_owned())
+            }
             _ => ("is no table", "capture the tables that it is made from".to_owned()),
         };
         Some(LogProblem::new(format!("{name} {found}"), fix))

@@ -1,6 +1,6 @@
 //! Turns pgoutput messages into entries.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -14,7 +14,6 @@ use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
 use super::connection::Client;
-use super::table_problems;
 use super::values::Kind;
 use crate::log::capture::Watched;
 use crate::log::change::{Change, Image, Mark, UNCHANGED};
@@ -23,6 +22,7 @@ use crate::log::{LogError, LogProblem, Result};
 
 const MICROS_UNTIL_2000: i64 = 946_684_800_000_000;
 const WHOLE_OLD_ROW: char = 'O';
+const FULL_IDENTITY: u8 = b'f';
 
 pub(super) async fn read(
     client: Client,
@@ -51,6 +51,8 @@ pub(super) async fn read(
         watched: with_oids,
         domains: HashMap::new(),
         layouts: HashMap::new(),
+        just_described: None,
+        partial_partitions: HashMap::new(),
         transaction: None,
         mark: Mark::default(),
     };
@@ -67,6 +69,10 @@ struct Reader {
     watched: Vec<(u32, Arc<Watched>)>,
     domains: HashMap<u32, Kind>,
     layouts: HashMap<u32, Layout>,
+    /// A partition is described right after the table as which it is published.
+    just_described: Option<u32>,
+    /// By table, the partitions that log only the key of an old row. The log calls those rows whole.
+    partial_partitions: HashMap<u32, HashSet<u32>>,
     transaction: Option<Transaction>,
     mark: Mark,
 }
@@ -127,6 +133,7 @@ impl Reader {
             }
             Pgoutput::Truncate { relation_ids, .. } => {
                 // Numbered by table, as one statement may truncate several, captured or not.
+                self.just_described = None;
                 let mut oids = relation_ids;
                 oids.sort_unstable();
                 let mut entries = Vec::new();
@@ -136,8 +143,32 @@ impl Reader {
                 }
                 return Ok(entries);
             }
-            Pgoutput::Relation { relation_id, namespace, relation_name, columns, .. } => {
-                self.learn(relation_id, &namespace, &relation_name, &columns).await?;
+            Pgoutput::Relation {
+                relation_id,
+                namespace,
+                relation_name,
+                replica_identity,
+                columns,
+            } => {
+                if let Some(layout) =
+                    self.learn(relation_id, &namespace, &relation_name, &columns).await?
+                {
+                    let missing = layout
+                        .watched
+                        .capture
+                        .missing_from(columns.iter().map(|column| &*column.name));
+                    let warning = missing.map(|_| Entry::ExcludedColumnMissing);
+                    self.layouts.insert(relation_id, layout);
+                    self.just_described = Some(relation_id);
+                    return Ok(warning.into_iter().collect());
+                }
+                if let Some(table) =
+                    self.just_described.take().filter(|_| relation_id != self.outbox)
+                {
+                    let partial = self.partial_partitions.entry(table).or_default();
+                    partial.remove(&relation_id);
+                    partial.extend((replica_identity != FULL_IDENTITY).then_some(relation_id));
+                }
                 return Ok(Vec::new());
             }
             // For a domain, this names the type under it. An empty namespace is pg_catalog.
@@ -149,6 +180,10 @@ impl Reader {
             }
             _ => return Ok(Vec::new()),
         };
+        self.just_described = None;
+        let is_partial =
+            self.partial_partitions.get(&oid).is_some_and(|partitions| !partitions.is_empty());
+        let before = before.map(|row| row.filter(|_| !is_partial));
         // COPY logs many rows under one LSN.
         self.mark.row = if self.mark.step == lsn { self.mark.row + 1 } else { 0 };
         self.mark.step = lsn;
@@ -202,18 +237,15 @@ impl Reader {
         schema: &str,
         name: &str,
         columns: &[ColumnInfo],
-    ) -> Result<()> {
+    ) -> Result<Option<Layout>> {
         // By number for a table that was renamed, and by name for one that was made again.
         let found = self.watched.iter().find(|(own, _)| *own == oid).or_else(|| {
             self.watched
                 .iter()
                 .find(|(_, watched)| watched.table.schema == schema && watched.table.name == name)
         });
-        let Some((_, watched)) = found else { return Ok(()) };
-        let mut session = self.database.session();
-        // This may be the first row of a new partition.
-        LogError::unless_empty(table_problems(&mut session, &watched.table).await?)?;
-        let key = primary_key(&mut session, oid, columns).await?;
+        let Some((_, watched)) = found else { return Ok(None) };
+        let key = primary_key(&mut self.database.session(), oid, columns).await?;
         let columns = columns.iter().map(|column| {
             let name = column.name.to_string();
             let kind =
@@ -221,9 +253,7 @@ impl Reader {
             let wanted = key.contains(&name) || !watched.capture.excludes(&name);
             (name, wanted.then_some(kind))
         });
-        self.layouts
-            .insert(oid, Layout { watched: watched.clone(), columns: columns.collect(), key });
-        Ok(())
+        Ok(Some(Layout { watched: watched.clone(), columns: columns.collect(), key }))
     }
 }
 

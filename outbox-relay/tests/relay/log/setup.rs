@@ -108,6 +108,9 @@ async fn a_mistake_in_a_capture_is_named(engine: Engine) {
     ];
     if engine == Engine::MySql {
         cases.push((vec![of("parts")], "foreign key"));
+    } else {
+        f.db.execute("CREATE TABLE heir () INHERITS (parts)").await;
+        cases.push((vec![of("parts")], "inherit"));
     }
     for (captures, expected) in cases {
         let error = f.log().set_up(&captures).await.unwrap_err().to_string();

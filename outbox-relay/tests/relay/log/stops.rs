@@ -106,6 +106,50 @@ async fn a_change_without_its_old_row_stops_the_capture() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_partition_that_lacked_its_replica_identity_gives_no_false_old_row() {
+    let f = Fixture::new(Engine::Postgres).await;
+    f.db.execute(&format!("CREATE TABLE items ({ITEMS}) PARTITION BY RANGE (id); ALTER TABLE items REPLICA IDENTITY FULL")).await;
+    f.log().set_up(&[f.items()]).await.unwrap();
+    f.db.execute("CREATE TABLE low PARTITION OF items DEFAULT; INSERT INTO items VALUES (1, 'a')")
+        .await;
+    f.db.execute("DELETE FROM items; ALTER TABLE low REPLICA IDENTITY FULL").await;
+    let (_relay, mut tap) =
+        (start(f.relay().capture(f.items())).until_log(LogState::Stopped).await, f.tap().await);
+    assert_eq!(change(&tap.next().await)["op"], "c");
+    assert!(f.why_stopped().await.contains("REPLICA IDENTITY FULL"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_was_replaced_is_not_published_again_in_silence() {
+    let f = Fixture::capturing(Engine::Postgres, ITEMS).await;
+    f.db.execute("DROP TABLE items").await;
+    f.create("items", ITEMS).await;
+    let refusal = f.log().set_up(&[f.items()]).await.unwrap_err().to_string();
+    assert!(
+        refusal.contains("replaced") && refusal.contains("--captured public.items"),
+        "{refusal}"
+    );
+    f.log().stop_capturing("items").await.unwrap();
+    f.log().set_up(&[f.items()]).await.unwrap();
+    assert_eq!(f.log().problems().await.unwrap(), []);
+}
+
+on_database_servers!(an_excluded_column_is_not_sent_under_a_new_name);
+
+async fn an_excluded_column_is_not_sent_under_a_new_name(engine: Engine) {
+    let f = Fixture::capturing(engine, ITEMS).await;
+    let relay = following(f.relay().capture(f.items().exclude("name"))).await;
+    f.db.execute(
+        "ALTER TABLE items RENAME COLUMN name TO title; INSERT INTO items VALUES (1, 's3cret')",
+    )
+    .await;
+    let _relay = relay.until_log(LogState::Stopped).await;
+    assert!(f.why_stopped().await.contains("no column \"name\""));
+    f.db.until_empty().await;
+    f.tap().await.assert_empty().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_change_that_the_binlog_does_not_have_whole_stops_the_capture() {
     let as_statement =
         "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET binlog_format = STATEMENT";
