@@ -1,5 +1,6 @@
 //! Each consumes with an empty handler, and prints the seconds until it has handled the last message.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -47,25 +48,31 @@ impl carrot_cake::consumers::Handler for Empty {
 pub async fn carrot_cake(broker: &str, queue: &str, count: u32) -> anyhow::Result<()> {
     let url = url::Url::parse(broker)?;
     let (uri, port) = (url.host_str().unwrap_or_default().to_owned(), url.port().unwrap_or(5672));
-    let factory = ConnectionFactory::new_from_config(&RabbitMqSettings { uri, port, ..Default::default() })?;
+    let factory =
+        ConnectionFactory::new_from_config(&RabbitMqSettings { uri, port, ..Default::default() })?;
     let group = ConsumerGroup::builder(factory, ()).with_prefetch_count(PREFETCH);
-    let group = group.message_handler(MessageHandler::builder(queue).handler(Empty)).build().await?;
+    let group =
+        group.message_handler(MessageHandler::builder(queue).handler(Empty)).build().await?;
     time(count, group.run_until_sigterm()).await
 }
 
 #[derive(Deserialized)]
 struct Raw<'a>(#[allow(dead_code)] &'a [u8]);
 
-#[subscriber(RabbitQueue, workers(16))]
+/// The attribute below takes the name before there is a variable to hold it.
+static QUEUE: OnceLock<String> = OnceLock::new();
+
+#[subscriber(RabbitQueue::new(QUEUE.wait().as_str()), workers(16))]
 async fn empty(_body: &Raw<'_>) -> HandlerOutcome {
     count_one();
     HandlerOutcome::ack()
 }
 
 pub async fn ruststream(broker: &str, queue: &str, count: u32) -> anyhow::Result<()> {
+    QUEUE.get_or_init(|| queue.to_owned());
     let broker = LapinBroker::new(broker).prefetch(PREFETCH.try_into()?);
     let app = RustStream::new(AppInfo::new("bench", "0.1.0")).with_broker(broker, |scope| {
-        scope.include(empty.name(queue.to_owned()));
+        scope.include(empty);
     });
     time(count, async { Ok(app.run().await?) }).await
 }

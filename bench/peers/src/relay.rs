@@ -49,13 +49,17 @@ pub async fn hexeract(broker: &str, queue: &str, count: u32) -> Result<()> {
     }
     macro_rules! run {
         ($database:ty, $module:ident, $builder:ident, $rows:literal) => {{
-            let options = sqlx::pool::PoolOptions::<$database>::new().max_connections(WORKERS as u32 + 1);
+            let options =
+                sqlx::pool::PoolOptions::<$database>::new().max_connections(WORKERS as u32 + 1);
             let pool = options.connect(&url).await?;
             $module::ensure_schema(&pool, "events").await?;
             sqlx::raw_sql(&format!($rows, count)).execute(&pool).await?;
             for handler in handlers.iter().cycle().take(WORKERS) {
-                let builder = $module::$builder::new(pool.clone()).table_name("events").batch_size(BATCH);
-                workers.spawn(builder.shared_handler(handler.clone()).build()?.run(CancellationToken::new()));
+                let builder =
+                    $module::$builder::new(pool.clone()).table_name("events").batch_size(BATCH);
+                workers.spawn(
+                    builder.shared_handler(handler.clone()).build()?.run(CancellationToken::new()),
+                );
             }
         }};
     }
