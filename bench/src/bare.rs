@@ -41,7 +41,7 @@ pub async fn publish(sandbox: &Sandbox) -> f64 {
 
 /// Consumes at a prefetch of 250, with one ack for each 50 messages.
 pub async fn consume(sandbox: &Sandbox, queue: &str, count: u32) -> f64 {
-    let (channel, start) = (sandbox.channel().await, Instant::now());
+    let (channel, start, cpu) = (sandbox.channel().await, Instant::now(), Cpu::now());
     channel.basic_qos(250, Default::default()).await.unwrap();
     let mut deliveries = channel
         .basic_consume(queue.into(), "".into(), Default::default(), Default::default())
@@ -54,5 +54,6 @@ pub async fn consume(sandbox: &Sandbox, queue: &str, count: u32) -> f64 {
         }
     }
     channel.close(200, "done".into()).await.unwrap();
+    cpu.report("bare lapin consuming", count);
     rate(count, start)
 }

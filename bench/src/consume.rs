@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::bare;
+use crate::cpu::Cpu;
 use crate::measure::*;
 
 const MILLION: u32 = 1_000_000;
@@ -14,7 +15,7 @@ const MILLION: u32 = 1_000_000;
 /// Runs an empty handler until it has seen `count` messages and all are acked.
 pub async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> f64 {
     let (seen, enough, start) = (AtomicU32::new(0), Arc::new(Notify::new()), Instant::now());
-    let signal = enough.clone();
+    let (signal, cpu) = (enough.clone(), Cpu::now());
     let handler = move |_: Delivery<Raw>| {
         let seen = seen.fetch_add(1, Ordering::Relaxed) + 1;
         on_each(seen);
@@ -25,6 +26,7 @@ pub async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> f64 {
     };
     let run = consumer.run(handler, async move { enough.notified().await });
     tokio::spawn(run).await.unwrap().unwrap();
+    cpu.report("consumer", count);
     rate(count, start)
 }
 
