@@ -15,8 +15,9 @@ use crate::outbox::*;
 use crate::{bare, beside_this_program};
 
 /// Fewer than for surehop, to keep the run short. A shorter table is no disadvantage.
-const FOR_HEXERACT: u32 = 20_000;
-const FOR_TEXTBOOK: u32 = 2000;
+const FOR_HEXERACT: u32 = 10_000;
+const FOR_TEXTBOOK: u32 = 1000;
+const CONSUMING_ROUNDS: usize = 5;
 
 fn peer(name: &str, queue: &str, count: u32) -> tokio::process::Command {
     let mut command = Process::command(beside_this_program("peers"));
@@ -66,18 +67,14 @@ async fn textbook(sandbox: &Sandbox, engine: Engine) -> f64 {
     filling(sandbox, FOR_TEXTBOOK, relay).await
 }
 
-async fn consuming_peer(sandbox: &Sandbox, name: &str) -> f64 {
-    let empty = async |queue: &str| {
-        let mut consumer = Process::spawn(&mut peer(name, queue, MESSAGES));
-        consumer.until_output(" seconds").await;
-        let seconds: f64 =
-            consumer.output().split_whitespace().rev().nth(1).unwrap().parse().unwrap();
-        // The peers do not say when their last ack is out.
-        tokio::time::sleep(surehop_testkit::seconds(2)).await;
-        consumer.end(Signal::SIGKILL).await;
-        f64::from(MESSAGES) / seconds
-    };
-    emptying(sandbox, MESSAGES, empty).await
+async fn consuming_peer(name: &str, queue: &str) -> f64 {
+    let mut consumer = Process::spawn(&mut peer(name, queue, MESSAGES));
+    consumer.until_output(" seconds").await;
+    let seconds: f64 = consumer.output().split_whitespace().rev().nth(1).unwrap().parse().unwrap();
+    // The peers do not say when their last ack is out.
+    tokio::time::sleep(surehop_testkit::seconds(2)).await;
+    consumer.end(Signal::SIGKILL).await;
+    f64::from(MESSAGES) / seconds
 }
 
 pub async fn run() {
@@ -102,19 +99,20 @@ pub async fn run() {
 
     let mut rates =
         ["bare lapin", "surehop", "carrot-cake", "ruststream-lapin"].map(|name| (name, Vec::new()));
-    for _ in 0..ROUNDS {
-        rates[0].1.push(
-            emptying(&sandbox, MESSAGES, async |queue| {
-                bare::consume(&sandbox, queue, MESSAGES).await
-            })
-            .await,
-        );
-        let ours = async |queue: &str| {
-            consume(Consumer::builder(&sandbox.broker, queue), MESSAGES, drop).await
-        };
-        rates[1].1.push(emptying(&sandbox, MESSAGES, ours).await);
-        for (name, own) in &mut rates[2..] {
-            own.push(consuming_peer(&sandbox, name).await);
+    // The broker rolls its log over about once a round, which must not always fall on the same one.
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..CONSUMING_ROUNDS {
+        let mut turns: Vec<_> = rates.iter_mut().collect();
+        random.shuffle(&mut turns);
+        for (name, own) in turns {
+            let empty = async |queue: &str| match *name {
+                "bare lapin" => bare::consume(&sandbox, queue, MESSAGES).await,
+                "surehop" => {
+                    consume(Consumer::builder(&sandbox.broker, queue), MESSAGES, drop).await
+                }
+                peer => consuming_peer(peer, queue).await,
+            };
+            own.push(emptying(&sandbox, MESSAGES, empty).await);
         }
     }
     report("Consuming", &rates);
