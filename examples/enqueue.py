@@ -6,7 +6,7 @@
 import json
 import os
 import sys
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import unquote, urlparse
 
@@ -45,7 +45,7 @@ def main(exchange: str, routing_key: str) -> None:
         (exchange, routing_key, body),
     )
 
-    in_a_second = datetime.now(timezone.utc) + timedelta(seconds=1)
+    in_a_second = datetime.now(UTC) + timedelta(seconds=1)
     row = {
         "exchange": exchange,
         "routing_key": routing_key,
