@@ -90,7 +90,11 @@ async fn main() -> Result<ExitCode> {
     println!("seed {seed}");
     // As a task, so that a panic in the test kit ends here too.
     let tasks = tokio::task::LocalSet::new();
-    let outcome = tasks.run_until(tasks.spawn_local(run(plan, seed, logs.clone()))).await;
+    let outcome = tokio::select! {
+        outcome = tasks.run_until(tasks.spawn_local(run(plan, seed, logs.clone()))) => outcome,
+        // Dropping the run ends its processes, frozen ones too.
+        () = surehop_consumer::shutdown_signal()? => Ok(Err(anyhow::anyhow!("interrupted"))),
+    };
     match outcome.map_err(anyhow::Error::from).flatten() {
         Ok(()) => {
             std::fs::remove_dir_all(logs)?;

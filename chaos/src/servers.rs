@@ -16,13 +16,13 @@ pub struct Machines {
 impl Machines {
     pub async fn start(engine: Engine, cluster: bool) -> Result<Self> {
         let servers = Servers::take_turn().await;
-        // Without these, a transaction whose link has gone silent keeps its locks for hours.
-        let (kind, timeout) = engine.pick(
-            ("postgres", "--idle_in_transaction_session_timeout=10s"),
-            ("mysql", "--wait-timeout=15"),
-            ("", ""),
-        );
-        let database = servers.start(kind, &[timeout]).await;
+        // Without a timeout, a transaction whose link has gone silent keeps its locks for hours.
+        // Syncing would only cost time: a killed server leaves the page cache intact.
+        let postgres = ["--idle_in_transaction_session_timeout=10s", "--fsync=off"];
+        let mysql = ["--wait-timeout=15", "--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"];
+        let (kind, settings) =
+            engine.pick(("postgres", &postgres[..]), ("mysql", &mysql), ("", &[]));
+        let database = servers.start(kind, settings).await;
         let mut redises = vec![servers.start("redis", &["--repl-diskless-sync-delay", "0"]).await];
         if !cluster {
             let brokers = vec![servers.start("rabbitmq", &[]).await];

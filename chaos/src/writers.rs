@@ -1,11 +1,12 @@
 //! The application's side: transactions that commit or roll back, and the record of them.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use futures_util::FutureExt;
 use serde_json::json;
 use surehop_consumer::{Message, Outbox};
 use surehop_migrations::Database;
@@ -23,6 +24,10 @@ const WRITERS: u32 = 4;
 /// Each writer has keys of its own, so that a key's transactions never overlap.
 const KEYS_EACH: u32 = 50;
 const PER_TRANSACTION: u32 = 8;
+/// With this many seconds of writing still to be handled, the writers slow to a trickle. So a slow
+/// machine makes the run longer, and does not fail it.
+const MOST_BACKLOG: usize = 5;
+const TRICKLE: u8 = 10;
 const STALLED: std::time::Duration = seconds(150);
 
 pub async fn create_tables(database: &TestDatabase) {
@@ -55,6 +60,7 @@ struct Record {
 struct Shared {
     record: Mutex<Record>,
     last_id: AtomicI64,
+    is_behind: AtomicBool,
 }
 
 impl Shared {
@@ -87,10 +93,18 @@ impl Writers {
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             tasks.spawn(async move {
                 while stop.run_until_cancelled(ticks.tick()).await.is_some() {
-                    writer.write().await;
+                    if !writer.shared.is_behind.load(Relaxed) || fastrand::u8(..TRICKLE) == 0 {
+                        writer.write().await;
+                    }
                 }
             });
         }
+        let watch = watch_backlog(
+            shared.clone(),
+            database.database.session(),
+            MOST_BACKLOG * plan.rate as usize,
+        );
+        tasks.spawn(stop.clone().run_until_cancelled_owned(watch).map(drop));
         Self { shared, database: database.database.clone(), stop, tasks }
     }
 
@@ -147,6 +161,20 @@ impl Writers {
             history.effects.push(Effect { id: row.integer(0)?, at: row.integer(1)? });
         }
         Ok(history)
+    }
+}
+
+async fn watch_backlog(shared: Arc<Shared>, mut session: Session, most: usize) {
+    // Counting them all each time would be slow. The newest places may still be filled in.
+    let (mut settled_place, mut settled) = (0, 0);
+    loop {
+        sleep(millis(250)).await;
+        let query = Statement::cached("SELECT place FROM effects WHERE place > ? ORDER BY place");
+        let Ok(places) = session.integers(query.integer(settled_place)).await else { continue };
+        shared.is_behind.store(shared.record().committed > settled + places.len() + most, Relaxed);
+        if let Some(index) = places.len().checked_sub(200) {
+            (settled_place, settled) = (places[index], settled + index + 1);
+        }
     }
 }
 

@@ -61,6 +61,7 @@ pub struct Database {
     /// Whether the pool is the application's.
     pub(crate) borrowed: bool,
     /// Only a migration creates a SQLite file, so that a mistyped path is an error elsewhere.
+    #[cfg_attr(not(feature = "sqlite"), allow(dead_code))]
     pub(crate) create_file: bool,
 }
 
