@@ -135,9 +135,11 @@ async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
             let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET {setting}"));
             format!("SET default_transaction_isolation = 'read committed'{}", settings.concat())
         }
-        // Without gap locks, nothing that surehop does blocks an application's insert.
+        // Without gap locks, nothing that surehop does blocks an application's insert. And a
+        // row that a lenient writer gave a zero date must not fail each update that touches it.
         Dialect::MySql => "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-                           SET SESSION innodb_lock_wait_timeout = 1"
+                           SET SESSION innodb_lock_wait_timeout = 1, sql_mode = \
+                           REGEXP_REPLACE(@@sql_mode, 'NO_ZERO_(IN_)?DATE|TRADITIONAL', '')"
             .to_owned(),
         _ => return Ok(connection),
     };
