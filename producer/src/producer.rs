@@ -2,6 +2,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -13,6 +14,9 @@ use crate::delay::Delays;
 use crate::limit::Gate;
 use crate::telemetry::{Meters, Publishing};
 use crate::{Limiter, OverLimit, ProducerBuilder, PublishError, Stagger};
+
+const QUEUE_START: Duration = Duration::from_secs(2);
+const RESEND_PAUSE: Duration = Duration::from_millis(100);
 
 /// Publishes with confirms. Clones share one channel, and many tasks may use them at once.
 #[derive(Debug, Clone)]
@@ -191,6 +195,7 @@ impl Producer {
         }
         let shared = self.shared.clone();
         let reply = shared.submit(checked.clone(), deadline).await?;
+        let started_by = Instant::now() + QUEUE_START;
         Ok(Box::pin(async move {
             match reply.await {
                 // Someone deleted a part of the ladder.
@@ -198,6 +203,17 @@ impl Producer {
                     shared.delays.forget();
                     shared.submit(checked, deadline).await?.await
                 }
+                // Another process may have declared the wait queue, which refuses until it has started.
+                Err(PublishError::Refused) if Instant::now() < deadline => loop {
+                    match shared.submit(checked.clone(), deadline).await?.await {
+                        Err(PublishError::Refused)
+                            if Instant::now() + RESEND_PAUSE < started_by.min(deadline) =>
+                        {
+                            tokio::time::sleep(RESEND_PAUSE).await;
+                        }
+                        verdict => break verdict,
+                    }
+                },
                 verdict => verdict,
             }
         }))
