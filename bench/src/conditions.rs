@@ -1,6 +1,7 @@
 //! The relay under other conditions than the headline's, and the whole path under load.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use surehop_consumer::{Broker, Consumer, Delivery, Raw};
 use surehop_outbox_relay::{Database, Relay};
@@ -8,69 +9,49 @@ use surehop_testkit::*;
 use tokio::time::Instant;
 
 use crate::bare;
+use crate::drain::{Backlog, USUAL, drain_with};
 use crate::latency::commit;
 use crate::measure::*;
 use crate::outbox::*;
 
-struct Condition {
-    name: &'static str,
-    engine: Engine,
-    bytes: u32,
-    count: u32,
-    /// Added to each round trip, to the broker and to the database.
-    link_delay: u64,
-}
-
-const USUAL: Condition =
-    Condition { name: "", engine: Engine::Postgres, bytes: 1024, count: MESSAGES, link_delay: 0 };
-
 pub async fn run() {
-    for condition in [
-        Condition { name: "PostgreSQL, 100 B", bytes: 100, ..USUAL },
-        Condition { name: "PostgreSQL, 64 KiB", bytes: 64 << 10, count: 5000, ..USUAL },
-        Condition { name: "SQLite", engine: Engine::Sqlite, ..USUAL },
-        Condition { name: "PostgreSQL, 5 ms more on both links", link_delay: 5, ..USUAL },
+    let (postgres, large) = (Engine::Postgres, Backlog { bytes: 64 << 10, count: 5000, ..USUAL });
+    for (name, engine, backlog, link_delay) in [
+        ("PostgreSQL, 100 B", postgres, Backlog { bytes: 100, ..USUAL }, 0),
+        ("PostgreSQL, 64 KiB", postgres, large, 0),
+        ("SQLite", Engine::Sqlite, USUAL, 0),
+        ("PostgreSQL, 5 ms more on both links", postgres, USUAL, 5),
     ] {
-        measure(condition).await;
+        measure(name, engine, backlog, millis(link_delay)).await;
     }
     for (engine, name) in SERVERS {
         commit_to_handler(engine, name).await;
     }
 }
 
-async fn measure(Condition { name, engine, bytes, count, link_delay }: Condition) {
-    let mut proxies = Vec::new();
-    let mut reach = async |url: &str| {
-        if link_delay == 0 {
-            return url.to_owned();
-        }
-        let proxy = Proxy::forgetful(url).await;
-        proxy.set(Link::Open(millis(link_delay) / 2));
-        let url = proxy.url.clone();
-        proxies.push(proxy);
-        url
-    };
-    let (sandbox, far) = (Sandbox::new().await, Sandbox::on(&reach(&amqp_url()).await).await);
-    let [mut lapin, mut relayed] = [const { Vec::new() }; 2];
-    for _ in 0..ROUNDS {
-        let body = vec![b'x'; bytes as usize];
-        lapin.push(
-            filling(&sandbox, count, async |queue| {
-                bare::publish_body(&far, queue, count, &body).await
-            })
-            .await,
-        );
-        let db = TestDatabase::migrated(engine).await;
-        let relay = Relay::new(Database::from_url(&reach(&db.url).await).unwrap(), &far.broker);
-        let drain = async |queue: &str| {
-            insert(&db, queue, count, bytes, NO_KEYS).await;
-            settle(&db).await;
-            let start = Instant::now();
-            running(relay, until_filled(&sandbox, queue, count)).await;
-            rate(count, start)
-        };
-        relayed.push(filling(&sandbox, count, drain).await);
+/// The address of the same server with `delay` added to each round trip, while the proxy lives.
+async fn further_away(url: &str, delay: Duration) -> (String, Option<Proxy>) {
+    if delay.is_zero() {
+        return (url.to_owned(), None);
     }
+    let proxy = Proxy::forgetful(url).await;
+    proxy.set(Link::Open(delay / 2));
+    (proxy.url.clone(), Some(proxy))
+}
+
+async fn measure(name: &str, engine: Engine, backlog: Backlog, link_delay: Duration) {
+    let (url, _proxy) = further_away(&amqp_url(), link_delay).await;
+    let (sandbox, far) = (Sandbox::new().await, Sandbox::on(&url).await);
+    let body = vec![b'x'; backlog.bytes as usize];
+    let publish = async |queue: &str| bare::publish_body(&far, queue, backlog.count, &body).await;
+    let drain = async || {
+        let db = TestDatabase::migrated(engine).await;
+        let (url, _proxy) = further_away(&db.url, link_delay).await;
+        let relay = Relay::new(Database::from_url(&url).unwrap(), &far.broker);
+        drain_with(relay, &db, &sandbox, backlog).await
+    };
+    let [lapin, relayed] =
+        side_by_side!(ROUNDS => filling(&sandbox, backlog.count, &publish), drain());
     report_ratio(&format!("relay, {name}"), &relayed, "bare lapin", &lapin);
 }
 

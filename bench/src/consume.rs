@@ -38,39 +38,36 @@ pub async fn emptying(sandbox: &Sandbox, count: u32, empty: impl AsyncFnOnce(&st
     .await
 }
 
+pub async fn with_lapin(sandbox: &Sandbox) -> f64 {
+    emptying(sandbox, MESSAGES, async |queue| bare::consume(sandbox, queue, MESSAGES).await).await
+}
+
+pub async fn with_defaults(sandbox: &Sandbox) -> f64 {
+    let consumer = |queue: &str| Consumer::builder(&sandbox.broker, queue);
+    emptying(sandbox, MESSAGES, async |queue| consume(consumer(queue), MESSAGES, drop).await).await
+}
+
 pub async fn consuming_process(queue: &str) {
     let note_memory = |seen| {
         if [MILLION / 10, MILLION / 2, MILLION].contains(&seen) {
-            print!("{:.1} MiB at {seen}; ", memory(std::process::id(), "VmRSS"));
+            print!("{:.1} MiB at {seen}; ", memory(std::process::id(), "VmRSS").unwrap());
         }
     };
     consume(Consumer::builder(&Sandbox::new().await.broker, queue), MILLION, note_memory).await;
-    println!("peak {:.1} MiB", memory(std::process::id(), "VmHWM"));
+    println!("peak {:.1} MiB", memory(std::process::id(), "VmHWM").unwrap());
 }
 
 pub async fn run() {
     let sandbox = Sandbox::new().await;
     let dedupe = Dedupe::new(&redis().await).retention(seconds(60));
     let consumer = |queue: &str| Consumer::builder(&sandbox.broker, queue);
-    let [mut lapin, mut plain, mut deduped] = [const { Vec::new() }; 3];
-    for _ in 0..ROUNDS {
-        lapin.push(
-            emptying(&sandbox, MESSAGES, async |queue| {
-                bare::consume(&sandbox, queue, MESSAGES).await
-            })
-            .await,
-        );
-        plain.push(
-            emptying(&sandbox, MESSAGES, async |queue| {
-                consume(consumer(queue), MESSAGES, drop).await
-            })
-            .await,
-        );
-        let with_redis = async |queue: &str| {
-            consume(consumer(queue).dedupe(dedupe.clone()), MESSAGES, drop).await
-        };
-        deduped.push(emptying(&sandbox, MESSAGES, with_redis).await);
-    }
+    let with_redis =
+        async |queue: &str| consume(consumer(queue).dedupe(dedupe.clone()), MESSAGES, drop).await;
+    let [lapin, plain, deduped] = side_by_side!(ROUNDS =>
+        with_lapin(&sandbox),
+        with_defaults(&sandbox),
+        emptying(&sandbox, MESSAGES, &with_redis),
+    );
     report_ratio("consume", &plain, "bare lapin", &lapin);
     report_ratio("consume with Redis idempotency", &deduped, "without", &plain);
 

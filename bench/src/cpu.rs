@@ -24,7 +24,7 @@ impl Cpu {
             let part = match name {
                 "bench" => 0,
                 "beam.smp" => 1,
-                "postgres" | "mysqld" | "mariadbd" => 2,
+                "postgres" | "mysqld" | "mariadbd" | "redis-server" => 2,
                 _ => continue,
             };
             // User and system time, of the process and of its children that have ended.

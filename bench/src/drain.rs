@@ -1,3 +1,4 @@
+use surehop_outbox_relay::Relay;
 use surehop_testkit::*;
 use tokio::time::Instant;
 
@@ -6,17 +7,38 @@ use crate::cpu::Cpu;
 use crate::measure::*;
 use crate::outbox::*;
 
+/// Each burdened table takes minutes to fill and drain.
+const BURDENED_ROUNDS: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct Backlog {
+    pub count: u32,
+    pub bytes: u32,
+    pub keys: (&'static str, &'static str),
+}
+
+pub const USUAL: Backlog = Backlog { count: MESSAGES, bytes: 1024, keys: NO_KEYS };
+
 /// From the relay's start until it has deleted the last row and stopped.
-async fn drain(db: &TestDatabase, sandbox: &Sandbox, count: u32, keys: (&str, &str)) -> f64 {
+pub async fn drain_with(
+    relay: Relay,
+    db: &TestDatabase,
+    sandbox: &Sandbox,
+    Backlog { count, bytes, keys }: Backlog,
+) -> f64 {
     filling(sandbox, count, async |queue| {
-        insert(db, queue, count, 1024, keys).await;
+        insert(db, queue, count, bytes, keys).await;
         settle(db).await;
         let (start, cpu) = (Instant::now(), Cpu::now());
-        relaying(db, sandbox, until_filled(sandbox, queue, count)).await;
+        running(relay, until_filled(sandbox, queue, count)).await;
         cpu.report("relay", count);
         rate(count, start)
     })
     .await
+}
+
+async fn drain(db: &TestDatabase, sandbox: &Sandbox, backlog: Backlog) -> f64 {
+    drain_with(Relay::new(&db.database, &sandbox.broker), db, sandbox, backlog).await
 }
 
 /// From the commit of the backlog, for a relay that runs already.
@@ -35,21 +57,26 @@ async fn drain_running(db: &TestDatabase, sandbox: &Sandbox) -> f64 {
     relaying(db, sandbox, filling(sandbox, MESSAGES, measure)).await
 }
 
-pub async fn drain_fresh(engine: Engine, sandbox: &Sandbox, count: u32, keys: (&str, &str)) -> f64 {
-    drain(&TestDatabase::migrated(engine).await, sandbox, count, keys).await
+pub async fn drain_fresh(engine: Engine, sandbox: &Sandbox, backlog: Backlog) -> f64 {
+    drain(&TestDatabase::migrated(engine).await, sandbox, backlog).await
+}
+
+async fn drain_running_fresh(engine: Engine, sandbox: &Sandbox) -> f64 {
+    drain_running(&TestDatabase::migrated(engine).await, sandbox).await
 }
 
 pub async fn run() {
     let sandbox = Sandbox::new().await;
     for (engine, name) in SERVERS {
-        let [mut lapin, mut plain, mut keyed] = [const { Vec::new() }; 3];
-        for _ in 0..ROUNDS {
-            lapin.push(bare::publish(&sandbox).await);
-            plain.push(drain_fresh(engine, &sandbox, MESSAGES, NO_KEYS).await);
-            keyed.push(drain_fresh(engine, &sandbox, MESSAGES, ("ordering_key", "n % 1000")).await);
-        }
+        let [lapin, plain, keyed, from_log] = side_by_side!(ROUNDS =>
+            bare::publish(&sandbox),
+            drain_fresh(engine, &sandbox, USUAL),
+            drain_fresh(engine, &sandbox, Backlog { keys: ("ordering_key", "n % 1000"), ..USUAL }),
+            crate::log::catch_up(engine, &sandbox),
+        );
         report_ratio(&format!("{name}, no keys"), &plain, "bare lapin", &lapin);
         report_ratio(&format!("{name}, 1,000 keys"), &keyed, "bare lapin", &lapin);
+        report_ratio(&format!("{name}, with the log"), &from_log, "bare lapin", &lapin);
     }
 }
 
@@ -60,11 +87,10 @@ pub async fn burdened() {
         let db = TestDatabase::migrated(engine).await;
         insert_timers(&db, 1_000_000).await;
         insert(&db, "parked", 10_000, 1024, ("state", "'parked'")).await;
-        let [mut clean, mut burdened] = [const { Vec::new() }; 2];
-        for _ in 0..ROUNDS {
-            clean.push(drain_fresh(engine, &sandbox, MESSAGES, NO_KEYS).await);
-            burdened.push(drain(&db, &sandbox, MESSAGES, NO_KEYS).await);
-        }
+        let [clean, burdened] = side_by_side!(BURDENED_ROUNDS =>
+            drain_fresh(engine, &sandbox, USUAL),
+            drain(&db, &sandbox, USUAL),
+        );
         drop(db);
         report_ratio(
             &format!("{name}, 1,000,000 timers and 10,000 parked rows"),
@@ -79,10 +105,10 @@ pub async fn burdened() {
         if engine == Engine::Postgres {
             snapshot.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
         }
-        let large = drain(&db, &sandbox, 10 * MESSAGES, NO_KEYS).await;
+        let large = drain(&db, &sandbox, Backlog { count: 10 * MESSAGES, ..USUAL }).await;
         report_ratio(
             &format!("{name}, a backlog of 1,000,000"),
-            &[large; ROUNDS],
+            &[large; BURDENED_ROUNDS],
             "its own rate",
             &clean,
         );
@@ -92,11 +118,10 @@ pub async fn burdened() {
         .await;
         report_ratio(&format!("{name}, the same"), &[large], "bare lapin with 1,000,000", &[lapin]);
         if engine == Engine::Postgres {
-            let [mut clean, mut behind_snapshot] = [const { Vec::new() }; 2];
-            for _ in 0..ROUNDS {
-                clean.push(drain_running(&TestDatabase::migrated(engine).await, &sandbox).await);
-                behind_snapshot.push(drain_running(&db, &sandbox).await);
-            }
+            let [clean, behind_snapshot] = side_by_side!(BURDENED_ROUNDS =>
+                drain_running_fresh(engine, &sandbox),
+                drain_running(&db, &sandbox),
+            );
             report_ratio(
                 &format!("{name}, a snapshot across 1,000,000 deletes"),
                 &behind_snapshot,

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use crate::latency::{COMMITS, commit, direct};
 use crate::measure::*;
 use crate::outbox::*;
-use crate::{bare, worker};
+use crate::{drain, worker};
 
 const HUGE: u32 = 1_000_000;
 
@@ -26,7 +26,6 @@ pub async fn run() {
     let sandbox = Sandbox::new().await;
     for (engine, name) in SERVERS {
         latency(&sandbox, engine, name).await;
-        catching_up(&sandbox, engine, name).await;
     }
 }
 
@@ -51,22 +50,10 @@ async fn latency(sandbox: &Sandbox, engine: Engine, name: &str) {
     .await;
 }
 
-async fn catching_up(sandbox: &Sandbox, engine: Engine, name: &str) {
-    let [mut lapin, mut rates] = [const { Vec::new() }; 2];
-    for _ in 0..ROUNDS {
-        lapin.push(bare::publish(sandbox).await);
-        let db = with_log(engine, &[]).await;
-        let drain = async |queue: &str| {
-            insert(&db, queue, MESSAGES, 1024, NO_KEYS).await;
-            settle(&db).await;
-            let (start, relay) =
-                (Instant::now(), Relay::new(&db.database, &sandbox.broker).follow_log());
-            running(relay, until_filled(sandbox, queue, MESSAGES)).await;
-            rate(MESSAGES, start)
-        };
-        rates.push(filling(sandbox, MESSAGES, drain).await);
-    }
-    report_ratio(&format!("{name}, catching up"), &rates, "bare lapin", &lapin);
+pub async fn catch_up(engine: Engine, sandbox: &Sandbox) -> f64 {
+    let db = with_log(engine, &[]).await;
+    let relay = Relay::new(&db.database, &sandbox.broker).follow_log();
+    drain::drain_with(relay, &db, sandbox, drain::USUAL).await
 }
 
 /// The worker's memory while one huge transaction passes.
@@ -102,7 +89,7 @@ pub async fn huge() {
                 until_filled(&sandbox, queue, HUGE).await;
                 let (what, peak) = (
                     format!("{name}, one transaction of 1,000,000 {what}"),
-                    memory(worker.id(), "VmHWM"),
+                    memory(worker.id(), "VmHWM").unwrap(),
                 );
                 println!("{what:<52} {:>6.0}/s  peak {peak:.0} MiB", rate(HUGE, start));
                 peak

@@ -1,12 +1,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, stream};
 use surehop_consumer::Message;
 use surehop_testkit::*;
 use tokio::time::{Instant, sleep};
 
-pub const ROUNDS: usize = 3;
+pub const ROUNDS: usize = 5;
 pub const MESSAGES: u32 = 100_000;
 pub const BODY: Bytes = Bytes::from_static(&[b'x'; 1024]);
 
@@ -17,6 +18,31 @@ pub fn message(queue: &str) -> Message {
 pub fn rate(count: u32, start: Instant) -> f64 {
     f64::from(count) / start.elapsed().as_secs_f64()
 }
+
+/// Measures each contender once a round. The order changes, because the broker rolls its log over
+/// every few measurements, and that must not always fall on the same one.
+pub async fn in_rounds<'a, const N: usize>(
+    rounds: usize,
+    contenders: [&dyn Fn() -> LocalBoxFuture<'a, f64>; N],
+) -> [Vec<f64>; N] {
+    let (mut rates, mut random) = ([const { Vec::new() }; N], fastrand::Rng::with_seed(1));
+    let mut turns: [usize; N] = std::array::from_fn(|index| index);
+    for _ in 0..rounds {
+        random.shuffle(&mut turns);
+        for index in turns {
+            rates[index].push(contenders[index]().await);
+        }
+    }
+    rates
+}
+
+/// `in_rounds`, for contenders that are written as futures.
+macro_rules! side_by_side {
+    ($rounds:expr => $($contender:expr),+ $(,)?) => {
+        in_rounds($rounds, [$(&|| Box::pin($contender)),+]).await
+    };
+}
+pub(crate) use side_by_side;
 
 /// The rate at which `fill` puts `count` messages in a new quorum queue.
 pub async fn filling(sandbox: &Sandbox, count: u32, fill: impl AsyncFnOnce(&str) -> f64) -> f64 {
@@ -101,15 +127,4 @@ pub async fn lateness(
             .unwrap_or_else(|| panic!("{:?} early", due - arrival.at))
     };
     tap.take_distinct(count as usize).await.0.iter().map(late).collect()
-}
-
-/// A line of `/proc/PID/status`, such as `VmHWM`, in MiB.
-pub fn memory(process: u32, field: &str) -> f64 {
-    try_memory(process, field).expect("the process has ended")
-}
-
-pub fn try_memory(process: u32, field: &str) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let line = status.lines().find(|line| line.starts_with(field))?;
-    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }

@@ -2,14 +2,13 @@
 
 use lapin::BasicProperties;
 use lapin::options::BasicPublishOptions;
-use surehop_consumer::Consumer;
 use surehop_migrations::sql::Statement;
 use surehop_testkit::*;
 use tokio::time::Instant;
 
 use crate::chart::Chart;
-use crate::consume::{consume, emptying};
-use crate::drain::drain_fresh;
+use crate::consume::{emptying, with_defaults, with_lapin};
+use crate::drain::{USUAL, drain_fresh};
 use crate::measure::*;
 use crate::outbox::*;
 use crate::{bare, beside_this_program};
@@ -17,7 +16,8 @@ use crate::{bare, beside_this_program};
 /// Fewer than for surehop, to keep the run short. A shorter table is no disadvantage.
 const FOR_HEXERACT: u32 = 10_000;
 const FOR_TEXTBOOK: u32 = 1000;
-const CONSUMING_ROUNDS: usize = 5;
+/// The relays are far apart, and the slow ones take long.
+const RELAYING_ROUNDS: usize = 3;
 
 fn peer(name: &str, queue: &str, count: u32) -> tokio::process::Command {
     let mut command = Process::command(beside_this_program("peers"));
@@ -67,55 +67,44 @@ async fn textbook(sandbox: &Sandbox, engine: Engine) -> f64 {
     filling(sandbox, FOR_TEXTBOOK, relay).await
 }
 
-async fn consuming_peer(name: &str, queue: &str) -> f64 {
-    let mut consumer = Process::spawn(&mut peer(name, queue, MESSAGES));
-    consumer.until_output(" seconds").await;
-    let seconds: f64 = consumer.output().split_whitespace().rev().nth(1).unwrap().parse().unwrap();
-    // The peers do not say when their last ack is out.
-    tokio::time::sleep(surehop_testkit::seconds(2)).await;
-    consumer.end(Signal::SIGKILL).await;
-    f64::from(MESSAGES) / seconds
+async fn consuming_peer(sandbox: &Sandbox, name: &str) -> f64 {
+    let empty = async |queue: &str| {
+        let mut consumer = Process::spawn(&mut peer(name, queue, MESSAGES));
+        consumer.until_output(" seconds").await;
+        let took: f64 = consumer.output().split_whitespace().rev().nth(1).unwrap().parse().unwrap();
+        // The peers do not say when their last ack is out.
+        tokio::time::sleep(seconds(2)).await;
+        consumer.end(Signal::SIGKILL).await;
+        f64::from(MESSAGES) / took
+    };
+    emptying(sandbox, MESSAGES, empty).await
 }
 
 pub async fn run() {
     let (sandbox, mut chart) = (Sandbox::new().await, Chart::default());
-    let mut report = |work: &str, rates: &[(&str, Vec<f64>)]| {
-        for (name, own) in &rates[1..] {
-            report_ratio(&format!("{work}: {name}"), own, rates[0].0, &rates[0].1);
+    let mut report = |work: &str, names: [&str; 4], rates: [Vec<f64>; 4]| {
+        for (name, own) in names.iter().zip(&rates).skip(1) {
+            report_ratio(&format!("{work}: {name}"), own, names[0], &rates[0]);
         }
-        chart.add(work, rates.iter().map(|(name, own)| (*name, median(own))));
+        chart.add(work, names.into_iter().zip(rates.iter().map(|own| median(own))));
     };
     for (engine, name) in SERVERS {
-        let mut rates = ["bare lapin", "surehop", "hexeract", "the textbook relay"]
-            .map(|name| (name, Vec::new()));
-        for _ in 0..ROUNDS {
-            rates[0].1.push(bare::publish(&sandbox).await);
-            rates[1].1.push(drain_fresh(engine, &sandbox, MESSAGES, NO_KEYS).await);
-            rates[2].1.push(hexeract(&sandbox, engine).await);
-            rates[3].1.push(textbook(&sandbox, engine).await);
-        }
-        report(&format!("Relaying from {name}"), &rates);
+        let rates = side_by_side!(RELAYING_ROUNDS =>
+            bare::publish(&sandbox),
+            drain_fresh(engine, &sandbox, USUAL),
+            hexeract(&sandbox, engine),
+            textbook(&sandbox, engine),
+        );
+        let names = ["bare lapin", "surehop", "hexeract", "the textbook relay"];
+        report(&format!("Relaying from {name}"), names, rates);
     }
-
-    let mut rates =
-        ["bare lapin", "surehop", "carrot-cake", "ruststream-lapin"].map(|name| (name, Vec::new()));
-    // The broker rolls its log over about once a round, which must not always fall on the same one.
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..CONSUMING_ROUNDS {
-        let mut turns: Vec<_> = rates.iter_mut().collect();
-        random.shuffle(&mut turns);
-        for (name, own) in turns {
-            let empty = async |queue: &str| match *name {
-                "bare lapin" => bare::consume(&sandbox, queue, MESSAGES).await,
-                "surehop" => {
-                    consume(Consumer::builder(&sandbox.broker, queue), MESSAGES, drop).await
-                }
-                peer => consuming_peer(peer, queue).await,
-            };
-            own.push(emptying(&sandbox, MESSAGES, empty).await);
-        }
-    }
-    report("Consuming", &rates);
+    let rates = side_by_side!(ROUNDS =>
+        with_lapin(&sandbox),
+        with_defaults(&sandbox),
+        consuming_peer(&sandbox, "carrot-cake"),
+        consuming_peer(&sandbox, "ruststream-lapin"),
+    );
+    report("Consuming", ["bare lapin", "surehop", "carrot-cake", "ruststream-lapin"], rates);
 
     let path = beside_this_program("peers.svg");
     std::fs::write(&path, chart.svg()).unwrap();

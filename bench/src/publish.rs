@@ -5,18 +5,20 @@ use surehop_testkit::*;
 use tokio::time::Instant;
 
 use crate::bare;
+use crate::cpu::Cpu;
 use crate::measure::*;
 
 const TASKS: u32 = 256;
 const SINGLES: u32 = MESSAGES / TASKS * TASKS;
 
 pub async fn batch(producer: &Producer, count: u32, message: impl Fn() -> Message) -> f64 {
-    let start = Instant::now();
+    let (start, cpu) = (Instant::now(), Cpu::now());
     producer
         .publish_batch((0..count).map(|_| message()))
         .await
         .into_iter()
         .for_each(Result::unwrap);
+    cpu.report("a batch", count);
     rate(count, start)
 }
 
@@ -60,16 +62,14 @@ pub async fn run() {
         filling(&sandbox, SINGLES, async |queue| singly(producer, queue).await).await
     };
 
-    let [mut lapin, mut batches, mut singles, mut tiers, mut limited_batches, mut limited_singles] =
-        [const { Vec::new() }; 6];
-    for _ in 0..ROUNDS {
-        lapin.push(bare::publish(&sandbox).await);
-        batches.push(in_batches(&plain).await);
-        limited_batches.push(in_batches(&limited).await);
-        tiers.push(tier(&sandbox).await);
-        singles.push(from_tasks(&plain).await);
-        limited_singles.push(from_tasks(&limited).await);
-    }
+    let [lapin, batches, limited_batches, tiers, singles, limited_singles] = side_by_side!(ROUNDS =>
+        bare::publish(&sandbox),
+        in_batches(&plain),
+        in_batches(&limited),
+        tier(&sandbox),
+        from_tasks(&plain),
+        from_tasks(&limited),
+    );
     report_ratio("publish, one task in a batch", &batches, "bare lapin", &lapin);
     report_ratio("publish, 256 tasks singly", &singles, "bare lapin", &lapin);
     report_ratio("into a tier", &tiers, "plain", &batches);

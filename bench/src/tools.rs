@@ -10,11 +10,11 @@ const BACKLOG: u32 = 1_000_000;
 
 /// Runs the command to its end, and gives its peak memory.
 async fn surehop(words: &str) -> f64 {
-    let mut command = Process::command(std::env::current_exe().unwrap().with_file_name("surehop"));
+    let mut command = Process::command(crate::beside_this_program("surehop"));
     let mut process = Process::spawn(command.args(words.split(' ')).env("AMQP_URL", amqp_url()));
     let (id, mut peak) = (process.id(), 0.0);
     while process.is_running() {
-        peak = try_memory(id, "VmHWM").unwrap_or(peak);
+        peak = memory(id, "VmHWM").unwrap_or(peak);
         sleep(millis(20)).await;
     }
     assert!(process.wait().await.success(), "{}", process.output());

@@ -27,7 +27,7 @@ pub async fn run() {
                 insert(&db, queue, count, bytes, NO_KEYS).await;
                 let worker = start(&db);
                 until_filled(&sandbox, queue, count).await;
-                memory(worker.id(), "VmHWM")
+                memory(worker.id(), "VmHWM").unwrap()
             });
             println!("{:<52} peak {:.0} MiB", format!("{name}, {what}"), peak.await);
         }

@@ -3,14 +3,14 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
+use surehop_testkit::{PATIENCE, memory};
 
-use crate::world::{Role, World};
+use crate::world::{Member, Role, World};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Footprint {
     mebibytes: usize,
     sockets: usize,
-    /// Of the consumers.
     tasks: usize,
     channels: usize,
 }
@@ -22,29 +22,13 @@ impl Footprint {
         let mut footprint = Self { channels, ..Self::default() };
         for member in &world.members {
             let process = format!("/proc/{}", member.process.id());
-            let status = std::fs::read_to_string(format!("{process}/status"))?;
-            let resident = status
-                .lines()
-                .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
-            footprint.mebibytes += resident.context("no VmRSS")?.parse::<usize>()? / 1024;
+            footprint.mebibytes +=
+                memory(member.process.id(), "VmRSS").context("no VmRSS")? as usize;
             let open = std::fs::read_dir(format!("{process}/fd"))?
                 .filter_map(|file| file.ok()?.path().read_link().ok());
             footprint.sockets +=
                 open.filter(|target| target.to_string_lossy().starts_with("socket:")).count();
-            if member.role == Role::Consumer {
-                // The file is empty for a moment while it is written.
-                let read = || {
-                    std::fs::read_to_string(member.notes.with_extension("tasks"))
-                        .ok()?
-                        .parse::<usize>()
-                        .ok()
-                };
-                footprint.tasks += std::iter::repeat_with(read)
-                    .take(10_000)
-                    .flatten()
-                    .next()
-                    .context("no count of tasks")?;
-            }
+            footprint.tasks += tasks_of(member).await.context("no count of tasks")?;
         }
         Ok(footprint)
     }
@@ -68,10 +52,28 @@ impl Footprint {
     }
 }
 
-/// Memory is only reported. The slack is what an active process holds beyond a standby.
+async fn tasks_of(member: &Member) -> Option<usize> {
+    if member.role == Role::Consumer {
+        // The file is empty for a moment while it is written.
+        let read =
+            || std::fs::read_to_string(member.notes.with_extension("tasks")).ok()?.parse().ok();
+        return std::iter::repeat_with(read).take(10_000).flatten().next();
+    }
+    let after = |text: &str, start: &str| {
+        Some(text.split_once(start)?.1.split_whitespace().next()?.to_owned())
+    };
+    let address = after(&member.process.output(), "/metrics address=")?;
+    let client = reqwest::Client::builder().no_proxy().timeout(PATIENCE).build().ok()?;
+    let answer = client.get(format!("http://{address}/metrics")).send().await.ok()?;
+    after(&answer.text().await.ok()?, "\nsurehop_worker_tasks ")?.parse().ok()
+}
+
+/// The slack is what an active process holds beyond a standby, as a standby may have its first
+/// turn late.
 pub fn check_flat(samples: &[Footprint]) -> Result<()> {
     let [first, last] = Footprint::first_and_last(samples);
-    let flat = last.sockets <= first.sockets + 24
+    let flat = last.mebibytes <= first.mebibytes + 96
+        && last.sockets <= first.sockets + 24
         && last.tasks <= first.tasks + 24
         && last.channels <= first.channels + 8;
     ensure!(flat, "something leaks: from {first} to {last}");
@@ -81,6 +83,6 @@ pub fn check_flat(samples: &[Footprint]) -> Result<()> {
 impl fmt::Display for Footprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { mebibytes, sockets, tasks, channels } = self;
-        write!(f, "{mebibytes} MiB, {sockets} sockets, {channels} channels, {tasks} consumer tasks")
+        write!(f, "{mebibytes} MiB, {sockets} sockets, {channels} channels, {tasks} tasks")
     }
 }

@@ -45,12 +45,7 @@ impl Machines {
                 )
                 .await,
         );
-        let mut sentinel = servers.prepare("redis");
-        let settings = format!(
-            "sentinel monitor chaos 127.0.0.1 {port} 1\nsentinel down-after-milliseconds chaos 1000\nsentinel failover-timeout chaos 3000\n"
-        );
-        std::fs::write(sentinel.folder().join("redis.conf"), settings)?;
-        sentinel.start_with(&["--sentinel"]).await;
+        let sentinel = servers.start_sentinel("chaos", &redises[0]).await;
 
         let (name_server, mut brokers) = (servers.start("epmd", &[]).await, Vec::<Server>::new());
         for _ in 0..3 {

@@ -70,7 +70,9 @@ impl World {
             let notes = world.logs.join(format!("{role:?}-{index}.deliveries").to_lowercase());
             let mut command = world.command(if role == Role::Relay { &relay } else { &program });
             match role {
-                Role::Relay => command.arg("run").arg("--config").arg(&config),
+                Role::Relay => {
+                    command.args(["run", "--listen=127.0.0.1:0", "--config"]).arg(&config)
+                }
                 Role::Consumer => command.arg("--consume").arg(&notes),
             };
             world.members.push(Member {

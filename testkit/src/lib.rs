@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub use certificates::Certificates;
 pub use database::{Engine, TestDatabase, Transaction};
 pub use nix::sys::signal::Signal;
-pub use process::{Process, python};
+pub use process::{Process, memory, python};
 pub use proxy::{Link, Proxy};
 pub use sandbox::Sandbox;
 pub use server::{Server, Servers};

@@ -101,6 +101,13 @@ impl Drop for Process {
     }
 }
 
+/// A line of `/proc/PID/status`, such as `VmHWM`, in MiB. `None` once the process has ended.
+pub fn memory(process: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
+}
+
 /// Python, with pika, psycopg and PyMySQL.
 pub fn python() -> Command {
     Process::command(concat!(env!("CARGO_MANIFEST_DIR"), "/python"))

@@ -47,6 +47,19 @@ impl Servers {
         server
     }
 
+    /// Starts a Redis Sentinel that watches `primary` under `name`, and is quick to fail over.
+    pub async fn start_sentinel(&self, name: &str, primary: &Server) -> Server {
+        let (mut sentinel, port) = (self.prepare("redis"), primary.port);
+        let settings = format!(
+            "sentinel monitor {name} 127.0.0.1 {port} 1\n\
+             sentinel down-after-milliseconds {name} 1000\n\
+             sentinel failover-timeout {name} 3000\n"
+        );
+        std::fs::write(sentinel.folder().join("redis.conf"), settings).unwrap();
+        sentinel.start_with(&["--sentinel"]).await;
+        sentinel
+    }
+
     /// A server that has a port and a folder, and does not run yet.
     pub fn prepare(&self, kind: &'static str) -> Server {
         let port = free_port();

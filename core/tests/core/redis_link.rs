@@ -45,12 +45,7 @@ async fn sentinel_leads_to_the_new_primary_after_a_failover() {
         tell(&replica, "INFO replication").await.contains("link_status:up")
     })
     .await;
-    let mut sentinel = servers.prepare("redis");
-    let settings = format!(
-        "sentinel monitor shop 127.0.0.1 {port} 1\nsentinel down-after-milliseconds shop 1000\n"
-    );
-    std::fs::write(sentinel.folder().join("redis.conf"), settings).unwrap();
-    sentinel.start_with(&["--sentinel"]).await;
+    let sentinel = servers.start_sentinel("shop", &primary).await;
     sentinel.process().until_output("+slave").await;
 
     let redis = Redis::connect(&format!("redis+sentinel://127.0.0.1:{}/shop", sentinel.port))

@@ -89,5 +89,7 @@ async fn render_metrics(State(endpoints): State<Arc<Endpoints>>) -> String {
         join_all(endpoints.outboxes.iter().map(|outbox| outbox.relay.record_gauges())).await;
         *counted_at = Some(Instant::now());
     }
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    metrics::gauge!("surehop_worker_tasks").set(tasks as f64);
     endpoints.prometheus.render()
 }
