@@ -70,7 +70,7 @@ async fn commit_to_handler(engine: Engine, name: &str) {
     let (start, send) =
         (Instant::now(), async |n| commit(&db, message(&queue).id(n).ordering_key(n % 1000)).await);
     let write = async { (paced(COMMITS, millis(1) / 2, send).await, rate(COMMITS, start)) };
-    let work = async { tokio::join!(write, Consumer::builder(&broker, &queue).run(note, all)) };
+    let work = async { tokio::join!(write, Consumer::new(&broker, &queue).run(note, all)) };
     let ((committed_at, rate), consumed) = relaying(&db, &sandbox, work).await;
     consumed.unwrap();
     let times = HANDLED.lock().unwrap().drain(..).map(|(n, at)| at - committed_at[n]).collect();

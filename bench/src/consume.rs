@@ -43,7 +43,7 @@ pub async fn with_lapin(sandbox: &Sandbox) -> f64 {
 }
 
 pub async fn with_defaults(sandbox: &Sandbox) -> f64 {
-    let consumer = |queue: &str| Consumer::builder(&sandbox.broker, queue);
+    let consumer = |queue: &str| Consumer::new(&sandbox.broker, queue);
     emptying(sandbox, MESSAGES, async |queue| consume(consumer(queue), MESSAGES, drop).await).await
 }
 
@@ -53,14 +53,14 @@ pub async fn consuming_process(queue: &str) {
             print!("{:.1} MiB at {seen}; ", memory(std::process::id(), "VmRSS").unwrap());
         }
     };
-    consume(Consumer::builder(&Sandbox::new().await.broker, queue), MILLION, note_memory).await;
+    consume(Consumer::new(&Sandbox::new().await.broker, queue), MILLION, note_memory).await;
     println!("peak {:.1} MiB", memory(std::process::id(), "VmHWM").unwrap());
 }
 
 pub async fn run() {
     let sandbox = Sandbox::new().await;
     let dedupe = Dedupe::new(&redis().await).retention(seconds(60));
-    let consumer = |queue: &str| Consumer::builder(&sandbox.broker, queue);
+    let consumer = |queue: &str| Consumer::new(&sandbox.broker, queue);
     let with_redis =
         async |queue: &str| consume(consumer(queue).dedupe(dedupe.clone()), MESSAGES, drop).await;
     let [lapin, plain, deduped] = side_by_side!(ROUNDS =>

@@ -1,6 +1,6 @@
 use futures_util::future::join_all;
-use surehop_consumer::internal::{Destination, Piece};
 use surehop_consumer::{Limiter, Message, OverLimit, Producer};
+use surehop_core::internal::{Destination, Piece};
 use surehop_testkit::*;
 use tokio::time::Instant;
 

@@ -88,7 +88,7 @@ where
     let broker = Broker::builder(&std::env::var("AMQP_URL")?).connect().await?;
     broker.declare(&topology()).await?;
     let redis = Redis::connect_on_use(&std::env::var("REDIS_URL")?)?;
-    let consumer = Consumer::builder(&broker, QUEUE)
+    let consumer = Consumer::new(&broker, QUEUE)
         .ordered()
         .concurrency(CONCURRENCY as usize)
         .handler_timeout(seconds(10))

@@ -13,12 +13,28 @@ use crate::batch::Batcher;
 use crate::control::check_positive;
 use crate::handler::erase;
 use crate::{
-    BatchResult, Breaker, Control, DeadLetter, Delivery, Handler, Payload, Retry, Status, engine,
+    BatchResult, Breaker, ConsumerStatus, Control, DeadLetter, Delivery, Handler, Payload, Retry,
+    engine,
 };
 
 type Hook = Arc<dyn Fn(DeadLetter, Message) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// Consumes one queue. Set it up, and then [`run`](Self::run) it.
+///
+/// ```no_run
+/// # use {surehop_consumer::*, std::time::Duration};
+/// async fn send_receipt(order: Delivery<u64>) -> Result<(), Failure> {
+///     Ok(std::fs::write(format!("receipt-{}.txt", *order), "Thank you")?)
+/// }
+///
+/// # async fn run(broker: Broker) -> Result<(), Box<dyn std::error::Error>> {
+/// Consumer::new(&broker, "receipts")
+///     .concurrency(4)
+///     .retry(Retry::fixed(Duration::from_secs(5)).max_retries(10))
+///     .run(send_receipt, shutdown_signal()?)
+///     .await?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Consumer {
     pub(crate) broker: Broker,
@@ -64,7 +80,7 @@ pub enum ConsumeError {
 impl Consumer {
     /// A consumer of `queue`, which it declares. A bare name means the queue as it was declared
     /// through `broker`, or else a [`Queue::new`].
-    pub fn builder(broker: &Broker, queue: impl Into<Queue>) -> Self {
+    pub fn new(broker: &Broker, queue: impl Into<Queue>) -> Self {
         let queue = queue.into();
         let declared =
             broker.declared_queue(queue.name()).filter(|_| queue == Queue::new(queue.name()));
@@ -280,7 +296,7 @@ struct ReportStop(Control);
 
 impl Drop for ReportStop {
     fn drop(&mut self) {
-        self.0.report(Status::Stopped);
+        self.0.report(ConsumerStatus::Stopped);
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Control(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     tuning: watch::Sender<Tuning>,
-    status: watch::Sender<Status>,
+    status: watch::Sender<ConsumerStatus>,
     stopping: Arc<CancellationToken>,
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct Tuning {
 /// What a consumer is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Status {
+pub enum ConsumerStatus {
     /// It has no subscription yet, or has lost it and is getting another.
     Connecting,
     /// It is subscribed. On a single-active-consumer queue it may be the one that stands by.
@@ -47,7 +47,7 @@ pub enum Status {
     Stopped,
 }
 
-impl Status {
+impl ConsumerStatus {
     /// Whether it is subscribed and handling.
     pub fn is_ready(self) -> bool {
         self == Self::Consuming
@@ -65,7 +65,7 @@ impl Control {
         };
         Self(Arc::new(Shared {
             tuning: watch::Sender::new(tuning),
-            status: watch::Sender::new(Status::Connecting),
+            status: watch::Sender::new(ConsumerStatus::Connecting),
             stopping: Arc::default(),
         }))
     }
@@ -110,15 +110,16 @@ impl Control {
     }
 
     /// What the consumer is doing now.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ConsumerStatus {
         *self.0.status.borrow()
     }
 
     /// Waits until the consumer has this status, or has stopped. Returns which.
-    pub async fn until(&self, status: Status) -> Status {
+    pub async fn until(&self, status: ConsumerStatus) -> ConsumerStatus {
         let mut changes = self.0.status.subscribe();
-        let reached = changes.wait_for(|now| *now == status || *now == Status::Stopped).await;
-        reached.map_or(Status::Stopped, |status| *status)
+        let reached =
+            changes.wait_for(|now| *now == status || *now == ConsumerStatus::Stopped).await;
+        reached.map_or(ConsumerStatus::Stopped, |status| *status)
     }
 
     pub(crate) fn tune(&self, change: impl FnOnce(&mut Tuning)) {
@@ -137,7 +138,7 @@ impl Control {
         &self.0.stopping
     }
 
-    pub(crate) fn report(&self, status: Status) {
+    pub(crate) fn report(&self, status: ConsumerStatus) {
         self.0.status.send_if_modified(|old| std::mem::replace(old, status) != status);
     }
 }

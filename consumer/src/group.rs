@@ -5,7 +5,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 
-use crate::{ConsumeError, Consumer, Control, Handler, Payload, Status};
+use crate::{ConsumeError, Consumer, ConsumerStatus, Control, Handler, Payload};
 
 /// Many consumers, on any brokers and vhosts, under one shutdown.
 #[derive(Default)]
@@ -28,13 +28,15 @@ impl ConsumerGroup {
         self
     }
 
-    /// A function for health checks, which tells whether every consumer is [ready](Status::is_ready).
+    /// A function for health checks, which tells whether every consumer is [ready](ConsumerStatus::is_ready).
     pub fn readiness(&self) -> impl Fn() -> bool + Clone + Send + Sync + use<> {
         let controls = self.controls.clone();
-        move || controls.iter().map(Control::status).all(Status::is_ready)
+        move || controls.iter().map(Control::status).all(ConsumerStatus::is_ready)
     }
 
     /// Runs all until `shutdown` resolves or one fails, then stops all, and gives the first error.
+    ///
+    /// Dropping the future cancels the handlers, and their messages go back to their queues.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), ConsumeError> {
         let mut running: JoinSet<_> = self.runs.into_iter().collect();
         let mut next_error = async || loop {

@@ -31,7 +31,7 @@ const LONGEST_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
 ///     Outbox::new().enqueue(&mut tx, Message::json(&*order)?.to("billing", "invoiced")).await?;
 ///     Ok(())
 /// });
-/// Consumer::builder(&broker, "billing").run(handler, std::future::pending()).await
+/// Consumer::new(&broker, "billing").run(handler, std::future::pending()).await
 /// # }
 /// ```
 #[derive(Debug)]
@@ -184,6 +184,7 @@ fn before_the_handler(error: sqlx::Error) -> Failure {
     // PostgreSQL's class for "shutting down" and "starting up", and SQLite's "busy".
     let passing = |code: &str| code.starts_with("57P") || code == "5";
     match error.as_database_error() {
+        Some(_) if sql::is_missing_table(&error) => Failure::transient(sql::explained(&error)),
         Some(refusal) if !refusal.code().is_some_and(|code| passing(&code)) => {
             Failure::transient(error)
         }

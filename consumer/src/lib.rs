@@ -9,7 +9,7 @@
 //!     std::fs::remove_file(path.body())?; // An error is retried, and then dead-lettered.
 //!     Ok(())
 //! };
-//! Consumer::builder(&broker, "files.expired").run(handler, shutdown_signal()?).await?;
+//! Consumer::new(&broker, "files.expired").run(handler, shutdown_signal()?).await?;
 //! # Ok(()) }
 //! ```
 //!
@@ -43,7 +43,7 @@ pub use admin::{AdminError, Filter, Pass, QueueAdmin, QueueSettings, QueueStats,
 pub use batch::BatchResult;
 pub use breaker::Breaker;
 pub use consumer::{ConsumeError, Consumer};
-pub use control::{Control, Status};
+pub use control::{ConsumerStatus, Control};
 pub use dead_letter::{Cause, DeadLetter, Death};
 #[cfg(feature = "redis")]
 pub use dedupe::{Dedupe, RedisOutage};

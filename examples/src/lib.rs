@@ -5,12 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lapin::options::QueueDeclareOptions;
-use lapin::{Channel, Connection};
 use sqlx::SqlitePool;
 
 use surehop_consumer::{
-    Broker, Consumer, Delivery, Ladder, Payload, Queue, Redis, Table, Topology, migrate,
+    Broker, Consumer, Delivery, Ladder, Payload, Queue, QueueAdmin, Redis, Table, Topology, migrate,
 };
 use tempfile::TempDir;
 use tokio::sync::mpsc;
@@ -105,7 +103,7 @@ impl Stage {
 
     /// A consumer on this run's ladder.
     pub fn consumer(&self, queue: impl Into<Queue>) -> Consumer {
-        Consumer::builder(&self.broker, queue).ladder(self.ladder.clone())
+        Consumer::new(&self.broker, queue).ladder(self.ladder.clone())
     }
 
     /// Consumes the next `count` messages of a queue.
@@ -130,31 +128,20 @@ impl Stage {
 
     /// How many messages wait in a queue.
     pub async fn depth(&self, queue: &str) -> Result<u32> {
-        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        Ok(channel()
-            .await?
-            .queue_declare(queue.into(), passive, Default::default())
-            .await?
-            .message_count())
+        Ok(QueueAdmin::new(&self.broker).stats(queue).await?.context("no such queue")?.messages)
     }
 
     async fn clear(&self) -> Result<()> {
         let own = self.names.lock().expect("no thread panics with it").clone();
         let tiers = self.tiers.lock().expect("no thread panics with it").clone();
-        let channel = channel().await?;
+        let broker = Broker::connect(&address("AMQP_URL")?).await?;
+        let channel = broker.lapin_channel().await?;
         for name in self.ladder.names_with(&own, &tiers) {
             channel.queue_delete(name.as_str().into(), Default::default()).await?;
             channel.exchange_delete(name.into(), Default::default()).await?;
         }
         Ok(())
     }
-}
-
-async fn channel() -> Result<Channel> {
-    Ok(Connection::connect(&address("AMQP_URL")?, Default::default())
-        .await?
-        .create_channel()
-        .await?)
 }
 
 /// Compiles the manual's snippets.

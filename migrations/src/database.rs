@@ -42,12 +42,6 @@ impl DatabaseError {
     pub fn has_code(&self, code: &str) -> bool {
         matches!(self, Self::Sql(sqlx::Error::Database(error)) if error.code().as_deref() == Some(code))
     }
-
-    pub(crate) fn is_missing_table(&self) -> bool {
-        let Self::Sql(sqlx::Error::Database(error)) = self else { return false };
-        matches!(error.code().as_deref(), Some("42P01" | "42S02"))
-            || error.message().starts_with("no such table")
-    }
 }
 
 /// A PostgreSQL, MySQL, MariaDB or SQLite database, from a URL or from a sqlx pool.

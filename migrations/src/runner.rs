@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::sql::{Dialect, Session, Statement};
+use crate::sql::{Dialect, Session, Statement, is_missing_table};
 use crate::table::DEFAULT_NAME;
 use crate::{Database, DatabaseError, Table};
 
@@ -48,7 +48,7 @@ pub enum SchemaError {
     /// A later release has migrated the tables.
     #[error(
         "{table} has schema version {found} and this release knows only {SCHEMA_VERSION}; \
-         upgrade surehop, for the worker with `cargo install --path outbox-relay` in a newer checkout"
+         upgrade this program to the release that migrated it"
     )]
     TooNew {
         /// The outbox table.
@@ -66,7 +66,15 @@ pub enum SchemaError {
 
 /// Creates or upgrades the outbox `table` and the inbox, and returns how many migrations ran.
 ///
-/// Any number of processes may call it at once. With nothing to do, it takes no lock.
+/// Any number of processes may call it at once. With nothing to do, it takes no lock. If the future
+/// is dropped, the next call does what is left.
+///
+/// ```no_run
+/// # use surehop_migrations::{Database, Table, migrate};
+/// # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+/// migrate(Database::from_url("postgres://localhost/shop")?, &Table::default()).await?;
+/// # Ok(()) }
+/// ```
 pub async fn migrate(database: impl Into<Database>, table: &Table) -> Result<usize, SchemaError> {
     let database = Database { create_file: true, ..database.into() };
     if database.pooler {
@@ -107,7 +115,7 @@ pub async fn check_schema(database: impl Into<Database>, table: &Table) -> Resul
 async fn missing(session: &mut Session, table: &Table) -> Result<usize, SchemaError> {
     let query = Statement::once(format!("SELECT COALESCE(MAX(version), 0) FROM {table}_schema"));
     let found = match session.integer(query).await {
-        Err(error) if error.is_missing_table() => 0,
+        Err(DatabaseError::Sql(error)) if is_missing_table(&error) => 0,
         other => other?.unwrap_or(0).max(0),
     };
     usize::try_from(SCHEMA_VERSION - found)

@@ -32,7 +32,7 @@ struct Shared {
 /// How a relay is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Status {
+pub struct RelayStatus {
     /// Whether it holds the lease.
     pub active: bool,
     /// Whether its last database call worked.
@@ -57,7 +57,7 @@ pub enum LogState {
     Stopped,
 }
 
-impl Status {
+impl RelayStatus {
     /// Whether it is relaying, or could take over now.
     pub fn is_ready(self) -> bool {
         self.database_ok && self.broker_ok
@@ -82,8 +82,8 @@ impl RelayHandle {
     }
 
     /// How the relay is doing now.
-    pub fn status(&self) -> Status {
-        Status {
+    pub fn status(&self) -> RelayStatus {
+        RelayStatus {
             active: self.0.active.load(Relaxed),
             database_ok: self.0.database_ok.load(Relaxed),
             broker_ok: self.0.broker.is_connected(),

@@ -34,9 +34,13 @@ mod store;
 mod term;
 
 pub use admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
-pub use handle::{LogState, RelayHandle, Status};
+pub use handle::{LogState, RelayHandle, RelayStatus};
 #[cfg(feature = "log")]
 pub use log::{Capture, LogAdmin, LogError, LogProblem, LogStatus};
 pub use relay::{DestinationLimit, Relay, RelayError};
-pub use surehop_core::{Backoff, Broker, shutdown_signal};
-pub use surehop_migrations::{Database, DatabaseError, SchemaError, Table, migrate};
+#[cfg(feature = "redis")]
+pub use surehop_producer::Redis;
+pub use surehop_producer::{
+    Backoff, Broker, Database, DatabaseError, Limiter, Rate, SchemaError, Table, migrate,
+    shutdown_signal,
+};

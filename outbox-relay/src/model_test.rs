@@ -62,7 +62,7 @@ fn schedule(rng: &mut Rng) -> SharedSchedule {
     SharedSchedule::new(Schedule::new(Policy {
         max_attempts: MAX_ATTEMPTS,
         backoff: Backoff::fixed(Duration::from_millis(rng.u64(..200))),
-        batch_size: rng.usize(1..20),
+        max_in_flight: rng.usize(1..20),
         limits: 1,
         least_weight: 10,
         capacity: rng.usize(100..400),

@@ -20,6 +20,14 @@ const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Publishes the rows of one outbox table. Run as many as you like: one is active, and the rest
 /// stand by.
+///
+/// ```no_run
+/// # use surehop_outbox_relay::*;
+/// # async fn run(database: Database, broker: Broker) -> Result<(), Box<dyn std::error::Error>> {
+/// let mail = DestinationLimit::exchange("mail", Limiter::window("100/1s".parse()?));
+/// Relay::new(database, &broker).max_attempts(5).limit(mail).run(shutdown_signal()?).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Relay {
@@ -29,7 +37,7 @@ pub struct Relay {
     pub(crate) name: Option<String>,
     pub(crate) max_attempts: u32,
     pub(crate) backoff: Backoff,
-    pub(crate) batch_size: usize,
+    pub(crate) max_in_flight: usize,
     pub(crate) max_body: usize,
     pub(crate) lease: Duration,
     pub(crate) idle_poll: Duration,
@@ -42,7 +50,7 @@ pub struct Relay {
     pub(crate) captures: Vec<crate::Capture>,
     #[cfg(feature = "log")]
     pub(crate) follows_log: bool,
-    listen: bool,
+    notify: bool,
 }
 
 /// A send rate for one destination. Rows over it wait, and hold back no other destination.
@@ -99,7 +107,7 @@ impl Relay {
             name: None,
             max_attempts: 20,
             backoff: Backoff::exponential(Duration::from_secs(1)).cap(Duration::from_secs(15)),
-            batch_size: 4000,
+            max_in_flight: 4000,
             max_body: Limits::DEFAULT.body,
             lease: Duration::from_secs(6),
             idle_poll: Duration::from_millis(50),
@@ -112,7 +120,7 @@ impl Relay {
             captures: Vec::new(),
             #[cfg(feature = "log")]
             follows_log: false,
-            listen: false,
+            notify: false,
         }
     }
 
@@ -143,8 +151,8 @@ impl Relay {
 
     /// The most rows that are published and not yet deleted, and so the most that a crash sends
     /// twice. Default: 4,000.
-    pub fn batch_size(mut self, rows: usize) -> Self {
-        self.batch_size = rows;
+    pub fn max_in_flight(mut self, rows: usize) -> Self {
+        self.max_in_flight = rows;
         self
     }
 
@@ -191,8 +199,8 @@ impl Relay {
     }
 
     /// Also wakes on PostgreSQL's `NOTIFY`, which needs a direct connection.
-    pub fn listen(mut self) -> Self {
-        self.listen = true;
+    pub fn notify(mut self) -> Self {
+        self.notify = true;
         self
     }
 
@@ -241,8 +249,8 @@ impl Relay {
         let is_postgres = self.database.dialect().pick(true, false, false);
         Err(RelayError::Invalid(if self.max_attempts == 0 {
             "max_attempts must be at least 1"
-        } else if self.batch_size == 0 {
-            "batch_size must be at least 1"
+        } else if self.max_in_flight == 0 {
+            "max_in_flight must be at least 1"
         } else if !(Duration::from_secs(1)..=HOUR).contains(&self.lease) {
             "lease must be from 1s to 1h"
         } else if !(Duration::from_millis(1)..=HOUR).contains(&self.idle_poll) {
@@ -251,9 +259,9 @@ impl Relay {
             "publish_timeout must be above zero"
         } else if self.history.is_some_and(|retention| retention > CENTURY) {
             "history must be at most 100 years"
-        } else if self.listen && !is_postgres {
+        } else if self.notify && !is_postgres {
             "NOTIFY exists only on PostgreSQL"
-        } else if self.listen && self.database.is_pooled() {
+        } else if self.notify && self.database.is_pooled() {
             "NOTIFY needs a direct connection, and does not work through a pooler"
         } else {
             return Ok(());
@@ -262,7 +270,7 @@ impl Relay {
 
     async fn work(&self, stop: &CancellationToken) -> Result<(), RelayError> {
         #[cfg(feature = "postgres")]
-        let _listener = self.listen.then(|| crate::notify::listen(self));
+        let _listener = self.notify.then(|| crate::notify::listen(self));
         #[cfg(feature = "log")]
         if self.follows_log {
             stop.run_until_cancelled(crate::log::check_at_start(self).boxed()).await.transpose()?;

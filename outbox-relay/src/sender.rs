@@ -58,7 +58,7 @@ impl Sender {
 
     /// After `stop`, it publishes nothing more and returns when the verdicts are in.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
-        // Bounded by the schedule's batch size.
+        // Bounded by the schedule's `max_in_flight`.
         let (published, verdicts) = mpsc::unbounded_channel();
         let queues =
             std::iter::once(Queue::Unlimited).chain((0..self.limiters.len()).map(Queue::Limited));

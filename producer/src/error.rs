@@ -26,7 +26,7 @@ pub enum PublishError {
         exchange: String,
     },
     /// A queue did not take it, most often because it is full. Other queues may have.
-    #[error("refused by the broker: a queue is full or unavailable")]
+    #[error("refused by the broker: a queue is full or unavailable; try again later")]
     Refused,
     /// The broker will never take it as it is: for its size, its user id or a permission.
     #[error("forbidden by the broker: {reason}")]
@@ -35,7 +35,7 @@ pub enum PublishError {
         reason: String,
     },
     /// It was sent and no verdict came. Send it again with the same id.
-    #[error("outcome unknown: {reason}")]
+    #[error("outcome unknown: {reason}; send it again with the same id")]
     Unknown {
         /// What went wrong.
         reason: String,
@@ -71,8 +71,10 @@ impl PublishError {
 
 fn no_route(exchange: &str, routing_key: &str) -> String {
     if exchange.is_empty() {
-        format!("there is no queue {routing_key:?}")
+        format!("there is no queue {routing_key:?}; declare it first")
     } else {
-        format!("no queue is bound to exchange {exchange:?} for routing key {routing_key:?}")
+        format!(
+            "no queue is bound to exchange {exchange:?} for routing key {routing_key:?}; bind one first"
+        )
     }
 }

@@ -28,6 +28,14 @@ pub use limit::{InvalidRate, LimitError, Limiter, OverLimit, Rate, Stagger};
 #[cfg(feature = "outbox")]
 pub use outbox::{Outbox, OutboxError, Timer, TimerChange};
 pub use producer::{Producer, Verdict};
-pub use surehop_core::*;
+pub use surehop_core::{
+    Backoff, Binding, Broker, BrokerBuilder, ConnectError, DeadLetters, Difference, Due, Exchange,
+    HeaderValue, Headers, InvalidMessage, Ladder, Message, Overflow, Properties, Queue, Topology,
+    TopologyError, shutdown_signal,
+};
+#[cfg(feature = "redis")]
+pub use surehop_core::{Redis, RedisError};
 #[cfg(feature = "outbox")]
-pub use surehop_migrations::{Database, DatabaseError, SchemaError, SqlConnection, Table, migrate};
+pub use surehop_migrations::{
+    Database, DatabaseError, InvalidTable, SchemaError, SqlConnection, Table, migrate,
+};

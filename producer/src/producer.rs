@@ -19,6 +19,19 @@ const QUEUE_START: Duration = Duration::from_secs(2);
 const RESEND_PAUSE: Duration = Duration::from_millis(100);
 
 /// Publishes with confirms. Clones share one channel, and many tasks may use them at once.
+///
+/// If a call's future is dropped, its messages may or may not be sent. Other publishes are unharmed.
+///
+/// ```no_run
+/// # use surehop_producer::{Broker, Message, Producer, PublishError};
+/// # async fn run(broker: Broker) -> Result<(), PublishError> {
+/// let producer = Producer::new(&broker);
+/// match producer.publish(Message::bytes("hello").to_queue("greetings")).await {
+///     Err(PublishError::Refused) => println!("the queue is full"),
+///     verdict => verdict?,
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Producer {
     shared: Arc<Shared>,
@@ -65,8 +78,6 @@ impl Producer {
     }
 
     /// Sends a message. `Ok` means that the broker confirmed it and that a queue has it.
-    ///
-    /// If the future is dropped, the message may or may not be sent. Other publishes are unharmed.
     pub async fn publish(&self, message: Message) -> Result<(), PublishError> {
         self.pipeline(message).await?.await
     }

@@ -191,7 +191,7 @@ async fn pass(shared: &Arc<Shared>, id: u64, order: &Order) -> anyhow::Result<St
     }
     let filter = order.group.iter().fold(Filter::new(), Filter::group);
     pass = match &order.message {
-        Some(fingerprint) => pass.filter(filter.id(fingerprint)).limit(1),
+        Some(fingerprint) => pass.filter(filter.id(fingerprint)).count(1),
         None => pass.filter(filter),
     };
     let tally =

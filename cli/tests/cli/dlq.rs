@@ -30,7 +30,7 @@ async fn a_replay_goes_to_its_own_queue_once_with_a_fresh_allowance() {
             }
         },
     );
-    let consumer = Consumer::builder(&sandbox.broker, &billing).ladder(sandbox.ladder.clone());
+    let consumer = Consumer::new(&sandbox.broker, &billing).ladder(sandbox.ladder.clone());
     let consumer = consumer.retry(Retry::fixed(seconds(0)).max_retries(2)).dedupe(redis().await);
     let running = tokio::spawn(consumer.run(handler, std::future::pending()));
     let dlq = format!("{billing}.dlq");
@@ -56,7 +56,7 @@ async fn a_replay_goes_to_its_own_queue_once_with_a_fresh_allowance() {
     assert_eq!(runs.lock().unwrap()[30..].iter().filter(|run| run.1 == 0).count(), 10);
 
     mended.store(true, SeqCst);
-    assert_eq!(replay(" --limit 4").await["done"], 4);
+    assert_eq!(replay(" --count 4").await["done"], 4);
     until(64, 6).await;
     let start = tokio::time::Instant::now();
     assert_eq!(replay(" --limit 2/300ms").await["done"], 6);

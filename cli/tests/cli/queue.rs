@@ -116,7 +116,7 @@ async fn a_move_reaches_another_broker_in_order_and_stops_at_a_full_queue() {
         surehop(&here, &format!("queue move {from} {to} --to-url {}{flags}", there.url))
     };
     assert!(refusal(&mut move_to("nowhere", "")).await.contains("no queue \"nowhere\""));
-    assert_eq!(json(&mut move_to(&to, " --limit 2000")).await["done"], 2000);
+    assert_eq!(json(&mut move_to(&to, " --count 2000")).await["done"], 2000);
     assert_eq!(
         there.tap(&to).await.texts(2000).await,
         (0..2000).map(|n| n.to_string()).collect::<Vec<_>>()

@@ -36,7 +36,7 @@ async fn one_trace_runs_from_the_enqueue_through_relay_delay_and_retry() {
     let handler = async |delivery: Delivery<Raw>| {
         if delivery.retry_count() == 0 { Err("once".into()) } else { Ok(()) }
     };
-    let consumer = Consumer::builder(&sandbox.broker, &queue)
+    let consumer = Consumer::new(&sandbox.broker, &queue)
         .ladder(sandbox.ladder.clone())
         .retry(Retry::fixed(millis(20)));
     let named = |name: String| {
@@ -110,7 +110,7 @@ async fn the_rules_and_the_dashboard_name_only_metrics_that_are_exported() {
     let relay = Relay::new(&db.database, &broker).follow_log();
     let handle = relay.handle();
     let (relayed, consumed) =
-        tokio::join!(relay.run(parked()), Consumer::builder(&broker, &queue).run(fatal, parked()));
+        tokio::join!(relay.run(parked()), Consumer::new(&broker, &queue).run(fatal, parked()));
     assert!(relayed.is_ok() && consumed.is_ok());
     handle.record_gauges().await;
     proxy.set(Link::Cut);

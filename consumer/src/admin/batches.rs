@@ -53,19 +53,19 @@ impl Batches {
     /// A prefetch is per consumer, so each batch has a consumer of its own.
     async fn consume(&self, count: u16) -> Result<Vec<Delivery>, AdminError> {
         let Self { admin, channel, queue, .. } = self;
-        admin.call(channel.basic_qos(count, Default::default())).await??;
+        admin.ask(channel.basic_qos(count, Default::default())).await?;
         let consume = channel.basic_consume(
             wire::short(queue),
             "".into(),
             Default::default(),
             Default::default(),
         );
-        let mut deliveries = admin.call(consume).await??;
+        let mut deliveries = admin.ask(consume).await?;
         let (mut batch, mut progress_at) = (Vec::with_capacity(count.into()), Instant::now());
         while batch.len() < count.into() {
             match timeout(QUIET, deliveries.next()).await {
                 Ok(Some(delivery)) => {
-                    batch.push(delivery?);
+                    batch.push(delivery.map_err(AdminError::amqp)?);
                     progress_at = Instant::now();
                 }
                 Ok(None) => return Err(AdminError::NoQueue(queue.clone())),
@@ -78,9 +78,9 @@ impl Batches {
                 }
             }
         }
-        admin.call(channel.basic_cancel(deliveries.tag(), Default::default())).await??;
+        admin.ask(channel.basic_cancel(deliveries.tag(), Default::default())).await?;
         while let Some(late) = admin.call(deliveries.next()).await? {
-            batch.push(late?);
+            batch.push(late.map_err(AdminError::amqp)?);
         }
         Ok(batch)
     }
@@ -89,7 +89,7 @@ impl Batches {
         let mut batch = Vec::new();
         while batch.len() < count.into() {
             let get = self.channel.basic_get(wire::short(&self.queue), Default::default());
-            let Some(message) = self.admin.call(get).await?? else { break };
+            let Some(message) = self.admin.ask(get).await? else { break };
             batch.push(message.delivery);
         }
         Ok(batch)
@@ -108,7 +108,7 @@ impl Batches {
         let tags = if multiple { &done[done.len().saturating_sub(1)..] } else { done };
         let acks =
             tags.iter().map(|&tag| self.channel.basic_ack(tag, BasicAckOptions { multiple }));
-        self.admin.call(try_join_all(acks)).await??;
+        self.admin.ask(try_join_all(acks)).await?;
         Ok(())
     }
 
@@ -120,10 +120,10 @@ impl Batches {
         let before = admin.existing(queue).await?.messages;
         for tag in held.last_tags {
             admin
-                .call(channel.basic_nack(tag, BasicNackOptions { multiple: true, requeue: true }))
-                .await??;
+                .ask(channel.basic_nack(tag, BasicNackOptions { multiple: true, requeue: true }))
+                .await?;
         }
-        admin.call(channel.close(200, "done".into())).await??;
+        admin.ask(channel.close(200, "done".into())).await?;
         let deadline = Instant::now() + Duration::from_secs(2);
         loop {
             let now = admin.existing(queue).await?;

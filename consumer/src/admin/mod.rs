@@ -28,7 +28,8 @@ pub use settings::QueueSettings;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const NOT_FOUND: u16 = 404;
 
-/// Looks into queues, and replays, moves, exports and removes their messages.
+/// Looks into queues, and replays, moves, exports and removes their messages. Dropping a call's
+/// future loses no message.
 ///
 /// ```no_run
 /// # use surehop_consumer::{Broker, Filter, QueueAdmin};
@@ -79,8 +80,8 @@ pub enum AdminError {
     Export(#[from] std::io::Error),
 }
 
-impl From<lapin::Error> for AdminError {
-    fn from(error: lapin::Error) -> Self {
+impl AdminError {
+    fn amqp(error: lapin::Error) -> Self {
         Self::Broker(match broker_refusal(&error) {
             Some((_, reason)) => format!("the broker refused: {reason}"),
             None => format!("the connection to the broker failed: {error}"),
@@ -113,7 +114,7 @@ impl QueueAdmin {
                 consumers: found.consumer_count(),
             })),
             Err(error) if broker_refusal(&error).is_some_and(is_missing) => Ok(None),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(AdminError::amqp(error)),
         }
     }
 
@@ -121,7 +122,7 @@ impl QueueAdmin {
     pub async fn purge(&self, queue: &str) -> Result<u32, AdminError> {
         self.existing(queue).await?;
         let channel = self.channel().await?;
-        Ok(self.call(channel.queue_purge(wire::short(queue), Default::default())).await??)
+        self.ask(channel.queue_purge(wire::short(queue), Default::default())).await
     }
 
     async fn existing(&self, queue: &str) -> Result<QueueStats, AdminError> {
@@ -136,6 +137,11 @@ impl QueueAdmin {
     /// Gives a call on the broker its deadline.
     async fn call<T>(&self, call: impl Future<Output = T>) -> Result<T, AdminError> {
         tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| self.trouble())
+    }
+
+    /// A call whose failure needs no closer look.
+    async fn ask<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> Result<T, AdminError> {
+        self.call(call).await?.map_err(AdminError::amqp)
     }
 
     fn trouble(&self) -> AdminError {

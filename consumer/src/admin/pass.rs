@@ -27,7 +27,7 @@ pub struct Pass {
     pub(super) rate: Option<Rate>,
     filter: Filter,
     first: u32,
-    limit: u32,
+    count: u32,
     despite_delivery_limit: bool,
     on_progress: Box<dyn FnMut(&Tally) + Send + Sync>,
 }
@@ -75,7 +75,7 @@ impl Pass {
             rate: None,
             filter: Filter::new(),
             first: u32::MAX,
-            limit: u32::MAX,
+            count: u32::MAX,
             despite_delivery_limit: false,
             on_progress: Box::new(|_| {}),
         }
@@ -94,13 +94,13 @@ impl Pass {
     }
 
     /// Stops when it has picked so many messages.
-    pub fn limit(mut self, messages: u32) -> Self {
-        self.limit = messages;
+    pub fn count(mut self, messages: u32) -> Self {
+        self.count = messages;
         self
     }
 
     /// Replays or moves no faster than this.
-    pub fn rate(mut self, rate: Rate) -> Self {
+    pub fn limit(mut self, rate: Rate) -> Self {
         self.rate = Some(rate);
         self
     }
@@ -182,8 +182,8 @@ impl Pass {
             (delivery.delivery_tag, Queued::new(wire::read_verbatim(delivery)))
         };
         let picked = batch.into_iter().map(read).filter(|(_, queued)| self.filter.picks(queued));
-        let (tags, picked): (Vec<_>, Vec<_>) = picked.take(self.limit as usize).unzip();
-        self.limit -= picked.len() as u32;
+        let (tags, picked): (Vec<_>, Vec<_>) = picked.take(self.count as usize).unzip();
+        self.count -= picked.len() as u32;
         (tags, picked)
     }
 
@@ -198,7 +198,7 @@ impl Pass {
             .min(by_bytes)
             .min(by_rate as usize);
         let wanted =
-            if self.limit == 0 || self.filter == Filter::new() { self.limit } else { u32::MAX };
+            if self.count == 0 || self.filter == Filter::new() { self.count } else { u32::MAX };
         (size.max(1) as u32).min(self.first).min(wanted) as u16
     }
 }

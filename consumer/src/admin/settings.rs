@@ -69,7 +69,9 @@ impl QueueAdmin {
                 known.complete = true;
                 break;
             };
-            let Some((_, refusal)) = broker_refusal(&error) else { return Err(error.into()) };
+            let Some((_, refusal)) = broker_refusal(&error) else {
+                return Err(AdminError::amqp(error));
+            };
             match difference(refusal) {
                 // Only classic queues can be other than durable, and RabbitMQ 4.3 would close the
                 // connection over declaring one.

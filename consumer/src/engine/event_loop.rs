@@ -17,7 +17,7 @@ use super::settle::{Settled, settle};
 use super::subscription::{Event, Subscription};
 use super::{Context, Job, forward, subscriber};
 use crate::control::Tuning;
-use crate::{Breaker, ConsumeError, FailureKind, Status};
+use crate::{Breaker, ConsumeError, ConsumerStatus, FailureKind};
 
 pub(super) struct Engine {
     context: Arc<Context>,
@@ -117,19 +117,19 @@ impl Engine {
         self.breaker.as_ref()?.next_trial()
     }
 
-    fn status(&self) -> Status {
+    fn status(&self) -> ConsumerStatus {
         let resting = self.stopping || self.tuning.paused;
         match &self.link {
-            Link::Opening(_) if !self.stopping => Status::Connecting,
-            Link::Closing(_) if resting => Status::Draining,
-            _ if self.stopping || resting && !self.is_idle() => Status::Draining,
-            _ if resting => Status::Paused,
+            Link::Opening(_) if !self.stopping => ConsumerStatus::Connecting,
+            Link::Closing(_) if resting => ConsumerStatus::Draining,
+            _ if self.stopping || resting && !self.is_idle() => ConsumerStatus::Draining,
+            _ if resting => ConsumerStatus::Paused,
             Link::Open(subscription) if subscription.session.draining.is_cancelled() => {
-                Status::Draining
+                ConsumerStatus::Draining
             }
-            Link::Open(_) if self.next_trial().is_some() => Status::BreakerOpen,
-            Link::Open(_) => Status::Consuming,
-            _ => Status::Connecting,
+            Link::Open(_) if self.next_trial().is_some() => ConsumerStatus::BreakerOpen,
+            Link::Open(_) => ConsumerStatus::Consuming,
+            _ => ConsumerStatus::Connecting,
         }
     }
 

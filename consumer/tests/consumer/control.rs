@@ -46,7 +46,7 @@ async fn many_changes_of_prefetch_do_not_pile_messages_up() {
     let (queue, runs) = (sandbox.queue("work").await, Runs::default());
     sandbox.send((0..200).map(|n| message(&queue, n))).await;
     let running = start(consumer(&sandbox, &queue).prefetch(10), runs.gated().0);
-    running.until(Status::Consuming).await;
+    running.until(ConsumerStatus::Consuming).await;
     for prefetch in [11, 10].repeat(10) {
         running.control.set_prefetch(prefetch).unwrap();
         assert!(sandbox.depth(&queue).await >= 200 - 21);
@@ -75,7 +75,7 @@ async fn a_paused_consumer_holds_nothing_and_many_pauses_dead_letter_nothing() {
     let (handler, gate) = runs.gated();
     let describe = Queue::new(&queue).delivery_limit(4);
     let running = start(consumer(&sandbox, describe).concurrency(1).prefetch(50).paused(), handler);
-    running.until(Status::Paused).await;
+    running.until(ConsumerStatus::Paused).await;
     sandbox.send((0..20).map(|n| message(&queue, n))).await;
 
     for handled in 0..12 {
@@ -87,9 +87,9 @@ async fn a_paused_consumer_holds_nothing_and_many_pauses_dead_letter_nothing() {
         running.control.resume();
         runs.until_started(handled as usize + 1).await;
         running.control.pause();
-        running.until(Status::Draining).await;
+        running.until(ConsumerStatus::Draining).await;
         gate.add_permits(1);
-        running.until(Status::Paused).await;
+        running.until(ConsumerStatus::Paused).await;
     }
     running.control.resume();
     gate.add_permits(8);
@@ -136,15 +136,15 @@ async fn the_breaker_keeps_an_outage_out_of_the_dead_letters() {
             .retry(Retry::fixed(millis(10)).max_retries(2))
             .breaker(breaker);
         let running = start(if ordered { tuned.ordered() } else { tuned }, handler);
-        running.until(Status::Consuming).await;
+        running.until(ConsumerStatus::Consuming).await;
         sandbox.send((0..5).map(|n| message(&queue, n).ordering_key(n))).await;
 
-        running.until(Status::BreakerOpen).await;
+        running.until(ConsumerStatus::BreakerOpen).await;
         let trials = runs.until_started(40).await.started.split_off(15);
         assert!(trials.windows(2).all(|pair| pair[1].1 - pair[0].1 >= millis(50)));
         down.store(false, SeqCst);
         runs.until_done(5).await;
-        running.until(Status::Consuming).await;
+        running.until(ConsumerStatus::Consuming).await;
         running.stop().await;
         assert_drained(&sandbox, &queue).await;
     }
@@ -166,7 +166,7 @@ async fn a_setting_that_cannot_work_is_refused_at_the_start() {
         (consumer(&sandbox, Queue::existing(sandbox.name("missing"))), "NOT_FOUND"),
     ] {
         let running = start(consumer, Runs::default().succeeding());
-        running.until(Status::Stopped).await;
+        running.until(ConsumerStatus::Stopped).await;
         let error = running.result().await.unwrap_err().to_string();
         assert!(error.contains(named), "{error}");
     }

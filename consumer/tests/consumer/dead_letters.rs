@@ -90,7 +90,7 @@ async fn a_deleted_dead_letter_queue_is_declared_again() {
     let sandbox = Sandbox::new().await;
     let queue = sandbox.queue("work").await;
     let running = start(consumer(&sandbox, &queue).retry(Retry::none()), Runs::default().failing());
-    running.until(Status::Consuming).await;
+    running.until(ConsumerStatus::Consuming).await;
     sandbox.delete_queue(&dlq(&queue)).await;
     sandbox.send([message(&queue, "a")]).await;
 

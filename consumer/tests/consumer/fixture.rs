@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub const FOREVER: Duration = seconds(86_400);
 
 pub fn consumer(sandbox: &Sandbox, queue: impl Into<Queue>) -> Consumer {
-    Consumer::builder(&sandbox.broker, queue)
+    Consumer::new(&sandbox.broker, queue)
         .ladder(sandbox.ladder.clone())
         .retry(Retry::fixed(millis(10)))
 }
@@ -24,7 +24,7 @@ pub async fn consumer_behind_proxy(sandbox: &Sandbox, queue: &str) -> (Consumer,
         .connect()
         .await
         .unwrap();
-    let consumer = Consumer::builder(&broker, sandbox.broker.declared_queue(queue).unwrap());
+    let consumer = Consumer::new(&broker, sandbox.broker.declared_queue(queue).unwrap());
     (consumer.ladder(sandbox.ladder.clone()).retry(Retry::fixed(millis(10))), proxy)
 }
 
@@ -55,7 +55,7 @@ impl Running {
         Self { control, task: AbortOnDropHandle::new(tokio::spawn(run)) }
     }
 
-    pub async fn until(&self, status: Status) {
+    pub async fn until(&self, status: ConsumerStatus) {
         assert_eq!(soon(&format!("{status:?}"), self.control.until(status)).await, status);
     }
 

@@ -130,7 +130,7 @@ async fn every_instance_gets_a_broadcast_and_leaves_no_queue_behind() {
         let handler =
             runs.of(async |news| if news.retry_count() == 0 { Err("once".into()) } else { Ok(()) });
         instances.push((
-            start(Consumer::builder(&broker, queue.name()).retry(Retry::fixed(millis(1))), handler),
+            start(Consumer::new(&broker, queue.name()).retry(Retry::fixed(millis(1))), handler),
             broker,
             queue,
         ));

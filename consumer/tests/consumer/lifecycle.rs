@@ -65,9 +65,9 @@ async fn a_deleted_queue_is_declared_and_bound_again() {
     let sandbox = Sandbox::new().await;
     let ((exchange, queue), runs) = (sandbox.route("key").await, Runs::default());
     let running = start(consumer(&sandbox, &queue), runs.succeeding());
-    running.until(Status::Consuming).await;
-    tokio::join!(running.until(Status::Connecting), sandbox.delete_queue(&queue));
-    running.until(Status::Consuming).await;
+    running.until(ConsumerStatus::Consuming).await;
+    tokio::join!(running.until(ConsumerStatus::Connecting), sandbox.delete_queue(&queue));
+    running.until(ConsumerStatus::Consuming).await;
     sandbox.send([Message::bytes("x").to(&exchange, "key")]).await;
     runs.until_done(1).await;
 
@@ -88,7 +88,7 @@ async fn one_consumer_that_cannot_start_stops_its_group() {
         soon("the group", group.run(std::future::pending())).await,
         Err(ConsumeError::Topology(_))
     ));
-    assert_eq!(control.status(), Status::Stopped);
+    assert_eq!(control.status(), ConsumerStatus::Stopped);
 }
 
 #[tokio::test]
@@ -160,10 +160,10 @@ async fn an_ack_from_before_a_reconnect_settles_nothing_on_the_new_channel() {
         runs.until_started(10).await;
 
         proxy.set(Link::Cut);
-        running.until(Status::Connecting).await;
+        running.until(ConsumerStatus::Connecting).await;
         sandbox.send((0..10).map(|n| message(&queue, format!("bad-{n}")))).await;
         proxy.restore();
-        running.until(Status::Consuming).await;
+        running.until(ConsumerStatus::Consuming).await;
         sandbox.until_depth(&queue, 0).await;
         gate.add_permits(100);
 

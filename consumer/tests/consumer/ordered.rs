@@ -67,7 +67,7 @@ async fn order_holds_through_failures_pauses_handovers_and_a_lost_link() {
     let (behind_proxy, proxy) = consumer_behind_proxy(&sandbox, &queue).await;
     let (first, second) =
         (start(consumer(&sandbox, &queue).ordered(), handler()), behind_proxy.ordered());
-    first.until(Status::Consuming).await;
+    first.until(ConsumerStatus::Consuming).await;
     let second = start(second, handler());
 
     runs.until_done(200).await;
@@ -75,7 +75,7 @@ async fn order_holds_through_failures_pauses_handovers_and_a_lost_link() {
     runs.until_done(400).await;
     first.control.resume();
     second.control.pause();
-    second.until(Status::Paused).await;
+    second.until(ConsumerStatus::Paused).await;
     second.control.resume();
     runs.until_done(600).await;
     first.stop().await;
@@ -83,7 +83,7 @@ async fn order_holds_through_failures_pauses_handovers_and_a_lost_link() {
     assert_eq!(clean.done.len(), clean.distinct_done(), "pauses and handovers repeat nothing");
 
     proxy.set(Link::Cut);
-    second.until(Status::Connecting).await;
+    second.until(ConsumerStatus::Connecting).await;
     proxy.restore();
     let record = runs
         .until("all are done", |record| record.done.len() >= 1500 && record.distinct_done() == 1500)

@@ -29,7 +29,7 @@ pub enum ConnectError {
     #[error("invalid AMQP URL: {0}; expected amqp://user:password@host:5672/vhost")]
     InvalidUrl(String),
     /// No address gave a working connection.
-    #[error("cannot connect to RabbitMQ: {0}")]
+    #[error("cannot connect to RabbitMQ: {0}; check the address, the vhost and the login")]
     Unreachable(String),
 }
 
@@ -37,6 +37,14 @@ pub enum ConnectError {
 ///
 /// It reconnects by itself and then declares its topology again. Publishing and consuming use
 /// separate TCP connections, so that a broker that blocks publishers still lets queues drain.
+///
+/// ```no_run
+/// # use surehop_core::{Broker, Queue, Topology};
+/// # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+/// let broker = Broker::connect("amqp://node-1, amqp://node-2").await?;
+/// broker.declare(&Topology::new().queue(Queue::new("billing"))).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Broker(Arc<Shared>);
 
@@ -88,7 +96,8 @@ impl Broker {
     /// Declares `topology` now, and again after each reconnect.
     ///
     /// A queue or exchange that exists with other arguments is used as it is. Each such
-    /// difference is logged and returned.
+    /// difference is logged and returned. If the future is dropped, a part may be declared, and
+    /// repeating the call is harmless.
     pub async fn declare(&self, topology: &Topology) -> Result<Vec<Difference>, TopologyError> {
         let differences = self.declare_once(topology).await?;
         self.0.declared.with(|declared| declared.merge(topology));
@@ -98,6 +107,15 @@ impl Broker {
     /// Whether the publishing connection is up.
     pub fn is_connected(&self) -> bool {
         self.0.publishing.is_up()
+    }
+
+    /// The escape hatch: a new lapin 4 channel on the publishing connection, for what surehop does
+    /// not do, such as deleting a queue. Nothing supervises it, so it ends with that connection.
+    pub async fn lapin_channel(&self) -> Result<lapin::Channel, ConnectError> {
+        let link = &self.0.publishing;
+        let channel = tokio::time::timeout(self.0.dialer.timeout, link.channel()).await;
+        let channel = channel.ok().flatten().map(|channel| channel.amqp);
+        channel.ok_or_else(|| ConnectError::Unreachable(link.trouble()))
     }
 
     /// Closes the connections of every clone, within a few seconds even if the broker is blocked.

@@ -18,6 +18,17 @@ async fn a_dead_or_silent_address_is_passed_over() {
 }
 
 #[tokio::test]
+async fn the_escape_hatch_gives_a_working_channel_until_the_broker_is_closed() {
+    let (sandbox, broker) = (Sandbox::new().await, Broker::connect(&amqp_url()).await.unwrap());
+    let queue = sandbox.queue("queue").await;
+    sandbox.send([Message::bytes("").to_queue(&queue)]).await;
+    let channel = broker.lapin_channel().await.unwrap();
+    assert_eq!(channel.queue_purge(queue.into(), Default::default()).await.unwrap(), 1);
+    broker.close().await;
+    assert!(broker.lapin_channel().await.unwrap_err().to_string().contains("closed"));
+}
+
+#[tokio::test]
 async fn publishing_and_consuming_have_a_named_connection_each() {
     let proxy = Proxy::to(&amqp_url()).await;
     let broker = Broker::builder(&proxy.url).name("billing").connect().await.unwrap();

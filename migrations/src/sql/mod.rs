@@ -65,6 +65,20 @@ pub fn list(numbers: impl IntoIterator<Item = i64>) -> String {
     numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(",")
 }
 
+/// Whether a statement failed for lack of its table.
+pub fn is_missing_table(error: &sqlx::Error) -> bool {
+    error.as_database_error().is_some_and(|error| {
+        matches!(error.code().as_deref(), Some("42P01" | "42S02"))
+            || error.message().starts_with("no such table")
+    })
+}
+
+/// The error of a statement on surehop's own tables, with the fix if that is known.
+pub fn explained(error: &sqlx::Error) -> String {
+    let fix = "; create surehop's tables with `outbox-relay migrate`";
+    format!("{error}{}", if is_missing_table(error) { fix } else { "" })
+}
+
 /// A result row.
 pub trait Row: Send + Sync {
     /// A column of any integer type, or `None` for NULL.

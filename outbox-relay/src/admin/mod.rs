@@ -14,6 +14,16 @@ use crate::store::{MAX_LIST, Sql};
 const PARKED: &str = "state = 'parked'";
 
 /// Shows and mends an outbox table, from any process and whether or not a relay runs.
+///
+/// If a call's future is dropped, some of its rows may be changed. Repeating it is harmless.
+///
+/// ```no_run
+/// # use surehop_outbox_relay::{Database, DatabaseError, OutboxAdmin, Table};
+/// # async fn run(database: Database) -> Result<(), DatabaseError> {
+/// let counts = OutboxAdmin::new(database, Table::default()).counts().await?;
+/// println!("{} rows wait, and {} are parked", counts.backlog(), counts.parked);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct OutboxAdmin {
     session: Mutex<Session>,

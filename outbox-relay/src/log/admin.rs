@@ -7,6 +7,8 @@ use super::checks::{Checks, lost, not_set_up};
 use super::{Capture, LogError, LogProblem, Result, engine};
 
 /// Sets up, checks and removes what a relay needs to read the database's log.
+///
+/// If a call's future is dropped, repeat the call.
 #[derive(Debug, Clone)]
 pub struct LogAdmin {
     database: Database,

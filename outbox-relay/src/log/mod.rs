@@ -12,6 +12,7 @@ mod checks;
 mod engine;
 mod error;
 mod follower;
+mod layout;
 #[cfg(feature = "log-mysql")]
 mod mysql;
 #[cfg(feature = "log-postgres")]

@@ -61,9 +61,9 @@ impl Schedule {
 
     /// How many rows of `queue` may be published now.
     pub fn sendable(&self, queue: Queue) -> usize {
-        let room = self.policy.batch_size.saturating_sub(self.in_flight + self.sent.len());
+        let room = self.policy.max_in_flight.saturating_sub(self.in_flight + self.sent.len());
         // A limited queue keeps a part of the batch, or its permits would find the room gone.
-        let part = self.policy.batch_size / (2 * self.policy.limits.max(1));
+        let part = self.policy.max_in_flight / (2 * self.policy.limits.max(1));
         let room = match queue {
             Queue::Unlimited => {
                 room.saturating_sub(self.ready[1..].iter().map(|rows| rows.len().min(part)).sum())

@@ -8,7 +8,7 @@ use crate::Relay;
 pub(crate) struct Policy {
     pub max_attempts: u32,
     pub backoff: Backoff,
-    pub batch_size: usize,
+    pub max_in_flight: usize,
     /// How many destinations have a rate limit.
     pub limits: usize,
     pub least_weight: usize,
@@ -26,7 +26,7 @@ impl Policy {
         Self {
             max_attempts: relay.max_attempts,
             backoff: relay.backoff.clone(),
-            batch_size: relay.batch_size,
+            max_in_flight: relay.max_in_flight,
             limits: relay.limits.len(),
             least_weight: 2 << 10,
             capacity: 16 << 20,

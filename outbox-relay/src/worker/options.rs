@@ -48,12 +48,12 @@ pub struct Outbox {
     #[arg(long, env = "SUREHOP_MAX_ATTEMPTS", value_name = "N")]
     max_attempts: Option<u32>,
     /// The first wait between attempts, doubling to 15s [default: 1s]
-    #[arg(long, env = "SUREHOP_BACKOFF", value_name = "D", value_parser = parse_duration)]
+    #[arg(long, env = "SUREHOP_FIRST_BACKOFF", value_name = "D", value_parser = parse_duration)]
     #[serde(with = "humantime_serde")]
-    backoff: Option<Duration>,
+    first_backoff: Option<Duration>,
     /// The most rows published and not yet deleted [default: 4000]
-    #[arg(long, env = "SUREHOP_BATCH_SIZE", value_name = "N")]
-    batch_size: Option<usize>,
+    #[arg(long, env = "SUREHOP_MAX_IN_FLIGHT", value_name = "N")]
+    max_in_flight: Option<usize>,
     /// Park a row with a larger body [default: 16777216]
     #[arg(long, env = "SUREHOP_MAX_BODY", value_name = "BYTES")]
     max_body: Option<usize>,
@@ -142,8 +142,8 @@ impl Outbox {
             amqp_cert: self.amqp_cert.or(flags.amqp_cert),
             amqp_key: self.amqp_key.or(flags.amqp_key),
             max_attempts: flags.max_attempts.or(self.max_attempts),
-            backoff: flags.backoff.or(self.backoff),
-            batch_size: flags.batch_size.or(self.batch_size),
+            first_backoff: flags.first_backoff.or(self.first_backoff),
+            max_in_flight: flags.max_in_flight.or(self.max_in_flight),
             max_body: flags.max_body.or(self.max_body),
             lease: flags.lease.or(self.lease),
             idle_poll: flags.idle_poll.or(self.idle_poll),
@@ -211,12 +211,12 @@ impl Outbox {
             value.into_iter().fold(relay, setter)
         }
         let backoff = self
-            .backoff
+            .first_backoff
             .map(|first| Backoff::exponential(first).cap(first.max(Duration::from_secs(15))));
         let mut relay = Relay::new(database, broker).table(self.table()?).name(self.name());
         relay = set(relay, self.max_attempts, Relay::max_attempts);
         relay = set(relay, backoff, Relay::backoff);
-        relay = set(relay, self.batch_size, Relay::batch_size);
+        relay = set(relay, self.max_in_flight, Relay::max_in_flight);
         relay = set(relay, self.max_body, Relay::max_body);
         relay = set(relay, self.lease, Relay::lease);
         relay = set(relay, self.idle_poll, Relay::idle_poll);
@@ -228,7 +228,7 @@ impl Outbox {
         if let Some(captures) = self.log()? {
             relay = captures.into_iter().fold(relay.follow_log(), Relay::capture);
         }
-        Ok(if self.notify { relay.listen() } else { relay })
+        Ok(if self.notify { relay.notify() } else { relay })
     }
 }
 

@@ -36,6 +36,8 @@ async fn a_schema_that_it_does_not_know_is_refused_with_the_command_to_run() {
     let standby = tokio::spawn(standby.run(std::future::pending()));
     eventually("it stands by", async || handle.status().is_ready()).await;
     f.db.execute("INSERT INTO surehop_outbox_schema VALUES (99)").await;
+    f.db.enqueue([f.message("during the upgrade")]).await;
+    assert_eq!(f.tap().await.texts(1).await, ["during the upgrade"]);
     active.stop().await;
     assert!(matches!(
         soon("the standby", standby).await.unwrap(),
@@ -178,7 +180,7 @@ async fn it_works_through_pgbouncer_when_told_and_says_so_when_not() {
         assert!(output.contains(said), "{arguments}: {output}");
     }
 
-    let arguments = "run --pooler --lease 3s --batch-size 20 --history 1s --max-attempts 1";
+    let arguments = "run --pooler --lease 3s --max-in-flight 20 --history 1s --max-attempts 1";
     let (mut first, _second) =
         (active_worker(&mut through(arguments)).await, Process::spawn(&mut through(arguments)));
     let options =

@@ -7,12 +7,14 @@ mod timers;
 
 use surehop_core::internal::{Limits, enqueue_span};
 use surehop_core::{InvalidMessage, Message};
-use surehop_migrations::sql::Statement;
+use surehop_migrations::sql::{Statement, explained};
 use surehop_migrations::{SqlConnection, Table};
 
 pub use timers::{Timer, TimerChange};
 
 /// Stores messages in the caller's transaction, for the relay to publish once that commits.
+///
+/// If a call's future is dropped, its statement may or may not have run: roll the transaction back.
 ///
 /// ```no_run
 /// # use surehop_producer::{Message, Outbox};
@@ -41,7 +43,7 @@ pub enum OutboxError {
     #[error(transparent)]
     Invalid(#[from] InvalidMessage),
     /// The statement failed. Roll the transaction back.
-    #[error("cannot write to the outbox: {0}")]
+    #[error("cannot write to the outbox: {}", explained(.0))]
     Database(#[from] sqlx::Error),
 }
 

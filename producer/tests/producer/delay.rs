@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use surehop_producer::internal::{Destination, Piece};
+use surehop_core::internal::{Destination, Piece};
 use surehop_producer::*;
 use surehop_testkit::*;
 use tokio::time::Instant;

@@ -7,6 +7,7 @@ on_every_database!(
     rows_commit_and_roll_back_with_the_callers_transaction,
     a_refused_message_writes_nothing_and_leaves_the_transaction_good,
     a_large_batch_keeps_its_order,
+    a_missing_table_is_named_with_the_command_that_makes_it,
     timers_are_cancelled_and_moved_by_id_or_key_with_the_transaction,
 );
 on_database_servers!(
@@ -25,6 +26,12 @@ async fn rows_commit_and_roll_back_with_the_callers_transaction(engine: Engine) 
     transaction.rollback().await;
     db.enqueue([message().id("'); -- ? $1")]).await;
     assert_eq!(db.texts("SELECT message_id FROM surehop_outbox").await, ["'); -- ? $1"]);
+}
+
+async fn a_missing_table_is_named_with_the_command_that_makes_it(engine: Engine) {
+    let db = TestDatabase::empty(engine).await;
+    let error = Outbox::new().enqueue(&mut db.begin().await, message()).await.unwrap_err();
+    assert!(error.to_string().contains("`outbox-relay migrate`"), "{error}");
 }
 
 async fn a_refused_message_writes_nothing_and_leaves_the_transaction_good(engine: Engine) {

@@ -73,7 +73,7 @@ impl Consume {
         broker.declare(&topology).await?;
         let retry =
             self.backoff.map(Retry::fixed).unwrap_or_default().max_retries(self.max_retries);
-        let mut consumer = Consumer::builder(broker, self.queue)
+        let mut consumer = Consumer::new(broker, self.queue)
             .ladder(servers.ladder())
             .retry(retry)
             .concurrency(self.concurrency)

@@ -20,7 +20,7 @@ pub enum Dlq {
     #[command(after_help = "Example:\n  surehop dlq show billing --reason 'timed out'")]
     Show(DeadLetters),
     /// Send them back to the queue that they failed in, with a fresh allowance of retries
-    #[command(after_help = "Example:\n  surehop dlq replay billing --limit 1000 --limit 50/1s")]
+    #[command(after_help = "Example:\n  surehop dlq replay billing --count 1000 --limit 50/1s")]
     Replay(Change),
     /// Delete them for good
     #[command(after_help = "Example:\n  surehop dlq drop billing --reason undecodable")]

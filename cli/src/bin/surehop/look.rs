@@ -23,7 +23,7 @@ pub enum About {
 impl Selection<'_> {
     pub async fn list(&self, about: About) -> anyhow::Result<()> {
         let listed = if self.terminal.json { FIRST } else { LISTED_FOR_PEOPLE };
-        let listed = self.pick.count().unwrap_or(listed).min(MOST_LISTED) as usize;
+        let listed = self.pick.count.unwrap_or(listed).min(MOST_LISTED) as usize;
         let (mut groups, mut values, mut rows) = (Groups::default(), Vec::new(), Vec::new());
         let tally = self
             .look(u32::MAX, |queued| {
@@ -71,7 +71,7 @@ impl Selection<'_> {
     pub async fn show(&self) -> anyhow::Result<()> {
         let (mut values, mut texts) = (Vec::new(), Vec::new());
         let tally = self
-            .look(self.pick.count().unwrap_or(1).min(MOST_SHOWN), |queued| {
+            .look(self.pick.count.unwrap_or(1).min(MOST_SHOWN), |queued| {
                 if self.terminal.json {
                     let mut value = summary(&queued);
                     value["deaths"] = json!(queued.deaths());
@@ -95,12 +95,12 @@ impl Selection<'_> {
 
     async fn look(&self, most: u32, mut each: impl FnMut(Queued) + Send) -> anyhow::Result<Tally> {
         let (first, limit) =
-            (self.pick.first.unwrap_or(FIRST), self.pick.count().unwrap_or(most).min(most));
+            (self.pick.first.unwrap_or(FIRST), self.pick.count.unwrap_or(most).min(most));
         let mut each = |queued| {
             each(queued);
             Ok(())
         };
-        self.run(async |pass| pass.first(first).limit(limit).look(&mut each).await).await
+        self.run(async |pass| pass.first(first).count(limit).look(&mut each).await).await
     }
 
     fn heading(&self, tally: &Tally, messages: Vec<Value>) -> Value {

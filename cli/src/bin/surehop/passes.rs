@@ -1,6 +1,5 @@
 //! What the commands that go through a queue share: their filters, their bar and their report.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -34,23 +33,20 @@ pub struct Pick {
     /// Among the first N in the queue [default: 1000 for a look, else all]
     #[arg(long, value_name = "N")]
     pub first: Option<u32>,
-    /// No more than N; or as N/D, no faster than N in any span of D. Both may be given
-    #[arg(long, value_name = "N|N/D")]
-    limit: Vec<Limit>,
+    /// No more than N
+    #[arg(long, value_name = "N")]
+    pub count: Option<u32>,
+    /// Replay or move no more than N in any span of D, such as 100/1s
+    #[arg(long, value_name = "N/D", value_parser = parse_limit)]
+    limit: Option<Rate>,
 }
 
-#[derive(Clone, Copy)]
-enum Limit {
-    Count(u32),
-    Rate(Rate),
-}
-
-impl FromStr for Limit {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        Ok(if text.contains('/') { Self::Rate(text.parse()?) } else { Self::Count(text.parse()?) })
-    }
+fn parse_limit(text: &str) -> anyhow::Result<Rate> {
+    ensure!(
+        text.contains('/'),
+        "a limit is a rate, like 100/1s; for a number of messages use --count"
+    );
+    Ok(text.parse()?)
 }
 
 /// A script's unset variable must not turn a filter into "all".
@@ -68,15 +64,8 @@ impl Pick {
         self.header.iter().fold(filter, |filter, (name, value)| filter.header(name, value))
     }
 
-    pub fn count(&self) -> Option<u32> {
-        self.limit
-            .iter()
-            .filter_map(|limit| if let &Limit::Count(count) = limit { Some(count) } else { None })
-            .min()
-    }
-
     pub fn is_all(&self) -> bool {
-        self.filter() == Filter::new() && self.first.is_none() && self.count().is_none()
+        self.filter() == Filter::new() && self.first.is_none() && self.count.is_none()
     }
 }
 
@@ -172,9 +161,7 @@ impl<'a> Selection<'a> {
                 bar.set_position(tally.seen.into());
             });
         pass = self.pick.first.into_iter().fold(pass, Pass::first);
-        pass = self.pick.count().into_iter().fold(pass, Pass::limit);
-        self.pick.limit.iter().fold(pass, |pass, limit| {
-            if let &Limit::Rate(rate) = limit { pass.rate(rate) } else { pass }
-        })
+        pass = self.pick.count.into_iter().fold(pass, Pass::count);
+        self.pick.limit.into_iter().fold(pass, Pass::limit)
     }
 }

@@ -22,48 +22,24 @@ pub(super) struct Server {
     pub character_sets: HashMap<u16, String>,
 }
 
-pub(super) struct Layout {
-    pub watched: Arc<Watched>,
-    pub key: Arc<[String]>,
-    /// No kind for one that is left out.
-    columns: Vec<(String, Option<Kind>)>,
-}
+pub(super) type Layout = crate::log::layout::Layout<Kind>;
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
 impl Layout {
-    pub fn new(
+    pub fn from_map(
         watched: Arc<Watched>,
         map: &TableMapEvent,
         server: &Server,
     ) -> Result<Self, LogProblem> {
         let unfollowable = |error| LogProblem::unfollowable(&watched.table, error);
         let (names, key) = names(map).map_err(unfollowable)?;
-        let columns =
-            names.into_iter().zip(kinds(map, server).map_err(unfollowable)?).map(|(name, kind)| {
-                let wanted = key.contains(&name) || !watched.capture.excludes(&name);
-                (name, wanted.then_some(kind))
-            });
-        Ok(Self { columns: columns.collect(), key, watched })
+        let kinds = kinds(map, server).map_err(unfollowable)?;
+        Ok(Self::new(watched, key, names.into_iter().zip(kinds)))
     }
 
-    pub fn misses_an_excluded_column(&self) -> bool {
-        self.watched
-            .capture
-            .missing_from(self.columns.iter().map(|(name, _)| name.as_str()))
-            .is_some()
-    }
-
-    pub fn image(&self, row: BinlogRow) -> Result<Image, LogProblem> {
-        let mut image = Image::new();
-        for ((name, kind), value) in self.columns.iter().zip(row.unwrap()) {
-            let Some(kind) = kind else { continue };
-            let value = kind
-                .read(value)
-                .map_err(|why| LogProblem::unreadable(&self.watched.table, name, &why))?;
-            image.insert(name.clone(), value);
-        }
-        Ok(image)
+    pub fn read(&self, row: BinlogRow) -> Result<Image, LogProblem> {
+        self.image(row.unwrap().into_iter(), Kind::read)
     }
 }
 

@@ -197,7 +197,7 @@ impl Reader {
         };
         let watched = self.current().find(|watched| is(&watched.table)).cloned();
         if let Some(watched) = watched {
-            let layout = Layout::new(watched, map, &self.server)?;
+            let layout = Layout::from_map(watched, map, &self.server)?;
             let warning =
                 layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
             self.tables.insert(map.table_id(), Some(layout));
@@ -245,7 +245,7 @@ impl Reader {
             .ok_or_else(|| LogError::connection("rows of an unknown table"))?;
         let changes = rows.rows(map).zip(0..).map(|(row, index)| {
             let (before, after) = row.map_err(|error| LogProblem::unfollowable(table, error))?;
-            let image = |row: Option<_>| row.map(|row| layout.image(row)).transpose();
+            let image = |row: Option<_>| row.map(|row| layout.read(row)).transpose();
             Ok(self.change(
                 &layout.watched,
                 layout.key.clone(),

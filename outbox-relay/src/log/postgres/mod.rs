@@ -89,8 +89,31 @@ impl Engine for Postgres {
         connection::access_problem(self.config.clone()).await
     }
 
+    /// A partition does not inherit its replica identity, so each is checked.
     async fn table_problems(&mut self, table: &TableName) -> Result<Vec<LogProblem>> {
-        table_problems(&mut self.session, table).await
+        let query = Statement::once(
+            "SELECT oid::regclass::text, \
+         CASE WHEN relkind = 'r' AND oid IN (SELECT inhparent FROM pg_inherits) THEN 'parent' ELSE relkind::text END, \
+         relpersistence::text, relreplident::text \
+         FROM pg_class, to_regclass(?) AS root WHERE oid = ANY(root || ARRAY(SELECT relid FROM pg_partition_tree(root)))",
+        );
+        let parts = texts(&mut self.session, query.text(table.quoted('"'))).await?;
+        let problems = parts.into_iter().filter_map(|[name, kind, persistence, identity]| {
+            let (found, fix) = match (&*kind, &*persistence, &*identity) {
+                ("r" | "p", "p", "f") => return None,
+                ("r" | "p", "p", _) => (
+                    "does not log its old rows",
+                    format!("ALTER TABLE {name} REPLICA IDENTITY FULL"),
+                ),
+                ("r" | "p", ..) => ("is unlogged", format!("ALTER TABLE {name} SET LOGGED")),
+                ("parent", ..) => {
+                    ("has tables that inherit from it", "capture those instead".to_owned())
+                }
+                _ => ("is no table", "capture the tables that it is made from".to_owned()),
+            };
+            Some(LogProblem::new(format!("{name} {found}"), fix))
+        });
+        Ok(problems.collect())
     }
 
     async fn new_origin(&mut self) -> Result<String> {
@@ -196,30 +219,4 @@ impl Engine for Postgres {
         let client = connection::start(self.config.clone(), origin, from).await?;
         reader::read(client, &self.database, &self.outbox, watched, saved).await
     }
-}
-
-/// A partition does not inherit its replica identity, so each is checked.
-async fn table_problems(session: &mut Session, table: &TableName) -> Result<Vec<LogProblem>> {
-    let query = Statement::once(
-        "SELECT oid::regclass::text, \
-         CASE WHEN relkind = 'r' AND oid IN (SELECT inhparent FROM pg_inherits) THEN 'parent' ELSE relkind::text END, \
-         relpersistence::text, relreplident::text \
-         FROM pg_class, to_regclass(?) AS root WHERE oid = ANY(root || ARRAY(SELECT relid FROM pg_partition_tree(root)))",
-    );
-    let parts = texts(session, query.text(table.quoted('"'))).await?;
-    let problems = parts.into_iter().filter_map(|[name, kind, persistence, identity]| {
-        let (found, fix) = match (&*kind, &*persistence, &*identity) {
-            ("r" | "p", "p", "f") => return None,
-            ("r" | "p", "p", _) => {
-                ("does not log its old rows", format!("ALTER TABLE {name} REPLICA IDENTITY FULL"))
-            }
-            ("r" | "p", ..) => ("is unlogged", format!("ALTER TABLE {name} SET LOGGED")),
-            ("parent", ..) => {
-                ("has tables that inherit from it", "capture those instead".to_owned())
-            }
-            _ => ("is no table", "capture the tables that it is made from".to_owned()),
-        };
-        Some(LogProblem::new(format!("{name} {found}"), fix))
-    });
-    Ok(problems.collect())
 }

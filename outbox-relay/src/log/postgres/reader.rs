@@ -24,6 +24,8 @@ const MICROS_UNTIL_2000: i64 = 946_684_800_000_000;
 const WHOLE_OLD_ROW: char = 'O';
 const FULL_IDENTITY: u8 = b'f';
 
+type Layout = crate::log::layout::Layout<Kind>;
+
 pub(super) async fn read(
     client: Client,
     database: &Database,
@@ -81,14 +83,6 @@ struct Reader {
 struct Transaction {
     xid: u32,
     committed_at_micros: i64,
-}
-
-/// A captured table's columns at this place in the log.
-struct Layout {
-    watched: Arc<Watched>,
-    /// No kind for one that is left out.
-    columns: Vec<(String, Option<Kind>)>,
-    key: Arc<[String]>,
 }
 
 impl Reader {
@@ -153,11 +147,8 @@ impl Reader {
                 if let Some(layout) =
                     self.learn(relation_id, &namespace, &relation_name, &columns).await?
                 {
-                    let missing = layout
-                        .watched
-                        .capture
-                        .missing_from(columns.iter().map(|column| &*column.name));
-                    let warning = missing.map(|_| Entry::ExcludedColumnMissing);
+                    let warning =
+                        layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
                     self.layouts.insert(relation_id, layout);
                     self.just_described = Some(relation_id);
                     return Ok(warning.into_iter().collect());
@@ -213,7 +204,7 @@ impl Reader {
         }
         let no_old_row =
             || LogProblem::unfollowable(table, "it was made without REPLICA IDENTITY FULL");
-        let before = before.map(|row| layout.image(&row.ok_or_else(no_old_row)?)).transpose()?;
+        let before = before.map(|row| layout.read(&row.ok_or_else(no_old_row)?)).transpose()?;
         Ok(Some(Entry::Change(Change {
             watched: layout.watched.clone(),
             mark: self.mark,
@@ -227,7 +218,7 @@ impl Reader {
             }),
             key: layout.key.clone(),
             before,
-            after: after.map(|row| layout.image(&row)).transpose()?,
+            after: after.map(|row| layout.read(&row)).transpose()?,
         })))
     }
 
@@ -247,13 +238,11 @@ impl Reader {
         let Some((_, watched)) = found else { return Ok(None) };
         let key = primary_key(&mut self.database.session(), oid, columns).await?;
         let columns = columns.iter().map(|column| {
-            let name = column.name.to_string();
             let kind =
                 self.domains.get(&column.type_id).copied().unwrap_or(Kind::of(column.type_id));
-            let wanted = key.contains(&name) || !watched.capture.excludes(&name);
-            (name, wanted.then_some(kind))
+            (column.name.to_string(), kind)
         });
-        Ok(Some(Layout { watched: watched.clone(), columns: columns.collect(), key }))
+        Ok(Some(Layout::new(watched.clone(), key, columns)))
     }
 }
 
@@ -274,26 +263,15 @@ async fn primary_key(
 }
 
 impl Layout {
-    fn image(&self, row: &TupleData) -> std::result::Result<Image, LogProblem> {
-        let table = &self.watched.table;
-        if row.columns.len() != self.columns.len() {
-            return Err(LogProblem::unfollowable(
-                table,
-                "its row does not match the table's columns",
-            ));
-        }
-        let mut image = Image::new();
-        for ((name, kind), data) in self.columns.iter().zip(&row.columns) {
-            let value = match kind {
-                None => continue,
-                Some(_) if data.is_null() => Value::Null,
-                Some(_) if data.is_unchanged() => UNCHANGED.into(),
-                Some(kind) => kind
-                    .read(data.as_bytes())
-                    .map_err(|why| LogProblem::unreadable(table, name, why))?,
-            };
-            image.insert(name.clone(), value);
-        }
-        Ok(image)
+    fn read(&self, row: &TupleData) -> std::result::Result<Image, LogProblem> {
+        self.image(row.columns.iter(), |kind, data| {
+            if data.is_null() {
+                Ok(Value::Null)
+            } else if data.is_unchanged() {
+                Ok(UNCHANGED.into())
+            } else {
+                kind.read(data.as_bytes())
+            }
+        })
     }
 }

@@ -55,7 +55,8 @@ async fn poison_rows_are_parked_and_cost_their_neighbours_nothing(engine: Engine
     .await;
     f.db.execute("UPDATE surehop_outbox SET headers = '{oops' WHERE message_id = 'garbled'").await;
     f.db.enqueue(f.numbered(0..100, 50)).await;
-    let _relay = start(f.relay().batch_size(10).max_attempts(1).max_body(1000).history(millis(1)));
+    let _relay =
+        start(f.relay().max_in_flight(10).max_attempts(1).max_body(1000).history(millis(1)));
 
     let mut tap = f.tap().await;
     assert_in_key_order(&tap.take_distinct(100).await.0);

@@ -34,7 +34,7 @@ async fn a_slow_batch_outlives_the_lease_time_without_duplicates(engine: Engine)
     let limit =
         || DestinationLimit::exchange(&f.exchange, Limiter::window("25/1s".parse().unwrap()));
     let _relays =
-        [(); 2].map(|()| start(f.relay().lease(seconds(3)).batch_size(100).limit(limit())));
+        [(); 2].map(|()| start(f.relay().lease(seconds(3)).max_in_flight(100).limit(limit())));
     f.db.enqueue(f.numbered(0..200, 200)).await;
     f.db.until_empty().await;
     assert_eq!(f.tap().await.rest().await.len(), 200);
@@ -66,7 +66,7 @@ async fn a_relay_that_is_killed_mid_batch_loses_nothing(engine: Engine) {
 async fn a_frozen_relay_is_fenced_out(engine: Engine) {
     let (f, proxy) = (Fixture::new(engine).await, Proxy::to(&amqp_url()).await);
     let first = active_worker(
-        f.worker("run --lease 2s --batch-size 100 --max-attempts 1").env("AMQP_URL", &proxy.url),
+        f.worker("run --lease 2s --max-in-flight 100 --max-attempts 1").env("AMQP_URL", &proxy.url),
     )
     .await;
     let mut tap = f.tap().await;

@@ -21,7 +21,8 @@ async fn a_failing_row_holds_its_own_key_and_no_other(engine: Engine) {
     let seven = [f.unroutable(1), f.message(2), f.message(3)]
         .map(|message| message.ordering_key("order-7"));
     f.db.enqueue(seven.into_iter().chain([f.message("other").ordering_key("order-8")])).await;
-    let (_relay, mut tap) = (start(f.relay().batch_size(100).max_attempts(10_000)), f.tap().await);
+    let (_relay, mut tap) =
+        (start(f.relay().max_in_flight(100).max_attempts(10_000)), f.tap().await);
 
     assert_eq!(tap.texts(1).await, ["other"]);
     f.db.until_count("attempts >= 3", 1).await;
@@ -108,8 +109,8 @@ async fn three_relays_neither_duplicate_nor_reorder(engine: Engine) {
     let proxy = Proxy::to(&amqp_url()).await;
     let slow = Broker::connect(&proxy.url).await.unwrap();
     proxy.set(Link::Open(millis(100)));
-    let first = start(f.relay_on(&slow).batch_size(5)).until_active().await;
-    let (_others, mut tap) = ([(); 2].map(|()| start(f.relay().batch_size(5))), f.tap().await);
+    let first = start(f.relay_on(&slow).max_in_flight(5)).until_active().await;
+    let (_others, mut tap) = ([(); 2].map(|()| start(f.relay().max_in_flight(5))), f.tap().await);
     for n in (0..3000).step_by(100) {
         f.db.enqueue(f.numbered(n..n + 100, 10)).await;
     }

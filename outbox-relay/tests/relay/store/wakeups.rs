@@ -22,7 +22,7 @@ async fn a_nudge_wakes_an_idle_relay(engine: Engine) {
 #[tokio::test]
 async fn notify_wakes_an_idle_relay() {
     let f = Fixture::new(Engine::Postgres).await;
-    let _relay = start(f.relay().idle_poll(seconds(3600)).listen()).until_active().await;
+    let _relay = start(f.relay().idle_poll(seconds(3600)).notify()).until_active().await;
     sleep(UNTIL_IDLE).await;
     let mut transaction = f.db.begin().await;
     Outbox::new().notify().enqueue(&mut transaction, f.message("x")).await.unwrap();

@@ -1,0 +1,54 @@
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::LogProblem;
+use super::capture::Watched;
+use super::change::Image;
+
+/// A captured table's columns at one place in the log. `Kind` is how an engine reads a column.
+pub(super) struct Layout<Kind> {
+    pub watched: Arc<Watched>,
+    pub key: Arc<[String]>,
+    /// No kind for one that is left out.
+    columns: Vec<(String, Option<Kind>)>,
+}
+
+impl<Kind> Layout<Kind> {
+    pub fn new(
+        watched: Arc<Watched>,
+        key: Arc<[String]>,
+        columns: impl Iterator<Item = (String, Kind)>,
+    ) -> Self {
+        let columns = columns.map(|(name, kind)| {
+            // The ordering key needs an excluded key column too.
+            let wanted = key.contains(&name) || !watched.capture.excludes(&name);
+            (name, wanted.then_some(kind))
+        });
+        Self { columns: columns.collect(), key, watched }
+    }
+
+    pub fn misses_an_excluded_column(&self) -> bool {
+        let names = self.columns.iter().map(|(name, _)| name.as_str());
+        self.watched.capture.missing_from(names).is_some()
+    }
+
+    pub fn image<Cell, Why: AsRef<str>>(
+        &self,
+        row: impl ExactSizeIterator<Item = Cell>,
+        read: impl Fn(&Kind, Cell) -> Result<Value, Why>,
+    ) -> Result<Image, LogProblem> {
+        let table = &self.watched.table;
+        if row.len() != self.columns.len() {
+            let why = "its row does not match the table's columns";
+            return Err(LogProblem::unfollowable(table, why));
+        }
+        let mut image = Image::new();
+        for ((name, kind), cell) in self.columns.iter().zip(row) {
+            let Some(kind) = kind else { continue };
+            let unreadable = |why: Why| LogProblem::unreadable(table, name, why.as_ref());
+            image.insert(name.clone(), read(kind, cell).map_err(unreadable)?);
+        }
+        Ok(image)
+    }
+}
