@@ -1,0 +1,44 @@
+//! What users stored with an earlier release still opens. The files in `stored` never change.
+
+mod broker;
+mod databases;
+mod redis_keys;
+
+use surehop_consumer::*;
+use surehop_testkit::*;
+use tokio::sync::mpsc;
+
+fn stored(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/stored/1/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// The files name their queues and exchanges, so each test has a broker to itself.
+async fn own_broker() -> (Sandbox, impl Sized) {
+    let servers = Servers::take_turn().await;
+    let server = servers.start("rabbitmq", &[]).await;
+    (Sandbox::on(&server.url()).await, (server, servers))
+}
+
+/// The first `count` messages that `consumer` hands to a handler.
+async fn handled(consumer: Consumer, count: usize) -> Vec<Delivery<Raw>> {
+    let ((sender, mut receiver), mut deliveries) = (mpsc::unbounded_channel(), Vec::new());
+    let keep = move |delivery| std::future::ready(sender.send(delivery).map_err(Failure::from));
+    let enough = async {
+        while deliveries.len() < count {
+            deliveries.extend(receiver.recv().await);
+        }
+    };
+    soon("the deliveries", consumer.concurrency(1).run(keep, enough)).await.unwrap();
+    deliveries
+}
+
+/// The message called `rich`, which each file holds.
+fn assert_is_rich(message: &Message) {
+    assert_eq!((&*message.id, &message.body[..]), ("rich", &[0, 255, 10][..]));
+    assert_eq!((&*message.exchange, &*message.routing_key), ("shop", "good"));
+    assert_eq!(message.ordering_key.as_deref(), Some("é"));
+    assert_eq!(message.headers.get("small"), Some(&HeaderValue::I16(-7)));
+    assert_eq!(message.headers.text("tenant"), Some("Zoë"));
+    assert_eq!(message.properties.correlation_id.as_deref(), Some("request-1"));
+    assert_eq!(message.properties.content_type.as_deref(), Some("application/octet-stream"));
+}
