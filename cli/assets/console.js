@@ -1,5 +1,4 @@
 // Keeps the overview and a running action's progress fresh. Every page works without it.
-"use strict";
 
 /**
  * Replaces the content of `element` with the fragment at `url`, and keeps the focus where it was.
@@ -13,7 +12,7 @@ async function refresh(element, url) {
     .catch(() => null);
   document.getElementById("offline")?.toggleAttribute("hidden", fragment !== null);
   if (fragment === null || !getSelection()?.isCollapsed) return;
-  const focused = [...element.querySelectorAll("a")].findIndex((link) => link === document.activeElement);
+  const focused = [...element.querySelectorAll("a")].indexOf(document.activeElement);
   element.innerHTML = fragment;
   element.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
 }
