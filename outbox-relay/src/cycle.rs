@@ -20,7 +20,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Cycle<S, E> {
     intake: Intake<S>,
-    eraser: E,
+    pub eraser: E,
 }
 
 struct Intake<S> {
@@ -78,6 +78,16 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
         self.run(false).await.map(drop)
     }
 
+    /// Deletes, and neither writes nor reads.
+    pub async fn delete_sent(&mut self) -> Result<(), DatabaseError> {
+        let sent = self.intake.schedule.lock().sent();
+        self.eraser.delete(&sent).await
+    }
+
+    pub fn knows_rows(&self) -> bool {
+        self.intake.schedule.lock().known() > 0
+    }
+
     async fn run(&mut self, read: bool) -> Result<Progress, DatabaseError> {
         let Self { intake, eraser } = self;
         let (sent, marks) = {
@@ -94,13 +104,25 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
         if deleted.is_ok() {
             intake.schedule.update(|schedule| schedule.deleted(sent.len()));
         }
-        let mut progress = progress.inspect_err(|_| {
-            intake.upcoming.clear();
-            intake.store.start_over();
-        })?;
+        let mut progress = match (deleted, progress) {
+            (Ok(()), Ok(progress)) => progress,
+            (Err(error), Ok(_)) => return Err(error),
+            (deleted, Err(error)) => {
+                intake.upcoming.clear();
+                intake.store.start_over();
+                return Err(deleted.err().filter(is_connection_loss).unwrap_or(error));
+            }
+        };
         progress.worked |= !sent.is_empty() || !marks.is_empty();
-        deleted.map(|()| progress)
+        Ok(progress)
     }
+}
+
+/// Whether the next connection may find another server, or one that has crashed meanwhile.
+pub(crate) fn is_connection_loss(error: &DatabaseError) -> bool {
+    let DatabaseError::Sql(sqlx::Error::Database(answer)) = error else { return true };
+    // The SQLSTATE classes of a broken connection and of a server that stops.
+    answer.code().is_some_and(|code| code.starts_with("08") || code.starts_with("57P"))
 }
 
 impl<S: Store> Intake<S> {

@@ -1,6 +1,5 @@
 //! One spell as the active relay, from taking the lease to losing or freeing it.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +11,12 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, warn};
 
 use crate::Relay;
-use crate::cycle::Cycle;
+use crate::cycle::{Cycle, is_connection_loss};
 use crate::lease::Lease;
 use crate::pace::{News, Pace};
 use crate::schedule::{Policy, Schedule, SharedSchedule};
 use crate::sender::Sender;
-use crate::store::{SqlEraser, SqlStore, history};
+use crate::store::{LoadedAt, SqlEraser, SqlStore, history};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -33,29 +32,42 @@ pub(crate) async fn serve(
     let sender = Arc::new(Sender::new(relay, schedule.clone(), lease.valid_until));
     let mut sending =
         AbortOnDropHandle::new(tokio::spawn(sender.clone().run(stop.clone()).in_current_span()));
-    let mut cycle = Cycle::new(schedule, SqlStore::new(relay, lease.token), SqlEraser::new(relay));
+    let loaded_at = LoadedAt::default();
+    let store = SqlStore::new(relay, lease.token, loaded_at.clone());
+    let mut cycle = Cycle::new(schedule, store, SqlEraser::new(relay, loaded_at));
 
     let news = watch::Sender::new(News::default());
     #[cfg(feature = "log")]
     let follower = relay.follows_log.then(|| crate::log::follow(relay, lease.token, news.clone()));
 
     let work = async {
-        stop.run_until_cancelled(take_turns(relay, &mut cycle, news.subscribe()))
-            .await
-            .transpose()?;
+        let turns = stop.run_until_cancelled(take_turns(relay, &mut cycle, news.subscribe()));
+        let lost_database = turns.await.transpose()?.is_some();
+        stop.cancel();
+        cycle.eraser.spare_newer_rows();
         let wind_down = async {
             // Leaves a part of the grace period for deleting what was confirmed.
             let _ = timeout(relay.grace.mul_f64(0.75), &mut sending).await;
             let mut failures = 0;
-            while let Err(error) = cycle.flush().await {
+            // A mark, unlike a delete, could not tell its row from a newer one with that id.
+            while let Err(error) =
+                if lost_database { cycle.delete_sent().await } else { cycle.flush().await }
+            {
                 relay.wait_out(error, &mut failures).await?;
             }
             Ok(())
         };
-        timeout(relay.grace, wind_down).await.unwrap_or_else(|_| {
+        let grace = async {
+            if lost_database {
+                shutdown.cancelled().await;
+            }
+            sleep(relay.grace).await;
             warn!("the grace period is over; rows that were not deleted will be sent again");
-            Ok(())
-        })
+        };
+        tokio::select! {
+            result = wind_down => result,
+            () = grace => Ok(()),
+        }
     };
     let result = tokio::select! {
         result = work => result,
@@ -72,17 +84,23 @@ pub(crate) async fn serve(
     result
 }
 
+/// Returns if the database is lost while rows are in memory: their ids may not hold afterwards.
 async fn take_turns(
     relay: &Relay,
     cycle: &mut Cycle<SqlStore, SqlEraser>,
     news: watch::Receiver<News>,
-) -> Result<Infallible, DatabaseError> {
+) -> Result<(), DatabaseError> {
     let (mut failures, mut pace) = (0, Pace::new(relay, news));
     loop {
         let progress = match cycle.turn().await {
             Ok(progress) => progress,
             Err(error) => {
+                let in_doubt = is_connection_loss(&error) && cycle.knows_rows();
                 relay.wait_out(error, &mut failures).await?;
+                if in_doubt {
+                    info!("starting afresh once the rows that were sent are deleted");
+                    return Ok(());
+                }
                 continue;
             }
         };

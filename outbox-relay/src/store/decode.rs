@@ -15,7 +15,7 @@ const JSON_ALLOWANCE: usize = 1 << 20;
 
 /// The columns of a load, by position.
 #[derive(Clone, Copy)]
-enum Column {
+pub(super) enum Column {
     Attempts = 1,
     Mandatory,
     Exchange,
@@ -27,6 +27,7 @@ enum Column {
     Headers,
     Properties,
     Body,
+    Now,
 }
 
 pub(super) struct Decoder {
@@ -50,6 +51,7 @@ impl Decoder {
             dialect.pick("mandatory::int", "mandatory", "lower(mandatory) NOT IN ('0', 'false')");
         let unreadable_time =
             dialect.pick("NULL", "NULL", "CASE WHEN due IS NULL THEN deliver_at END");
+        let now = dialect.micros_between(dialect.epoch(), dialect.now());
         let (oversize, normal): (Vec<&Listed>, _) =
             rows.iter().partition(|row| self.is_oversize(row));
         [(normal, "headers, properties, body"), (oversize, "NULL, NULL, NULL")]
@@ -58,7 +60,7 @@ impl Decoder {
             .map(|(rows, large_columns)| {
                 Statement::once(format!(
                     "SELECT id, attempts, {mandatory}, exchange, routing_key, message_id, content_type, \
-                     ordering_key, {unreadable_time}, {large_columns} FROM {table} {} WHERE id IN ({})",
+                     ordering_key, {unreadable_time}, {large_columns}, (SELECT {now}) FROM {table} {} WHERE id IN ({})",
                     dialect.by_index("PRIMARY"),
                     list(rows.iter().map(|row| row.id))
                 ))

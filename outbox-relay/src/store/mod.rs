@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use surehop_migrations::DatabaseError;
 
-pub(crate) use eraser::SqlEraser;
+pub(crate) use eraser::{LoadedAt, SqlEraser};
 pub(crate) use sql_store::SqlStore;
 pub(crate) use statements::Sql;
 

@@ -1,12 +1,13 @@
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use surehop_migrations::sql::{Dialect, Row, Session, Statement, list};
 
-use super::decode::Decoder;
+use super::decode::{Column, Decoder};
 use super::snapshots::Snapshots;
 use super::stragglers::Stragglers;
-use super::{MAX_LIST, Outlook, Result, Sql, Store, marks};
+use super::{LoadedAt, MAX_LIST, Outlook, Result, Sql, Store, marks};
 use crate::Relay;
 use crate::schedule::{Aside, DestinationId, Id, Key, Listed, Loaded, State};
 
@@ -20,6 +21,7 @@ pub(crate) struct SqlStore {
     token: i64,
     discovery: Discovery,
     stragglers: Stragglers,
+    loaded_at: LoadedAt,
 }
 
 enum Discovery {
@@ -40,7 +42,7 @@ impl Discovery {
 }
 
 impl SqlStore {
-    pub fn new(relay: &Relay, token: i64) -> Self {
+    pub fn new(relay: &Relay, token: i64, loaded_at: LoadedAt) -> Self {
         let dialect = relay.database.dialect();
         let sql = Sql { dialect, table: relay.table.clone() };
         Self {
@@ -50,6 +52,7 @@ impl SqlStore {
             decoder: Decoder::new(relay),
             token,
             discovery: Discovery::new(dialect),
+            loaded_at,
         }
     }
 
@@ -212,6 +215,9 @@ impl Store for SqlStore {
             for row in self.session.query(query).await? {
                 by_id.insert(row.integer(0)?, row);
             }
+        }
+        if let Some(row) = by_id.values().next() {
+            self.loaded_at.store(row.integer(Column::Now as usize)?, Relaxed);
         }
         let found = rows.iter().filter_map(|listed| Some((listed, by_id.remove(&listed.id)?)));
         Ok(found

@@ -11,6 +11,7 @@ on_every_database!(
 );
 on_database_servers!(
     a_frozen_relay_is_fenced_out,
+    a_row_that_gets_the_id_of_a_lost_commit_is_not_taken_for_that,
     rows_written_while_the_database_is_out_of_reach_arrive
 );
 
@@ -89,6 +90,36 @@ async fn a_frozen_relay_is_fenced_out(engine: Engine) {
     assert_eq!((f.db.count("1 = 1").await, f.db.count("state = 'retrying'").await), (1, 1));
     assert!((300..=400).contains(&tap.rest().await.len()));
     assert!(second.handle.status().active);
+}
+
+/// As after a failover to a replica that was behind.
+async fn a_row_that_gets_the_id_of_a_lost_commit_is_not_taken_for_that(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    let (to_database, to_broker) = (Proxy::to(&f.db.url).await, Proxy::to(&amqp_url()).await);
+    let broker = Broker::connect(&to_broker.url).await.unwrap();
+    let relay = start(Relay::new(Database::from_url(&to_database.url).unwrap(), &broker));
+    let mut tap = f.tap().await;
+    f.db.enqueue([f.message("first")]).await;
+    f.db.until_empty().await;
+    to_broker.set(Link::Stalled);
+    f.db.enqueue([f.message("kept"), f.message("lost").id("the lost one")]).await;
+    eventually("both are on the wire", async || to_broker.count_sent("the lost one") > 0).await;
+    to_database.set(Link::Cut);
+    eventually("the relay notices", async || !relay.handle.status().is_ready()).await;
+    to_broker.restore();
+    assert_eq!(tap.texts(3).await, ["first", "kept", "lost"]);
+
+    let (id, exchange) =
+        (f.db.integers("SELECT MAX(id) FROM surehop_outbox").await[0], &f.exchange);
+    f.db.execute(&format!(
+        "DELETE FROM surehop_outbox WHERE id = {id}; \
+         INSERT INTO surehop_outbox (id, exchange, routing_key, body) \
+         VALUES ({id}, '{exchange}', 'good', 'new')"
+    ))
+    .await;
+    to_database.restore();
+    f.db.until_empty().await;
+    assert_eq!(tap.rest().await.iter().map(Arrival::text).collect::<Vec<_>>(), ["new"]);
 }
 
 async fn rows_written_while_the_database_is_out_of_reach_arrive(engine: Engine) {
