@@ -10,6 +10,15 @@ groups:
           summary: "Rows in {{ $labels.outbox }} have waited for {{ $value | humanizeDuration }}"
           runbook: docs/runbook.md#surehopbacklogold
 
+      # Only NaN differs from itself.
+      - alert: SurehopOutboxUnreadable
+        expr: count by (outbox) (surehop_outbox_backlog_rows != surehop_outbox_backlog_rows)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.outbox }} cannot be counted, so its alerts are blind"
+          runbook: docs/runbook.md#surehopoutboxunreadable
+
       - alert: SurehopRowsParked
         expr: max by (outbox) (surehop_outbox_parked_rows) > 0
         for: 1m

@@ -9,8 +9,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use sqlx::pool::PoolOptions;
 use surehop_consumer::*;
-use surehop_migrations::SqlConnection;
-use surehop_migrations::sql::{self, Statement};
+use surehop_migrations::sql::Statement;
 use surehop_testkit::{millis, seconds};
 
 use crate::world::{QUEUE, topology};
@@ -53,11 +52,7 @@ pub async fn run(notes: &Path) -> Result<()> {
     }
 }
 
-async fn consume<DB>(url: &str, notes: File) -> Result<()>
-where
-    DB: sqlx::Database<Connection: SqlConnection>,
-    sqlx::Pool<DB>: sql::Pool,
-{
+async fn consume<DB: SqlDatabase>(url: &str, notes: File) -> Result<()> {
     let pool = PoolOptions::<DB>::new()
         .max_connections(CONCURRENCY)
         .acquire_timeout(seconds(3))

@@ -14,3 +14,5 @@ pub use console::{Console, ConsoleError};
 pub use deployment::{Deployment, DiscoveryError, QueueSummary};
 pub use doctor::{Finding, Level};
 pub use management::Management;
+pub use surehop_consumer::{AdminError, Broker, Ladder, Redis};
+pub use surehop_outbox_relay::{Database, Table};

@@ -66,6 +66,7 @@ pub enum ConsumeError {
     Topology(#[from] TopologyError),
     /// A failed message could not be parked anywhere. It is back in its queue.
     #[error("cannot dead-letter message {id:?}: {reason}; give the queue a dead-letter exchange")]
+    #[non_exhaustive]
     CannotPark {
         /// The message's id.
         id: String,

@@ -67,7 +67,7 @@ pub enum Cause {
 
 /// The last four are the broker's own words.
 const CAUSE_NAMES: [(Cause, &str); 7] = [
-    (Cause::RetriesExhausted, "retries-exhausted"),
+    (Cause::RetriesExhausted, "retries_exhausted"),
     (Cause::Fatal, "fatal"),
     (Cause::Undecodable, "undecodable"),
     (Cause::Expired, "expired"),

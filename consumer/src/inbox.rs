@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
 use sqlx::{Pool, Transaction};
 use surehop_migrations::sql::{self, Statement};
-use surehop_migrations::{Database, DatabaseError, SqlConnection};
+use surehop_migrations::{Database, DatabaseError, SqlConnection, SqlDatabase};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -48,11 +48,7 @@ pub struct Inbox<DB: sqlx::Database> {
 /// connection.
 pub struct InboxTransaction<DB: sqlx::Database>(OwnedMutexGuard<Transaction<'static, DB>>);
 
-impl<DB> Inbox<DB>
-where
-    DB: sqlx::Database<Connection: SqlConnection>,
-    Pool<DB>: sql::Pool,
-{
+impl<DB: SqlDatabase> Inbox<DB> {
     /// `consumer` names the work: each name handles a message once.
     pub fn new(pool: &Pool<DB>, consumer: &str) -> Self {
         let (consumer, retention) = (storable(consumer), Duration::from_secs(7 * 86_400));
@@ -197,9 +193,7 @@ fn storable(text: &str) -> String {
     if text.len() <= LONGEST_COLUMN && !text.contains('\0') {
         return text.to_owned();
     }
-    Sha256::digest(text)
-        .iter()
-        .fold("sha256:".to_owned(), |digest, byte| digest + &format!("{byte:02x}"))
+    format!("sha256:{}", hex::encode(Sha256::digest(text)))
 }
 
 impl<DB: sqlx::Database> Deref for InboxTransaction<DB> {

@@ -41,6 +41,7 @@ impl Backoff {
     }
 
     /// The wait that follows `earlier` earlier waits.
+    #[doc(hidden)]
     pub fn wait(&self, earlier: u32) -> Duration {
         let longest = self.longest_wait(earlier);
         match self.shape {
@@ -53,6 +54,7 @@ impl Backoff {
     }
 
     /// The most that [`wait`](Self::wait) can return for `earlier`.
+    #[doc(hidden)]
     pub fn longest_wait(&self, earlier: u32) -> Duration {
         let uncapped = match &self.shape {
             Shape::Steps(waits) => {

@@ -11,6 +11,7 @@ mod printable;
 mod reasons;
 #[cfg(feature = "redis")]
 mod redis_link;
+mod settings_files;
 mod shutdown;
 mod spans;
 mod tls;
@@ -35,6 +36,7 @@ pub mod internal {
     pub use crate::names::{header, stable_hash};
     pub use crate::printable::{escape_json_controls, printable};
     pub use crate::reasons::{matches_reason, reason_group};
+    pub use crate::settings_files::{read_settings_file, with_tls_files};
     pub use crate::spans::{enqueue_span, process_span, record_error, send_span};
     pub use crate::tls::install_crypto_provider;
     pub use crate::toml_file::{any_case, parse_toml};

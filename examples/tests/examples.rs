@@ -72,7 +72,7 @@ async fn the_marketing_run() {
 async fn each_part_of_consuming() {
     prints(
         example!("handling"),
-        &["429 cents after 1 retries", "fatal: a negative", "3 retries, retries-exhausted"],
+        &["429 cents after 1 retries", "fatal: a negative", "3 retries, retries_exhausted"],
     )
     .await;
     prints(example!("rate-limited-api"), &["12 calls, 0 refused"]).await;

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::sql::{Dialect, Pool, Session, drivers};
+use crate::sql::{Dialect, Pool, Session, SqlDatabase, drivers};
 
 /// A failed database call. It never holds a password.
 #[derive(Debug, thiserror::Error)]
@@ -109,12 +109,9 @@ impl Database {
     }
 }
 
-impl<DB: sqlx::Database> From<&sqlx::Pool<DB>> for Database
-where
-    sqlx::Pool<DB>: Pool,
-{
+impl<DB: SqlDatabase> From<&sqlx::Pool<DB>> for Database {
     fn from(pool: &sqlx::Pool<DB>) -> Self {
-        Self { pool: Arc::new(pool.clone()), pooler: false, borrowed: true, create_file: false }
+        Self { pool: DB::erase(pool), pooler: false, borrowed: true, create_file: false }
     }
 }
 

@@ -12,5 +12,5 @@ mod table;
 
 pub use database::{Database, DatabaseError};
 pub use runner::{SCHEMA_VERSION, SchemaError, check_schema, migrate};
-pub use sql::SqlConnection;
+pub use sql::{SqlConnection, SqlDatabase};
 pub use table::{InvalidTable, Table};

@@ -39,6 +39,7 @@ pub enum SchemaError {
         "{table} has schema version {found} and this release needs {SCHEMA_VERSION}; \
          run `outbox-relay migrate --table {table}`"
     )]
+    #[non_exhaustive]
     TooOld {
         /// The outbox table.
         table: Table,
@@ -50,6 +51,7 @@ pub enum SchemaError {
         "{table} has schema version {found} and this release knows only {SCHEMA_VERSION}; \
          upgrade this program to the release that migrated it"
     )]
+    #[non_exhaustive]
     TooNew {
         /// The outbox table.
         table: Table,

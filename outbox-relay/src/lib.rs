@@ -38,9 +38,4 @@ pub use handle::{LogState, RelayHandle, RelayStatus};
 #[cfg(feature = "log")]
 pub use log::{Capture, LogAdmin, LogError, LogProblem, LogStatus};
 pub use relay::{DestinationLimit, Relay, RelayError};
-#[cfg(feature = "redis")]
-pub use surehop_producer::Redis;
-pub use surehop_producer::{
-    Backoff, Broker, Database, DatabaseError, Limiter, Rate, SchemaError, Table, migrate,
-    shutdown_signal,
-};
+pub use surehop_producer::*;

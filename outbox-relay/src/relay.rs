@@ -84,7 +84,7 @@ impl DestinationLimit {
 pub enum RelayError {
     /// A setting is out of range, or does not go with another.
     #[error("invalid relay setting: {0}")]
-    Invalid(&'static str),
+    Invalid(String),
     /// The tables are not those that this release works with.
     #[error(transparent)]
     Schema(#[from] SchemaError),
@@ -247,22 +247,23 @@ impl Relay {
 
     fn check(&self) -> Result<(), RelayError> {
         let is_postgres = self.database.dialect().pick(true, false, false);
+        let Self { lease, idle_poll, .. } = self;
         Err(RelayError::Invalid(if self.max_attempts == 0 {
-            "max_attempts must be at least 1"
+            "max_attempts must be at least 1".into()
         } else if self.max_in_flight == 0 {
-            "max_in_flight must be at least 1"
-        } else if !(Duration::from_secs(1)..=HOUR).contains(&self.lease) {
-            "lease must be from 1s to 1h"
-        } else if !(Duration::from_millis(1)..=HOUR).contains(&self.idle_poll) {
-            "idle_poll must be from 1ms to 1h"
+            "max_in_flight must be at least 1".into()
+        } else if !(Duration::from_secs(1)..=HOUR).contains(lease) {
+            format!("lease must be from 1s to 1h, and is {lease:?}")
+        } else if !(Duration::from_millis(1)..=HOUR).contains(idle_poll) {
+            format!("idle_poll must be from 1ms to 1h, and is {idle_poll:?}")
         } else if self.publish_timeout.is_zero() {
-            "publish_timeout must be above zero"
+            "publish_timeout must be above zero".into()
         } else if self.history.is_some_and(|retention| retention > CENTURY) {
-            "history must be at most 100 years"
+            "history must be at most 100 years".into()
         } else if self.notify && !is_postgres {
-            "NOTIFY exists only on PostgreSQL"
+            "NOTIFY exists only on PostgreSQL".into()
         } else if self.notify && self.database.is_pooled() {
-            "NOTIFY needs a direct connection, and does not work through a pooler"
+            "NOTIFY needs a direct connection, and does not work through a pooler".into()
         } else {
             return Ok(());
         }))

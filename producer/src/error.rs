@@ -13,6 +13,7 @@ pub enum PublishError {
     Invalid(#[from] InvalidMessage),
     /// No queue is bound for it.
     #[error("unroutable: {}", no_route(exchange, routing_key))]
+    #[non_exhaustive]
     Unroutable {
         /// The exchange.
         exchange: String,
@@ -21,6 +22,7 @@ pub enum PublishError {
     },
     /// Its exchange does not exist.
     #[error("exchange not found: {exchange:?}; declare it first")]
+    #[non_exhaustive]
     ExchangeNotFound {
         /// The exchange.
         exchange: String,
@@ -30,18 +32,21 @@ pub enum PublishError {
     Refused,
     /// The broker will never take it as it is: for its size, its user id or a permission.
     #[error("forbidden by the broker: {reason}")]
+    #[non_exhaustive]
     Forbidden {
         /// The broker's words.
         reason: String,
     },
     /// It was sent and no verdict came. Send it again with the same id.
     #[error("outcome unknown: {reason}; send it again with the same id")]
+    #[non_exhaustive]
     Unknown {
         /// What went wrong.
         reason: String,
     },
     /// It never left this process.
     #[error("not sent: {reason}")]
+    #[non_exhaustive]
     NotSent {
         /// What went wrong.
         reason: String,

@@ -37,5 +37,5 @@ pub use surehop_core::{
 pub use surehop_core::{Redis, RedisError};
 #[cfg(feature = "outbox")]
 pub use surehop_migrations::{
-    Database, DatabaseError, InvalidTable, SchemaError, SqlConnection, Table, migrate,
+    Database, DatabaseError, InvalidTable, SchemaError, SqlConnection, SqlDatabase, Table, migrate,
 };

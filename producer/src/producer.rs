@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -49,7 +50,8 @@ struct Shared {
 /// A message that is within the limits.
 #[derive(Clone)]
 struct Checked {
-    message: Message,
+    /// Boxed, as it is large and moves many times.
+    message: Box<Message>,
     header_bytes: usize,
     due: Option<Instant>,
 }
@@ -85,7 +87,7 @@ impl Producer {
     /// Hands a message over and returns before its verdict, so that the next can follow at once.
     /// Messages go out in the order of these calls. It waits while too much is in flight.
     pub async fn pipeline(&self, message: Message) -> Result<Verdict, PublishError> {
-        let checked = self.check(message)?;
+        let checked = self.check(message, None)?;
         self.hand_over(checked, &mut Gate::new(self.limit.as_ref(), 1)).await
     }
 
@@ -97,7 +99,11 @@ impl Producer {
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Vec<Result<(), PublishError>> {
-        self.send_all(messages.into_iter().map(|message| self.check(message)).collect()).await
+        let batch = self.check_all(messages);
+        if self.limit.is_none() {
+            return self.send_all(batch, 0).await;
+        }
+        self.send_counted(batch.collect()).await
     }
 
     /// Like [`publish_batch`](Self::publish_batch), but the broker delivers the messages spread
@@ -108,14 +114,14 @@ impl Producer {
         messages: impl IntoIterator<Item = Message>,
         stagger: &Stagger,
     ) -> Vec<Result<(), PublishError>> {
-        let mut batch: Vec<_> = messages.into_iter().map(|message| self.check(message)).collect();
+        let mut batch: Vec<_> = self.check_all(messages).collect();
         let not_before = batch.iter().flatten().filter_map(|checked| checked.due).max();
         match stagger.reserve(batch.iter().flatten().count(), not_before).await {
             Ok(slots) => {
                 for (checked, slot) in batch.iter_mut().flatten().zip(slots) {
                     (checked.due, checked.message.due) = (Some(slot), None);
                 }
-                self.send_all(batch).await
+                self.send_counted(batch).await
             }
             Err(error) => {
                 batch.into_iter().map(|checked| checked.and(Err(error.clone()))).collect()
@@ -129,11 +135,24 @@ impl Producer {
         self.shared.confirms.close().await;
     }
 
-    fn check(&self, message: Message) -> Result<Checked, PublishError> {
-        self.within_limits(message).inspect_err(Meters::count_failure)
+    /// Each is checked only when it is asked for, but its delay counts from now.
+    fn check_all(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> impl Iterator<Item = Result<Checked, PublishError>> {
+        let called_at = Some(Instant::now());
+        messages.into_iter().map(move |message| self.check(message, called_at))
     }
 
-    fn within_limits(&self, message: Message) -> Result<Checked, PublishError> {
+    fn check(&self, message: Message, called_at: Option<Instant>) -> Result<Checked, PublishError> {
+        self.within_limits(message, called_at).inspect_err(Meters::count_failure)
+    }
+
+    fn within_limits(
+        &self,
+        message: Message,
+        called_at: Option<Instant>,
+    ) -> Result<Checked, PublishError> {
         if message.timer_key.is_some() {
             let problem = "only a message in the outbox can be cancelled; enqueue it there";
             return Err(InvalidMessage::new("timer key", problem).into());
@@ -142,29 +161,45 @@ impl Producer {
         let mut due = None;
         if let Some(delay) = message.due.map(Due::remaining) {
             self.shared.delays.check(&message, delay)?;
-            due = Some(Instant::now() + delay);
+            let start = called_at.filter(|_| matches!(message.due, Some(Due::After(_))));
+            due = Some(start.unwrap_or_else(Instant::now) + delay);
         }
-        Ok(Checked { message, header_bytes, due })
+        Ok(Checked { message: Box::new(message), header_bytes, due })
     }
 
-    async fn send_all(
+    async fn send_counted(
         &self,
         batch: Vec<Result<Checked, PublishError>>,
     ) -> Vec<Result<(), PublishError>> {
-        let mut gate = Gate::new(self.limit.as_ref(), batch.iter().flatten().count());
+        let count = batch.iter().flatten().count();
+        self.send_all(batch.into_iter(), count).await
+    }
+
+    /// `count` is how many permits to ask a limiter for.
+    async fn send_all(
+        &self,
+        batch: impl Iterator<Item = Result<Checked, PublishError>>,
+        count: usize,
+    ) -> Vec<Result<(), PublishError>> {
+        let mut gate = Gate::new(self.limit.as_ref(), count);
         let timeouts_before = self.shared.confirms.timeouts();
-        let mut verdicts = Vec::with_capacity(batch.len());
+        let (mut awaited, mut results) = (VecDeque::new(), Vec::new());
         for checked in batch {
-            verdicts.push(match checked {
+            awaited.push_back(match checked {
                 Err(error) => Err(error),
                 Ok(_) if self.shared.confirms.is_hopeless(timeouts_before) => {
                     Err(self.shared.confirms.not_sent()).inspect_err(Meters::count_failure)
                 }
                 Ok(checked) => self.hand_over(checked, &mut gate).await,
             });
+            // No more than that are in flight, so the oldest has had its answer.
+            if awaited.len() > self.shared.settings.max_in_flight as usize
+                && let Some(verdict) = awaited.pop_front()
+            {
+                results.push(async { verdict?.await }.await);
+            }
         }
-        let mut results = Vec::with_capacity(verdicts.len());
-        for verdict in verdicts {
+        for verdict in awaited {
             results.push(async { verdict?.await }.await);
         }
         results

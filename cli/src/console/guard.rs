@@ -117,7 +117,7 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
 
 /// What the cookie holds, as a token may have characters that a cookie cannot.
 fn digest(token: &str) -> String {
-    Sha256::digest(token.trim()).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(token.trim()))
 }
 
 #[derive(Template)]

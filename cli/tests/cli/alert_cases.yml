@@ -5,6 +5,8 @@ tests:
     input_series:
       - {series: 'surehop_outbox_backlog_age_seconds{outbox="bad"}', values: 0+60x20}
       - {series: 'surehop_outbox_backlog_age_seconds{outbox="good"}', values: 1+0x20}
+      - {series: 'surehop_outbox_backlog_rows{outbox="bad"}', values: NaNx20}
+      - {series: 'surehop_outbox_backlog_rows{outbox="good"}', values: 3+0x20}
       - {series: 'surehop_outbox_log_lag_seconds{outbox="bad"}', values: 0+60x20}
       - {series: 'surehop_outbox_log_lag_seconds{outbox="good"}', values: 2+0x20}
       - {series: 'surehop_outbox_parked_rows{outbox="bad"}', values: 1+0x20}
@@ -23,5 +25,5 @@ tests:
       - expr: count by (outbox, queue) (ALERTS{alertstate="firing"})
         eval_time: 15m
         exp_samples:
-          - {labels: '{outbox="bad"}', value: 4}
+          - {labels: '{outbox="bad"}', value: 5}
           - {labels: '{queue="bad"}', value: 3}

@@ -58,13 +58,12 @@ async fn a_command_that_cannot_start_stops_the_consumer_and_costs_no_message() {
     let sandbox = Sandbox::new().await;
     let queue = sandbox.queue("work").await;
     sandbox.send((0..5).map(|_| Message::bytes("x").to_queue(&queue))).await;
-    let (code, output) = Process::run(&mut surehop(
-        &sandbox,
-        &format!("consume {queue} --max-retries 0 -- /no/such"),
-    ))
-    .await;
-    assert!(code == Some(1) && output.contains("cannot run \"/no/such\""), "{output}");
-    sandbox.until_depth(&queue, 5).await;
+    for program in ["/no/such", "/dev/null", "/dev/null/below"] {
+        let words = format!("consume {queue} --max-retries 0 -- {program}");
+        let (code, output) = Process::run(&mut surehop(&sandbox, &words)).await;
+        assert!(code == Some(1) && output.contains(&format!("cannot run {program:?}")), "{output}");
+        sandbox.until_depth(&queue, 5).await;
+    }
 }
 
 #[tokio::test]

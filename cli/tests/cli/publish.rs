@@ -1,7 +1,7 @@
 use surehop_testkit::*;
 use tokio::time::Instant;
 
-use crate::{file, surehop};
+use crate::{file, refusal, surehop};
 
 #[tokio::test]
 async fn exit_zero_means_confirmed_and_routed() {
@@ -116,4 +116,27 @@ async fn two_processes_share_a_limit_or_a_stagger_by_its_name() {
             && output.contains("4 sent"),
         "{output}"
     );
+}
+
+#[tokio::test]
+async fn a_broker_that_asks_for_a_client_certificate_gets_one() {
+    let servers = Servers::take_turn().await;
+    let mut rabbit = servers.prepare("rabbitmq");
+    let (Certificates { authority, certificate, key }, port) =
+        (Certificates::new(rabbit.folder()), rabbit.port + 3);
+    let settings = format!(
+        "listeners.ssl.1 = 127.0.0.1:{port}\nssl_options.cacertfile = {authority}\n\
+         ssl_options.certfile = {certificate}\nssl_options.keyfile = {key}\n\
+         ssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true"
+    );
+    rabbit.start_with(&[&settings]).await;
+    let sandbox = Sandbox::on(&rabbit.url()).await;
+    let queue = sandbox.queue("work").await;
+    let words = format!(
+        "publish --exchange= --key {queue} --body x --amqp-url amqps://localhost:{port} --amqp-ca {authority}"
+    );
+    assert!(refusal(&mut surehop(&sandbox, &words)).await.contains("cannot connect"));
+    let words = format!("{words} --amqp-cert {certificate} --amqp-key {key}");
+    Process::succeed(&mut surehop(&sandbox, &words)).await;
+    sandbox.until_depth(&queue, 1).await;
 }

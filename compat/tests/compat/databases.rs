@@ -1,5 +1,4 @@
 use surehop_consumer::*;
-use surehop_migrations::sql;
 use surehop_outbox_relay::{LogAdmin, OutboxAdmin, Relay, RowFilter, RowState};
 use surehop_testkit::*;
 
@@ -64,11 +63,7 @@ async fn a_dump_keeps_its_history_inbox_and_captures(engine: Engine) {
     assert_eq!(captured.as_deref(), engine.pick(Some("public.items"), Some("shop.items"), None));
 }
 
-async fn assert_inbox_remembers<DB>(url: &str)
-where
-    DB: sqlx::Database<Connection: SqlConnection>,
-    sqlx::Pool<DB>: sql::Pool,
-{
+async fn assert_inbox_remembers<DB: SqlDatabase>(url: &str) {
     let inbox = Inbox::new(&sqlx::Pool::<DB>::connect(url).await.unwrap(), "billing");
     let handler = inbox.handler(async |_, _: Delivery<Raw>| Err("the handler ran".into()));
     let handle = |id| handler.handle(Delivery::new(Message::bytes("").id(id)).unwrap());

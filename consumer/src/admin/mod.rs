@@ -66,6 +66,7 @@ pub enum AdminError {
     NoQueue(String),
     /// Giving messages back counts towards a limit. See [`Pass::despite_delivery_limit`].
     #[error("looking into {queue:?} counts as a delivery and can change the order, and {risk}")]
+    #[non_exhaustive]
     DeliveryLimit {
         /// The queue.
         queue: String,

@@ -36,6 +36,7 @@ impl QueueSettings {
     }
 
     /// What may happen to a message that is taken and given back, if anything can.
+    #[doc(hidden)]
     pub fn risk_of_looking(&self) -> Option<String> {
         let fate = if self.dead_letter_route().is_some() { "dead-letters" } else { "drops" };
         match (self.kind(), self.arguments.integer("x-delivery-limit")) {

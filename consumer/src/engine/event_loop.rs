@@ -161,9 +161,13 @@ impl Engine {
                 if !self.tuning.prefetch_is_fixed {
                     subscription.set_prefetch(prefetch);
                 }
-                subscription.flush(self.backlog.suspects_from().is_some());
+                let mut flush_at = None;
+                match self.backlog.suspects_from() {
+                    Some(_) => subscription.flush(true),
+                    None => flush_at = subscription.flush_soon(),
+                }
                 let synced = subscription.is_synced();
-                return self.start_handlers(synced);
+                return self.start_handlers(synced).into_iter().chain(flush_at).min();
             }
             _ => {}
         }

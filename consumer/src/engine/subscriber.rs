@@ -83,7 +83,7 @@ async fn try_subscribe(
         );
     }
     let can_reject = queue.broker_dead_letters() && difference.is_none();
-    if first && difference.is_some() {
+    if first && (difference.is_some() || queue.is_existing()) {
         warn!(
             "unless this queue has a dead-letter exchange, the broker drops what expires or passes its delivery limit"
         );
@@ -98,7 +98,7 @@ async fn try_subscribe(
             Ok(Some(subscription))
         }
         Err(error) => Err(ConsumeError::Topology(match broker_refusal(&error) {
-            Some((_, reason)) => TopologyError::Refused {
+            Some((_, reason)) => TopologyError::Forbidden {
                 object: format!("consuming {:?}", queue.name()),
                 reason: reason.to_owned(),
             },

@@ -19,6 +19,8 @@ use crate::Consumer;
 use crate::received::Received;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Each ack costs a quorum queue a log entry, however many messages it covers.
+const GATHER_ACKS: Duration = Duration::from_millis(1);
 
 pub(super) struct Subscription {
     pub session: Arc<Session>,
@@ -36,6 +38,7 @@ pub(super) struct Subscription {
     call: Option<BoxFuture<'static, lapin::Result<Option<lapin::Consumer>>>>,
     /// Whether acks were written since the broker last answered on this channel.
     unsynced: bool,
+    flushed_at: Instant,
 }
 
 pub(super) enum Event {
@@ -66,6 +69,7 @@ impl Subscription {
             last_old_tag: 0,
             call: None,
             unsynced: false,
+            flushed_at: Instant::now(),
         };
         let stream = subscription.consume().await?;
         subscription.streams.extend(stream);
@@ -109,13 +113,25 @@ impl Subscription {
         self.call.is_none() && !self.unsynced && self.acks.unsent() == 0
     }
 
+    /// Like `flush`, but while acks come thick and fast it lets them gather, and says until when.
+    pub fn flush_soon(&mut self) -> Option<Instant> {
+        let until = self.flushed_at + GATHER_ACKS;
+        if (1..usize::from(self.prefetch / 4)).contains(&self.acks.unsent())
+            && Instant::now() < until
+        {
+            return Some(until);
+        }
+        self.flush(false);
+        None
+    }
+
     /// Sends the acks that have gathered. With `sync` it also makes a round trip behind them.
     pub fn flush(&mut self, sync: bool) {
         if self.call.is_some() || self.acks.unsent() == 0 && !(sync && self.unsynced) {
             return;
         }
         let (channel, flush, prefetch) = (self.channel.clone(), self.acks.flush(), self.prefetch);
-        self.unsynced = !sync;
+        (self.unsynced, self.flushed_at) = (!sync, Instant::now());
         self.call = Some(Box::pin(async move {
             send(&channel, flush).await?;
             if sync {

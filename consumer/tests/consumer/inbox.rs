@@ -35,7 +35,7 @@ async fn book<DB>(
     amount: Delivery<i64>,
 ) -> Result<(), Failure>
 where
-    DB: sqlx::Database<Connection: SqlConnection>,
+    DB: SqlDatabase,
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
     sqlx::raw_sql(sqlx::AssertSqlSafe(format!("INSERT INTO bookings VALUES ({})", *amount)))
@@ -55,8 +55,7 @@ async fn ledger(engine: Engine) -> TestDatabase {
 
 async fn the_effect_and_its_messages_commit_once<DB>(engine: Engine)
 where
-    DB: sqlx::Database<Connection: SqlConnection>,
-    Pool<DB>: surehop_migrations::sql::Pool,
+    DB: SqlDatabase,
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
     let (sandbox, db) = (Sandbox::new().await, ledger(engine).await);
@@ -92,8 +91,7 @@ where
 
 async fn old_records_are_cleaned<DB>(engine: Engine)
 where
-    DB: sqlx::Database<Connection: SqlConnection>,
-    Pool<DB>: surehop_migrations::sql::Pool,
+    DB: SqlDatabase,
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
     let db = ledger(engine).await;

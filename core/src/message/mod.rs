@@ -150,7 +150,8 @@ impl Message {
         self
     }
 
-    /// Pass `false` for an event that may have no subscriber.
+    /// Pass `false` for an event that may have no subscriber. A delay that waits in the broker
+    /// ignores it: see [`Exchange::park_delayed`](crate::Exchange::park_delayed).
     #[must_use]
     pub fn mandatory(mut self, mandatory: bool) -> Self {
         self.mandatory = mandatory;

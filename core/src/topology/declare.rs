@@ -18,7 +18,7 @@ pub(crate) async fn declare(
     for exchange in &topology.exchanges {
         let result = declare_exchange(channel.get().await?, exchange, exchange.existing).await;
         if exchange.needs_plugin() && result.as_ref().is_err_and(is_unknown_exchange_type) {
-            return Err(TopologyError::Refused {
+            return Err(TopologyError::Forbidden {
                 object: format!("exchange {:?}", exchange.name),
                 reason: "it lacks the rabbitmq_delayed_message_exchange plugin; enable that, or \
                          use the default delay, which needs no plugin"
@@ -136,7 +136,7 @@ fn judge(
     if own {
         let reason =
             format!("{detail}; surehop needs this name: delete it or use another ladder prefix");
-        return Err(TopologyError::Refused { object, reason });
+        return Err(TopologyError::Forbidden { object, reason });
     }
     warn!(%detail, "{object} exists with other settings and is used as it is");
     Ok(Some(Difference { name: name.to_owned(), detail: detail.to_owned() }))
@@ -149,7 +149,7 @@ fn is_unknown_exchange_type(error: &lapin::Error) -> bool {
 
 fn failure(object: String, error: &lapin::Error) -> TopologyError {
     match broker_refusal(error) {
-        Some((_, reason)) => TopologyError::Refused { object, reason: reason.to_owned() },
+        Some((_, reason)) => TopologyError::Forbidden { object, reason: reason.to_owned() },
         None => unavailable(error),
     }
 }

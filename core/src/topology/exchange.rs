@@ -14,7 +14,7 @@ pub struct Exchange {
     kind: Kind,
     alternate: Option<String>,
     park_delayed: Option<Ladder>,
-    #[serde(default)]
+    #[serde(skip)]
     delay_plugin: bool,
     #[serde(default)]
     pub(super) existing: bool,
@@ -94,7 +94,7 @@ impl Exchange {
     }
 
     /// Declares it as an `x-delayed-message` exchange, which needs the x-delay plugin.
-    pub fn delay_plugin(mut self) -> Self {
+    pub(super) fn delay_plugin(mut self) -> Self {
         self.delay_plugin = true;
         self
     }
@@ -133,13 +133,11 @@ impl Exchange {
     pub(super) fn check(&self) -> Result<(), TopologyError> {
         check_object("exchange name", &self.name, &self.arguments())?;
         check_name("alternate exchange", self.alternate.as_deref().unwrap_or_default())?;
-        let problem = if self.alternate.is_some() && self.park_delayed.is_some() {
-            "it can have one alternate exchange, and parking delayed messages takes that place"
-        } else if self.delay_plugin && (self.alternate.is_some() || self.park_delayed.is_some()) {
-            "the x-delay plugin would hand every delayed message to the alternate exchange at once"
-        } else {
+        if self.alternate.is_none() || self.park_delayed.is_none() {
             return Ok(());
-        };
+        }
+        let problem =
+            "it can have one alternate exchange, and parking delayed messages takes that place";
         Err(TopologyError::Invalid(format!("exchange {:?}: {problem}", self.name)))
     }
 }

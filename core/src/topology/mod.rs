@@ -57,9 +57,9 @@ pub enum TopologyError {
     /// The description is wrong, or the broker would silently weaken it.
     #[error("invalid topology: {0}")]
     Invalid(String),
-    /// The broker refused a declaration.
+    /// The broker will not take a declaration as it is.
     #[error("the broker refused {object}: {reason}")]
-    Refused {
+    Forbidden {
         /// What was being declared.
         object: String,
         /// The broker's words.
@@ -70,6 +70,7 @@ pub enum TopologyError {
     Unavailable(String),
 }
 
+#[doc(hidden)]
 impl From<InvalidMessage> for TopologyError {
     fn from(InvalidMessage { field, problem }: InvalidMessage) -> Self {
         Self::Invalid(format!("{field}: {problem}"))

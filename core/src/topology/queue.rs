@@ -268,6 +268,10 @@ impl Queue {
         self.kind == Kind::Quorum
     }
 
+    pub fn is_existing(&self) -> bool {
+        self.existing
+    }
+
     pub fn has_single_active_consumer(&self) -> bool {
         self.single_active_consumer
     }

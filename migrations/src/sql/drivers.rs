@@ -102,6 +102,12 @@ macro_rules! driver {
                 }
             }
 
+            impl crate::SqlDatabase for Driver {
+                fn erase(pool: &sqlx::Pool<Self>) -> Arc<dyn Pool> {
+                    Arc::new(pool.clone())
+                }
+            }
+
             impl Pool for sqlx::Pool<Driver> {
                 fn dialect(&self) -> Dialect {
                     DIALECT

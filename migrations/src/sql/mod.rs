@@ -101,9 +101,15 @@ pub trait Row: Send + Sync {
 /// The rows of a query.
 pub type Rows = Vec<Box<dyn Row>>;
 
-/// A sqlx transaction or connection of PostgreSQL, MySQL or SQLite.
+/// sqlx's `Postgres`, `MySql` or `Sqlite`, each with its cargo feature. Only surehop implements it.
+pub trait SqlDatabase: sqlx::Database<Connection: SqlConnection> {
+    #[doc(hidden)]
+    fn erase(pool: &sqlx::Pool<Self>) -> std::sync::Arc<dyn Pool>;
+}
+
+/// A sqlx transaction or connection of a [`SqlDatabase`].
 ///
-/// surehop implements it; applications only pass `&mut transaction`.
+/// Only surehop implements it; applications pass `&mut transaction`.
 pub trait SqlConnection: Send {
     #[doc(hidden)]
     fn dialect(&self) -> Dialect;

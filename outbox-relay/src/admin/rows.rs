@@ -19,7 +19,7 @@ use crate::store::{MAX_LIST, Sql};
 pub enum RowState {
     /// The relay.
     Ready,
-    /// Its time.
+    /// Its time. A timer that is due is listed here until the relay takes it.
     Scheduled,
     /// Its next attempt.
     Retrying,

@@ -70,12 +70,14 @@ impl LogError {
     }
 }
 
+#[doc(hidden)]
 impl From<LogProblem> for LogError {
     fn from(problem: LogProblem) -> Self {
         Self::Problems(vec![problem])
     }
 }
 
+#[doc(hidden)]
 impl From<sqlx::Error> for LogError {
     fn from(error: sqlx::Error) -> Self {
         Self::Database(error.into())

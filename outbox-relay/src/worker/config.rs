@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{anyhow, bail};
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
-use surehop_core::internal::{any_case, parse_toml};
+use surehop_core::internal::{any_case, parse_toml, read_settings_file};
 
-use crate::options::{Location, Outbox, read};
+use crate::options::{Location, Outbox};
 
 /// The flags that all commands share.
 #[derive(Args)]
@@ -57,9 +57,8 @@ impl Config {
     /// Fills what the flags leave out from the file.
     pub fn complete(self, sources: &Sources, flags: &Outbox) -> anyhow::Result<Self> {
         let mut file = match &sources.config {
-            Some(path) => {
-                parse_toml(&read(path)?).map_err(|error| anyhow!("{}: {error}", path.display()))?
-            }
+            Some(path) => parse_toml(&read_settings_file(path)?)
+                .map_err(|error| anyhow!("{}: {error}", path.display()))?,
             None => Self::default(),
         };
         if file.outboxes.is_empty() {

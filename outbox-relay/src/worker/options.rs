@@ -1,6 +1,6 @@
 //! The settings of one outbox. Each is a flag, an environment variable and a key in the file.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use humantime::parse_duration;
 use serde::Deserialize;
 use surehop_core::Redis;
+use surehop_core::internal::with_tls_files;
 use surehop_outbox_relay::{Backoff, Broker, Capture, Database, DestinationLimit, Relay, Table};
 use surehop_producer::Limiter;
 
@@ -187,17 +188,8 @@ impl Outbox {
 
     pub fn broker(&self) -> anyhow::Result<Broker> {
         let url = self.amqp_url.as_ref().context("no broker: set AMQP_URL or --amqp-url")?;
-        let mut broker = Broker::builder(url).name(format!("outbox-relay {}", self.name()));
-        if let Some(path) = &self.amqp_ca {
-            broker = broker.trust(read(path)?);
-        }
-        match (&self.amqp_cert, &self.amqp_key) {
-            (Some(certificate), Some(key)) => {
-                broker = broker.identity(read(certificate)?, read(key)?)
-            }
-            (None, None) => {}
-            _ => bail!("amqp_cert and amqp_key go together"),
-        }
+        let broker = Broker::builder(url).name(format!("outbox-relay {}", self.name()));
+        let broker = with_tls_files(broker, &self.amqp_ca, &self.amqp_cert, &self.amqp_key)?;
         Ok(broker.connect_in_background()?)
     }
 
@@ -246,16 +238,4 @@ impl Limit {
             None => DestinationLimit::exchange(&self.exchange, limiter),
         })
     }
-}
-
-/// Reads a file of settings or certificates, neither of which is ever large.
-pub fn read(path: &Path) -> anyhow::Result<String> {
-    const MAX_BYTES: u64 = 1 << 20;
-    let text = std::fs::File::open(path)
-        .and_then(|file| std::io::read_to_string(std::io::Read::take(file, MAX_BYTES + 1)))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    if text.len() as u64 > MAX_BYTES {
-        bail!("{} is over the limit of 1 MiB", path.display());
-    }
-    Ok(text)
 }

@@ -36,7 +36,7 @@ pub(crate) struct Confirms {
 
 #[derive(Debug)]
 struct Job {
-    message: Message,
+    message: Box<Message>,
     header_bytes: usize,
     deadline: Instant,
     /// `None` once the caller has an answer.
@@ -90,7 +90,7 @@ impl Confirms {
 
     pub async fn submit(
         &self,
-        message: Message,
+        message: Box<Message>,
         header_bytes: usize,
         deadline: Instant,
     ) -> Result<Reply, PublishError> {

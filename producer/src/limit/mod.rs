@@ -35,12 +35,14 @@ pub enum OverLimit {
 pub enum LimitError {
     /// The limit is used up.
     #[error("over the rate limit; try again in {retry_after:?}")]
+    #[non_exhaustive]
     Exceeded {
         /// When the next slot is free.
         retry_after: Duration,
     },
     /// The limit is shared, and Redis did not answer.
     #[error("cannot check the rate limit: {reason}")]
+    #[non_exhaustive]
     Unavailable {
         /// What went wrong.
         reason: String,

@@ -53,6 +53,7 @@ impl Shared {
     }
 }
 
+#[doc(hidden)]
 impl From<RedisError> for LimitError {
     fn from(error: RedisError) -> Self {
         Self::Unavailable { reason: error.to_string() }

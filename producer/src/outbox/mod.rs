@@ -122,7 +122,7 @@ impl Outbox {
         for statement in insert::statements(self, transaction.dialect(), messages)? {
             transaction.run_statement(statement).await?;
         }
-        metrics::counter!("surehop_outbox_enqueued_total", "outbox" => self.table.to_string())
+        metrics::counter!("surehop_outbox_enqueued_total", "table" => self.table.to_string())
             .increment(spans.len() as u64);
         Ok(())
     }

@@ -36,6 +36,7 @@ impl Timer {
 /// Whether cancelling or moving came in time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use = "the timer may have fired already"]
+#[non_exhaustive]
 pub enum TimerChange {
     /// This many timers are changed, if the transaction commits.
     Done(u64),

@@ -42,7 +42,8 @@ async fn waiters_are_served_in_order_and_cancelled_or_refused_ones_use_nothing()
             if timeout(patience, limiter.acquire()).await.is_ok() {
                 served.lock().unwrap().push((n, start.elapsed().as_secs()));
             } else {
-                let Err(LimitError::Exceeded { retry_after }) = limiter.try_acquire().await else {
+                let Err(LimitError::Exceeded { retry_after, .. }) = limiter.try_acquire().await
+                else {
                     panic!()
                 };
                 assert!((millis(495)..=millis(505)).contains(&retry_after), "{retry_after:?}");
@@ -97,7 +98,8 @@ async fn over_the_limit_a_send_is_refused_with_the_time_to_come_back_and_keys_co
     };
     assert!(send(first.for_key("acme"), 2).await.iter().all(Result::is_ok));
     let verdicts = send(second.for_key("acme"), 2).await;
-    let [Ok(()), Err(PublishError::Limit(LimitError::Exceeded { retry_after }))] = &verdicts[..]
+    let [Ok(()), Err(PublishError::Limit(LimitError::Exceeded { retry_after, .. }))] =
+        &verdicts[..]
     else {
         panic!("{verdicts:?}")
     };

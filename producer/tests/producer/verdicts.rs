@@ -75,7 +75,7 @@ async fn a_publish_that_closes_the_channel_is_told_from_its_neighbours() {
     impostor.properties.user_id = Some("someone else".into());
     let error = among_good_ones(&producer, &good, impostor).await;
     assert!(
-        matches!(&error, PublishError::Forbidden { reason } if reason.contains("user_id")),
+        matches!(&error, PublishError::Forbidden { reason, .. } if reason.contains("user_id")),
         "{error}"
     );
     sandbox.tap(&queue).await.take_distinct(201).await;

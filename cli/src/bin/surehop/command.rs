@@ -1,7 +1,7 @@
 //! A user's command as a handler.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::pin::pin;
 use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
@@ -46,10 +46,8 @@ impl Command {
     pub async fn run(self: Arc<Self>, delivery: Delivery<Raw>) -> Result<(), Failure> {
         let mut child = self.spawn(&delivery).inspect_err(|error| {
             // A mistyped command must not empty the queue into its dead letters.
-            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) {
-                self.cannot_start.get_or_init(|| error.to_string());
-                self.control.stop();
-            }
+            self.cannot_start.get_or_init(|| error.to_string());
+            self.control.stop();
         })?;
         let mut group = KillGroup(child.id());
         let (mut input, errors) =

@@ -66,7 +66,7 @@ pub struct Consume {
 impl Consume {
     pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
         let topology = match &self.topology {
-            Some(path) => crate::topology::read(path).await?,
+            Some(path) => crate::topology::read(path)?,
             None => Topology::new(),
         };
         let broker = servers.broker().await?;

@@ -28,7 +28,7 @@ pub enum Outbox {
         state: State,
         /// List no more than N
         #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(..=100_000))]
-        limit: u32,
+        count: u32,
         #[command(flatten)]
         filter: Filter,
     },
@@ -105,8 +105,8 @@ impl Outbox {
         let admin = &OutboxAdmin::new(database, table);
         match self {
             Self::Status => status(admin, terminal).await,
-            Self::List { state, limit, filter } => {
-                list(admin, state, limit, &filter.build(), terminal).await
+            Self::List { state, count, filter } => {
+                list(admin, state, count, &filter.build(), terminal).await
             }
             Self::Show { row } => {
                 let found = admin.show(row, BODY_BYTES as u32).await?;
@@ -159,7 +159,7 @@ async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> 
 async fn list(
     admin: &OutboxAdmin,
     state: State,
-    limit: u32,
+    count: u32,
     filter: &RowFilter,
     terminal: &Terminal,
 ) -> anyhow::Result<()> {
@@ -177,7 +177,7 @@ async fn list(
         if has_reasons {
             groups.add(reason_group(&row.reason), Some(row.created_at));
         }
-        more = rows.len() == limit as usize;
+        more = rows.len() == count as usize;
         rows.extend((!more).then_some(row));
         has_reasons || !more
     };
@@ -205,7 +205,7 @@ async fn list(
                 ]
             });
             let listing = table(["ROW", "MESSAGE ID", "WHEN", "TO", "KEY", "REASON"], cells);
-            let rest = if more { "; --limit N lists more" } else { "" };
+            let rest = if more { "; --count N lists more" } else { "" };
             format!("{}{listing}{} {state} rows listed{rest}", groups_table(&groups), rows.len())
         },
     )

@@ -108,8 +108,8 @@ impl Queue {
             Self::Peek(from) => select(from).list(About::Bodies).await,
             Self::Show(from) => select(from).show().await,
             Self::Move { from, to, to_url } => {
-                let target = match to_url {
-                    Some(url) => Broker::connect(url).await?,
+                let target = match to_url.as_ref().filter(|url| !url.is_empty()) {
+                    Some(url) => servers.broker_at(url)?.connect().await?,
                     None => broker.clone(),
                 };
                 let moved = select(from)

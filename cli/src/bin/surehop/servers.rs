@@ -1,7 +1,10 @@
+use std::path::PathBuf;
+
 use anyhow::{Context, ensure};
 use clap::Args;
 use surehop::{Deployment, Management};
-use surehop_consumer::{Broker, Ladder, Limiter, Rate, Redis};
+use surehop_consumer::{Broker, BrokerBuilder, Ladder, Limiter, Rate, Redis};
+use surehop_core::internal::with_tls_files;
 use surehop_outbox_relay::{Database, Table};
 use tokio::sync::OnceCell;
 use tracing::warn;
@@ -12,6 +15,15 @@ pub struct Servers {
     /// RabbitMQ's URL, or several between commas
     #[arg(long, global = true, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
     amqp_url: Option<String>,
+    /// PEM certificates to trust for amqps://
+    #[arg(long, global = true, env = "SUREHOP_AMQP_CA", value_name = "FILE")]
+    amqp_ca: Option<PathBuf>,
+    /// A PEM client certificate for amqps://
+    #[arg(long, global = true, env = "SUREHOP_AMQP_CERT", value_name = "FILE")]
+    amqp_cert: Option<PathBuf>,
+    /// That certificate's PKCS#8 key
+    #[arg(long, global = true, env = "SUREHOP_AMQP_KEY", value_name = "FILE")]
+    amqp_key: Option<PathBuf>,
     /// The URL of the outbox's database
     #[arg(long, global = true, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
@@ -68,7 +80,11 @@ fn given(url: &Option<String>) -> Option<&str> {
 impl Servers {
     pub async fn broker(&self) -> anyhow::Result<&Broker> {
         let url = given(&self.amqp_url).context("no broker: set AMQP_URL or --amqp-url")?;
-        Ok(self.connected.get_or_try_init(|| Broker::connect(url)).await?)
+        self.connected.get_or_try_init(async || Ok(self.broker_at(url)?.connect().await?)).await
+    }
+
+    pub fn broker_at(&self, url: &str) -> std::io::Result<BrokerBuilder> {
+        with_tls_files(Broker::builder(url), &self.amqp_ca, &self.amqp_cert, &self.amqp_key)
     }
 
     pub async fn redis(&self) -> anyhow::Result<Option<Redis>> {
@@ -102,7 +118,7 @@ impl Servers {
         );
         let mut deployment = Deployment::new().ladder(self.ladder());
         if let Some(url) = amqp_url {
-            let broker = Broker::builder(url).connect_in_background()?;
+            let broker = self.broker_at(url)?.connect_in_background()?;
             deployment = deployment.broker(&broker);
             let _ = self.connected.set(broker);
         }

@@ -3,12 +3,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use tokio::io::AsyncReadExt;
+use surehop_core::internal::read_settings_file;
 
 use crate::servers::Servers;
 use crate::terminal::{Terminal, table};
-
-const MAX_BYTES: u64 = 1 << 20;
 
 /// Declare exchanges, queues and bindings
 #[derive(Subcommand)]
@@ -25,7 +23,7 @@ pub enum Topology {
 impl Topology {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
         let Self::Apply { file } = self;
-        let topology = read(&file).await?;
+        let topology = read(&file)?;
         let differences = servers.broker().await?.declare(&topology).await?;
         let values: Vec<_> = differences
             .iter()
@@ -44,12 +42,7 @@ impl Topology {
     }
 }
 
-pub async fn read(path: &Path) -> anyhow::Result<surehop_consumer::Topology> {
-    let read = async {
-        let mut text = String::new();
-        tokio::fs::File::open(path).await?.take(MAX_BYTES + 1).read_to_string(&mut text).await?;
-        ensure!(text.len() as u64 <= MAX_BYTES, "the file is over the limit of 1 MiB");
-        Ok(surehop_consumer::Topology::from_toml(&text)?)
-    };
-    read.await.map_err(|error| anyhow!("{}: {error}", path.display()))
+pub fn read(path: &Path) -> anyhow::Result<surehop_consumer::Topology> {
+    surehop_consumer::Topology::from_toml(&read_settings_file(path)?)
+        .map_err(|error| anyhow!("{}: {error}", path.display()))
 }

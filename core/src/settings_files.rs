@@ -1,0 +1,39 @@
+//! The small files that the two programs read.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::BrokerBuilder;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Reads a file of settings or certificates, neither of which is ever large.
+pub fn read_settings_file(path: &Path) -> io::Result<String> {
+    let problem =
+        match File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1))) {
+            Ok(text) if text.len() as u64 <= MAX_BYTES => return Ok(text),
+            Ok(_) => "it is over the limit of 1 MiB".to_owned(),
+            Err(error) => error.to_string(),
+        };
+    Err(io::Error::other(format!("cannot read {}: {problem}", path.display())))
+}
+
+/// Applies `--amqp-ca`, `--amqp-cert` and `--amqp-key`.
+pub fn with_tls_files(
+    mut broker: BrokerBuilder,
+    authority: &Option<PathBuf>,
+    certificate: &Option<PathBuf>,
+    key: &Option<PathBuf>,
+) -> io::Result<BrokerBuilder> {
+    if let Some(path) = authority {
+        broker = broker.trust(read_settings_file(path)?);
+    }
+    match (certificate, key) {
+        (Some(certificate), Some(key)) => {
+            Ok(broker.identity(read_settings_file(certificate)?, read_settings_file(key)?))
+        }
+        (None, None) => Ok(broker),
+        _ => Err(io::Error::other("--amqp-cert and --amqp-key go together")),
+    }
+}
