@@ -29,6 +29,25 @@ macro_rules! on_every_driver {
 
 on_every_driver!(the_effect_and_its_messages_commit_once, old_records_are_cleaned);
 
+#[tokio::test]
+async fn a_link_that_goes_silent_takes_no_place_in_the_pool_for_good() {
+    let db = ledger(Engine::Postgres).await;
+    let proxy = std::sync::Arc::new(Proxy::to(&db.url).await);
+    let one_place =
+        sqlx::postgres::PgPoolOptions::new().max_connections(1).acquire_timeout(PATIENCE);
+    let (pool, link) = (one_place.connect(&proxy.url).await.unwrap(), proxy.clone());
+    let silenced = Inbox::new(&pool, "first").handler(move |_, _: Delivery<Raw>| {
+        link.set(Link::Swallowing);
+        async { Err("and then the rollback gets no answer".into()) }
+    });
+    let delivery = || Delivery::new(message("q", 1)).unwrap();
+    assert!(silenced.handle(delivery()).await.is_err());
+    eventually("the rollback is swallowed", async || proxy.count_sent("ROLLBACK") > 0).await;
+    proxy.restore();
+    Inbox::new(&pool, "second").handler(book).handle(delivery()).await.unwrap();
+    assert_eq!(db.integers("SELECT amount FROM bookings").await, [1]);
+}
+
 /// Books the amount, and enqueues a receipt. A negative amount fails on its first try.
 async fn book<DB>(
     mut transaction: InboxTransaction<DB>,

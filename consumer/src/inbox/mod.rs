@@ -1,20 +1,23 @@
-use std::fmt;
-use std::ops::{Deref, DerefMut};
+mod transaction;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
-use sqlx::{Pool, Transaction};
+use sqlx::Pool;
 use surehop_migrations::sql::{self, Statement};
 use surehop_migrations::{Database, DatabaseError, SqlConnection, SqlDatabase};
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::Mutex;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
+pub use transaction::InboxTransaction;
+
 use crate::key::Key;
 use crate::{Delivery, Failure, FailureKind, Handler, Payload, Raw};
+use transaction::Open;
 
 const LONGEST_COLUMN: usize = 255;
 const ROWS_PER_STEP: u64 = 1000;
@@ -43,10 +46,6 @@ pub struct Inbox<DB: sqlx::Database> {
     retention: Duration,
     pooler: bool,
 }
-
-/// The handler's transaction. It commits if the handler returns `Ok`, and dereferences to the
-/// connection.
-pub struct InboxTransaction<DB: sqlx::Database>(OwnedMutexGuard<Transaction<'static, DB>>);
 
 impl<DB: SqlDatabase> Inbox<DB> {
     /// `consumer` names the work: each name handles a message once.
@@ -116,27 +115,23 @@ impl<DB: SqlDatabase> Inbox<DB> {
         // COMMIT would still report success.
         let recorded = self
             .statement("SELECT 1 FROM surehop_inbox WHERE consumer = ? AND message_key = ?", &key);
-        if transaction.run_query(recorded).await?.is_empty() {
+        if transaction.connection.run_query(recorded).await?.is_empty() {
             return Err("the database rolled the handler's transaction back".into());
         }
         Ok(transaction.commit().await?)
     }
 
     /// `None` for a duplicate. A copy that is being handled makes this wait for its outcome.
-    async fn record(&self, key: &str) -> sqlx::Result<Option<Transaction<'static, DB>>> {
-        // On MySQL, a `begin` that is cancelled puts an open transaction back in the pool.
-        let pool = self.pool.clone();
-        let mut transaction = tokio::spawn(async move { pool.begin().await })
-            .await
-            .map_err(std::io::Error::from)??;
-        let dialect = transaction.dialect();
+    async fn record(&self, key: &str) -> sqlx::Result<Option<Open<DB>>> {
+        let mut transaction = Open::begin(&self.pool).await?;
+        let dialect = transaction.connection.dialect();
         let insert = format!(
             "INSERT {} INTO surehop_inbox (consumer, message_key, handled_at) VALUES (?, ?, {}) {}",
             dialect.pick("", "IGNORE", "OR IGNORE"),
             dialect.now(),
             dialect.pick("ON CONFLICT DO NOTHING", "", ""),
         );
-        Ok((transaction.run_statement(self.statement(&insert, key)).await? > 0)
+        Ok((transaction.connection.run_statement(self.statement(&insert, key)).await? > 0)
             .then_some(transaction))
     }
 
@@ -194,26 +189,4 @@ fn storable(text: &str) -> String {
         return text.to_owned();
     }
     format!("sha256:{}", hex::encode(Sha256::digest(text)))
-}
-
-impl<DB: sqlx::Database> Deref for InboxTransaction<DB> {
-    type Target = DB::Connection;
-
-    fn deref(&self) -> &DB::Connection {
-        &self.0
-    }
-}
-
-impl<DB: sqlx::Database> DerefMut for InboxTransaction<DB> {
-    fn deref_mut(&mut self) -> &mut DB::Connection {
-        &mut self.0
-    }
-}
-
-surehop_migrations::forward_sql_connection!(InboxTransaction<DB>);
-
-impl<DB: sqlx::Database> fmt::Debug for InboxTransaction<DB> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("InboxTransaction").finish_non_exhaustive()
-    }
 }
