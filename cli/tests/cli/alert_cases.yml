@@ -5,7 +5,7 @@ tests:
     input_series:
       - {series: 'surehop_outbox_backlog_age_seconds{outbox="bad"}', values: 0+60x20}
       - {series: 'surehop_outbox_backlog_age_seconds{outbox="good"}', values: 1+0x20}
-      - {series: 'surehop_outbox_backlog_rows{outbox="bad"}', values: NaNx20}
+      - {series: 'surehop_outbox_backlog_rows{outbox="bad"}', values: NaN+0x20}
       - {series: 'surehop_outbox_backlog_rows{outbox="good"}', values: 3+0x20}
       - {series: 'surehop_outbox_log_lag_seconds{outbox="bad"}', values: 0+60x20}
       - {series: 'surehop_outbox_log_lag_seconds{outbox="good"}', values: 2+0x20}

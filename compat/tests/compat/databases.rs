@@ -8,6 +8,10 @@ on_every_database!(a_dump_is_relayed_whole, a_dump_keeps_its_history_inbox_and_c
 
 async fn restored(engine: Engine) -> TestDatabase {
     let db = TestDatabase::empty(engine).await;
+    if engine == Engine::Sqlite {
+        // surehop itself makes the file only to migrate it.
+        sqlx::SqlitePool::connect(&db.url).await.unwrap().close().await;
+    }
     let is_mariadb =
         engine == Engine::MySql && db.texts("SELECT VERSION()").await[0].contains("Maria");
     let name = engine.pick("postgres", if is_mariadb { "mariadb" } else { "mysql" }, "sqlite");
