@@ -1,18 +1,13 @@
-//! The relay under other conditions than the headline's, and the whole path under load.
+//! The relay under other conditions than the headline's.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
-use surehop_consumer::{Broker, Consumer, Delivery, Raw};
 use surehop_outbox_relay::{Database, Relay};
 use surehop_testkit::*;
-use tokio::time::Instant;
 
 use crate::bare;
 use crate::drain::{Backlog, USUAL, drain_with};
-use crate::latency::commit;
 use crate::measure::*;
-use crate::outbox::*;
 
 pub async fn run() {
     let (postgres, large) = (Engine::Postgres, Backlog { bytes: 64 << 10, count: 5000, ..USUAL });
@@ -23,9 +18,6 @@ pub async fn run() {
         ("PostgreSQL, 5 ms more on both links", postgres, USUAL, 5),
     ] {
         measure(name, engine, backlog, millis(link_delay)).await;
-    }
-    for (engine, name) in SERVERS {
-        commit_to_handler(engine, name).await;
     }
 }
 
@@ -53,26 +45,4 @@ async fn measure(name: &str, engine: Engine, backlog: Backlog, link_delay: Durat
     let [lapin, relayed] =
         side_by_side!(ROUNDS => filling(&sandbox, backlog.count, &publish), drain());
     report_ratio(&format!("relay, {name}"), &relayed, "bare lapin", &lapin);
-}
-
-async fn commit_to_handler(engine: Engine, name: &str) {
-    const COMMITS: u32 = 20_000;
-    static HANDLED: Mutex<Vec<(usize, Instant)>> = Mutex::new(Vec::new());
-    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(engine).await);
-    let (queue, broker) =
-        (sandbox.queue("queue").await, Broker::connect(&amqp_url()).await.unwrap());
-    let note = async |delivery: Delivery<Raw>| {
-        HANDLED.lock().unwrap().push((delivery.message().id.parse()?, Instant::now()));
-        Ok(())
-    };
-    let all =
-        eventually("all are handled", async || HANDLED.lock().unwrap().len() >= COMMITS as usize);
-    let (start, send) =
-        (Instant::now(), async |n| commit(&db, message(&queue).id(n).ordering_key(n % 1000)).await);
-    let write = async { (paced(COMMITS, millis(1) / 2, send).await, rate(COMMITS, start)) };
-    let work = async { tokio::join!(write, Consumer::new(&broker, &queue).run(note, all)) };
-    let ((committed_at, rate), consumed) = relaying(&db, &sandbox, work).await;
-    consumed.unwrap();
-    let times = HANDLED.lock().unwrap().drain(..).map(|(n, at)| at - committed_at[n]).collect();
-    report_times(&format!("{name}, commit to handler, {rate:.0} commits/s"), times);
 }

@@ -13,6 +13,7 @@ mod limits;
 mod log;
 mod measure;
 mod outbox;
+mod path;
 mod peers;
 mod publish;
 mod tools;
@@ -27,7 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 13] = [
+const GROUPS: [(&str, Group); 14] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -40,6 +41,7 @@ const GROUPS: [(&str, Group); 13] = [
     ("consume", || consume::run().boxed_local()),
     ("tools", || tools::run().boxed_local()),
     ("conditions", || conditions::run().boxed_local()),
+    ("path", || path::run().boxed_local()),
     ("peers", || peers::run().boxed_local()),
 ];
 
