@@ -92,6 +92,26 @@ async fn the_alert_rules_fire_on_trouble_only() {
     }
 }
 
+/// Users' queries name labels, so a release may add to these and never take away.
+fn assert_labels_are_kept(samples: &str) {
+    for (metrics, labels) in [
+        ("surehop_publishes_total", &["outcome"][..]),
+        ("surehop_outbox_enqueued_total", &["table"]),
+        ("surehop_outbox_publishes_total", &["outbox", "outcome"]),
+        ("surehop_outbox_backlog_", &["outbox"]),
+        ("surehop_outbox_parked_rows", &["outbox"]),
+        ("surehop_outbox_relay_", &["outbox"]),
+        ("surehop_deliveries_total", &["queue", "outcome"]),
+        ("surehop_dead_letters_total", &["queue", "cause"]),
+        ("surehop_handler_seconds", &["queue"]),
+        ("surehop_queue_", &["queue"]),
+    ] {
+        let lines: Vec<_> = samples.lines().filter(|line| line.starts_with(metrics)).collect();
+        let has_all = |line: &&str| labels.iter().all(|label| line.contains(&format!("{label}=")));
+        assert!(!lines.is_empty() && lines.iter().all(has_all), "{metrics}: {lines:?}");
+    }
+}
+
 #[tokio::test]
 async fn the_rules_and_the_dashboard_name_only_metrics_that_are_exported() {
     let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Postgres).await);
@@ -129,8 +149,10 @@ async fn the_rules_and_the_dashboard_name_only_metrics_that_are_exported() {
         let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
         words.filter(|word| word.starts_with("surehop_")).map(str::to_owned).collect()
     };
+    let samples = recorder.handle().render() + &scrape().await;
+    assert_labels_are_kept(&samples);
     // The worker's own gauge is checked by the chaos run, which reads it.
-    let exported = names(&(recorder.handle().render() + &scrape().await + " surehop_worker_tasks"));
+    let exported = names(&(samples + " surehop_worker_tasks"));
     for file in ["deploy/alerts.yml", "deploy/dashboard.json", "docs/telemetry.md"] {
         let used = names(&std::fs::read_to_string(in_project(file)).unwrap());
         assert!(

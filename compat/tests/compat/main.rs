@@ -3,6 +3,7 @@
 mod broker;
 mod databases;
 mod redis_keys;
+mod topology;
 
 use surehop_consumer::*;
 use surehop_testkit::*;

@@ -116,6 +116,27 @@ async fn a_tier_is_one_hop() {
     assert_eq!((hops(&arrival), &arrival.exchange, &*arrival.routing_key), (1, &exchange, "due"));
 }
 
+/// A full wait queue stands in for one that is still starting: both nack.
+#[tokio::test]
+async fn a_wait_queue_that_refuses_is_tried_again_for_a_while() {
+    let servers = Servers::take_turn().await;
+    let server = servers.start("rabbitmq", &[]).await;
+    let full = r#"{"max-length": 1}"#;
+    server.rabbitmqctl(&["set_policy", "--apply-to", "queues", "full", ".", full]).await;
+    let (sandbox, proxy) = (Sandbox::on(&server.url()).await, Proxy::to(&server.url()).await);
+    let (queue, broker) = (sandbox.queue("due").await, Broker::connect(&proxy.url).await.unwrap());
+    let producer = Producer::builder(&broker).tier(seconds(3600)).build();
+    for number in 0..10 {
+        let body = format!("body {number}");
+        let message = Message::bytes(body.clone()).to_queue(&queue).delay(seconds(3600));
+        if let Err(error) = producer.publish(message).await {
+            assert!(matches!(error, PublishError::Refused), "{error}");
+            return assert!(proxy.count_sent(&body) > 1);
+        }
+    }
+    panic!("the wait queue never refused");
+}
+
 #[tokio::test]
 async fn a_missing_destination_or_a_taken_name_fails_the_call() {
     let sandbox = Sandbox::new().await;
