@@ -76,7 +76,10 @@ impl Delivery<Raw> {
         let Self { received, retry_count, shutdown, .. } = self;
         let body = T::decode(&received.message).map_err(|error| {
             let expected = std::any::type_name::<T>();
-            Failure::new(FailureKind::Undecodable, format!("the body is no {expected}: {error}"))
+            Failure::new(
+                FailureKind::Undecodable,
+                format!("the body does not decode as {expected}: {error}"),
+            )
         })?;
         Ok(Delivery { body, received, retry_count, shutdown })
     }

@@ -28,7 +28,8 @@ pub enum FailureKind {
     Undecodable,
     /// The message is acked and gone.
     Discard,
-    /// The handler never ran, as the inbox's database is down. It comes again, and uses no retry.
+    /// The handler never ran, as the inbox's database is down or lacks its table. The message comes
+    /// again, and uses no retry.
     NotStarted,
 }
 

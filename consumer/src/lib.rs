@@ -30,7 +30,7 @@ mod engine;
 mod failure;
 mod group;
 mod handler;
-#[cfg(feature = "inbox")]
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 mod inbox;
 #[cfg(any(feature = "redis", feature = "inbox"))]
 mod key;
@@ -51,7 +51,7 @@ pub use delivery::{Delivery, Payload, Raw};
 pub use failure::{Failure, FailureKind};
 pub use group::ConsumerGroup;
 pub use handler::{Handler, with_state};
-#[cfg(feature = "inbox")]
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub use inbox::{Inbox, InboxTransaction};
 pub use retry::Retry;
 pub use router::Router;

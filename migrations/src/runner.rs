@@ -35,10 +35,7 @@ fn migrations(dialect: Dialect) -> [&'static str; SCHEMA_VERSION as usize] {
 #[non_exhaustive]
 pub enum SchemaError {
     /// The tables are missing (version 0) or out of date.
-    #[error(
-        "{table} has schema version {found} and this release needs {SCHEMA_VERSION}; \
-         run `outbox-relay migrate --table {table}`"
-    )]
+    #[error("{table} {}; run `outbox-relay migrate --table {table}`", shortfall(*found))]
     #[non_exhaustive]
     TooOld {
         /// The outbox table.
@@ -64,6 +61,13 @@ pub enum SchemaError {
     /// A statement failed.
     #[error(transparent)]
     Database(#[from] DatabaseError),
+}
+
+fn shortfall(found: i64) -> String {
+    match found {
+        0 => "is not set up in this database".into(),
+        _ => format!("has schema version {found} and this release needs {SCHEMA_VERSION}"),
+    }
 }
 
 /// Creates or upgrades the outbox `table` and the inbox, and returns how many migrations ran.

@@ -56,7 +56,14 @@ pub enum PublishError {
     Limit(#[from] LimitError),
     /// The wait queues for its delay could not be declared.
     #[error("cannot delay the message: {0}")]
-    Delay(#[from] TopologyError),
+    Delay(TopologyError),
+}
+
+// Not `#[from]`: the message holds the cause, and a chain of sources would print it twice.
+impl From<TopologyError> for PublishError {
+    fn from(error: TopologyError) -> Self {
+        Self::Delay(error)
+    }
 }
 
 impl PublishError {

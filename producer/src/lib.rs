@@ -17,7 +17,8 @@ mod confirms;
 mod delay;
 mod error;
 mod limit;
-#[cfg(feature = "outbox")]
+// The compiler quotes these conditions to a user who lacks the feature, so they name the databases.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 mod outbox;
 mod producer;
 mod telemetry;
@@ -25,7 +26,7 @@ mod telemetry;
 pub use builder::ProducerBuilder;
 pub use error::PublishError;
 pub use limit::{InvalidRate, LimitError, Limiter, OverLimit, Rate, Stagger};
-#[cfg(feature = "outbox")]
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub use outbox::{Outbox, OutboxError, Timer, TimerChange};
 pub use producer::{Producer, Verdict};
 pub use surehop_core::{

@@ -79,7 +79,8 @@ impl Producer {
         Self { shared: self.shared.clone(), limit: Some((limiter, over_limit)) }
     }
 
-    /// Sends a message. `Ok` means that the broker confirmed it and that a queue has it.
+    /// Sends a message. `Ok` means that the broker confirmed it and that a queue has it. For a
+    /// delayed message that is a wait queue, and its own route is followed when it falls due.
     pub async fn publish(&self, message: Message) -> Result<(), PublishError> {
         self.pipeline(message).await?.await
     }

@@ -18,7 +18,11 @@ pub(super) async fn check(deployment: &Deployment) -> Findings {
         None => findings.add(Level::Skipped, "broker", "none was given", "set AMQP_URL"),
         Some(broker) => {
             if let Err(error) = examine(deployment, broker, &mut findings).await {
-                findings.problem("broker", error, "check AMQP_URL, and that RabbitMQ runs");
+                findings.problem(
+                    "broker",
+                    error,
+                    "check the address, vhost and login in AMQP_URL, and that RabbitMQ runs",
+                );
             }
         }
     }
@@ -31,8 +35,11 @@ async fn examine(
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let link = broker.consuming();
-    let connected = tokio::time::timeout(CONNECT_TIMEOUT, link.channel()).await;
-    anyhow::ensure!(matches!(connected, Ok(Some(_))), link.trouble());
+    let answers = async { link.first_attempt().await.is_ok() && link.channel().await.is_some() };
+    anyhow::ensure!(
+        tokio::time::timeout(CONNECT_TIMEOUT, answers).await == Ok(true),
+        link.trouble()
+    );
     match broker.version().await {
         Some(version) => findings.version("broker", "RabbitMQ", &version, &[3, 10]),
         None => findings.add(
@@ -77,7 +84,9 @@ async fn examine(
         }
     }
     if queues.iter().all(|queue| queue.holds_dead_letters) && listed.is_none() {
-        findings.add(Level::Skipped, ROUTES, "AMQP cannot list queues", NAME_QUEUES);
+        for check in ["dead letters", ROUTES] {
+            findings.add(Level::Skipped, check, "AMQP cannot list queues", NAME_QUEUES);
+        }
     } else {
         findings.otherwise_ok(ROUTES, "every queue has one");
         findings.otherwise_ok("dead letters", "none");

@@ -9,7 +9,7 @@ use surehop_outbox_relay::{
 
 use super::{Findings, Level};
 use crate::Deployment;
-use crate::internal::span;
+use crate::internal::{counted, span};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const OLD_BACKLOG: Duration = Duration::from_secs(60);
@@ -118,7 +118,11 @@ fn rows(counts: &Counts, findings: &mut Findings) {
             "start `outbox-relay run`; if one runs, see its /readyz",
         ),
     }
-    let backlog = format!("{} rows, the oldest {} old", counts.backlog(), span(counts.backlog_age));
+    let backlog = format!(
+        "{}, the oldest {} old",
+        counted(counts.backlog(), "row"),
+        span(counts.backlog_age)
+    );
     if counts.backlog_age > OLD_BACKLOG {
         findings.problem(
             "backlog",

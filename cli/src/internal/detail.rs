@@ -49,7 +49,7 @@ impl Detail {
             (
                 time(letter.at),
                 format!(
-                    "dead-lettered from {}: {}, after {} retries",
+                    "dead-lettered from {}: {}; retries: {}",
                     letter.queue, letter.cause, letter.retries
                 ),
             )
@@ -103,6 +103,11 @@ pub fn address(exchange: &str, key: &str) -> String {
 pub fn span(duration: Duration) -> String {
     let text = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
     text.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// Such as "1 row" or "2 rows".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Such as "5m 2s ago" or "in 30m".
@@ -167,7 +172,7 @@ fn body(bytes: &[u8], whole: u64) -> (String, String) {
     } else {
         String::new()
     };
-    (shown, format!("{kind}, {whole} bytes{cut}"))
+    (shown, format!("{kind}, {}{cut}", counted(whole, "byte")))
 }
 
 #[cfg(test)]

@@ -4,6 +4,6 @@ mod detail;
 mod groups;
 mod row_action;
 
-pub use detail::{BODY_BYTES, Detail, address, relative, span};
+pub use detail::{BODY_BYTES, Detail, address, counted, relative, span};
 pub use groups::{Group, Groups};
 pub use row_action::{MOST_ROWS, RowAction};

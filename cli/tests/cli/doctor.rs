@@ -72,6 +72,20 @@ async fn a_server_that_is_down_is_a_finding_without_its_password() {
     let findings = json(&mut surehop(&sandbox, &words)).await;
     assert_eq!(problems(&findings), ["broker", "database", "redis"]);
     assert!(!findings.to_string().contains("s3cret"));
+    let address = down.split_once('@').unwrap().1;
+    for finding in findings.as_array().unwrap() {
+        assert!(finding["found"].as_str().unwrap().contains(address), "{finding}");
+    }
+}
+
+#[tokio::test]
+async fn dead_letters_that_cannot_be_found_are_skipped_aloud() {
+    let findings = json(&mut surehop(&Sandbox::new().await, "doctor")).await;
+    let mut findings = findings.as_array().unwrap().iter();
+    assert_eq!(
+        findings.find(|found| found["check"] == "dead letters").unwrap()["level"],
+        "skipped"
+    );
 }
 
 #[tokio::test]

@@ -44,12 +44,14 @@ async fn an_operator_finds_and_mends_parked_rows_and_cancels_timers(engine: Engi
             .await
             .contains("is parked, not scheduled")
     );
-    assert!(refusal(&mut run(&format!("outbox discard {row}"))).await.contains("add --yes"));
+    let question = refusal(&mut run(&format!("outbox discard {row}"))).await;
+    assert!(question.contains("1 parked row for good; add --yes"), "{question}");
     assert_eq!(json(&mut run(&format!("outbox discard {row} --yes"))).await["done"], 1);
 
     sandbox.declare(surehop_consumer::Topology::new().bind(&exchange, "late", &queue)).await;
     assert_eq!(json(&mut run("outbox retry --reason Unroutable")).await["done"], 1);
     assert_eq!(sandbox.tap(&queue).await.texts(2).await, ["\"a\"", "\"b\""]);
+    assert!(Process::succeed(&mut run("outbox list")).await.contains("--state lists another"));
     assert_eq!(json(&mut run("outbox cancel --all --dry-run")).await["matched"], 1500);
     assert_eq!(json(&mut run("outbox cancel --timer-key 1 --yes")).await["done"], 750);
     db.until_count("1 = 1", 750).await;

@@ -169,7 +169,7 @@ async fn applying_a_topology_declares_what_is_new_and_reports_what_differs() {
     ));
     let output = refusal(surehop(&sandbox, "topology apply").arg(toml.path())).await;
     assert!(
-        output.contains("x-max-length") && output.contains("1 exist with other settings"),
+        output.contains("x-max-length") && output.contains("change the file to match"),
         "{output}"
     );
     assert_eq!(sandbox.depth(&new).await, 0);

@@ -78,7 +78,14 @@ pub enum AdminError {
     Broker(String),
     /// The export cannot be written.
     #[error("cannot write the export: {0}")]
-    Export(#[from] std::io::Error),
+    Export(std::io::Error),
+}
+
+// Not `#[from]`: the message holds the cause, and a chain of sources would print it twice.
+impl From<std::io::Error> for AdminError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Export(error)
+    }
 }
 
 impl AdminError {

@@ -73,7 +73,8 @@ async fn try_subscribe(
     if let Some(difference) = difference.filter(|_| consumer.ordered) {
         return Err(ConsumeError::Invalid(format!(
             "ordered mode needs a queue with a single active consumer, and this one exists with other settings: {}; \
-             declare it with Queue::single_active_consumer, or vouch for it with Queue::existing",
+             a queue's settings are fixed, so use a new one, or empty and delete this one; set single_active_consumer \
+             wherever it is declared; or, if it has that already, pass Queue::existing",
             difference.detail
         )));
     }

@@ -169,13 +169,15 @@ impl<DB: SqlDatabase> Inbox<DB> {
     }
 }
 
-/// An outage is not the message's fault. An error from the database, such as a missing table, is
-/// counted, so that it ends where an operator sees it.
+/// An outage or a missing table is not the message's fault. Any other error from the database may
+/// be, so it is counted, and ends where an operator sees it.
 fn before_the_handler(error: sqlx::Error) -> Failure {
     // PostgreSQL's class for "shutting down" and "starting up", and SQLite's "busy".
     let passing = |code: &str| code.starts_with("57P") || code == "5";
     match error.as_database_error() {
-        Some(_) if sql::is_missing_table(&error) => Failure::transient(sql::explained(&error)),
+        Some(_) if sql::is_missing_table(&error) => {
+            Failure::new(FailureKind::NotStarted, sql::explained(&error))
+        }
         Some(refusal) if !refusal.code().is_some_and(|code| passing(&code)) => {
             Failure::transient(error)
         }

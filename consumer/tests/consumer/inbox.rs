@@ -143,12 +143,13 @@ async fn an_error_that_the_handler_passes_over_is_not_taken_for_a_commit() {
 }
 
 #[tokio::test]
-async fn a_missing_table_is_named_with_the_command_that_makes_it() {
+async fn a_missing_table_uses_no_retry_and_names_the_command_that_makes_it() {
     let db = TestDatabase::empty(Engine::Postgres).await;
     let handler =
         Inbox::new(&sqlx::PgPool::connect(&db.url).await.unwrap(), "ledger").handler(book);
     let failure = handler.handle(Delivery::new(message("q", 1)).unwrap()).await.unwrap_err();
     assert!(failure.to_string().contains("`outbox-relay migrate`"), "{failure}");
+    assert_eq!(failure.kind(), FailureKind::NotStarted);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -79,7 +79,8 @@ impl Link {
         }
     }
 
-    pub(super) async fn first_attempt(&self) -> Result<(), String> {
+    /// Says why the connection is down, or waits for the outcome of the first try.
+    pub async fn first_attempt(&self) -> Result<(), String> {
         self.wait_for(|state| match state {
             State::Starting => None,
             State::Up(_) => Some(Ok(())),

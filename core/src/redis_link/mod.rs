@@ -6,11 +6,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, ErrorKind, FromRedisValue, ScriptInvocation, ServerErrorKind};
 use tokio::sync::RwLock;
 
-use target::{Connection, Target};
+use target::{Connection, Target, hosts_in};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -38,6 +39,8 @@ pub enum RedisError {
 #[derive(Clone)]
 pub struct Redis {
     target: Arc<Target>,
+    /// For errors, so without the login.
+    hosts: Arc<str>,
     current: Arc<RwLock<Option<Arc<Connection>>>>,
     timeout: Duration,
 }
@@ -54,7 +57,8 @@ impl Redis {
     pub fn connect_on_use(url: &str) -> Result<Self, RedisError> {
         crate::tls::install_crypto_provider();
         let target = Arc::new(Target::parse(url).map_err(RedisError::InvalidUrl)?);
-        Ok(Self { target, current: Arc::default(), timeout: DEFAULT_TIMEOUT })
+        let hosts = hosts_in(url).into();
+        Ok(Self { target, hosts, current: Arc::default(), timeout: DEFAULT_TIMEOUT })
     }
 
     /// The time that one call may take, connecting included. Default: 2 s.
@@ -64,17 +68,18 @@ impl Redis {
         self
     }
 
+    // Both box the call, or an application's future would be nested too deeply for the compiler.
     #[doc(hidden)]
-    pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, RedisError> {
-        self.call(Request::Command(command)).await
+    pub async fn command<T: FromRedisValue + Send>(&self, command: &Cmd) -> Result<T, RedisError> {
+        self.call(Request::Command(command)).boxed().await
     }
 
     #[doc(hidden)]
-    pub async fn script<T: FromRedisValue>(
+    pub async fn script<T: FromRedisValue + Send>(
         &self,
         call: &ScriptInvocation<'_>,
     ) -> Result<T, RedisError> {
-        self.call(Request::Script(call)).await
+        self.call(Request::Script(call)).boxed().await
     }
 
     async fn call<T: FromRedisValue>(&self, request: Request<'_>) -> Result<T, RedisError> {
@@ -94,7 +99,7 @@ impl Redis {
             Err(_) => format!("no answer in {:?}", self.timeout),
         };
         self.discard(used).await;
-        Err(RedisError::Unavailable(problem))
+        Err(RedisError::Unavailable(format!("{}: {problem}", self.hosts)))
     }
 
     async fn connection(&self) -> redis::RedisResult<Arc<Connection>> {

@@ -22,6 +22,16 @@ pub(super) enum Connection {
     Cluster(ClusterConnection),
 }
 
+/// The hosts and ports of a URL that [`Target::parse`] took.
+pub(super) fn hosts_in(url: &str) -> &str {
+    let rest = url.trim().split_once("://").unwrap_or_default().1;
+    // A socket's URL has no host, and has its password in the query.
+    if rest.starts_with('/') {
+        return "its socket";
+    }
+    rest.rsplit('@').next().and_then(|rest| rest.split(['/', '?', '#']).next()).unwrap_or_default()
+}
+
 impl Target {
     pub(super) fn parse(url: &str) -> Result<Self, String> {
         let url = url.trim();
@@ -74,5 +84,22 @@ impl Target {
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hosts_come_without_the_login() {
+        for (url, hosts) in [
+            ("redis://cache", "cache"),
+            ("rediss://u:s3@cret@cache:6379/2?protocol=resp3", "cache:6379"),
+            ("redis+sentinel://:s3/cret@a:1,b:2/main", "a:1,b:2"),
+            ("redis+unix:///run/redis.sock?pass=s3@cret", "its socket"),
+        ] {
+            assert_eq!(hosts_in(url), hosts);
+        }
     }
 }

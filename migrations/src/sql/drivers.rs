@@ -24,7 +24,7 @@ pub(crate) fn open(url: &str) -> Result<Arc<dyn Pool>, DatabaseError> {
 
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 macro_rules! driver {
-    ($module:ident, $driver:ident, $connection:ident, $row:ident, |$options:ident, $database:pat_param| $adjusted:expr) => {
+    ($module:ident, $driver:ident, $connection:ident, $row:ident, $address:expr, |$options:ident, $database:pat_param| $adjusted:expr) => {
         mod $module {
             use futures_util::future::BoxFuture;
             use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Database, Row as _};
@@ -122,22 +122,43 @@ macro_rules! driver {
                     let options = $adjusted;
                     Box::pin(async move { Ok(Box::new(options.connect().await?) as _) })
                 }
+
+                fn address(&self) -> String {
+                    let address: fn(&<Native as Connection>::Options) -> String = $address;
+                    address(&self.connect_options())
+                }
             }
         }
     };
 }
 
 #[cfg(feature = "postgres")]
-driver!(postgres, Postgres, PgConnection, PgRow, |options, database| if database.pooler {
-    options.extra_float_digits(None)
-} else {
-    options
-});
+driver!(
+    postgres,
+    Postgres,
+    PgConnection,
+    PgRow,
+    |at| format!("{}:{}", at.get_host(), at.get_port()),
+    |options, database| if database.pooler { options.extra_float_digits(None) } else { options }
+);
 #[cfg(feature = "mysql")]
-driver!(mysql, MySql, MySqlConnection, MySqlRow, |options, _| options);
+driver!(
+    mysql,
+    MySql,
+    MySqlConnection,
+    MySqlRow,
+    |at| format!("{}:{}", at.get_host(), at.get_port()),
+    |options, _| options
+);
 #[cfg(feature = "sqlite")]
-driver!(sqlite, Sqlite, SqliteConnection, SqliteRow, |options, database| options
-    .create_if_missing(database.create_file));
+driver!(
+    sqlite,
+    Sqlite,
+    SqliteConnection,
+    SqliteRow,
+    |at| at.get_filename().display().to_string(),
+    |options, database| options.create_if_missing(database.create_file)
+);
 
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 fn number_parameters(text: &str) -> String {

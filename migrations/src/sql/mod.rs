@@ -75,8 +75,12 @@ pub fn is_missing_table(error: &sqlx::Error) -> bool {
 
 /// The error of a statement on surehop's own tables, with the fix if that is known.
 pub fn explained(error: &sqlx::Error) -> String {
-    let fix = "; create surehop's tables with `outbox-relay migrate`";
-    format!("{error}{}", if is_missing_table(error) { fix } else { "" })
+    match error.as_database_error().filter(|_| is_missing_table(error)) {
+        Some(missing) => {
+            format!("{}; create surehop's tables with `outbox-relay migrate`", missing.message())
+        }
+        None => error.to_string(),
+    }
 }
 
 /// A result row.
@@ -102,6 +106,7 @@ pub trait Row: Send + Sync {
 pub type Rows = Vec<Box<dyn Row>>;
 
 /// sqlx's `Postgres`, `MySql` or `Sqlite`, each with its cargo feature. Only surehop implements it.
+#[diagnostic::on_unimplemented(note = "turn on surehop's feature `postgres`, `mysql` or `sqlite`")]
 pub trait SqlDatabase: sqlx::Database<Connection: SqlConnection> {
     #[doc(hidden)]
     fn erase(pool: &sqlx::Pool<Self>) -> std::sync::Arc<dyn Pool>;
@@ -110,6 +115,10 @@ pub trait SqlDatabase: sqlx::Database<Connection: SqlConnection> {
 /// A sqlx transaction or connection of a [`SqlDatabase`].
 ///
 /// Only surehop implements it; applications pass `&mut transaction`.
+#[diagnostic::on_unimplemented(
+    note = "pass `&mut` a transaction or a connection of sqlx 0.9, not a pool",
+    note = "turn on surehop's feature for its database: `postgres`, `mysql` or `sqlite`"
+)]
 pub trait SqlConnection: Send {
     #[doc(hidden)]
     fn dialect(&self) -> Dialect;
@@ -132,6 +141,9 @@ pub trait Pool: std::any::Any + Send + Sync {
 
     /// Connects past the pool, which would hide the cause of a failure behind a long wait.
     fn connect(&self, database: &crate::Database) -> Connecting<'_>;
+
+    /// The host and port, or the file.
+    fn address(&self) -> String;
 }
 
 /// A connection on its way.

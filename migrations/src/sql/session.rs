@@ -128,8 +128,15 @@ type Send<T> = for<'c> fn(&'c mut dyn SqlConnection, Statement) -> BoxFuture<'c,
 
 async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
     let pool = &database.pool;
-    let mut connection =
-        if database.borrowed { pool.detach() } else { pool.connect(database) }.await?;
+    let connecting = if database.borrowed { pool.detach() } else { pool.connect(database) };
+    let mut connection = connecting.await.map_err(|error| match error {
+        sqlx::Error::Io(error) => {
+            let advice = "check the URL, and that the database runs";
+            std::io::Error::new(error.kind(), format!("{}: {error}; {advice}", pool.address()))
+                .into()
+        }
+        other => other,
+    })?;
     let settings = match database.dialect() {
         Dialect::Postgres if !database.pooler => {
             let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET {setting}"));

@@ -44,7 +44,14 @@ pub enum OutboxError {
     Invalid(#[from] InvalidMessage),
     /// The statement failed. Roll the transaction back.
     #[error("cannot write to the outbox: {}", explained(.0))]
-    Database(#[from] sqlx::Error),
+    Database(sqlx::Error),
+}
+
+// Not `#[from]`: the message holds the cause, and a chain of sources would bury the fix.
+impl From<sqlx::Error> for OutboxError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
 }
 
 impl Default for Outbox {

@@ -31,7 +31,8 @@ async fn rows_commit_and_roll_back_with_the_callers_transaction(engine: Engine) 
 async fn a_missing_table_is_named_with_the_command_that_makes_it(engine: Engine) {
     let db = TestDatabase::empty(engine).await;
     let error = Outbox::new().enqueue(&mut db.begin().await, message()).await.unwrap_err();
-    assert!(error.to_string().contains("`outbox-relay migrate`"), "{error}");
+    assert!(error.to_string().ends_with("`outbox-relay migrate`"), "{error}");
+    assert!(!error.to_string().contains("at line") && std::error::Error::source(&error).is_none());
 }
 
 async fn a_refused_message_writes_nothing_and_leaves_the_transaction_good(engine: Engine) {

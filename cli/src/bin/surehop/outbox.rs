@@ -2,7 +2,7 @@ use anyhow::{Context, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde_json::json;
 use surehop::internal::{
-    BODY_BYTES, Detail, Groups, MOST_ROWS, RowAction, address, relative, span,
+    BODY_BYTES, Detail, Groups, MOST_ROWS, RowAction, address, counted, relative, span,
 };
 use surehop_core::internal::reason_group;
 use surehop_outbox_relay::{OutboxAdmin, OutboxRow, RowFilter, RowState};
@@ -147,9 +147,9 @@ async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> 
         let rows =
             rows.map(|(state, count, waits)| [state.into(), count.to_string(), waits.into()]);
         format!(
-            "{}backlog: {} rows, the oldest {} old\nactive relay: {}",
+            "{}backlog: {}, the oldest {} old\nactive relay: {}",
             table(["STATE", "ROWS", "WAITING FOR"], rows),
-            counts.backlog(),
+            counted(counts.backlog(), "row"),
             span(counts.backlog_age),
             counts.active_relay.as_deref().unwrap_or("none")
         )
@@ -185,13 +185,9 @@ async fn list(
     terminal.report(
         json!({"state": state, "groups": groups.largest_first(), "rows": rows, "more": more}),
         || {
+            let timers = state == RowState::Scheduled;
             let cells = rows.iter().map(|row| {
-                let key = row
-                    .timer_key
-                    .as_ref()
-                    .or(row.ordering_key.as_ref())
-                    .cloned()
-                    .unwrap_or_default();
+                let key = if timers { &row.timer_key } else { &row.ordering_key };
                 let when = relative(
                     row.due_at.filter(|_| state != RowState::Parked).or(Some(row.created_at)),
                 );
@@ -200,15 +196,30 @@ async fn list(
                     row.message_id.clone(),
                     when,
                     address(&row.exchange, &row.routing_key),
-                    key,
+                    key.clone().unwrap_or_default(),
                     excerpt(&row.reason),
                 ]
             });
-            let listing = table(["ROW", "MESSAGE ID", "WHEN", "TO", "KEY", "REASON"], cells);
-            let rest = if more { "; --count N lists more" } else { "" };
-            format!("{}{listing}{} {state} rows listed{rest}", groups_table(&groups), rows.len())
+            let key = if timers { "TIMER KEY" } else { "ORDERING KEY" };
+            let listing = table(["ROW", "MESSAGE ID", "WHEN", "TO", key, "REASON"], cells);
+            let rest = match (rows.is_empty(), more) {
+                (true, _) => {
+                    "; `surehop outbox status` counts each state, and --state lists another"
+                }
+                (_, true) => "; --count N lists more",
+                _ => "",
+            };
+            format!(
+                "{}{listing}{} listed{rest}",
+                groups_table(&groups),
+                rows_in(state, rows.len() as u64)
+            )
         },
     )
+}
+
+fn rows_in(state: RowState, count: u64) -> String {
+    counted(count, &format!("{state} row"))
 }
 
 impl Rows {
@@ -233,24 +244,25 @@ impl Rows {
             }
         }
         let count = ids.len() as u64;
+        let rows = rows_in(state, count);
         if self.dry_run {
             return terminal.report(json!({"dry_run": true, "matched": count}), || {
-                format!("would have {done} {count} {state} rows")
+                format!("would have {done} {rows}")
             });
         }
         ensure!(count > 0 || self.all, "no {state} row matches");
         if action != RowAction::Retry && count > 0 {
-            terminal.agree(&format!("this deletes {count} {state} rows for good"))?;
+            terminal.agree(&format!("this deletes {rows} for good"))?;
         }
         let bar = progress_bar(Some(count));
         let changed = action.apply(admin, &ids, move |tried| bar.set_position(tried)).await?;
         let reported = terminal.report(json!({"matched": count, "done": changed}), || {
-            format!("{done} {changed} of {count} {state} rows")
+            format!("{done} {changed} of {rows}")
         });
         if changed < count {
             bail!(
-                "{} rows were left: they are no longer {state}, or their deliver_at cannot be read",
-                count - changed
+                "left {}: no longer {state}, or with a deliver_at that cannot be read",
+                counted(count - changed, "row")
             );
         }
         ensure!(ids.len() < MOST_ROWS, "that is the most for one run; run it again for the rest");

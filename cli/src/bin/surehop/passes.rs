@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use clap::Args;
 use humantime::parse_duration;
 use serde_json::json;
-use surehop::internal::Groups;
+use surehop::internal::{Groups, counted};
 use surehop_consumer::{AdminError, Broker, Filter, Pass, QueueAdmin, Queued, Rate, Tally};
 
 use crate::publish::parse_header;
@@ -142,12 +142,13 @@ impl<'a> Selection<'a> {
         let stats = self.admin.stats(&self.queue).await?;
         let depth = stats.ok_or_else(|| AdminError::NoQueue(self.queue.clone()))?.messages;
         let which = if self.pick.is_all() && self.filter == Filter::new() {
-            "all"
+            "the"
         } else {
             "those that match among the"
         };
+        let messages = counted(depth.into(), "message");
         self.terminal
-            .agree(&format!("this deletes {which} {depth} messages in {} for good", self.queue))?;
+            .agree(&format!("this deletes {which} {messages} in {} for good", self.queue))?;
         // What arrives while the question is open was not agreed to.
         let first = self.pick.first.unwrap_or(depth).min(depth);
         self.change("deleted", async |pass| pass.first(first).remove().await).await

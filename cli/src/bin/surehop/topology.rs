@@ -35,8 +35,8 @@ impl Topology {
         });
         ensure!(
             differences.is_empty(),
-            "{} exist with other settings, and were left as they are; set a policy, or move their messages and declare them anew",
-            differences.len()
+            "what exists with other settings was left as it is; change the file to match, set a \
+             policy, or move the messages and declare it anew"
         );
         reported
     }
