@@ -104,12 +104,21 @@ impl Server {
         self.start().await;
     }
 
+    /// The port for one more listener, such as TLS. If the arguments name it as
+    /// `127.0.0.1:PORT`, a start waits for it too.
+    pub fn spare_port(&self) -> u16 {
+        self.port + 3
+    }
+
     /// Starts it, with the data that it had, and waits until it listens.
     pub async fn start(&mut self) {
         let mut process = Process::spawn(self.script(self.kind).args(&self.arguments));
+        let listens = |port| TcpStream::connect(("127.0.0.1", port)).is_ok();
+        let spare = self.spare_port();
+        let uses_spare = self.arguments.concat().contains(&format!("127.0.0.1:{spare}"));
         eventually(&format!("{} listens", self.kind), async || {
             assert!(process.is_running(), "{} did not start", self.kind);
-            TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+            listens(self.port) && (!uses_spare || listens(spare))
         })
         .await;
         self.process = Some(process);

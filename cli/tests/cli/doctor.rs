@@ -92,7 +92,7 @@ async fn dead_letters_that_cannot_be_found_are_skipped_aloud() {
 async fn the_management_api_finds_queues_and_held_delays() {
     let servers = Servers::take_turn().await;
     let mut rabbit = servers.prepare("rabbitmq");
-    let port = rabbit.port + 3;
+    let port = rabbit.spare_port();
     rabbit
         .start_with(&[
             &format!("management.tcp.port = {port}"),

@@ -123,7 +123,7 @@ async fn a_broker_that_asks_for_a_client_certificate_gets_one() {
     let servers = Servers::take_turn().await;
     let mut rabbit = servers.prepare("rabbitmq");
     let (Certificates { authority, certificate, key }, port) =
-        (Certificates::new(rabbit.folder()), rabbit.port + 3);
+        (Certificates::new(rabbit.folder()), rabbit.spare_port());
     let settings = format!(
         "listeners.ssl.1 = 127.0.0.1:{port}\nssl_options.cacertfile = {authority}\n\
          ssl_options.certfile = {certificate}\nssl_options.keyfile = {key}\n\

@@ -212,7 +212,7 @@ async fn it_works_over_tls_and_refuses_a_certificate_that_it_does_not_trust() {
     let servers = Servers::take_turn().await;
     let mut rabbit = servers.prepare("rabbitmq");
     let (Certificates { authority, certificate, key }, tls_port) =
-        (Certificates::new(rabbit.folder()), rabbit.port + 3);
+        (Certificates::new(rabbit.folder()), rabbit.spare_port());
     let settings = format!(
         "listeners.ssl.1 = 127.0.0.1:{tls_port}\nssl_options.cacertfile = {authority}\nssl_options.certfile = {certificate}\n\
          ssl_options.keyfile = {key}\nssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true"
