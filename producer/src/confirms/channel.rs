@@ -22,6 +22,9 @@ use tracing::warn;
 use super::{Job, Outcome};
 use crate::PublishError;
 
+/// A full queue nacks on any channel, so that must not cost a new one each time.
+const LEAST_LIFETIME: Duration = Duration::from_secs(1);
+
 pub(super) struct ConfirmChannel {
     amqp: Arc<lapin::Channel>,
     pub frame_max: usize,
@@ -30,6 +33,8 @@ pub(super) struct ConfirmChannel {
     ids_in_flight: HashSet<u64>,
     returned: HashSet<Identity>,
     published: i64,
+    opened_at: Instant,
+    was_nacked: bool,
 }
 
 /// Unique among the publishes in flight on a channel.
@@ -66,12 +71,17 @@ impl ConfirmChannel {
                 ids_in_flight: HashSet::new(),
                 returned: HashSet::new(),
                 published: 0,
+                opened_at: Instant::now(),
+                was_nacked: false,
             });
         }
     }
 
-    pub fn is_open(&self) -> bool {
-        self.amqp.status().connected()
+    /// A channel is replaced after a nack. If it first used a quorum queue while that had no
+    /// leader, RabbitMQ 3.10 nacks it for as long as the former leader's node stays down.
+    pub fn takes_publishes(&self) -> bool {
+        let is_spent = self.was_nacked && self.opened_at.elapsed() >= LEAST_LIFETIME;
+        self.amqp.status().connected() && !is_spent
     }
 
     pub fn is_idle(&self) -> bool {
@@ -145,6 +155,7 @@ impl ConfirmChannel {
         } else if acked {
             Ok(())
         } else {
+            self.was_nacked = true;
             Err(PublishError::Refused)
         }
     }

@@ -96,8 +96,9 @@ impl Worker {
     }
 
     fn send_waiting(&mut self) {
-        self.channel.take_if(|channel| channel.is_idle() && !channel.is_open());
-        let Some(channel) = self.channel.as_mut().filter(|channel| channel.is_open()) else {
+        self.channel.take_if(|channel| channel.is_idle() && !channel.takes_publishes());
+        let Some(channel) = self.channel.as_mut().filter(|channel| channel.takes_publishes())
+        else {
             return;
         };
         let now = Instant::now();

@@ -9,6 +9,32 @@ async fn behind_proxy() -> (Sandbox, String, Proxy, ProducerBuilder) {
     (sandbox, queue, proxy, Producer::builder(&broker))
 }
 
+/// A full queue stands in for one whose leader was lost. The cluster's chaos run meets the real one.
+#[tokio::test]
+async fn a_channel_that_was_nacked_is_replaced_and_its_neighbours_keep_their_order() {
+    const CONFIRM_SELECT: &str = "\0\x55\0\x0a\0";
+    let (sandbox, queue, proxy, builder) = behind_proxy().await;
+    let full = sandbox.queue_with("full", |name| Queue::classic(name).max_length(1)).await;
+    let (producer, mut sent) = (builder.build(), 0);
+    let to = |queue: &str| Message::bytes("x").to_queue(queue);
+    producer.publish(to(&full)).await.unwrap();
+    eventually("the channel was replaced twice", async || {
+        let pairs = (sent..sent + 20).flat_map(|n| [to(&full), to(&queue).id(n)]);
+        for pair in producer.publish_batch(pairs).await.chunks(2) {
+            assert!(matches!(pair, [Err(PublishError::Refused), Ok(())]), "{pair:?}");
+        }
+        sent += 20;
+        proxy.count_sent(CONFIRM_SELECT) >= 3
+    })
+    .await;
+
+    sandbox.until_depth(&queue, sent).await;
+    let mut tap = sandbox.tap(&queue).await;
+    for n in 0..sent {
+        assert_eq!(tap.next().await.id, n.to_string());
+    }
+}
+
 #[tokio::test]
 async fn a_publish_is_sent_again_after_a_lost_connection_unless_that_is_off() {
     for resend in [true, false] {
