@@ -2,6 +2,7 @@ use std::ffi::OsStr;
 use std::process::{ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
@@ -56,9 +57,15 @@ impl Process {
         self.child.id().expect("the process has ended")
     }
 
-    /// Sends it a signal.
+    /// Sends it a signal. SIGSTOP has taken effect when this returns.
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+        let pid = Pid::from_raw(self.id() as i32);
+        kill(pid, signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            // Its threads run on until one of them has taken the signal.
+            let at_rest = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+            waitid(Id::Pid(pid), at_rest).unwrap();
+        }
     }
 
     /// Sends it a signal, and waits for it to end.
