@@ -101,6 +101,11 @@ impl TestDatabase {
         Self::create(engine, server, false).await
     }
 
+    /// Its URL for a proxy that has to read the statements.
+    pub fn url_without_tls(&self) -> String {
+        format!("{}?{}", self.url, self.engine.pick("sslmode=disable", "ssl-mode=disabled", ""))
+    }
+
     async fn create(engine: Engine, server: &str, shared: bool) -> Self {
         crate::capture_logs();
         let (name, folder) = (unique("db"), tempfile::tempdir().unwrap());

@@ -32,7 +32,7 @@ on_every_driver!(the_effect_and_its_messages_commit_once, old_records_are_cleane
 #[tokio::test]
 async fn a_link_that_goes_silent_takes_no_place_in_the_pool_for_good() {
     let db = ledger(Engine::Postgres).await;
-    let proxy = std::sync::Arc::new(Proxy::to(&format!("{}?sslmode=disable", db.url)).await);
+    let proxy = std::sync::Arc::new(Proxy::to(&db.url_without_tls()).await);
     let one_place =
         sqlx::postgres::PgPoolOptions::new().max_connections(1).acquire_timeout(PATIENCE);
     let (pool, link) = (one_place.connect(&proxy.url).await.unwrap(), proxy.clone());

@@ -79,7 +79,7 @@ impl ConfirmChannel {
 
     /// A channel is replaced after a nack. If it first used a quorum queue while that had no
     /// leader, RabbitMQ 3.10 nacks it for as long as the former leader's node stays down.
-    pub fn takes_publishes(&self) -> bool {
+    pub fn is_usable(&self) -> bool {
         let is_spent = self.was_nacked && self.opened_at.elapsed() >= LEAST_LIFETIME;
         self.amqp.status().connected() && !is_spent
     }

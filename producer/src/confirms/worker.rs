@@ -96,9 +96,8 @@ impl Worker {
     }
 
     fn send_waiting(&mut self) {
-        self.channel.take_if(|channel| channel.is_idle() && !channel.takes_publishes());
-        let Some(channel) = self.channel.as_mut().filter(|channel| channel.takes_publishes())
-        else {
+        self.channel.take_if(|channel| channel.is_idle() && !channel.is_usable());
+        let Some(channel) = self.channel.as_mut().filter(|channel| channel.is_usable()) else {
             return;
         };
         let now = Instant::now();

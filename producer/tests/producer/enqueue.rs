@@ -74,8 +74,7 @@ async fn a_large_batch_keeps_its_order(engine: Engine) {
 
 async fn many_messages_take_one_statement(engine: Engine) {
     let db = TestDatabase::migrated(engine).await;
-    let proxy =
-        Proxy::to(&format!("{}?sslmode={}", db.url, engine.pick("disable", "disabled", ""))).await;
+    let proxy = Proxy::to(&db.url_without_tls()).await;
     let messages = (0..500).map(|_| message());
     match engine {
         Engine::Postgres => {

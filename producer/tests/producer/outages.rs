@@ -28,11 +28,9 @@ async fn a_channel_that_was_nacked_is_replaced_and_its_neighbours_keep_their_ord
     })
     .await;
 
-    sandbox.until_depth(&queue, sent).await;
-    let mut tap = sandbox.tap(&queue).await;
-    for n in 0..sent {
-        assert_eq!(tap.next().await.id, n.to_string());
-    }
+    let arrivals = sandbox.tap(&queue).await.rest().await;
+    let ids: Vec<_> = arrivals.iter().map(|arrival| arrival.id.clone()).collect();
+    assert_eq!(ids, (0..sent).map(|n| n.to_string()).collect::<Vec<_>>());
 }
 
 #[tokio::test]

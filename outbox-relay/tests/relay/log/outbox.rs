@@ -28,12 +28,7 @@ async fn until_at_rest(f: &Fixture, proxy: &Proxy) {
 
 async fn an_idle_relay_asks_for_no_rows_and_still_hears_of_them(engine: Engine) {
     let f = Fixture::with_log(engine).await;
-    let proxy = Proxy::to(&format!(
-        "{}?{}",
-        f.db.url,
-        engine.pick("sslmode=disable", "ssl-mode=disabled", "")
-    ))
-    .await;
+    let proxy = Proxy::to(&f.db.url_without_tls()).await;
     let relay = Relay::new(Database::from_url(&proxy.url).unwrap(), &f.sandbox.broker);
     let (_relay, mut tap) = (following(relay).await, f.tap().await);
     until_at_rest(&f, &proxy).await;

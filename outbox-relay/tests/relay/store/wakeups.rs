@@ -33,7 +33,7 @@ async fn notify_wakes_an_idle_relay() {
 #[tokio::test]
 async fn an_idle_relay_polls_at_most_twenty_times_a_second() {
     let f = Fixture::new(Engine::Postgres).await;
-    let proxy = Proxy::to(&format!("{}?sslmode=disable", f.db.url)).await;
+    let proxy = Proxy::to(&f.db.url_without_tls()).await;
     let _relay = start(Relay::new(Database::from_url(&proxy.url).unwrap(), &f.sandbox.broker))
         .until_active()
         .await;
