@@ -34,6 +34,12 @@ async fn a_router_chooses_by_type_then_by_key_and_needs_no_broker() {
     assert_eq!(*seen.lock().unwrap(), [("key", 1, 2), ("type", 1, 2), ("fallback", 1, 2)]);
 }
 
+#[test]
+fn a_delivery_gives_up_its_decoded_body() {
+    let delivery = Delivery::<Vec<u32>>::new(Message::json(&[1, 2]).unwrap()).unwrap();
+    assert_eq!(delivery.into_body(), [1, 2]);
+}
+
 fn start_batches(
     consumer: Consumer,
     size: usize,

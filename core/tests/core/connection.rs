@@ -1,4 +1,6 @@
-use surehop_core::{Broker, ConnectError, Exchange, Message, Queue, Topology};
+use std::time::Instant;
+
+use surehop_core::{Backoff, Broker, ConnectError, Exchange, Message, Queue, Topology};
 use surehop_testkit::*;
 
 #[tokio::test]
@@ -55,6 +57,20 @@ async fn topology_is_declared_again_after_a_reconnect() {
 
     sandbox.send([Message::bytes("x").to(&exchange, "key")]).await;
     sandbox.until_depth(&queue, 1).await;
+}
+
+#[tokio::test]
+async fn a_reconnect_comes_no_sooner_than_its_backoff() {
+    let (proxy, wait) = (Proxy::to(&amqp_url()).await, seconds(2));
+    let builder = Broker::builder(&proxy.url).reconnect(Backoff::fixed(wait));
+    let broker = builder.connect().await.unwrap();
+
+    let before_the_cut = Instant::now();
+    proxy.set(Link::Cut);
+    eventually("the link is down", async || !broker.is_connected()).await;
+    proxy.restore();
+    eventually("the link is up", async || broker.is_connected()).await;
+    assert!(before_the_cut.elapsed() >= wait);
 }
 
 #[tokio::test]
