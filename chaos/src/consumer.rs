@@ -12,6 +12,7 @@ use surehop_consumer::*;
 use surehop_migrations::sql::Statement;
 use surehop_testkit::{millis, seconds};
 
+use crate::trickle::POISON;
 use crate::world::{QUEUE, topology};
 
 const CONCURRENCY: u32 = 8;
@@ -73,7 +74,12 @@ async fn consume<DB: SqlDatabase>(url: &str, notes: File) -> Result<()> {
     let handler = with_state(
         Arc::new((apply, notes)),
         |state: Arc<(_, File)>, delivery: Delivery<Raw>| async move {
-            if delivery.retry_count() == 0 {
+            match (&*delivery.message().routing_key, delivery.retry_count()) {
+                (POISON, 0..2) => return Err("it never works".into()),
+                (POISON, _) => return Err(Failure::fatal("it never works")),
+                _ => {}
+            }
+            if delivery.retry_count() == 0 && delivery.0.starts_with(b"{") {
                 (&state.1).write_all(b".")?;
             }
             Handler::handle(&state.0, delivery).await

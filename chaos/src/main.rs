@@ -1,7 +1,8 @@
 //! Breaks servers, links and processes under load, and then accounts for every message.
 //!
 //! `writers` keep a `ledger` of what they commit. Two relays and two `consumer` processes carry it
-//! through the `world`, in which `faults` strike one at a time. Start it with `./dev chaos`.
+//! through the `world`, in which `faults` strike one at a time, beside a `trickle` of bad messages.
+//! Start it with `./dev chaos`.
 
 mod consumer;
 mod faults;
@@ -9,6 +10,7 @@ mod footprint;
 mod ledger;
 mod report;
 mod servers;
+mod trickle;
 mod world;
 mod writers;
 
@@ -22,8 +24,12 @@ use tokio::time::{Instant, sleep};
 use faults::Fault;
 use footprint::Footprint;
 use report::Report;
+use trickle::Trickle;
 use world::World;
 use writers::Writers;
+
+/// Wide, as it is to catch a stall, and the machine may be busy.
+const SLOWER_AT_MOST: u32 = 10;
 
 /// Breaks servers, links and processes under load, and then accounts for every message.
 #[derive(Parser, Debug, Clone)]
@@ -117,7 +123,8 @@ async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
     let mut world = World::start(&plan, logs).await?;
     let (writers, mut report) =
         (Writers::start(&plan, &world.database, &mut random), Report::default());
-    let mut stalled = writers.until_a_new_message_has_its_effect().await.err();
+    let undisturbed = writers.pace().await?;
+    let (trickle, mut stalled) = (Trickle::start(&world.database).await, None);
     for (index, &fault) in schedule.iter().enumerate() {
         if stalled.is_some() {
             break;
@@ -137,11 +144,19 @@ async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
         stalled = writers.until_a_new_message_has_its_effect().await.err();
     }
 
+    let beside_bad = if stalled.is_none() { writers.pace().await? } else { undisturbed };
     let history = writers.finish().await?;
     let violations = history.violations();
     report.print(&history, &violations, world.deliveries()?);
     stalled.map_or(Ok(()), Err)?;
     ensure!(violations.is_empty(), "the promise was broken");
-    world.check_nothing_is_parked().await?;
+    println!("bad ones:     {}, all parked", trickle.finish(&world).await?);
+    println!(
+        "pace:         an effect after {undisturbed:.0?} at first, and {beside_bad:.0?} beside the bad ones"
+    );
+    ensure!(
+        beside_bad < SLOWER_AT_MOST * undisturbed.max(millis(200)),
+        "the bad ones hold up the good"
+    );
     footprint::check_flat(&report.footprints)
 }

@@ -3,6 +3,9 @@
 use anyhow::{Context, Result};
 use surehop_testkit::{Engine, Server, Servers, eventually};
 
+/// So that the bad messages wear out one connection after another.
+const FEW_CHANNELS: &str = "channel_max = 32";
+
 pub struct Machines {
     pub brokers: Vec<Server>,
     pub database: Server,
@@ -25,7 +28,7 @@ impl Machines {
         let database = servers.start(kind, settings).await;
         let mut redises = vec![servers.start("redis", &["--repl-diskless-sync-delay", "0"]).await];
         if !cluster {
-            let brokers = vec![servers.start("rabbitmq", &[]).await];
+            let brokers = vec![servers.start("rabbitmq", &[FEW_CHANNELS]).await];
             return Ok(Self {
                 brokers,
                 database,
@@ -51,7 +54,7 @@ impl Machines {
         for _ in 0..3 {
             let mut node = servers.prepare("rabbitmq");
             std::fs::write(node.folder().join("cluster-epmd-port"), name_server.port.to_string())?;
-            node.start().await;
+            node.start_with(&[FEW_CHANNELS]).await;
             if let Some(first) = brokers.first() {
                 for command in [
                     &["await_startup"][..],

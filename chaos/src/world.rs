@@ -125,16 +125,6 @@ impl World {
         Ok(())
     }
 
-    pub async fn check_nothing_is_parked(&self) -> Result<()> {
-        let dead_letters = self.sandbox().await.depth(&format!("{QUEUE}.dlq")).await;
-        let parked = self.database.count("state = 'parked'").await;
-        ensure!(
-            dead_letters == 0 && parked == 0,
-            "{dead_letters} dead letters and {parked} parked rows"
-        );
-        Ok(())
-    }
-
     /// How many deliveries reached a handler, not counting retries.
     pub fn deliveries(&self) -> Result<u64> {
         let consumers = self.members.iter().filter(|member| member.role == Role::Consumer);

@@ -129,6 +129,18 @@ impl Writers {
         }
     }
 
+    /// The median time until a new message has its effect.
+    pub async fn pace(&self) -> Result<std::time::Duration> {
+        let mut times = Vec::new();
+        for _ in 0..15 {
+            let start = Instant::now();
+            self.until_a_new_message_has_its_effect().await?;
+            times.push(start.elapsed());
+        }
+        times.sort_unstable();
+        Ok(times[times.len() / 2])
+    }
+
     /// Stops writing, and waits for as long as effects are still coming.
     pub async fn finish(self) -> Result<History> {
         self.stop.cancel();

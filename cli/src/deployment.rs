@@ -1,12 +1,12 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use surehop_consumer::{AdminError, Broker, Ladder, QueueAdmin, Redis};
+use surehop_consumer::{AdminError, Broker, Ladder, QueueAdmin, Redis, Sight};
+use surehop_core::internal::{Api, Listed};
 use surehop_outbox_relay::{Database, Table};
 
 use crate::Management;
-use crate::management::Listed;
 
 const QUEUES_AT_ONCE: usize = 8;
 
@@ -38,6 +38,14 @@ pub struct QueueSummary {
     pub messages: u32,
     /// The consumers.
     pub consumers: u32,
+}
+
+/// The watched queues that a login can see, and those that it cannot.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub queues: Vec<QueueSummary>,
+    pub hidden: Vec<String>,
 }
 
 /// Why the queues cannot be listed.
@@ -106,47 +114,92 @@ impl Deployment {
         self
     }
 
-    /// The watched queues, by name.
+    /// The watched queues, by name. From RabbitMQ 4.2.6 on, that leaves out those on which the login
+    /// has no permission, and it is an error if one of them was named.
     pub async fn queues(&self) -> Result<Vec<QueueSummary>, DiscoveryError> {
-        Ok(self.summarise(&self.discover().await?.unwrap_or_default()).await?)
+        Ok(self.survey(true).await?.queues)
+    }
+
+    /// With `discovers`, it has every queue that the management API lists.
+    #[doc(hidden)]
+    pub async fn survey(&self, discovers: bool) -> Result<Survey, DiscoveryError> {
+        let listed = if discovers { self.discover().await? } else { None };
+        let survey = self.summarise(listed.as_deref()).await?;
+        match survey.hidden.iter().find(|name| self.was_named(name)) {
+            Some(name) => {
+                Err(AdminError::Broker(format!("this login has no permission on {name:?}")).into())
+            }
+            None => Ok(survey),
+        }
+    }
+
+    pub(crate) fn api(&self) -> Option<&Api> {
+        self.management
+            .as_ref()
+            .map(|management| &management.0)
+            .or(self.broker.as_ref()?.management())
+    }
+
+    /// With it, a pass knows a queue's policies beforehand.
+    pub(crate) fn queue_admin(&self) -> Option<QueueAdmin> {
+        let broker = self.broker.as_ref()?;
+        self.api().into_iter().for_each(|api| broker.use_management(api.clone()));
+        Some(QueueAdmin::new(broker))
     }
 
     pub(crate) async fn discover(&self) -> Result<Option<Vec<Listed>>, DiscoveryError> {
-        let Some((management, broker)) = self.management.as_ref().zip(self.broker.as_ref()) else {
-            return Ok(None);
-        };
-        management.queues(broker.vhost()).await.map(Some)
+        let Some((api, broker)) = self.api().zip(self.broker.as_ref()) else { return Ok(None) };
+        api.queues(broker.vhost()).await.map(Some).map_err(DiscoveryError::Management)
+    }
+
+    fn was_named(&self, name: &String) -> bool {
+        self.queues.contains(name) || self.dead_letter_queues.contains(name)
     }
 
     /// The figures come over AMQP, as those of the management API are seconds old.
-    pub(crate) async fn summarise(
-        &self,
-        listed: &[Listed],
-    ) -> Result<Vec<QueueSummary>, AdminError> {
-        let Some(admin) = &self.broker.as_ref().map(QueueAdmin::new) else { return Ok(Vec::new()) };
-        let summaries =
-            stream::iter(self.watched(listed)).map(|(name, holds_dead_letters)| async move {
-                let stats = admin.stats(&name).await?;
-                let (messages, consumers) =
-                    stats.map_or((0, 0), |stats| (stats.messages, stats.consumers));
-                Ok::<_, AdminError>(QueueSummary {
-                    name,
-                    exists: stats.is_some(),
-                    holds_dead_letters,
-                    messages,
-                    consumers,
-                })
+    pub(crate) async fn summarise(&self, listed: Option<&[Listed]>) -> Result<Survey, AdminError> {
+        let Some(admin) = &self.queue_admin() else { return Ok(Survey::default()) };
+        let known: Option<HashSet<_>> =
+            listed.map(|all| all.iter().map(|queue| &queue.name).collect());
+        let known = &known;
+        let sights = stream::iter(self.watched(listed.unwrap_or_default())).map(
+            |(name, is_dead)| async move {
+                // Asking for a missing queue leaves an error in the broker's log.
+                let sight = match known.as_ref().is_some_and(|known| !known.contains(&name)) {
+                    true => Sight::Missing,
+                    false => admin.sight(&name).await?,
+                };
+                Ok::<_, AdminError>((name, is_dead, sight))
+            },
+        );
+        let mut survey = Survey::default();
+        for (name, holds_dead_letters, sight) in
+            sights.buffered(QUEUES_AT_ONCE).try_collect::<Vec<_>>().await?
+        {
+            let (exists, messages, consumers) = match sight {
+                Sight::Seen(stats) => (true, stats.messages, stats.consumers),
+                Sight::Missing if self.was_named(&name) => (false, 0, 0),
+                Sight::Missing => continue,
+                Sight::Hidden(_) => {
+                    survey.hidden.push(name);
+                    continue;
+                }
+            };
+            survey.queues.push(QueueSummary {
+                name,
+                exists,
+                holds_dead_letters,
+                messages,
+                consumers,
             });
-        let mut summaries: Vec<_> = summaries.buffered(QUEUES_AT_ONCE).try_collect().await?;
-        let was_named =
-            |name: &String| self.queues.contains(name) || self.dead_letter_queues.contains(name);
-        summaries.retain(|queue| queue.exists || was_named(&queue.name));
-        Ok(summaries)
+        }
+        Ok(survey)
     }
 
     /// Each name, with whether it holds dead letters.
     fn watched(&self, listed: &[Listed]) -> BTreeMap<String, bool> {
-        let listed = || listed.iter().filter(|queue| !queue.exclusive && !queue.is_wait_queue());
+        let listed =
+            || listed.iter().filter(|queue| !queue.is_exclusive() && !queue.is_wait_queue());
         let names = self.queues.iter().chain(listed().map(|queue| &queue.name));
         let mut watched: BTreeMap<_, _> =
             names.map(|name| (name.clone(), name.ends_with(".dlq"))).collect();

@@ -9,8 +9,11 @@ mod doctor;
 #[doc(hidden)]
 pub mod internal;
 mod management;
+mod orphans;
 
 pub use console::{Console, ConsoleError};
+#[doc(hidden)]
+pub use deployment::Survey;
 pub use deployment::{Deployment, DiscoveryError, QueueSummary};
 pub use doctor::{Finding, Level};
 pub use management::Management;

@@ -1,31 +1,38 @@
+use std::collections::HashSet;
 use std::time::Duration;
 
+use surehop_core::internal::Blame;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+const MOST_REMEMBERED: usize = 10_000;
 const LONGEST_COOL_DOWN: Duration = Duration::from_secs(600);
 
 /// Stops handling when everything fails, so that an outage downstream does not empty the queue
 /// into the dead-letter queue.
 ///
 /// While it is open, one message is tried after each cool-down, and failures use no retries.
-/// The first success closes it.
+/// The first success closes it. One message that keeps failing is no outage, and uses its retries.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Breaker {
-    threshold: u32,
+    threshold: usize,
     cool_down: Duration,
-    failures: u32,
+    /// The messages that have failed since the last success.
+    failing: HashSet<i64>,
+    /// Those that had failed before it.
+    failed_earlier: HashSet<i64>,
     next_trial: Instant,
 }
 
 impl Breaker {
-    /// Opens after this many transient failures in a row.
+    /// Opens after transient failures of this many different messages in a row, up to 10,000.
     pub fn after(failures: u32) -> Self {
         Self {
-            threshold: failures.max(1),
+            threshold: (failures as usize).clamp(1, MOST_REMEMBERED),
             cool_down: Duration::from_secs(10),
-            failures: 0,
+            failing: HashSet::new(),
+            failed_earlier: HashSet::new(),
             next_trial: Instant::now(),
         }
     }
@@ -38,24 +45,38 @@ impl Breaker {
 
     /// When the next trial may start, if it is open.
     pub(crate) fn next_trial(&self) -> Option<Instant> {
-        (self.failures >= self.threshold).then_some(self.next_trial)
+        (self.failing.len() >= self.threshold).then_some(self.next_trial)
     }
 
     pub(crate) fn succeeded(&mut self) {
         if self.next_trial().is_some() {
             info!("the breaker is closed again");
         }
-        self.failures = 0;
+        if self.failed_earlier.len() >= MOST_REMEMBERED {
+            self.failed_earlier.clear();
+        }
+        self.failed_earlier.extend(std::mem::take(&mut self.failing));
     }
 
-    pub(crate) fn failed(&mut self) {
-        self.failures = self.failures.saturating_add(1);
+    /// Notes a failure of the message with this identity, and says whose fault it is.
+    pub(crate) fn failed(&mut self, message: i64) -> Blame {
+        // It failed, others succeeded, and it is the first to fail again.
+        if self.failed_earlier.remove(&message) && self.failing.is_empty() {
+            return Blame::Message;
+        }
+        let is_repeat = self.failing.len() >= MOST_REMEMBERED || !self.failing.insert(message);
         self.next_trial = Instant::now() + self.cool_down;
-        if self.failures == self.threshold {
+        if !is_repeat && self.failing.len() == self.threshold {
             warn!(
-                failures = self.failures,
+                failures = self.threshold,
                 "the breaker is open: handling waits until a trial succeeds"
             );
+        }
+        let fails_alone = is_repeat && self.failing.len() == 1;
+        if self.next_trial().is_some() && !fails_alone {
+            Blame::Surroundings
+        } else {
+            Blame::Message
         }
     }
 }

@@ -45,6 +45,9 @@ pub enum ConsumerStatus {
     Paused,
     /// `run` has ended.
     Stopped,
+    /// It is subscribed, and messages wait: for the inbox's database, for Redis, or for room in the
+    /// dead-letter queue.
+    Waiting,
 }
 
 impl ConsumerStatus {

@@ -28,14 +28,19 @@ pub enum FailureKind {
     Undecodable,
     /// The message is acked and gone.
     Discard,
-    /// The handler never ran, as the inbox's database is down or lacks its table. The message comes
-    /// again, and uses no retry.
+    /// The handler never ran or was rolled back, as the inbox's database is down, read-only, full or
+    /// not set up. The message comes again, and uses no retry.
     NotStarted,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, error: impl Into<BoxError>) -> Self {
         Self { kind, error: error.into().into() }
+    }
+
+    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+    pub(crate) fn with_kind(self, kind: FailureKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Retries after the backoff.

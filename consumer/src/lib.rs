@@ -40,6 +40,9 @@ mod router;
 
 #[cfg(feature = "admin")]
 pub use admin::{AdminError, Filter, Pass, QueueAdmin, QueueSettings, QueueStats, Queued, Tally};
+#[cfg(feature = "admin")]
+#[doc(hidden)]
+pub use admin::{PurgeMethod, Sight};
 pub use batch::BatchResult;
 pub use breaker::Breaker;
 pub use consumer::{ConsumeError, Consumer};

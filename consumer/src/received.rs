@@ -1,7 +1,10 @@
 //! Takes the traces of delays, retries and dead-lettering off a message, and puts them on again.
 
-use surehop_core::internal::{Destination, header};
-use surehop_core::{HeaderValue, Headers, Ladder, Message};
+use std::time::Duration;
+
+use chrono::Utc;
+use surehop_core::internal::{Destination, header, stable_hash};
+use surehop_core::{Due, HeaderValue, Headers, Ladder, Message};
 
 use crate::{DeadLetter, Death};
 
@@ -17,6 +20,8 @@ pub(crate) struct Received {
     pub retries: u32,
     /// How often it came back to the broker unsettled.
     pub returns: u32,
+    /// How long before the end of its delay it came.
+    pub early_by: Duration,
     pub dead_letter: Option<Box<DeadLetter>>,
     pub deaths: Vec<Death>,
 }
@@ -50,6 +55,7 @@ impl Received {
         let returns = count(headers, DELIVERY_COUNTS[0]);
         let dead_letter =
             DeadLetter::read(&message, deaths.first(), origin.is_some(), retries).map(Box::new);
+        let early_by = if dead_letter.is_none() { early_by(headers) } else { Duration::ZERO };
         message.headers.retain(|name| {
             !(is_trace(name) || came_through_plugin && name == header::PLUGIN_DELAY)
         });
@@ -58,9 +64,15 @@ impl Received {
             redelivered,
             retries: if own_retries { retries } else { 0 },
             returns,
+            early_by,
             dead_letter,
             deaths,
         }
+    }
+
+    /// The same for each delivery of a message, and for its retries.
+    pub fn identity(&self) -> i64 {
+        stable_hash(&[self.message.id.as_bytes(), &self.message.body])
     }
 
     /// One return may be any restart. After two, the message may be what causes them.
@@ -111,11 +123,15 @@ fn is_trace(name: &str) -> bool {
         || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// Other clients may send a count as text.
-fn count(headers: &Headers, name: &str) -> u32 {
-    let number = match headers.get(name) {
-        Some(HeaderValue::Text(text)) => text.trim().parse().ok(),
-        other => other.and_then(HeaderValue::as_i64),
-    };
+pub(crate) fn count(headers: &Headers, name: &str) -> u32 {
+    let number = headers.get(name).and_then(HeaderValue::whole_number);
     u32::try_from(number.unwrap_or(0).max(0)).unwrap_or(u32::MAX)
+}
+
+/// It is never more than the whole delay, however far ahead the sender's clock is.
+fn early_by(headers: &Headers) -> Duration {
+    let Some(due) = headers.integer(header::DELAY_DUE) else { return Duration::ZERO };
+    let left = due.saturating_sub(Utc::now().timestamp_millis());
+    let millis = left.min(headers.integer(header::DELAY_LENGTH).unwrap_or(0));
+    Duration::from_millis(millis.max(0).unsigned_abs()).min(Due::MAX_DELAY)
 }

@@ -29,12 +29,18 @@ pub mod header {
     /// When it failed for the last time.
     pub const DEAD_AT: &str = "surehop-dead-at";
 
+    /// What a dead letter had to leave behind, to fit in a frame.
+    pub const DEAD_OMITTED: &str = "surehop-omitted";
     /// Starts every header that steers a delayed message.
     pub const DELAY_PREFIX: &str = "surehop-delay-";
     /// The name prefix of the ladder that carries the message.
     pub const DELAY_LADDER: &str = "surehop-delay-ladder";
     /// Where the message goes when it falls due.
     pub const DELAY_DESTINATION: &str = "surehop-delay-to";
+    /// When it falls due, in milliseconds since the Unix epoch on the sender's clock.
+    pub const DELAY_DUE: &str = "surehop-delay-due";
+    /// The delay in milliseconds, which bounds what a wrong clock can add to it.
+    pub const DELAY_LENGTH: &str = "surehop-delay-length";
     /// The delay in milliseconds, as the x-delay plugin reads it.
     pub const PLUGIN_DELAY: &str = "x-delay";
 }

@@ -37,6 +37,13 @@ impl From<sqlx::Error> for DatabaseError {
 }
 
 impl DatabaseError {
+    /// Its text, with the server's detail.
+    #[doc(hidden)]
+    pub fn in_full(&self) -> String {
+        let detail = if let Self::Sql(error) = self { drivers::detail(error) } else { None };
+        detail.map_or_else(|| self.to_string(), |detail| format!("{self} ({detail})"))
+    }
+
     /// Whether the server answered with this SQLSTATE.
     #[doc(hidden)]
     pub fn has_code(&self, code: &str) -> bool {

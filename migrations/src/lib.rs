@@ -11,6 +11,8 @@ pub mod sql;
 mod table;
 
 pub use database::{Database, DatabaseError};
+#[doc(hidden)]
+pub use runner::restore_lease;
 pub use runner::{SCHEMA_VERSION, SchemaError, check_schema, migrate};
 pub use sql::{SqlConnection, SqlDatabase};
 pub use table::{InvalidTable, Table};

@@ -9,6 +9,7 @@ use crate::{Database, DatabaseError, Table};
 /// The schema version that this release creates and works with.
 pub const SCHEMA_VERSION: i64 = 2;
 
+const USUAL_LEASE: Duration = Duration::from_secs(6);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 /// "surehop" in ASCII.
 const ADVISORY_LOCK: i64 = 0x73_7572_6568_6f70;
@@ -93,6 +94,8 @@ pub async fn migrate(database: impl Into<Database>, table: &Table) -> Result<usi
         use_wal(&mut session).await?;
     }
     if missing(&mut session, table).await? == 0 {
+        // An application that migrates at its start may have no right to the lease.
+        let _ = restore_lease(&mut session, table, USUAL_LEASE).await;
         return Ok(0);
     }
     lock(&mut session).await?;
@@ -118,6 +121,30 @@ pub async fn check_schema(database: impl Into<Database>, table: &Table) -> Resul
     }
 }
 
+/// Puts the lease's row back if someone has deleted it, and says whether it did.
+///
+/// Nobody holds it for `wait`, so that a relay that still believes in its lease can notice. The
+/// token is the time, and so above any that a frozen relay may have.
+pub async fn restore_lease(
+    session: &mut Session,
+    table: &Table,
+    wait: Duration,
+) -> Result<bool, DatabaseError> {
+    let dialect = session.dialect();
+    let find = Statement::once(format!("SELECT token FROM {table}_lease WHERE id = 1"));
+    if session.integer(find).await?.is_some() {
+        return Ok(false);
+    }
+    let insert = format!(
+        "INSERT {} INTO {table}_lease (id, token, holder, expires_at) VALUES (1, {}, '', {}) {}",
+        dialect.pick("", "IGNORE", "OR IGNORE"),
+        dialect.micros_between(dialect.epoch(), dialect.now()),
+        dialect.plus(dialect.now(), wait.as_micros()),
+        dialect.pick("ON CONFLICT DO NOTHING", "", ""),
+    );
+    Ok(session.execute(Statement::once(insert)).await? > 0)
+}
+
 async fn missing(session: &mut Session, table: &Table) -> Result<usize, SchemaError> {
     let query = Statement::once(format!("SELECT COALESCE(MAX(version), 0) FROM {table}_schema"));
     let found = match session.integer(query).await {
@@ -137,6 +164,9 @@ async fn lock(session: &mut Session) -> Result<(), DatabaseError> {
         ),
         Dialect::Sqlite => format!("PRAGMA busy_timeout = {seconds}000; BEGIN IMMEDIATE"),
         Dialect::MySql => {
+            session
+                .execute(Statement::once(format!("SET SESSION lock_wait_timeout = {seconds}")))
+                .await?;
             let query =
                 format!("SELECT GET_LOCK(LEFT(CONCAT('surehop.', DATABASE()), 64), {seconds})");
             return match session.integer(Statement::once(query)).await? {

@@ -20,7 +20,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Cycle<S, E> {
     intake: Intake<S>,
-    pub eraser: E,
+    eraser: E,
 }
 
 struct Intake<S> {
@@ -81,7 +81,7 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
     /// Deletes, and neither writes nor reads.
     pub async fn delete_sent(&mut self) -> Result<(), DatabaseError> {
         let sent = self.intake.schedule.lock().sent();
-        self.eraser.delete(&sent).await
+        self.eraser.delete(&sent).await.map(drop)
     }
 
     pub fn knows_rows(&self) -> bool {
@@ -105,7 +105,13 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
             intake.schedule.update(|schedule| schedule.deleted(sent.len()));
         }
         let mut progress = match (deleted, progress) {
-            (Ok(()), Ok(progress)) => progress,
+            (Ok(true), Ok(progress)) => progress,
+            // The rows that have taken over those ids were passed over as known.
+            (Ok(false), Ok(progress)) => {
+                intake.upcoming.clear();
+                intake.store.start_over();
+                progress
+            }
             (Err(error), Ok(_)) => return Err(error),
             (deleted, Err(error)) => {
                 intake.upcoming.clear();
@@ -120,7 +126,11 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
 
 /// Whether the next connection may find another server, or one that has crashed meanwhile.
 pub(crate) fn is_connection_loss(error: &DatabaseError) -> bool {
-    let DatabaseError::Sql(sqlx::Error::Database(answer)) = error else { return true };
+    let answer = match error {
+        DatabaseError::Sql(sqlx::Error::Database(answer)) => answer,
+        DatabaseError::Sql(sqlx::Error::Configuration(_)) => return false,
+        _ => return true,
+    };
     // The SQLSTATE classes of a broken connection and of a server that stops.
     answer.code().is_some_and(|code| code.starts_with("08") || code.starts_with("57P"))
 }

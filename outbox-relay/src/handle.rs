@@ -1,4 +1,3 @@
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -7,6 +6,7 @@ use surehop_core::Broker;
 use surehop_migrations::{Database, Table};
 use tokio::sync::{Notify, watch};
 
+use crate::vitals::{Term, Vitals};
 use crate::{Counts, OutboxAdmin};
 
 /// Together within Prometheus's default scrape timeout.
@@ -24,8 +24,7 @@ struct Shared {
     /// The label and the table, which are known once the relay runs.
     outbox: OnceLock<(String, Database, Table)>,
     nudged: Notify,
-    active: AtomicBool,
-    database_ok: AtomicBool,
+    vitals: Vitals,
     log: watch::Sender<LogState>,
 }
 
@@ -35,12 +34,15 @@ struct Shared {
 pub struct RelayStatus {
     /// Whether it holds the lease.
     pub active: bool,
-    /// Whether its last database call worked.
+    /// Whether the last database call of each of its tasks worked.
     pub database_ok: bool,
     /// Whether it is connected to the broker.
     pub broker_ok: bool,
     /// What it does with the database's log.
     pub log: LogState,
+    /// Whether a row that commits now would not be sent, or not safely, although no call has failed.
+    /// [`RelayHandle::stall`] says why.
+    pub stalled: bool,
 }
 
 /// Whether a relay learns of rows from the database's log. Unless it is following, it polls.
@@ -60,7 +62,7 @@ pub enum LogState {
 impl RelayStatus {
     /// Whether it is relaying, or could take over now.
     pub fn is_ready(self) -> bool {
-        self.database_ok && self.broker_ok
+        self.database_ok && self.broker_ok && !self.stalled
     }
 }
 
@@ -70,8 +72,7 @@ impl RelayHandle {
             broker: broker.clone(),
             outbox: OnceLock::new(),
             nudged: Notify::new(),
-            active: AtomicBool::new(false),
-            database_ok: AtomicBool::new(false),
+            vitals: Vitals::default(),
             log: watch::Sender::new(LogState::Unused),
         }))
     }
@@ -83,12 +84,22 @@ impl RelayHandle {
 
     /// How the relay is doing now.
     pub fn status(&self) -> RelayStatus {
+        let stalled = self.stall().is_some();
+        let signs = self.0.vitals.lock();
         RelayStatus {
-            active: self.0.active.load(Relaxed),
-            database_ok: self.0.database_ok.load(Relaxed),
+            active: signs.term.is_some(),
+            database_ok: signs.database_ok(),
             broker_ok: self.0.broker.is_connected(),
             log: *self.0.log.borrow(),
+            stalled,
         }
+    }
+
+    /// Why the relay is [stalled](RelayStatus::stalled), if it is.
+    pub fn stall(&self) -> Option<String> {
+        let link = self.0.broker.publishing();
+        let blocked = (link.is_up() && !link.takes_publishes()).then(|| link.trouble());
+        blocked.or_else(|| self.0.vitals.lock().stall().map(str::to_owned))
     }
 
     /// Counts the rows and sets the `surehop_outbox_` gauges. Call it when you are scraped.
@@ -129,8 +140,9 @@ impl RelayHandle {
         self.0.nudged.notified().await;
     }
 
-    pub(crate) fn set_active(&self, active: bool) {
-        self.0.active.store(active, Relaxed);
+    /// `None` when it stands by.
+    pub(crate) fn set_term(&self, term: Option<Term>) {
+        self.0.vitals.lock().term = term;
         self.set_log(LogState::Unused);
     }
 
@@ -139,7 +151,7 @@ impl RelayHandle {
         self.0.log.send_replace(state)
     }
 
-    pub(crate) fn set_database_ok(&self, ok: bool) {
-        self.0.database_ok.store(ok, Relaxed);
+    pub(crate) fn vitals(&self) -> &Vitals {
+        &self.0.vitals
     }
 }

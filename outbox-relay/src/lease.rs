@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use surehop_migrations::sql::{Session, Statement};
-use surehop_migrations::{DatabaseError, Table};
+use surehop_migrations::{DatabaseError, Table, restore_lease};
 use tokio::time::Instant;
+use tracing::warn;
 
 use crate::Relay;
 
@@ -17,6 +18,16 @@ pub(crate) struct Lease {
     pub token: i64,
     /// On this machine's clock, and never later than the expiry on the database's.
     pub valid_until: Instant,
+}
+
+/// What came of a look at the lease.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Bid {
+    Won,
+    /// Another relay holds it, or this one does not want it.
+    Lost,
+    /// Its row was deleted and put back, and nobody may hold it yet.
+    Barred,
 }
 
 impl Lease {
@@ -33,13 +44,27 @@ impl Lease {
     }
 
     /// Reads first, so that standing by writes nothing.
-    pub async fn try_acquire(&mut self, wanted: bool) -> Result<bool, DatabaseError> {
+    pub async fn try_acquire(&mut self, wanted: bool) -> Result<Bid, DatabaseError> {
         let expired = format!("expires_at <= {}", self.session.dialect().now());
-        let query = format!("SELECT token FROM {}_lease WHERE id = 1 AND {expired}", self.table);
-        match self.session.integer(Statement::cached(query)).await? {
-            Some(token) if wanted => self.write(token, token + 1, self.duration, &expired).await,
-            _ => Ok(false),
-        }
+        let query = format!(
+            "SELECT CASE WHEN {expired} THEN token END, holder FROM {}_lease WHERE id = 1",
+            self.table
+        );
+        let Some(row) = self.session.query(Statement::cached(query)).await?.pop() else {
+            if restore_lease(&mut self.session, &self.table, self.duration).await? {
+                warn!("the lease's row was missing, and is put back");
+            }
+            return Ok(Bid::Barred);
+        };
+        Ok(match row.optional_integer(0)? {
+            Some(token)
+                if wanted && self.write(token, token + 1, self.duration, &expired).await? =>
+            {
+                Bid::Won
+            }
+            None if row.bytes(1)?.is_none_or(<[u8]>::is_empty) => Bid::Barred,
+            _ => Bid::Lost,
+        })
     }
 
     /// False if another relay has taken over. Having expired without that is harmless.

@@ -15,13 +15,14 @@
 // Where to read on: `relay` waits for the `lease`, and then serves a `term`. In a term, `cycle`
 // talks to the `store` and `sender` talks to the broker. Both ask `schedule`, which makes every
 // decision about order and blame and does no I/O. `pace` times the cycle, by the clock or by what
-// the `log` announces.
+// the `log` announces. All of them, and the `lookout`, report to the `vitals`.
 mod admin;
 mod cycle;
 mod handle;
 mod lease;
 #[cfg(feature = "log")]
 mod log;
+mod lookout;
 #[cfg(test)]
 mod model_test;
 #[cfg(feature = "postgres")]
@@ -32,10 +33,16 @@ mod schedule;
 mod sender;
 mod store;
 mod term;
+mod vitals;
 
 pub use admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
 pub use handle::{LogState, RelayHandle, RelayStatus};
 #[cfg(feature = "log")]
+#[doc(hidden)]
+pub use log::UNGUARDED;
+#[cfg(feature = "log")]
 pub use log::{Capture, LogAdmin, LogError, LogProblem, LogStatus};
 pub use relay::{DestinationLimit, Relay, RelayError};
+#[doc(hidden)]
+pub use store::Obstacle;
 pub use surehop_producer::*;

@@ -94,7 +94,17 @@ impl World {
                 Ok(Message::bytes(""))
             };
             let bytes = [1, 1, 1, 25, 150][self.rng.usize(..5)];
-            let loaded = Loaded { id, bytes, attempts: 0, key, route, destination, queue, message };
+            let loaded = Loaded {
+                id,
+                print: "".into(),
+                bytes,
+                attempts: 0,
+                key,
+                route,
+                destination,
+                queue,
+                message,
+            };
             rows.push(Stored { loaded, mark: None, due: None, after });
             self.written.extend(rows.last().cloned());
         }
@@ -303,12 +313,13 @@ impl Store for Model {
 }
 
 impl Eraser for Model {
-    async fn delete(&mut self, ids: &[Id]) -> Result<()> {
+    async fn delete(&mut self, rows: &[(Id, crate::schedule::Print)]) -> Result<bool> {
         self.statement(|world| {
-            for id in ids {
+            for (id, _) in rows {
                 assert!(world.done.contains(id), "row {id} was deleted without a confirm");
                 world.table.remove(id);
             }
+            true
         })
         .await
     }

@@ -10,7 +10,10 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span, warn};
 
-use crate::lease::Lease;
+use crate::lease::{Bid, Lease};
+use crate::lookout::{Lookout, watch_policies};
+use crate::store::Inspector;
+use crate::vitals::Caller;
 use crate::{RelayHandle, term};
 
 /// Short, so that a standby takes over at once after a clean stop.
@@ -230,6 +233,7 @@ impl Relay {
     /// Dropping the future is as safe as a crash: some rows may be sent twice.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RelayError> {
         self.check()?;
+        self.broker.publishing().start();
         self.handle.set_outbox(self.label(), &self.database, &self.table);
         let stop = CancellationToken::new();
         let mut work =
@@ -245,7 +249,8 @@ impl Relay {
         self.name.clone().unwrap_or_else(|| self.table.to_string())
     }
 
-    fn check(&self) -> Result<(), RelayError> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), RelayError> {
         let is_postgres = self.database.dialect().pick(true, false, false);
         let Self { lease, idle_poll, .. } = self;
         Err(RelayError::Invalid(if self.max_attempts == 0 {
@@ -276,41 +281,72 @@ impl Relay {
         if self.follows_log {
             stop.run_until_cancelled(crate::log::check_at_start(self).boxed()).await.transpose()?;
         }
+        let inspector = Inspector::new(&self.database, &self.table, self.history.is_some());
+        let mut lookout = Lookout { inspector, handle: self.handle() };
+        let start = async {
+            self.wait_for_schema().await?;
+            Ok::<_, RelayError>(lookout.inspect().await)
+        };
+        let Some(is_well) = stop.run_until_cancelled(start.boxed()).await.transpose()? else {
+            return Ok(());
+        };
+        tokio::select! {
+            result = self.serve_terms(stop).boxed() => result,
+            never = lookout.keep_inspecting(is_well).boxed() => match never {},
+            never = watch_policies(&self.broker).boxed() => match never {},
+        }
+    }
+
+    async fn wait_for_schema(&self) -> Result<(), RelayError> {
+        let mut failures = 0;
+        loop {
+            match check_schema(&self.database, &self.table).await {
+                Err(SchemaError::Database(error)) => {
+                    self.wait_out(Caller::Lease, error, &mut failures).await?
+                }
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    async fn serve_terms(&self, stop: &CancellationToken) -> Result<(), RelayError> {
         let mut lease = Lease::new(self);
         while let Some(acquired) = stop.run_until_cancelled(self.stand_by(&mut lease)).await {
             acquired?;
             term::serve(self, &mut lease, stop).await?;
+            stop.run_until_cancelled(self.wait_for_schema()).await.transpose()?;
         }
         Ok(())
     }
 
     async fn stand_by(&self, lease: &mut Lease) -> Result<(), RelayError> {
-        let (mut schema_checked, mut failures) = (false, 0);
+        let mut failures = 0;
         loop {
             let attempt = async {
-                if !schema_checked {
-                    check_schema(&self.database, &self.table).await?;
-                    schema_checked = true;
-                }
                 // A relay that cannot publish leaves the lease to one that can.
-                let acquired = lease.try_acquire(self.broker.is_connected()).await?;
+                let bid = lease.try_acquire(self.broker.is_connected()).await?;
                 // The tables may have been migrated during a long wait.
-                if acquired && let Err(error) = check_schema(&self.database, &self.table).await {
+                if bid == Bid::Won
+                    && let Err(error) = check_schema(&self.database, &self.table).await
+                {
                     lease.release().await?;
                     return Err(error);
                 }
-                Ok(acquired)
+                Ok(bid)
             };
             match attempt.await {
-                Ok(acquired) => {
-                    self.handle.set_database_ok(true);
-                    if acquired {
+                Ok(bid) => {
+                    self.handle.vitals().lock().lease_is_barred = bid == Bid::Barred;
+                    self.handle.vitals().report(Caller::Lease, true);
+                    if bid == Bid::Won {
                         return Ok(());
                     }
                     failures = 0;
                     sleep(STANDBY_POLL).await;
                 }
-                Err(SchemaError::Database(error)) => self.wait_out(error, &mut failures).await?,
+                Err(SchemaError::Database(error)) => {
+                    self.wait_out(Caller::Lease, error, &mut failures).await?
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -319,17 +355,18 @@ impl Relay {
     /// Backs off after a database error, unless it is one that waiting cannot mend.
     pub(crate) async fn wait_out(
         &self,
+        caller: Caller,
         error: DatabaseError,
         failures: &mut u32,
     ) -> Result<(), DatabaseError> {
         if matches!(error, DatabaseError::Pooler(_)) {
             return Err(error);
         }
-        self.handle.set_database_ok(false);
+        self.handle.vitals().report(caller, false);
         let wait = Backoff::exponential(Duration::from_millis(50))
             .cap(Duration::from_secs(2))
             .wait(*failures);
-        warn!(%error, ?wait, "a database call failed; trying again");
+        warn!(error = %error.in_full(), ?wait, "a database call failed; trying again");
         *failures = failures.saturating_add(1);
         sleep(wait).await;
         Ok(())

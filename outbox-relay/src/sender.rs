@@ -6,24 +6,30 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use metrics::{Counter, counter};
 use surehop_core::Broker;
+use surehop_core::internal::{Blame, header};
 use surehop_producer::{Limiter, Producer, PublishError, Verdict};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::Relay;
 use crate::schedule::{Id, Outcome, Queue, SharedSchedule};
+use crate::{Relay, RelayHandle};
 
 /// The AMQP client keeps its own copies of what is in flight.
 const MAX_BYTES_IN_FLIGHT: u32 = 8 << 20;
 const AFTER_OUTAGE: Duration = Duration::from_millis(100);
 const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
 
-type Published = (Id, Result<Verdict, PublishError>);
+struct Published {
+    id: Id,
+    has_plugin_header: bool,
+    verdict: Result<Verdict, PublishError>,
+}
 
 pub(crate) struct Sender {
     broker: Broker,
+    handle: RelayHandle,
     producer: Producer,
     schedule: SharedSchedule,
     limiters: Vec<Limiter>,
@@ -42,6 +48,7 @@ impl Sender {
         let counter = |outcome| counter!("surehop_outbox_publishes_total", "outbox" => relay.label(), "outcome" => outcome);
         Self {
             broker: relay.broker.clone(),
+            handle: relay.handle(),
             producer: producer.build(),
             schedule,
             limiters: relay.limits.iter().map(|limit| limit.limiter.clone()).collect(),
@@ -97,19 +104,30 @@ impl Sender {
                     break;
                 }
                 let Some((id, message)) = self.schedule.lock().take(queue) else { break };
-                let _ = published.send((id, self.producer.pipeline(message).await));
+                let has_plugin_header = message.headers.get(header::PLUGIN_DELAY).is_some();
+                let verdict = self.producer.pipeline(message).await;
+                let _ = published.send(Published { id, has_plugin_header, verdict });
             }
         }
     }
 
     async fn collect(&self, mut published: mpsc::UnboundedReceiver<Published>) {
         let mut calm_after = Instant::now();
-        while let Some((id, verdict)) = published.recv().await {
+        while let Some(Published { id, has_plugin_header, verdict }) = published.recv().await {
+            let vitals = self.handle.vitals();
+            vitals.in_term(|term| _ = term.awaits_verdict_since.get_or_insert_with(Instant::now));
             let outcome = match async { verdict?.await }.await {
                 Ok(()) => Outcome::Sent,
                 Err(PublishError::Refused) => Outcome::Refused,
                 Err(PublishError::Invalid(error)) => Outcome::Malformed(error.to_string()),
-                Err(error @ (PublishError::Unknown { .. } | PublishError::NotSent { .. })) => {
+                Err(error @ PublishError::Unroutable { .. }) if has_plugin_header => {
+                    Outcome::Malformed(format!(
+                        "{error}. It has an x-delay header, and an exchange of that plugin returns \
+                         what it has stored, so it may arrive all the same and is not sent again"
+                    ))
+                }
+                Err(error) if error.blame() == Blame::Message => Outcome::Failed(error.to_string()),
+                Err(error) => {
                     if calm_after <= Instant::now() {
                         warn!(%error, "rows will be sent again, at no cost in attempts");
                         sleep(AFTER_OUTAGE).await;
@@ -117,8 +135,10 @@ impl Sender {
                     }
                     Outcome::Outage
                 }
-                Err(error) => Outcome::Failed(error.to_string()),
             };
+            if outcome != Outcome::Outage {
+                vitals.in_term(|term| term.awaits_verdict_since = None);
+            }
             match outcome {
                 Outcome::Sent => self.sent.increment(1),
                 Outcome::Refused => self.refused.increment(1),

@@ -16,7 +16,8 @@ use crate::lease::Lease;
 use crate::pace::{News, Pace};
 use crate::schedule::{Policy, Schedule, SharedSchedule};
 use crate::sender::Sender;
-use crate::store::{LoadedAt, SqlEraser, SqlStore, history};
+use crate::store::{SqlEraser, SqlStore, history};
+use crate::vitals::{Caller, Term};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -26,16 +27,13 @@ pub(crate) async fn serve(
     shutdown: &CancellationToken,
 ) -> Result<(), DatabaseError> {
     info!(token = lease.token, "this relay is now the active one");
-    relay.handle.set_active(true);
+    relay.handle.set_term(Some(Term::new(lease.valid_until)));
     let stop = shutdown.child_token();
     let schedule = SharedSchedule::new(Schedule::new(Policy::of(relay)));
     let sender = Arc::new(Sender::new(relay, schedule.clone(), lease.valid_until));
     let mut sending =
         AbortOnDropHandle::new(tokio::spawn(sender.clone().run(stop.clone()).in_current_span()));
-    let loaded_at = LoadedAt::default();
-    let store = SqlStore::new(relay, lease.token, loaded_at.clone());
-    let mut cycle = Cycle::new(schedule, store, SqlEraser::new(relay, loaded_at));
-
+    let mut cycle = Cycle::new(schedule, SqlStore::new(relay, lease.token), SqlEraser::new(relay));
     let news = watch::Sender::new(News::default());
     #[cfg(feature = "log")]
     let follower = relay.follows_log.then(|| crate::log::follow(relay, lease.token, news.clone()));
@@ -44,16 +42,16 @@ pub(crate) async fn serve(
         let turns = stop.run_until_cancelled(take_turns(relay, &mut cycle, news.subscribe()));
         let lost_database = turns.await.transpose()?.is_some();
         stop.cancel();
-        cycle.eraser.spare_newer_rows();
+
         let wind_down = async {
             // Leaves a part of the grace period for deleting what was confirmed.
             let _ = timeout(relay.grace.mul_f64(0.75), &mut sending).await;
             let mut failures = 0;
-            // A mark, unlike a delete, could not tell its row from a newer one with that id.
+            // Marks rest on what was read of a key's other rows, which may be gone.
             while let Err(error) =
                 if lost_database { cycle.delete_sent().await } else { cycle.flush().await }
             {
-                relay.wait_out(error, &mut failures).await?;
+                relay.wait_out(Caller::Cycle, error, &mut failures).await?;
             }
             Ok(())
         };
@@ -77,7 +75,7 @@ pub(crate) async fn serve(
     drop(sending);
     #[cfg(feature = "log")]
     drop(follower);
-    relay.handle.set_active(false);
+    relay.handle.set_term(None);
     if !matches!(timeout(RELEASE_TIMEOUT, lease.release()).await, Ok(Ok(_))) {
         warn!("cannot free the lease; another relay takes over when it expires");
     }
@@ -92,11 +90,12 @@ async fn take_turns(
 ) -> Result<(), DatabaseError> {
     let (mut failures, mut pace) = (0, Pace::new(relay, news));
     loop {
+        relay.handle.vitals().in_term(|term| term.turn_began = Some(Instant::now()));
         let progress = match cycle.turn().await {
             Ok(progress) => progress,
             Err(error) => {
                 let in_doubt = is_connection_loss(&error) && cycle.knows_rows();
-                relay.wait_out(error, &mut failures).await?;
+                relay.wait_out(Caller::Cycle, error, &mut failures).await?;
                 if in_doubt {
                     info!("starting afresh once the rows that were sent are deleted");
                     return Ok(());
@@ -105,7 +104,7 @@ async fn take_turns(
             }
         };
         failures = 0;
-        relay.handle.set_database_ok(true);
+        relay.handle.vitals().report(Caller::Cycle, true);
         pace.wait_after(&progress).await;
     }
 }
@@ -120,13 +119,17 @@ async fn keep(
     let (mut failures, mut broker_seen) = (0, Instant::now());
     loop {
         match lease.renew().await {
-            Ok(true) => sender.allow_until(lease.valid_until),
+            Ok(true) => {
+                sender.allow_until(lease.valid_until);
+                relay.handle.vitals().in_term(|term| term.lease_valid_until = lease.valid_until);
+                relay.handle.vitals().report(Caller::Lease, true);
+            }
             Ok(false) => {
-                warn!("another relay has taken over");
+                warn!("another relay has taken over, or the lease's row is gone");
                 return Ok(());
             }
             Err(error) => {
-                relay.wait_out(error, &mut failures).await?;
+                relay.wait_out(Caller::Lease, error, &mut failures).await?;
                 continue;
             }
         }

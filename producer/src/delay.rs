@@ -1,10 +1,10 @@
 //! Chooses a delayed message's route, and makes sure that the route exists.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use surehop_core::internal::{Destination, Piece, Route};
+use surehop_core::internal::{Destination, Lane, Piece, Presence, Refusal, Route};
 use surehop_core::{Broker, Due, InvalidMessage, Ladder, Message, TopologyError};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
@@ -18,24 +18,39 @@ const TRUST_FOR: Duration = Duration::from_secs(2);
 const MAX_REMEMBERED: usize = 10_000;
 
 #[derive(Debug)]
-pub(crate) struct Delays {
+pub(crate) struct Delays([LaneDelays; 2]);
+
+impl Delays {
+    pub fn new(settings: &ProducerBuilder) -> Self {
+        Self(settings.ladder.lanes().map(|ladder| LaneDelays::new(settings, ladder)))
+    }
+
+    /// Those of the lane that `message` takes.
+    pub fn of(&self, message: &Message) -> &LaneDelays {
+        &self.0[Lane::of(message) as usize]
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct LaneDelays {
     broker: Broker,
     ladder: Ladder,
     tiers: Vec<Duration>,
     plugin: bool,
     seen_at: Mutex<HashMap<Piece, Instant>>,
-    one_at_a_time: tokio::sync::Mutex<()>,
+    /// The destinations of which this login may not ask. Its lock lets one caller prepare at a time.
+    hidden: tokio::sync::Mutex<HashSet<Destination>>,
 }
 
-impl Delays {
-    pub fn new(settings: &ProducerBuilder) -> Self {
+impl LaneDelays {
+    fn new(settings: &ProducerBuilder, ladder: Ladder) -> Self {
         Self {
             broker: settings.broker.clone(),
-            ladder: settings.ladder.clone(),
+            ladder,
             tiers: settings.tiers.clone(),
             plugin: settings.delay_plugin,
             seen_at: Mutex::default(),
-            one_at_a_time: tokio::sync::Mutex::default(),
+            hidden: tokio::sync::Mutex::default(),
         }
     }
 
@@ -94,10 +109,10 @@ impl Delays {
     }
 
     async fn prepare(&self, pieces: &[Piece], message: &Message) -> Result<(), PublishError> {
-        let _turn = self.one_at_a_time.lock().await;
+        let mut hidden = self.hidden.lock().await;
         let mut rest = pieces;
         while let [piece, later @ ..] = rest {
-            rest = match self.refresh(piece, message).await {
+            rest = match self.refresh(piece, message, &mut hidden).await {
                 Ok(true) => later,
                 // Bindings went with what was deleted, so everything is declared again.
                 Ok(false) => {
@@ -116,14 +131,19 @@ impl Delays {
     }
 
     /// Declares a new piece, or checks that a known one is still there.
-    async fn refresh(&self, piece: &Piece, message: &Message) -> Result<bool, PublishError> {
+    async fn refresh(
+        &self,
+        piece: &Piece,
+        message: &Message,
+        hidden: &mut HashSet<Destination>,
+    ) -> Result<bool, PublishError> {
         let seen_at = self.seen_at().get(piece).copied();
         if seen_at.is_some_and(|at| at.elapsed() <= TRUST_FOR) {
             return Ok(true);
         }
         if let Piece::Exit(destination) | Piece::Tier(_, destination) | Piece::Plugin(destination) =
             piece
-            && !self.broker.has(&destination.as_existing()).await?
+            && self.is_missing(destination, hidden).await?
         {
             return Err(match destination.clone() {
                 Destination::Exchange(exchange) => PublishError::ExchangeNotFound { exchange },
@@ -148,6 +168,37 @@ impl Delays {
         }
         seen_at.insert(piece.clone(), Instant::now());
         Ok(true)
+    }
+
+    async fn is_missing(
+        &self,
+        destination: &Destination,
+        hidden: &mut HashSet<Destination>,
+    ) -> Result<bool, TopologyError> {
+        let refusals = self.broker.refusals();
+        if refusals.recall(destination) == Some(Refusal::Missing) {
+            return Ok(true);
+        }
+        if hidden.contains(destination) {
+            return Ok(false);
+        }
+        let presence = self.broker.presence(&destination.as_existing()).await?;
+        match presence {
+            Presence::There => {}
+            Presence::Missing => refusals.note(destination.clone(), Refusal::Missing),
+            Presence::Hidden => {
+                warn!(
+                    %destination,
+                    "this login has no permission on the destination of a delay, so a missing one \
+                     goes unnoticed and its messages are held; give it write permission on that name"
+                );
+                if hidden.len() >= MAX_REMEMBERED {
+                    hidden.clear();
+                }
+                hidden.insert(destination.clone());
+            }
+        }
+        Ok(presence == Presence::Missing)
     }
 
     fn explain_holding(&self, piece: &Piece, message: &Message) {

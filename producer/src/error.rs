@@ -1,3 +1,4 @@
+use surehop_core::internal::Blame;
 use surehop_core::{InvalidMessage, TopologyError};
 
 use crate::LimitError;
@@ -67,6 +68,24 @@ impl From<TopologyError> for PublishError {
 }
 
 impl PublishError {
+    #[doc(hidden)]
+    pub fn blame(&self) -> Blame {
+        match self {
+            Self::Invalid(_)
+            | Self::Unroutable { .. }
+            | Self::ExchangeNotFound { .. }
+            | Self::Forbidden { .. }
+            | Self::Delay(TopologyError::Invalid(_) | TopologyError::Forbidden { .. }) => {
+                Blame::Message
+            }
+            Self::Refused
+            | Self::Unknown { .. }
+            | Self::NotSent { .. }
+            | Self::Limit(_)
+            | Self::Delay(_) => Blame::Surroundings,
+        }
+    }
+
     /// Its name in metrics and spans.
     pub(crate) fn label(&self) -> &'static str {
         match self {

@@ -15,6 +15,7 @@
 mod builder;
 mod confirms;
 mod delay;
+mod delay_header;
 mod error;
 mod limit;
 // The compiler quotes these conditions to a user who lacks the feature, so they name the databases.

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use surehop_core::internal::Limits;
 use surehop_core::{Broker, Due, InvalidMessage, Message};
 use tokio::time::{Instant, timeout_at};
 
 use crate::confirms::{Confirms, Reply};
 use crate::delay::Delays;
+use crate::delay_header::{PluginExchanges, asks_for_delay};
 use crate::limit::Gate;
 use crate::telemetry::{Meters, Publishing};
 use crate::{Limiter, OverLimit, ProducerBuilder, PublishError, Stagger};
@@ -44,6 +46,7 @@ struct Shared {
     settings: ProducerBuilder,
     confirms: Confirms,
     delays: Delays,
+    plugin_exchanges: PluginExchanges,
     meters: Arc<Meters>,
 }
 
@@ -70,7 +73,11 @@ impl Producer {
     pub(crate) fn start(settings: ProducerBuilder) -> Self {
         let (confirms, delays) = (Confirms::start(&settings), Delays::new(&settings));
         let meters = Arc::new(Meters::new());
-        Self { shared: Arc::new(Shared { settings, confirms, delays, meters }), limit: None }
+        let plugin_exchanges = PluginExchanges::default();
+        Self {
+            shared: Arc::new(Shared { settings, confirms, delays, plugin_exchanges, meters }),
+            limit: None,
+        }
     }
 
     /// A handle on the same channel whose publishes pass `limiter` first.
@@ -161,7 +168,11 @@ impl Producer {
         let header_bytes = self.shared.settings.limits.check(&message)?;
         let mut due = None;
         if let Some(delay) = message.due.map(Due::remaining) {
-            self.shared.delays.check(&message, delay)?;
+            self.shared.delays.of(&message).check(&message, delay)?;
+            if header_bytes > Limits::DELAYED_HEADERS {
+                let limit = Limits::DELAYED_HEADERS;
+                return Err(InvalidMessage::too_large("headers", header_bytes, limit).into());
+            }
             let start = called_at.filter(|_| matches!(message.due, Some(Due::After(_))));
             due = Some(start.unwrap_or_else(Instant::now) + delay);
         }
@@ -238,7 +249,13 @@ impl Producer {
         }
         let deadline = Instant::now() + self.shared.settings.timeout;
         if checked.due.is_none() {
-            return Ok(self.shared.submit(checked, deadline).await?.boxed());
+            let may_be_stored = asks_for_delay(&checked.message);
+            let reply = self.shared.submit(checked, deadline).await?;
+            return Ok(if may_be_stored {
+                self.shared.clone().unless_stored(reply, deadline).boxed()
+            } else {
+                reply.boxed()
+            });
         }
         let shared = self.shared.clone();
         let reply = shared.submit(checked.clone(), deadline).await?;
@@ -247,7 +264,7 @@ impl Producer {
             match reply.await {
                 // Someone deleted a part of the ladder.
                 Err(PublishError::Unroutable { .. } | PublishError::ExchangeNotFound { .. }) => {
-                    shared.delays.forget();
+                    shared.delays.of(&checked.message).forget();
                     shared.submit(checked, deadline).await?.await
                 }
                 // Another process may have declared the wait queue, which refuses until it has started.
@@ -268,10 +285,24 @@ impl Producer {
 }
 
 impl Shared {
+    async fn unless_stored(
+        self: Arc<Self>,
+        reply: Reply,
+        deadline: Instant,
+    ) -> Result<(), PublishError> {
+        let verdict = reply.await;
+        if let Err(PublishError::Unroutable { exchange, .. }) = &verdict {
+            let is_stored = self.plugin_exchanges.contains(&self.settings.broker, exchange);
+            if timeout_at(deadline, is_stored).await == Ok(true) {
+                return Ok(());
+            }
+        }
+        verdict
+    }
     async fn submit(&self, mut checked: Checked, deadline: Instant) -> Result<Reply, PublishError> {
         if let Some(due) = checked.due {
-            let routed =
-                Box::pin(timeout_at(deadline, self.delays.route(&mut checked.message, due)));
+            let delays = self.delays.of(&checked.message);
+            let routed = Box::pin(timeout_at(deadline, delays.route(&mut checked.message, due)));
             routed.await.map_err(|_| self.confirms.timed_out())??;
         }
         self.confirms.submit(checked.message, checked.header_bytes, deadline).await

@@ -179,8 +179,7 @@ impl Shared {
     }
 
     fn queues(&self) -> Result<QueueAdmin, Refusal> {
-        let broker = self.console.deployment.broker.as_ref();
-        broker.map(QueueAdmin::new).ok_or_else(|| {
+        self.console.deployment.queue_admin().ok_or_else(|| {
             Refusal::missing("The console has no broker. Start it with AMQP_URL set.")
         })
     }

@@ -1,15 +1,15 @@
+use std::collections::HashMap;
 use std::time::Duration;
 
 use surehop_consumer::{Broker, QueueAdmin};
-use surehop_core::internal::{Destination, Piece};
+use surehop_core::internal::{Destination, Listed};
 
-use super::{Findings, Level, word};
-use crate::management::Listed;
-use crate::{Deployment, QueueSummary};
+use super::{Findings, Level, delays, literally, policies, some_of, word};
+use crate::{Deployment, QueueSummary, Survey};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ROUTES: &str = "dead-letter routes";
-const HELD: &str = "held delays";
+
 const NAME_QUEUES: &str = "name them with --queue, or set SUREHOP_MANAGEMENT_URL";
 
 pub(super) async fn check(deployment: &Deployment) -> Findings {
@@ -29,19 +29,24 @@ pub(super) async fn check(deployment: &Deployment) -> Findings {
     findings
 }
 
-async fn examine(
-    deployment: &Deployment,
-    broker: &Broker,
-    findings: &mut Findings,
-) -> anyhow::Result<()> {
+pub(super) async fn reach(broker: &Broker) -> anyhow::Result<()> {
     let link = broker.consuming();
     let answers = async { link.first_attempt().await.is_ok() && link.channel().await.is_some() };
     anyhow::ensure!(
         tokio::time::timeout(CONNECT_TIMEOUT, answers).await == Ok(true),
         link.trouble()
     );
+    Ok(())
+}
+
+async fn examine(
+    deployment: &Deployment,
+    broker: &Broker,
+    findings: &mut Findings,
+) -> anyhow::Result<()> {
+    reach(broker).await?;
     match broker.version().await {
-        Some(version) => findings.version("broker", "RabbitMQ", &version, &[3, 10]),
+        Some(version) => findings.version("broker", "RabbitMQ", &version.to_string(), &[3, 10]),
         None => findings.add(
             Level::Warning,
             "broker",
@@ -53,7 +58,15 @@ async fn examine(
         findings.problem("management API", error, "check SUREHOP_MANAGEMENT_URL and its login");
         None
     });
-    let queues = deployment.summarise(listed.as_deref().unwrap_or_default()).await?;
+    let Survey { queues, hidden } = deployment.summarise(listed.as_deref()).await?;
+    if !hidden.is_empty() {
+        let found =
+            format!("this login may not see {}", some_of(hidden.iter().map(String::as_str)));
+        findings.add(Level::Skipped, "queues", found, "give it read permission on them");
+    }
+    let by_name: Option<HashMap<_, _>> =
+        listed.as_ref().map(|all| all.iter().map(|queue| (&*queue.name, queue)).collect());
+    let admin = QueueAdmin::new(broker);
     for queue in &queues {
         let QueueSummary { name, messages, .. } = queue;
         if !queue.exists {
@@ -63,13 +76,7 @@ async fn examine(
                 "start its consumer, or run: surehop topology apply FILE",
             );
         } else if !queue.holds_dead_letters {
-            route(
-                broker,
-                name,
-                listed.iter().flatten().find(|listed| listed.name == *name),
-                findings,
-            )
-            .await?;
+            route(broker, &admin, name, by_name.as_ref(), findings).await?;
             if *messages > 0 && queue.consumers == 0 {
                 findings.add(
                     Level::Warning,
@@ -89,26 +96,28 @@ async fn examine(
         }
     } else {
         findings.otherwise_ok(ROUTES, "every queue has one");
-        findings.otherwise_ok("dead letters", "none");
+        let none =
+            if hidden.is_empty() { "none" } else { "none in the queues that this login sees" };
+        findings.otherwise_ok("dead letters", none);
     }
-    match listed {
-        Some(listed) => count_held_delays(&listed, findings),
-        None => infer_held_delays(deployment, broker, &queues, findings).await?,
-    }
+    policies::check(deployment, broker, listed.as_deref(), &queues, findings).await;
+    delays::check(deployment, broker, listed.as_deref(), &queues, findings).await?;
     Ok(())
 }
 
 async fn route(
     broker: &Broker,
+    admin: &QueueAdmin,
     queue: &str,
-    listed: Option<&Listed>,
+    all: Option<&HashMap<&str, &Listed>>,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
+    let listed = all.and_then(|all| all.get(queue));
     let settings;
     let route = match listed {
         Some(listed) => listed.dead_letter_route(),
         None => {
-            settings = QueueAdmin::new(broker).settings(queue).await?;
+            settings = admin.settings(queue).await?;
             if settings.dead_letter_route().is_none() && !settings.complete {
                 let found = format!("the settings of {queue} cannot be read");
                 findings.add(Level::Skipped, ROUTES, found, "set SUREHOP_MANAGEMENT_URL");
@@ -124,10 +133,7 @@ async fn route(
             let unless = if listed.is_some() { "" } else { ", unless a policy gives it one" };
             let found =
                 format!("{queue} has none{unless}: what expires or keeps coming back is dropped");
-            let pattern: String = queue
-                .chars()
-                .map(|c| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.into() })
-                .collect();
+            let pattern = literally(queue);
             let policy = serde_json::json!({"dead-letter-exchange": "", "dead-letter-routing-key": format!("{queue}.dlq")});
             let words = [broker.vhost(), queue, &format!("^{pattern}$"), &policy.to_string()]
                 .map(word)
@@ -136,7 +142,11 @@ async fn route(
             return Ok(());
         }
     };
-    if !broker.has(&target.as_existing()).await? {
+    let exists = match (&target, all) {
+        (Destination::Queue(name), Some(all)) => all.contains_key(&**name),
+        _ => broker.has(&target.as_existing()).await?,
+    };
+    if !exists {
         let found = format!(
             "{queue} dead-letters to {}, which does not exist",
             target.to_string().replacen('.', " ", 1)
@@ -147,37 +157,5 @@ async fn route(
             "restart its consumer, or run: surehop topology apply FILE",
         );
     }
-    Ok(())
-}
-
-fn count_held_delays(listed: &[Listed], findings: &mut Findings) {
-    for exit in listed.iter().filter(|queue| queue.is_exit()) {
-        if let Some(held @ 1..) = exit.messages {
-            let fix = "bind a queue for their routing key, or make room in it; the broker tries again every 3 minutes";
-            findings.problem(HELD, format!("{} holds {held} that are due", exit.name), fix);
-        }
-    }
-    findings.otherwise_ok(HELD, "none");
-}
-
-/// AMQP does not count held messages, but it shows an exit whose destination is gone.
-async fn infer_held_delays(
-    deployment: &Deployment,
-    broker: &Broker,
-    queues: &[QueueSummary],
-    findings: &mut Findings,
-) -> anyhow::Result<()> {
-    for QueueSummary { name, .. } in queues.iter().filter(|queue| !queue.exists) {
-        let exit = deployment.ladder.name_of(&Piece::Exit(Destination::Queue(name.clone())));
-        if QueueAdmin::new(broker).stats(&exit).await?.is_some() {
-            findings.problem(
-                HELD,
-                format!("delays and retries for {name} are held in {exit}"),
-                format!("declare {name}"),
-            );
-        }
-    }
-    let fix = "set SUREHOP_MANAGEMENT_URL, or run: rabbitmqctl list_queues name messages | grep -F .exit.";
-    findings.add(Level::Skipped, HELD, "AMQP cannot count them", fix);
     Ok(())
 }

@@ -4,7 +4,7 @@ use chrono::Utc;
 use surehop_migrations::sql::Statement;
 use surehop_migrations::{SCHEMA_VERSION, check_schema};
 use surehop_outbox_relay::{
-    Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError, Table,
+    Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError, Table, UNGUARDED,
 };
 
 use super::{Findings, Level};
@@ -51,7 +51,15 @@ async fn examine(
             return Ok(());
         }
     }
-    rows(&OutboxAdmin::new(database, table.clone()).counts().await?, findings);
+    let admin = OutboxAdmin::new(database, table.clone());
+    let obstacles = admin.obstacles(false).await?;
+    obstacles.iter().for_each(|obstacle| findings.problem("table", &obstacle.found, &obstacle.fix));
+    findings.otherwise_ok("table", "this login can see, set aside and delete a row");
+    match admin.counts().await {
+        Ok(counts) => rows(&counts, findings),
+        Err(_) if !obstacles.is_empty() => return Ok(()),
+        Err(error) => return Err(error),
+    }
     if let Err(error) = log(&LogAdmin::new(database, table.clone()), expects_log, findings).await {
         findings.problem(
             "log",
@@ -70,6 +78,14 @@ async fn log(admin: &LogAdmin, expected: bool, findings: &mut Findings) -> Resul
     let problems = admin.problems().await?;
     for problem in &problems {
         findings.problem("log", &problem.found, &problem.fix);
+    }
+    if !admin.is_guarded().await? {
+        findings.add(
+            Level::Warning,
+            "log",
+            UNGUARDED,
+            "run `outbox-relay migrate --source log` as a superuser",
+        );
     }
     let Some(status) = status.filter(|_| problems.is_empty()) else { return Ok(()) };
     let found =

@@ -1,7 +1,10 @@
-//! Checks a deployment, one server to a file.
+//! Checks a deployment, one server or topic to a file.
 
 mod broker;
 mod database;
+mod delays;
+mod policies;
+mod probe;
 mod redis;
 
 use std::fmt;
@@ -50,12 +53,18 @@ impl fmt::Display for Level {
 }
 
 impl Deployment {
-    /// Checks versions, the schema, the relay, clocks, dead-letter routes, and what is held or
-    /// parked. A server that does not answer is a finding too.
+    /// Checks versions, the table, the relay, clocks, policies, dead-letter routes, and what is held
+    /// or parked. A server that does not answer is a finding too.
     pub async fn doctor(&self) -> Vec<Finding> {
         let (broker, database, redis) =
             tokio::join!(broker::check(self), database::check(self), redis::check(self));
         [broker, database, redis].into_iter().flat_map(|findings| findings.0).collect()
+    }
+
+    /// Sends one message of its own through the outbox and its relay, and one through the ladder.
+    /// It then removes all that it made. If the future is dropped, one wait queue may stay.
+    pub async fn probe(&self) -> Vec<Finding> {
+        probe::run(self).await.0
     }
 }
 
@@ -110,6 +119,21 @@ impl Findings {
         let found = format!("{} ms {side} this machine's", skew.abs());
         self.problem(check, found, "run NTP on both: timedatectl set-ntp true");
     }
+}
+
+/// Such as "a, b, c and 7 more".
+fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 3;
+    let rest = names.len().saturating_sub(SHOWN);
+    let shown = names.take(SHOWN).collect::<Vec<_>>().join(", ");
+    if rest == 0 { shown } else { format!("{shown} and {rest} more") }
+}
+
+/// A pattern for a policy that matches `text` and no other.
+fn literally(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.into() })
+        .collect()
 }
 
 /// A name as one word of a shell command.

@@ -1,5 +1,5 @@
 use chrono::Utc;
-use redis::{InfoDict, cmd};
+use redis::{InfoDict, Script, cmd};
 use surehop_consumer::{Redis, RedisError};
 
 use super::{Findings, Level};
@@ -21,19 +21,41 @@ pub(super) async fn check(deployment: &Deployment) -> Findings {
 }
 
 async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisError> {
+    writes(redis, findings).await?;
     // A cluster sends a script to one node, where it would send INFO to all.
     let ask =
         |command: &str| cmd("EVAL").arg(format!("return redis.call('{command}')")).arg(0).clone();
-    let info: InfoDict = redis.command(&ask("INFO")).await?;
+    let asked = Utc::now();
+    match redis.command::<(i64, i64)>(&ask("TIME")).await {
+        Ok((seconds, micros)) => {
+            findings.clock(
+                "redis clock",
+                asked,
+                seconds.saturating_mul(1_000_000).saturating_add(micros),
+            );
+        }
+        Err(error) => findings.problem(
+            "redis clock",
+            error,
+            "shared limits need EVAL, EVALSHA, SCRIPT LOAD and TIME",
+        ),
+    }
+    let Ok(info) = redis.command::<InfoDict>(&ask("INFO")).await else {
+        let found = "this login may not read its version and its eviction policy";
+        findings.add(
+            Level::Skipped,
+            "redis",
+            found,
+            "allow it INFO, or see that maxmemory-policy is noeviction",
+        );
+        return Ok(());
+    };
     findings.version(
         "redis",
         "Redis",
         &info.get::<String>("redis_version").unwrap_or_default(),
         &[6],
     );
-    let asked = Utc::now();
-    let (seconds, micros): (i64, i64) = redis.command(&ask("TIME")).await?;
-    findings.clock("redis clock", asked, seconds.saturating_mul(1_000_000).saturating_add(micros));
     let policy: String = info.get("maxmemory_policy").unwrap_or_default();
     if policy != "noeviction" && info.get::<u64>("maxmemory") > Some(0) {
         let found = format!("with {policy}, it can forget what was handled");
@@ -44,5 +66,39 @@ async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisErro
             "redis-cli config set maxmemory-policy noeviction",
         );
     }
+    Ok(())
+}
+
+/// Does what a claim does, on a key that is gone at once. An error is a Redis that is out of reach.
+async fn writes(redis: &Redis, findings: &mut Findings) -> Result<(), RedisError> {
+    let key = format!("surehop.dedupe:doctor:{}", Utc::now().timestamp_micros());
+    let release =
+        Script::new("redis.call('GET', KEYS[1]); return redis.call('PEXPIRE', KEYS[1], 0)");
+    let claim = async {
+        redis.command::<()>(cmd("SET").arg(&key).arg("").arg("NX").arg("PX").arg(1000)).await?;
+        redis.script::<()>(&release.key(&key)).await
+    };
+    let Err(error) = claim.await else {
+        findings.ok("redis writes", "a key can be claimed and released");
+        return Ok(());
+    };
+    let text = error.to_string().to_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    let fix = if says(&["maxmemory"]) {
+        "it is out of memory: raise maxmemory, or shorten the dedupe retention"
+    } else if says(&["read only", "readonly", "read-only"]) {
+        "it is a replica: give the primary's address, or Sentinel's"
+    } else if says(&["misconf", "replicas"]) {
+        "it takes no writes until it can save them: see its log"
+    } else if says(&["permission", "noperm", "can't run", "unknown command"]) {
+        "allow this login SET, GET, PEXPIRE and scripts on the keys ~surehop.*"
+    } else {
+        return Err(error);
+    };
+    findings.problem(
+        "redis writes",
+        format!("{error}; deduplicated consuming and shared limits wait"),
+        fix,
+    );
     Ok(())
 }

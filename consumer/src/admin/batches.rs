@@ -10,9 +10,12 @@ use lapin::options::{BasicAckOptions, BasicNackOptions};
 use surehop_core::internal::wire;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{AdminError, QueueAdmin};
+use super::net::{Caught, Net};
+use super::{AdminError, QueueAdmin, Queued};
 
 const QUIET: Duration = Duration::from_millis(300);
+/// How long a queue may take to show what was given back, and as long again for each 10,000.
+const SHOWS_RETURNS: Duration = Duration::from_secs(3);
 const STARVED: Duration = Duration::from_secs(10);
 
 pub(super) struct Batches {
@@ -26,9 +29,20 @@ pub(super) struct Batches {
 /// What is to be given back.
 #[derive(Default)]
 pub(super) struct Held {
-    count: u32,
-    /// The last tag in each batch. Giving them back batch by batch keeps their order.
-    last_tags: Vec<u64>,
+    /// By batch. Giving them back batch by batch keeps their order.
+    tags: Vec<Vec<u64>>,
+    pub net: Option<Net>,
+}
+
+impl Held {
+    fn count(&self) -> u32 {
+        self.tags.iter().map(|tags| tags.len() as u32).sum()
+    }
+
+    /// `gone` ascends.
+    fn remove(&mut self, gone: &[u64]) {
+        self.tags.iter_mut().for_each(|tags| tags.retain(|tag| gone.binary_search(tag).is_err()));
+    }
 }
 
 impl Batches {
@@ -99,12 +113,20 @@ impl Batches {
     pub async fn settle(
         &self,
         all: &[u64],
+        messages: &[Queued],
         done: &[u64],
         held: &mut Held,
     ) -> Result<(), AdminError> {
-        held.count += (all.len() - done.len()) as u32;
-        held.last_tags.extend(all.iter().rfind(|tag| done.binary_search(tag).is_err()));
-        let multiple = held.count == 0;
+        let rest: Vec<_> =
+            all.iter().copied().filter(|tag| done.binary_search(tag).is_err()).collect();
+        held.tags.extend((!rest.is_empty()).then_some(rest));
+        self.ack(done, held.tags.is_empty()).await?;
+        let Some(net) = &mut held.net else { return Ok(()) };
+        let mut rest = all.iter().zip(messages).filter(|(tag, _)| done.binary_search(tag).is_err());
+        Ok(rest.try_for_each(|(&tag, queued)| net.keep(tag, queued))?)
+    }
+
+    async fn ack(&self, done: &[u64], multiple: bool) -> Result<(), AdminError> {
         let tags = if multiple { &done[done.len().saturating_sub(1)..] } else { done };
         let acks =
             tags.iter().map(|&tag| self.channel.basic_ack(tag, BasicAckOptions { multiple }));
@@ -115,25 +137,84 @@ impl Batches {
     /// Gives back what is held. It also waits a little for the queue to show that, as a quorum
     /// queue does so later and a next pass would miss those messages. With other consumers, it
     /// never will. They were counted before the pass, as our own cancelled ones count meanwhile.
-    pub async fn close(self, held: Held, has_other_consumers: bool) -> Result<(), AdminError> {
-        let Self { admin, channel, queue, .. } = &self;
-        let before = admin.existing(queue).await?.messages;
-        for tag in held.last_tags {
-            admin
-                .ask(channel.basic_nack(tag, BasicNackOptions { multiple: true, requeue: true }))
-                .await?;
+    pub async fn close(self, mut held: Held, has_other_consumers: bool) -> Result<(), AdminError> {
+        let mut net = held.net.take().and_then(|net| Some((net.scout()?, net)));
+        let mut rescued = None;
+        if let Some((scout, net)) = &mut net {
+            let before = self.depth().await?;
+            self.give_back(scout.tag, false).await?;
+            held.remove(&[scout.tag]);
+            if !self.reaches(before.saturating_add(1), 1).await? {
+                let rescue = net.rescue(&self.admin, &self.queue, |_| true).await?;
+                let still_held: Vec<_> =
+                    rescue.confirmed.iter().copied().filter(|tag| *tag != scout.tag).collect();
+                rescued = Some(self.dropped(*scout, net, rescue.failure));
+                self.ack(&still_held, false).await?;
+                held.remove(&still_held);
+            }
         }
-        admin.ask(channel.close(200, "done".into())).await?;
-        let deadline = Instant::now() + Duration::from_secs(2);
-        loop {
-            let now = admin.existing(queue).await?;
-            if now.messages >= before.saturating_add(held.count)
-                || has_other_consumers
-                || Instant::now() > deadline
-            {
-                return Ok(());
+        let (before, count) = (self.depth().await?, held.count());
+        for &last in held.tags.iter().filter_map(|tags| tags.last()) {
+            self.give_back(last, true).await?;
+        }
+        self.admin.ask(self.channel.close(200, "done".into())).await?;
+        let is_whole =
+            has_other_consumers || self.reaches(before.saturating_add(count), count).await?;
+        match (rescued, net) {
+            (Some(error), _) => Err(error),
+            // A message that arrived was taken for the scout.
+            (None, Some((scout, mut net))) if !is_whole && self.consumers().await? == 0 => {
+                let is_worn = |caught: &Caught| caught.returns == scout.returns;
+                let rescue = net.rescue(&self.admin, &self.queue, is_worn).await?;
+                Err(self.dropped(scout, &mut net, rescue.failure))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn give_back(&self, tag: u64, multiple: bool) -> Result<(), AdminError> {
+        let options = BasicNackOptions { multiple, requeue: true };
+        self.admin.ask(self.channel.basic_nack(tag, options)).await
+    }
+
+    async fn depth(&self) -> Result<u32, AdminError> {
+        Ok(self.admin.existing(&self.queue).await?.messages)
+    }
+
+    async fn consumers(&self) -> Result<u32, AdminError> {
+        Ok(self.admin.existing(&self.queue).await?.consumers)
+    }
+
+    async fn reaches(&self, depth: u32, given_back: u32) -> Result<bool, AdminError> {
+        let deadline = Instant::now() + SHOWS_RETURNS * (1 + given_back / 10_000);
+        while self.depth().await? < depth {
+            if Instant::now() > deadline {
+                return Ok(false);
             }
             sleep(Duration::from_millis(10)).await;
         }
+        Ok(true)
+    }
+
+    fn dropped(&self, scout: Caught, net: &mut Net, failure: Option<String>) -> AdminError {
+        let remedy = match failure.map(|failure| (failure, net.save())) {
+            None => {
+                "Nothing is lost: copies have taken the messages' place, at the end of the queue"
+                    .into()
+            }
+            Some((failure, Ok(path))) => format!(
+                "Copies cannot be published ({failure}), so the messages are saved in {}, for `surehop queue import`",
+                path.display()
+            ),
+            Some((failure, Err(error))) => format!(
+                "Messages may be lost: copies can be neither published ({failure}) nor saved ({error})"
+            ),
+        };
+        AdminError::Broker(format!(
+            "{:?} did not take a message back at its return number {}, as under a policy's \
+             delivery-limit; `surehop doctor` names the policy, if it has the management API. {remedy}",
+            self.queue,
+            scout.returns + 1
+        ))
     }
 }

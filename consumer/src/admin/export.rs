@@ -98,7 +98,7 @@ mod tests {
             let message = any_message(&mut rng);
             let line = Queued::new(message.clone()).to_json().unwrap();
             assert!(!line.contains(char::is_control), "seed {seed}");
-            assert_eq!(Queued::from_json(&line).unwrap().verbatim, message, "seed {seed}");
+            assert_eq!(*Queued::from_json(&line).unwrap().verbatim, message, "seed {seed}");
             let cut = line.floor_char_boundary(rng.usize(..line.len()));
             assert!(Queued::from_json(&line[..cut]).is_err(), "seed {seed}");
         }

@@ -8,12 +8,15 @@ mod actions;
 mod batches;
 mod export;
 mod filter;
+mod net;
 mod pass;
 mod queued;
 mod settings;
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use lapin::Channel;
 use lapin::options::QueueDeclareOptions;
 use serde::Serialize;
@@ -26,6 +29,7 @@ pub use queued::Queued;
 pub use settings::QueueSettings;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCESS_REFUSED: u16 = 403;
 const NOT_FOUND: u16 = 404;
 
 /// Looks into queues, and replays, moves, exports and removes their messages. Dropping a call's
@@ -42,6 +46,31 @@ const NOT_FOUND: u16 = 404;
 #[derive(Debug, Clone)]
 pub struct QueueAdmin {
     broker: Broker,
+    /// Queues that are looked at together were most often declared alike.
+    last_settings: Arc<Mutex<Option<(String, QueueSettings)>>>,
+}
+
+/// What a login sees of a queue.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Sight {
+    Seen(QueueStats),
+    Missing,
+    /// It has no permission on the queue.
+    Hidden(AdminError),
+}
+
+/// How a queue is emptied. RabbitMQ 4.3's purge also deletes held dead letters, which AMQP does not
+/// count.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PurgeMethod {
+    /// The broker's purge, which deletes only what waits.
+    Broker,
+    /// A pass.
+    OneByOne,
+    /// The broker's purge, as a pass would get no message.
+    BrokerWithHeld,
 }
 
 /// How full and how busy a queue is.
@@ -100,7 +129,7 @@ impl AdminError {
 impl QueueAdmin {
     /// For the queues of `broker`.
     pub fn new(broker: &Broker) -> Self {
-        Self { broker: broker.clone() }
+        Self { broker: broker.clone(), last_settings: Arc::default() }
     }
 
     /// Starts one pass over the messages that `queue` holds when it begins.
@@ -110,6 +139,15 @@ impl QueueAdmin {
 
     /// A queue's figures, or `None` if it does not exist.
     pub async fn stats(&self, queue: &str) -> Result<Option<QueueStats>, AdminError> {
+        match self.sight(queue).await? {
+            Sight::Seen(stats) => Ok(Some(stats)),
+            Sight::Missing => Ok(None),
+            Sight::Hidden(refusal) => Err(refusal),
+        }
+    }
+
+    #[doc(hidden)]
+    pub async fn sight(&self, queue: &str) -> Result<Sight, AdminError> {
         check_queue_name(queue)?;
         let channel = self.channel().await?;
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
@@ -117,20 +155,45 @@ impl QueueAdmin {
             .call(channel.queue_declare(wire::short(queue), passive, Default::default()))
             .await?
         {
-            Ok(found) => Ok(Some(QueueStats {
+            Ok(found) => Ok(Sight::Seen(QueueStats {
                 messages: found.message_count(),
                 consumers: found.consumer_count(),
             })),
-            Err(error) if broker_refusal(&error).is_some_and(is_missing) => Ok(None),
-            Err(error) => Err(AdminError::amqp(error)),
+            Err(error) => match broker_refusal(&error) {
+                Some(refusal) if is_missing(refusal) => Ok(Sight::Missing),
+                Some((ACCESS_REFUSED, _)) => Ok(Sight::Hidden(AdminError::amqp(error))),
+                _ => Err(AdminError::amqp(error)),
+            },
         }
     }
 
     /// Deletes every message that waits in a queue, and returns how many that were.
+    ///
+    /// The dead letters that a quorum queue holds for a full or missing target stay. The exception
+    /// is a queue with a single active consumer that is subscribed, on RabbitMQ 4.3.
     pub async fn purge(&self, queue: &str) -> Result<u32, AdminError> {
-        self.existing(queue).await?;
+        if self.purge_method(queue).await? == PurgeMethod::OneByOne {
+            return Ok(self.pass(queue).remove().boxed().await?.done);
+        }
         let channel = self.channel().await?;
         self.ask(channel.queue_purge(wire::short(queue), Default::default())).await
+    }
+
+    #[doc(hidden)]
+    pub async fn purge_method(&self, queue: &str) -> Result<PurgeMethod, AdminError> {
+        let consumers = self.existing(queue).await?.consumers;
+        if self.broker.version().await.is_some_and(|version| !version.purges_held_dead_letters()) {
+            return Ok(PurgeMethod::Broker);
+        }
+        let settings = self.settings(queue).boxed().await?;
+        let is_single = settings.arguments.get("x-single-active-consumer") == Some(&true.into());
+        Ok(if matches!(settings.kind(), Some("classic" | "stream")) {
+            PurgeMethod::Broker
+        } else if consumers > 0 && (is_single || !settings.complete) {
+            PurgeMethod::BrokerWithHeld
+        } else {
+            PurgeMethod::OneByOne
+        })
     }
 
     async fn existing(&self, queue: &str) -> Result<QueueStats, AdminError> {

@@ -6,8 +6,11 @@ use lapin::message::Delivery;
 use serde::Serialize;
 use surehop_core::internal::wire;
 use surehop_producer::Rate;
+use tracing::warn;
 
 use super::batches::{Batches, Held};
+use super::net::Net;
+
 use super::{AdminError, Filter, QueueAdmin, Queued};
 
 const FIRST_BATCH: usize = 8;
@@ -105,8 +108,8 @@ impl Pass {
         self
     }
 
-    /// Goes on even if giving messages back could make the queue dead-letter or drop them.
-    /// Without it, that is an [`AdminError::DeliveryLimit`].
+    /// Goes on even if giving messages back counts towards a delivery limit, as it does up to
+    /// RabbitMQ 4.2. Without it, that is an [`AdminError::DeliveryLimit`].
     pub fn despite_delivery_limit(mut self) -> Self {
         self.despite_delivery_limit = true;
         self
@@ -125,40 +128,57 @@ impl Pass {
         if tally.depth == 0 {
             return Ok(tally);
         }
-        let batches = self.open(action.removes() && self.filter == Filter::new()).boxed().await?;
+        let takes_all = action.removes() && self.filter == Filter::new();
+        let (batches, needs_net) = self.open(takes_all).boxed().await?;
         self.first = self.first.min(tally.depth);
         let mut held = Held::default();
+        held.net = (needs_net && at_start.consumers == 0).then(Net::new);
+        let worked = self.work(&mut action, &batches, &mut held, &mut tally).boxed().await;
+        // Also after an error: what a closing channel hands back counts on every version.
+        let closed = batches.close(held, at_start.consumers > 0).boxed().await;
+        match (worked, closed) {
+            (Err(error @ AdminError::Broker(_)), _) | (_, Err(error)) | (Err(error), _) => {
+                Err(error)
+            }
+            (Ok(()), Ok(())) => Ok(tally),
+        }
+    }
+
+    async fn work(
+        &mut self,
+        action: &mut impl Action,
+        batches: &Batches,
+        held: &mut Held,
+        tally: &mut Tally,
+    ) -> Result<(), AdminError> {
         let mut batch = batches.take(self.next_size(&[])).boxed().await?;
         while !batch.is_empty() {
-            let tags: Vec<_> = batch.iter().map(|delivery| delivery.delivery_tag).collect();
             let sizes: Vec<_> = batch.iter().map(|delivery| delivery.data.len()).collect();
-            let (picked_tags, picked) = self.pick(batch);
+            let (tags, messages) = read(batch);
+            let (picked_tags, picked) = self.pick(&tags, &messages);
             // Boxed, or a caller's future would be nested too deeply for the compiler.
             let (outcomes, next) = tokio::join!(
                 action.apply(picked).boxed(),
                 batches.take(self.next_size(&sizes)).boxed()
             );
-            let outcomes = outcomes?;
-            let done = picked_tags
-                .iter()
-                .zip(&outcomes)
+            let done = (picked_tags.iter().zip(outcomes.iter().flatten()))
                 .filter(|(_, outcome)| matches!(outcome, Outcome::Done));
             let removed: Vec<_> = done.map(|(&tag, _)| tag).filter(|_| action.removes()).collect();
-            batches.settle(&tags, &removed, &mut held).await?;
-            let go_on = tally.add(tags.len(), outcomes);
-            (self.on_progress)(&tally);
+            batches.settle(&tags, &messages, &removed, held).await?;
+            let go_on = outcomes.map(|outcomes| tally.add(tags.len(), outcomes));
+            (self.on_progress)(tally);
             batch = next?;
-            if !go_on {
-                let untouched: Vec<_> =
-                    batch.drain(..).map(|delivery| delivery.delivery_tag).collect();
-                batches.settle(&untouched, &[], &mut held).await?;
+            if !matches!(go_on, Ok(true)) {
+                let (untouched, messages) = read(batch);
+                batches.settle(&untouched, &messages, &[], held).await?;
+                return go_on.map(drop);
             }
         }
-        batches.close(held, at_start.consumers > 0).await?;
-        Ok(tally)
+        Ok(())
     }
 
-    async fn open(&self, takes_all: bool) -> Result<Batches, AdminError> {
+    /// Also says whether giving a message back could make the queue drop it.
+    async fn open(&self, takes_all: bool) -> Result<(Batches, bool), AdminError> {
         let Self { admin, queue, .. } = self;
         let settings = admin.settings(queue).await?;
         if settings.kind() == Some("stream") {
@@ -166,23 +186,36 @@ impl Pass {
                 "{queue:?} is a stream, which gives up no message"
             )));
         }
-        match settings.risk_of_looking().filter(|_| !takes_all && !self.despite_delivery_limit) {
-            Some(risk) => Err(AdminError::DeliveryLimit { queue: queue.clone(), risk }),
-            None => {
-                let outlives_us =
-                    settings.kind() == Some("quorum") || settings.complete && !settings.auto_delete;
-                Batches::open(admin, queue, outlives_us).await
+        let mut needs_net = false;
+        if settings.kind() != Some("classic")
+            && admin.broker.version().await.is_none_or(|version| version.counts_nacks())
+        {
+            let listed = match admin.broker.management() {
+                Some(api) => api.queue(admin.broker.vhost(), queue).await.unwrap_or_else(|error| {
+                    warn!(error, "cannot read the queue's policies from the management API");
+                    None
+                }),
+                None => None,
+            };
+            let by_policy =
+                listed.as_ref().and_then(|listed| listed.by_policy("delivery-limit").as_u64());
+            let risk = settings.risk_of_looking(by_policy.map(u64::cast_signed));
+            let is_safe = risk.is_none() && listed.is_some_and(|listed| listed.knows_policies());
+            needs_net = !is_safe && settings.dead_letter_route().is_none();
+            if let Some(risk) = risk.filter(|_| !takes_all && !self.despite_delivery_limit) {
+                return Err(AdminError::DeliveryLimit { queue: queue.clone(), risk });
             }
         }
+        let outlives_us =
+            settings.kind() == Some("quorum") || settings.complete && !settings.auto_delete;
+        Ok((Batches::open(admin, queue, outlives_us).await?, needs_net))
     }
 
-    fn pick(&mut self, batch: Vec<Delivery>) -> (Vec<u64>, Vec<Queued>) {
-        self.first = self.first.saturating_sub(batch.len() as u32);
-        let read = |delivery: Delivery| {
-            (delivery.delivery_tag, Queued::new(wire::read_verbatim(delivery)))
-        };
-        let picked = batch.into_iter().map(read).filter(|(_, queued)| self.filter.picks(queued));
-        let (tags, picked): (Vec<_>, Vec<_>) = picked.take(self.count as usize).unzip();
+    fn pick(&mut self, tags: &[u64], messages: &[Queued]) -> (Vec<u64>, Vec<Queued>) {
+        self.first = self.first.saturating_sub(tags.len() as u32);
+        let picked = tags.iter().zip(messages).filter(|(_, queued)| self.filter.picks(queued));
+        let (tags, picked): (Vec<_>, Vec<_>) =
+            picked.take(self.count as usize).map(|(&tag, queued)| (tag, queued.share())).unzip();
         self.count -= picked.len() as u32;
         (tags, picked)
     }
@@ -201,6 +234,12 @@ impl Pass {
             if self.count == 0 || self.filter == Filter::new() { self.count } else { u32::MAX };
         (size.max(1) as u32).min(self.first).min(wanted) as u16
     }
+}
+
+fn read(batch: Vec<Delivery>) -> (Vec<u64>, Vec<Queued>) {
+    let read =
+        |delivery: Delivery| (delivery.delivery_tag, Queued::new(wire::read_verbatim(delivery)));
+    batch.into_iter().map(read).unzip()
 }
 
 impl Tally {

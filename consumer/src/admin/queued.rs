@@ -1,8 +1,10 @@
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use surehop_core::Message;
 use surehop_core::internal::{Destination, header, reason_group, stable_hash, wire};
 
-use crate::received::{DELIVERY_COUNTS, Received};
+use crate::received::{DELIVERY_COUNTS, Received, count};
 use crate::{DeadLetter, Death};
 
 const UNBOUND_DELAY: &str = "it was delayed, and fell due with no route";
@@ -10,19 +12,31 @@ const UNBOUND_DELAY: &str = "it was delayed, and fell due with no route";
 /// A message as it lies in a queue.
 #[derive(Debug)]
 pub struct Queued {
-    pub(super) verbatim: Message,
-    received: Received,
+    pub(super) verbatim: Arc<Message>,
+    received: Arc<Received>,
+    /// How often it has come back to the queue.
+    pub(super) returns: u32,
 }
 
 impl Queued {
     pub(super) fn new(mut verbatim: Message) -> Self {
+        let returns = count(&verbatim.headers, DELIVERY_COUNTS[0]);
         // Each look changes them, so they are no part of the message.
         verbatim.headers.retain(|name| !DELIVERY_COUNTS.contains(&name));
-        let received = Received::new(wire::with_ordering_key(verbatim.clone()), "", false);
-        Self { verbatim, received }
+        let mut received = Received::new(wire::with_ordering_key(verbatim.clone()), "", false);
+        // The broker addresses its own dead letters to the dead-letter queue.
+        if let Some(letter) = &received.dead_letter {
+            received.message.exchange.clone_from(&letter.exchange);
+            received.message.routing_key.clone_from(&letter.routing_key);
+        }
+        Self { verbatim: Arc::new(verbatim), received: Arc::new(received), returns }
     }
 
-    /// The message as it was first published, and as a handler gets it.
+    pub(super) fn share(&self) -> Self {
+        Self { verbatim: self.verbatim.clone(), received: self.received.clone(), ..*self }
+    }
+
+    /// The message as it was first published.
     pub fn message(&self) -> &Message {
         &self.received.message
     }
@@ -66,7 +80,7 @@ impl Queued {
     /// A name, starting with `@`, that tells it from others with the same id or with none.
     /// [`Filter::id`](crate::Filter::id) takes it.
     pub fn fingerprint(&self) -> String {
-        let Message { id, routing_key, body, headers, .. } = &self.verbatim;
+        let Message { id, routing_key, body, headers, .. } = &*self.verbatim;
         let headers = serde_json::to_vec(headers).unwrap_or_default();
         format!("@{:016x}", stable_hash(&[id.as_bytes(), routing_key.as_bytes(), body, &headers]))
     }

@@ -1,9 +1,12 @@
 //! AMQP cannot ask how a queue was declared. But a declaration that differs is refused with the
-//! first setting that does and its value, so a few declarations learn them all.
+//! first setting that does and its value, so a few declarations learn them all. The broker logs
+//! each refusal, so the likely settings are tried first.
+
+use std::sync::{MutexGuard, PoisonError};
 
 use lapin::options::QueueDeclareOptions;
 use surehop_core::internal::{broker_refusal, wire};
-use surehop_core::{HeaderValue, Headers};
+use surehop_core::{HeaderValue, Headers, Queue};
 
 use super::{AdminError, QueueAdmin};
 
@@ -35,14 +38,17 @@ impl QueueSettings {
         self.arguments.text("x-dead-letter-exchange").map(|exchange| (exchange, key))
     }
 
-    /// What may happen to a message that is taken and given back, if anything can.
-    #[doc(hidden)]
-    pub fn risk_of_looking(&self) -> Option<String> {
+    /// What may happen to a message that is given back on a broker that counts that, if anything
+    /// can. `by_policy` is a policy's delivery limit.
+    pub(super) fn risk_of_looking(&self, by_policy: Option<i64>) -> Option<String> {
         let fate = if self.dead_letter_route().is_some() { "dead-letters" } else { "drops" };
-        match (self.kind(), self.arguments.integer("x-delivery-limit")) {
+        let own = self.arguments.integer("x-delivery-limit");
+        let by_policy = by_policy.filter(|limit| own.is_none_or(|own| *limit < own));
+        match (self.kind(), by_policy.or(own)) {
             (Some("classic"), _) | (_, Some(HARMLESS_LIMIT..)) => None,
             (_, Some(limit)) => {
-                Some(format!("the queue {fate} a message that comes back more than {limit} times"))
+                let who = if by_policy.is_some() { "by a policy, the queue" } else { "the queue" };
+                Some(format!("{who} {fate} a message that comes back more than {limit} times"))
             }
             _ if !self.complete => {
                 Some("its delivery limit, which could drop a message, cannot be read".into())
@@ -50,30 +56,73 @@ impl QueueSettings {
             _ => Some(format!("RabbitMQ 4 {fate} a message that comes back more than 20 times")),
         }
     }
+
+    /// The same settings on the queue `to`, whose dead-letter queue is named as that of `from` is.
+    fn moved(mut self, from: &str, to: &str) -> Self {
+        const KEY: &str = "x-dead-letter-routing-key";
+        if let Some(suffix) = self.arguments.text(KEY).and_then(|key| key.strip_prefix(from)) {
+            self.arguments.insert(KEY, format!("{to}{suffix}"));
+        }
+        self
+    }
 }
 
 impl QueueAdmin {
-    /// How a queue was declared. The broker logs a refused declaration for each setting.
+    /// How a queue was declared. Unless that was as usual, the broker logs a refused declaration
+    /// for each setting.
     pub async fn settings(&self, queue: &str) -> Result<QueueSettings, AdminError> {
         self.existing(queue).await?;
+        let usual = QueueSettings {
+            arguments: Queue::new(queue).all_arguments(),
+            auto_delete: false,
+            complete: true,
+        };
+        let last = self.last_settings().clone().map(|(name, last)| last.moved(&name, queue));
+        let mut found = None;
+        for guess in last.filter(|last| *last != usual).into_iter().chain([usual]) {
+            if self.refusal(queue, &guess).await?.is_none() {
+                found = Some(guess);
+                break;
+            }
+        }
+        let settings = match found {
+            Some(guess) => guess,
+            None => self.learn_settings(queue).await?,
+        };
+        *self.last_settings() = settings.complete.then(|| (queue.to_owned(), settings.clone()));
+        Ok(settings)
+    }
+
+    fn last_settings(&self) -> MutexGuard<'_, Option<(String, QueueSettings)>> {
+        self.last_settings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The broker's words, unless it takes a declaration with these settings.
+    async fn refusal(
+        &self,
+        queue: &str,
+        settings: &QueueSettings,
+    ) -> Result<Option<String>, AdminError> {
+        let options = QueueDeclareOptions {
+            durable: true,
+            auto_delete: settings.auto_delete,
+            ..Default::default()
+        };
+        let (channel, arguments) = (self.channel().await?, wire::table(&settings.arguments));
+        let declare = channel.queue_declare(wire::short(queue), options, arguments);
+        let Err(error) = self.call(declare).await? else { return Ok(None) };
+        let refusal = broker_refusal(&error).map(|(_, text)| text.to_owned());
+        refusal.map(Some).ok_or_else(|| AdminError::amqp(error))
+    }
+
+    async fn learn_settings(&self, queue: &str) -> Result<QueueSettings, AdminError> {
         let mut known = QueueSettings::default();
         for _ in 0..MOST_SETTINGS {
-            let options = QueueDeclareOptions {
-                durable: true,
-                auto_delete: known.auto_delete,
-                ..Default::default()
-            };
-            let channel = self.channel().await?;
-            let declare =
-                channel.queue_declare(wire::short(queue), options, wire::table(&known.arguments));
-            let Err(error) = self.call(declare).await? else {
+            let Some(refusal) = self.refusal(queue, &known).await? else {
                 known.complete = true;
                 break;
             };
-            let Some((_, refusal)) = broker_refusal(&error) else {
-                return Err(AdminError::amqp(error));
-            };
-            match difference(refusal) {
+            match difference(&refusal) {
                 // Only classic queues can be other than durable, and RabbitMQ 4.3 would close the
                 // connection over declaring one.
                 Some(("durable", _)) => {

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::{Dedupe, RedisOutage};
+use crate::engine::Waits;
 use crate::{Consumer, Delivery, Failure, Raw};
 
 const DONE: &str = "done";
@@ -59,10 +60,15 @@ impl Claims {
     }
 
     /// Under [`RedisOutage::Wait`] it waits for as long as Redis is down.
-    pub async fn claim(self: &Arc<Self>, delivery: &Delivery<Raw>) -> Result<Claimed, Failure> {
+    pub async fn claim(
+        self: &Arc<Self>,
+        delivery: &Delivery<Raw>,
+        waits: &Waits,
+    ) -> Result<Claimed, Failure> {
         let Some(key) = self.settings.key.of(delivery)? else { return Ok(Claimed::Unchecked) };
         let token = format!("{:032x}", fastrand::u128(..));
         let claim = Claim { claims: self.clone(), key: format!("{}{key}", self.prefix), token };
+        let mut waiting = None;
         loop {
             if self.settings.outage == RedisOutage::RunUnchecked
                 && self.failed_within(UNCHECKED_FOR)
@@ -78,7 +84,10 @@ impl Claims {
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => return Ok(Claimed::Ours(claim)),
-                Err(error) => self.wait_out(&error).await,
+                Err(error) => {
+                    waiting.get_or_insert_with(|| waits.begin());
+                    self.wait_out(&error).await;
+                }
             }
         }
     }

@@ -33,6 +33,8 @@ pub(super) enum End {
     GivenUp,
     /// It has ended one consumer after another, and was not run again.
     Killer,
+    /// Its delay has yet to end.
+    Early,
 }
 
 /// Without Redis there are no claims.
@@ -53,6 +55,15 @@ impl Claim {
 pub(super) async fn attempt(context: &Context, job: &Job, limited: bool) -> Attempt {
     if job.killer {
         return Attempt { end: End::Killer, claim: None };
+    }
+    if job.not_before.is_some() {
+        return Attempt { end: End::Early, claim: None };
+    }
+    // That try could not be settled, as the broker had taken the message back.
+    if let Some(ran) = job.overran {
+        let reason =
+            format!("the handler was stopped after {ran:.1?}, at the broker's ack timeout");
+        return Attempt { end: End::Failed(Failure::requeue(reason)), claim: None };
     }
     let stopping = context.consumer.control.stopping().clone();
     let delivery = Delivery::raw(job.received.clone(), job.retries, stopping);
@@ -88,7 +99,7 @@ async fn claim(
     };
     let claimed = tokio::select! {
         biased;
-        claimed = crate::handler::catching(claims.claim(delivery)) => claimed.map_err(End::Failed)?,
+        claimed = crate::handler::catching(claims.claim(delivery, &context.waits)) => claimed.map_err(End::Failed)?,
         () = give_up => return Err(End::GivenUp),
     };
     match claimed {
@@ -119,7 +130,14 @@ async fn handle(context: &Context, job: &Job, delivery: Delivery<Raw>, limited: 
     let result = tokio::select! {
         biased;
         result = guarded(limit, handling) => result,
-        () = job.session.timed_out.cancelled() => return End::GivenUp,
+        () = job.session.timed_out.cancelled() => {
+            // One that started late ran out of time through those before it.
+            let ran = start.elapsed();
+            if job.session.timeout.get().is_some_and(|timeout| ran > timeout.mul_f64(0.75)) {
+                context.tries.remember(job, Some(ran));
+            }
+            return End::GivenUp;
+        }
     };
     context.meters.handled(&span, start.elapsed(), result.as_ref().err());
     result.map_or_else(End::Failed, |()| End::Done)
@@ -127,7 +145,7 @@ async fn handle(context: &Context, job: &Job, delivery: Delivery<Raw>, limited: 
 
 /// Waits for the limiter that is in force, which may change meanwhile.
 async fn permit(context: &Context) {
-    let mut tuning = context.consumer.control.tuning();
+    let (mut tuning, mut waiting) = (context.consumer.control.tuning(), None);
     loop {
         let Some(limiter) = tuning.borrow_and_update().limiter.clone() else { return };
         tokio::select! {
@@ -135,6 +153,7 @@ async fn permit(context: &Context) {
                 Ok(()) => return,
                 Err(error) => {
                     warn!(%error, "handlers wait for their rate limit");
+                    waiting.get_or_insert_with(|| context.waits.begin());
                     sleep(AFTER_LIMITER_ERROR).await;
                 }
             },

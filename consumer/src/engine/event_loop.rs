@@ -7,17 +7,22 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use surehop_core::internal::Blame;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, interval, sleep, sleep_until};
 use tracing::{Instrument, warn};
 
 use super::attempt::{Attempt, End, attempt};
 use super::backlog::Backlog;
+use super::outage::Outage;
 use super::settle::{Settled, settle};
 use super::subscription::{Event, Subscription};
 use super::{Context, Job, forward, subscriber};
 use crate::control::Tuning;
-use crate::{Breaker, ConsumeError, ConsumerStatus, FailureKind};
+use crate::{Breaker, ConsumeError, Consumer, ConsumerStatus, FailureKind};
+
+/// The least and the most time between two looks at the oldest delivery.
+const ACK_CHECKS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
 
 pub(super) struct Engine {
     context: Arc<Context>,
@@ -34,6 +39,7 @@ pub(super) struct Engine {
     /// Retries in place.
     resting: FuturesUnordered<BoxFuture<'static, Job>>,
     breaker: Option<Breaker>,
+    outage: Outage,
     stopping: bool,
     error: Option<ConsumeError>,
 }
@@ -62,6 +68,7 @@ impl Engine {
             settling: FuturesUnordered::new(),
             resting: FuturesUnordered::new(),
             breaker: consumer.breaker.clone(),
+            outage: Outage::default(),
             stopping: false,
             error: None,
             context,
@@ -74,8 +81,12 @@ impl Engine {
         let mut grace_over = pin!(control.stopping().cancelled().then(|()| sleep(grace)));
         let mut tuning = control.tuning();
         tuning.mark_changed();
+        let mut waits = self.context.waits.changes();
+        let Consumer { ordered, ack_timeout, .. } = self.context.consumer;
+        let mut ack_check = interval((ack_timeout / 8).clamp(ACK_CHECKS.0, ACK_CHECKS.1));
         loop {
-            let wake_at = self.advance();
+            let lapses_at = self.handling.is_empty().then(|| self.outage.lapse()).flatten();
+            let wake_at = self.advance().into_iter().chain(lapses_at).min();
             control.report(self.status());
             if self.stopping && self.is_idle() && matches!(self.link, Link::None) {
                 break;
@@ -85,7 +96,9 @@ impl Engine {
                 () = &mut stop, if !self.stopping => self.stopping = true,
                 () = &mut grace_over, if self.stopping => break self.cut_short().await,
                 _ = tuning.changed() => self.tuning = tuning.borrow_and_update().clone(),
+                _ = ack_check.tick(), if ordered => self.enforce_ack_timeout(),
                 () = poll_fn(|context| self.poll_progress(context)) => {}
+                _ = waits.changed() => {}
                 () = async { sleep_until(wake_at.unwrap_or_else(Instant::now)).await }, if wake_at.is_some() => {}
             }
         }
@@ -113,6 +126,30 @@ impl Engine {
         self.handling.is_empty() && self.settling.is_empty()
     }
 
+    /// Whether all that has run is settled, or waits for as long as a queue is full.
+    fn has_settled(&self) -> bool {
+        self.handling.is_empty() && self.settling.len() <= self.context.waits.count()
+    }
+
+    /// See `x-consumer-timeout` in the subscription.
+    fn enforce_ack_timeout(&mut self) {
+        if let Link::Open(subscription) = &mut self.link
+            && subscription.longest_wait() > self.context.consumer.ack_timeout
+        {
+            let reason = subscription.time_out();
+            self.lose_subscription(reason);
+        }
+    }
+
+    fn lose_subscription(&mut self, reason: &str) {
+        warn!(reason, "the subscription was lost; subscribing again");
+        if let Link::Open(subscription) = &self.link {
+            subscription.session.lost.cancel();
+            subscription.session.draining.cancel();
+        }
+        self.close();
+    }
+
     fn next_trial(&self) -> Option<Instant> {
         self.breaker.as_ref()?.next_trial()
     }
@@ -128,6 +165,11 @@ impl Engine {
                 ConsumerStatus::Draining
             }
             Link::Open(_) if self.next_trial().is_some() => ConsumerStatus::BreakerOpen,
+            Link::Open(_)
+                if self.outage.next_trial().is_some() || self.context.waits.count() > 0 =>
+            {
+                ConsumerStatus::Waiting
+            }
             Link::Open(_) => ConsumerStatus::Consuming,
             _ => ConsumerStatus::Connecting,
         }
@@ -157,7 +199,7 @@ impl Engine {
                     self.close();
                 }
             }
-            Link::Open(subscription) => {
+            Link::Open(subscription) if !subscription.is_cancelled() => {
                 if !self.tuning.prefetch_is_fixed {
                     subscription.set_prefetch(prefetch);
                 }
@@ -181,12 +223,12 @@ impl Engine {
             let suspects_from = self.backlog.suspects_from();
             // A suspect, like the breaker's trial, runs alone. The acks before it must have reached
             // the broker, so that if it kills the process, it alone takes the blame.
-            if let Some(from) = suspects_from.max(self.next_trial()) {
+            if let Some(from) = suspects_from.max(self.next_trial()).max(self.outage.next_trial()) {
                 if from > now {
                     return Some(from);
                 }
                 if !self.handling.is_empty()
-                    || suspects_from.is_some() && !(synced && self.is_idle())
+                    || suspects_from.is_some() && !(synced && self.has_settled())
                 {
                     return None;
                 }
@@ -275,44 +317,58 @@ impl Engine {
                     match subscription.poll_event(context) {
                         Poll::Pending => return progress,
                         Poll::Ready(Event::Lost(reason)) => break reason,
-                        Poll::Ready(Event::Delivered(job)) => self.backlog.push(job),
+                        Poll::Ready(Event::Delivered(mut job)) => {
+                            self.context.tries.recall(&mut job);
+                            self.backlog.push(job);
+                        }
                         Poll::Ready(Event::CallEnded) => {}
                     }
                     progress = true;
                 };
-                warn!(reason, "the subscription was lost; subscribing again");
-                subscription.session.lost.cancel();
-                subscription.session.draining.cancel();
-                self.close();
+                self.lose_subscription(&reason);
             }
         }
         true
     }
 
     fn attempted(&mut self, mut job: Job, attempt: Attempt) {
-        match (&mut self.breaker, &attempt.end) {
-            (Some(breaker), End::Done) => breaker.succeeded(),
-            (Some(breaker), End::Failed(failure))
-                if matches!(
-                    failure.kind(),
-                    FailureKind::Transient | FailureKind::RetryAfter(_)
-                ) =>
-            {
-                breaker.failed();
-            }
-            _ => {}
-        }
+        let blame = self.judge(&job, &attempt.end);
         if let Attempt { end: End::Done, claim: None } = attempt {
             return self.settled(job, Settled::Ack);
         }
-        let (context, spare_retries) = (self.context.clone(), self.next_trial().is_some());
+        let context = self.context.clone();
         self.settling.push(Box::pin(async move {
-            let settled = settle(&context, &mut job, attempt, spare_retries).await;
+            let settled = settle(&context, &mut job, attempt, blame).await;
             (job, settled)
         }));
     }
 
+    /// Learns from how an attempt ended whether the surroundings work.
+    fn judge(&mut self, job: &Job, end: &End) -> Blame {
+        match end {
+            End::Done => {
+                self.outage.succeeded();
+                self.breaker.iter_mut().for_each(Breaker::succeeded);
+            }
+            End::Failed(failure) => match (failure.kind(), &mut self.breaker) {
+                (FailureKind::NotStarted, _) => {
+                    self.outage.failed(failure);
+                    return Blame::Surroundings;
+                }
+                (FailureKind::Transient | FailureKind::RetryAfter(_), Some(breaker)) => {
+                    return breaker.failed(job.received.identity());
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        Blame::Message
+    }
+
     fn settled(&mut self, job: Job, settled: Settled) {
+        if matches!(settled, Settled::Ack | Settled::Reject) {
+            self.context.tries.forget(&job);
+        }
         // A tag means something only on the channel that delivered it.
         let acks = match &mut self.link {
             Link::Open(subscription) if Arc::ptr_eq(&subscription.session, &job.session) => {
@@ -358,7 +414,7 @@ impl Engine {
         worn.retain(|job| limit.is_some_and(|limit| job.received.returns >= limit / 2));
         self.link = Link::Closing(Box::pin(async move {
             let renewed =
-                join_all(worn.iter().map(|job| forward::retry(&context, job, Duration::ZERO)))
+                join_all(worn.iter().map(|job| forward::retry(&context, job, job.delay_left())))
                     .await;
             for (job, _) in
                 worn.iter().zip(renewed).filter(|(_, settled)| matches!(settled, Settled::Ack))

@@ -5,21 +5,28 @@
 //! `subscription`, and still count against the concurrency, but their acks go nowhere.
 
 mod acks;
+mod arrivals;
 mod attempt;
 mod backlog;
 mod event_loop;
 mod forward;
 mod meters;
+mod outage;
 mod settle;
+mod slim;
 mod subscriber;
 mod subscription;
+mod tries;
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use surehop_producer::Producer;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+
+pub(crate) use outage::Waits;
 
 use crate::handler::AnyHandler;
 use crate::received::Received;
@@ -31,6 +38,10 @@ struct Context {
     handler: AnyHandler,
     producer: Producer,
     meters: meters::Meters,
+    waits: Waits,
+    tries: tries::Tries,
+    /// Set once the log has said that delays end early.
+    warned_of_early: std::sync::Once,
     #[cfg(feature = "redis")]
     claims: Option<Arc<crate::dedupe::Claims>>,
 }
@@ -45,10 +56,22 @@ struct Job {
     suspect: bool,
     /// Whether it is taken to be that.
     killer: bool,
+    /// How long it had run when the broker took it back, if that is how its last try ended.
+    overran: Option<Duration>,
+    /// Whether `Tries` knows of it.
+    is_remembered: bool,
+    /// When its delay ends, if it came before that.
+    not_before: Option<Instant>,
     /// When it arrived or, once it has run, when its last attempt began.
     since: Instant,
     /// What its failed attempts and their waits have taken in this process.
     time_on_retries: Duration,
+}
+
+impl Job {
+    fn delay_left(&self) -> Duration {
+        self.not_before.map_or(Duration::ZERO, |due| due.saturating_duration_since(Instant::now()))
+    }
 }
 
 /// What a job knows of the subscription that delivered it.
@@ -60,8 +83,12 @@ struct Session {
     lost: CancellationToken,
     /// The broker has waited too long for an ack, so handlers that still run are stuck.
     timed_out: CancellationToken,
+    /// How long the broker had waited then.
+    timeout: OnceLock<Duration>,
     /// Whether a rejected message is sure to reach the dead-letter queue.
     can_reject: bool,
+    /// How many more dead letters may keep their place in the prefetch while their queue is full.
+    room_to_hold: AtomicUsize,
 }
 
 pub(crate) async fn run(consumer: Consumer, handler: AnyHandler) -> Result<(), ConsumeError> {
@@ -71,6 +98,9 @@ pub(crate) async fn run(consumer: Consumer, handler: AnyHandler) -> Result<(), C
         #[cfg(feature = "redis")]
         claims: crate::dedupe::Claims::new(&consumer),
         meters: meters::Meters::new(consumer.queue.name()),
+        waits: Waits::default(),
+        tries: tries::Tries::default(),
+        warned_of_early: std::sync::Once::new(),
         consumer,
         handler,
         producer,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use surehop_core::internal::Blame;
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::attempt::{Attempt, End};
@@ -22,12 +24,12 @@ pub(super) enum Settled {
     Stop(ConsumeError),
 }
 
-/// With `spare_retries`, a transient failure is put down to an outage, and not to the message.
+/// A transient failure uses a retry only if `blame` is the message's.
 pub(super) async fn settle(
     context: &Context,
     job: &mut Job,
     attempt: Attempt,
-    spare_retries: bool,
+    blame: Blame,
 ) -> Settled {
     match (attempt.claim, &attempt.end) {
         (Some(claim), End::Done) => claim.mark_done().await,
@@ -44,6 +46,7 @@ pub(super) async fn settle(
         #[cfg(feature = "redis")]
         End::Busy => Box::pin(again(context, job, PUT_OFF)).await,
         End::GivenUp => Settled::GiveBack,
+        End::Early => Box::pin(finish_delay(context, job)).await,
         End::Killer => {
             let reason = format!(
                 "it came back unacked {} times, as when it kills the process",
@@ -51,7 +54,7 @@ pub(super) async fn settle(
             );
             Box::pin(forward::dead_letter(context, job, Cause::DeliveryLimit, reason)).await
         }
-        End::Failed(failure) => Box::pin(after_failure(context, job, failure, spare_retries)).await,
+        End::Failed(failure) => Box::pin(after_failure(context, job, failure, blame)).await,
     }
 }
 
@@ -59,7 +62,7 @@ async fn after_failure(
     context: &Context,
     job: &mut Job,
     failure: Failure,
-    spare_retries: bool,
+    blame: Blame,
 ) -> Settled {
     let (consumer, id) = (&context.consumer, job.received.message.id.clone());
     let park =
@@ -81,7 +84,11 @@ async fn after_failure(
     if consumer.control.stopping().is_cancelled() {
         return Settled::GiveBack;
     }
-    if !spare_retries && failure.kind() != FailureKind::NotStarted {
+    job.overran = None;
+    if failure.kind() == FailureKind::NotStarted {
+        return again(context, job, wait).await;
+    }
+    if blame == Blame::Message {
         job.time_on_retries += job.since.elapsed();
         if job.retries >= consumer.retry.max_retries {
             return park(job, Cause::RetriesExhausted, failure.to_string()).await;
@@ -105,7 +112,44 @@ async fn after_failure(
         reason = failure.to_string(),
         "a message failed, and will be tried again"
     );
-    again(context, job, wait).await
+    let settled = again(context, job, wait).await;
+    if matches!(settled, Settled::Again(_)) {
+        context.tries.remember(job, None);
+        job.is_remembered = true;
+    }
+    settled
+}
+
+/// A policy's TTL or length can end a delay early. The first moment is waited out here, which is
+/// all that two clocks differ by, and which keeps a very short TTL from making a busy loop.
+async fn finish_delay(context: &Context, job: &mut Job) -> Settled {
+    if job
+        .session
+        .draining
+        .run_until_cancelled(sleep(job.delay_left().min(PUT_OFF)))
+        .await
+        .is_none()
+    {
+        return Settled::GiveBack;
+    }
+    if job.delay_left().is_zero() {
+        job.not_before = None;
+        return Settled::Again(Duration::ZERO);
+    }
+    context.meters.count("early");
+    context.warned_of_early.call_once(|| {
+        warn!(
+            early_by = ?job.received.early_by,
+            "a delay has ended early, and such messages are delayed again: a policy cuts the wait \
+             queues short, or the sender's clock is ahead; `surehop doctor` tells which"
+        );
+    });
+    // A delayed message has no place in its key's order yet, so a copy serves in ordered mode too.
+    if context.consumer.queue.is_temporary() {
+        Settled::Again(job.delay_left())
+    } else {
+        forward::retry(context, job, job.delay_left()).await
+    }
 }
 
 async fn again(context: &Context, job: &Job, wait: Duration) -> Settled {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use surehop_core::internal::broker_refusal;
+use futures_util::FutureExt;
+use surehop_core::internal::{Listed, Role, broker_refusal, warn_of_policies};
 use surehop_core::{Backoff, TopologyError};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::subscription::Subscription;
@@ -13,6 +14,7 @@ use super::{Context, Session};
 use crate::control::Tuning;
 use crate::{ConsumeError, Consumer};
 
+const POLICY_TIMEOUT: Duration = Duration::from_secs(10);
 const PREFETCH_PER_HANDLER: usize = 16;
 /// The part of the ack timeout that one consumer's prefetch may take at the full rate. It leaves
 /// room for some sixty consumers that share one limit.
@@ -89,10 +91,17 @@ async fn try_subscribe(
             "unless this queue has a dead-letter exchange, the broker drops what expires or passes its delivery limit"
         );
     }
+    if first {
+        check_policies(consumer).await?;
+    }
     let Some(prefetch) = prefetch else { return Ok(None) };
 
     let channel = broker.consuming().channel().await.ok_or(ConsumeError::Closed)?.amqp;
-    let session = Session { can_reject, ..Session::default() };
+    let session = Session {
+        can_reject,
+        room_to_hold: usize::from(prefetch / 2).into(),
+        ..Session::default()
+    };
     match Subscription::start(consumer, channel, session, prefetch).await {
         Ok(subscription) => {
             info!(prefetch, "subscribed");
@@ -105,5 +114,26 @@ async fn try_subscribe(
             },
             None => TopologyError::Unavailable(error.to_string()),
         })),
+    }
+}
+
+/// Warns of each policy that harms the consumer's queues, and refuses one that breaks its order.
+async fn check_policies(consumer: &Consumer) -> Result<(), ConsumeError> {
+    let (name, dead_letters) = (consumer.queue.name(), consumer.queue.dead_letter_queue());
+    let role_of = |queue: &Listed| match &*queue.name {
+        own if own == name => Some(if consumer.ordered { Role::Ordered } else { Role::Work }),
+        other if other == dead_letters.name() => Some(Role::DeadLetters),
+        other => consumer.ladder.owns(other).then_some(Role::Wait),
+    };
+    let checked = warn_of_policies(&consumer.broker, role_of).boxed();
+    let harms = timeout(POLICY_TIMEOUT, checked).await.unwrap_or_else(|_| {
+        warn!("the management API is too slow to check the policies by");
+        Vec::new()
+    });
+    match harms.iter().find(|harm| harm.breaks_order()) {
+        Some(harm) => Err(ConsumeError::Invalid(format!(
+            "ordered mode cannot work on {name:?}: a policy {harm}; `surehop doctor` names it and gives the fix"
+        ))),
+        None => Ok(()),
     }
 }

@@ -8,19 +8,25 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::{FutureExt, StreamExt};
 use lapin::Channel;
-use lapin::options::{BasicAckOptions, BasicRejectOptions};
+use lapin::options::{BasicAckOptions, BasicRejectOptions, QueueDeclareOptions};
+use surehop_core::Headers;
 use surehop_core::internal::wire;
 use tokio::time::{Instant, timeout};
-use tracing::warn;
+use tracing::{error, warn};
 
 use super::acks::{Acks, Flush};
+use super::arrivals::Arrivals;
 use super::{Job, Session};
 use crate::Consumer;
 use crate::received::Received;
 
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(49 * 86_400);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each ack costs a quorum queue a log entry, however many messages it covers.
 const GATHER_ACKS: Duration = Duration::from_millis(1);
+
+const TIMED_OUT: &str = "a delivery has outlasted the ack timeout, and running handlers are \
+                         stopped; if the broker's is shorter than this consumer's, set ack_timeout to it";
 
 pub(super) struct Subscription {
     pub session: Arc<Session>,
@@ -39,6 +45,20 @@ pub(super) struct Subscription {
     /// Whether acks were written since the broker last answered on this channel.
     unsynced: bool,
     flushed_at: Instant,
+    arrivals: Arrivals,
+    arguments: Headers,
+    /// Whether the broker has cancelled it, and is being asked why.
+    was_cancelled: bool,
+    is_quorum: bool,
+    order: Order,
+}
+
+/// A quorum queue delivers what was handed back before anything new.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Unwatched,
+    OnlyReturnsSoFar,
+    SawNew,
 }
 
 pub(super) enum Event {
@@ -57,6 +77,15 @@ impl Subscription {
         let own_tag = || format!("{}-{}", consumer.broker.name(), std::process::id());
         let mut tag = consumer.tag.clone().unwrap_or_else(own_tag).replace('\0', "");
         tag.truncate(tag.floor_char_boundary(200));
+        let mut arguments = Headers::default();
+        if consumer.ordered {
+            // At its timeout, RabbitMQ 4.3 gives a standby the overdue deliveries and new ones,
+            // but not those between. So this consumer hands all of them back before that.
+            arguments.insert(
+                "x-consumer-timeout",
+                wire::millis(consumer.ack_timeout.saturating_mul(2).min(LONGEST_TIMEOUT)),
+            );
+        }
         let mut subscription = Self {
             session: Arc::new(session),
             acks: Acks::default(),
@@ -70,6 +99,11 @@ impl Subscription {
             call: None,
             unsynced: false,
             flushed_at: Instant::now(),
+            arrivals: Arrivals::default(),
+            arguments,
+            was_cancelled: false,
+            is_quorum: consumer.queue.is_quorum(),
+            order: if consumer.ordered { Order::OnlyReturnsSoFar } else { Order::Unwatched },
         };
         let stream = subscription.consume().await?;
         subscription.streams.extend(stream);
@@ -82,11 +116,11 @@ impl Subscription {
         let (channel, queue, prefetch) =
             (self.channel.clone(), wire::short(&self.queue), self.prefetch);
         let tag = wire::short(&format!("{}.{}", self.tag, self.consumers_started));
-        let old = self.streams.back().map(lapin::Consumer::tag);
+        let (old, arguments) =
+            (self.streams.back().map(lapin::Consumer::tag), wire::table(&self.arguments));
         Box::pin(async move {
             channel.basic_qos(prefetch, Default::default()).await?;
-            let stream =
-                channel.basic_consume(queue, tag, Default::default(), Default::default()).await?;
+            let stream = channel.basic_consume(queue, tag, Default::default(), arguments).await?;
             if let Some(old) = old {
                 channel.basic_cancel(old, Default::default()).await?;
             }
@@ -153,7 +187,7 @@ impl Subscription {
                 Some(Ok(delivery)) => return Poll::Ready(Event::Delivered(self.job(delivery))),
                 Some(Err(error)) => {
                     if error.to_string().contains("acknowledgement") {
-                        self.session.timed_out.cancel();
+                        return Poll::Ready(Event::Lost(format!("{}: {error}", self.time_out())));
                     }
                     return Poll::Ready(Event::Lost(error.to_string()));
                 }
@@ -163,25 +197,77 @@ impl Subscription {
                 }
             }
         }
-        match self.call {
-            Some(_) => Poll::Pending,
-            None => Poll::Ready(Event::Lost(
-                "the broker cancelled it, as when the queue is deleted".into(),
-            )),
+        if self.call.is_some() {
+            return Poll::Pending;
+        }
+        // RabbitMQ 4.3 cancels a consumer at its ack timeout too. Then the queue is still there,
+        // and asking for it leaves the channel open.
+        let may_be_timeout = self.is_quorum && !self.longest_wait().is_zero();
+        if may_be_timeout && !std::mem::replace(&mut self.was_cancelled, true) {
+            let (channel, queue) = (self.channel.clone(), wire::short(&self.queue));
+            let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+            self.call = Some(Box::pin(async move {
+                channel.queue_declare(queue, passive, Default::default()).await.map(|_| None)
+            }));
+            return self.poll_event(context);
+        }
+        Poll::Ready(Event::Lost(if self.was_cancelled && self.channel.status().connected() {
+            self.time_out().into()
+        } else {
+            "the broker cancelled it, as when the queue is deleted".into()
+        }))
+    }
+
+    /// Whether the broker has ended it, so that nothing more should start.
+    pub fn is_cancelled(&self) -> bool {
+        self.was_cancelled
+    }
+
+    /// How long its oldest unfinished delivery has been here.
+    pub fn longest_wait(&mut self) -> Duration {
+        self.arrivals.longest_wait(&self.acks)
+    }
+
+    /// Stops the running handlers, whose messages go to another consumer. Gives the reason.
+    pub fn time_out(&mut self) -> &'static str {
+        let _ = self.session.timeout.set(self.arrivals.longest_wait(&self.acks));
+        self.session.timed_out.cancel();
+        TIMED_OUT
+    }
+
+    fn watch_order(&mut self, received: &Received) {
+        match self.order {
+            Order::OnlyReturnsSoFar if !received.redelivered => self.order = Order::SawNew,
+            Order::SawNew
+                if received.redelivered && received.message.properties.priority.is_none() =>
+            {
+                self.order = Order::Unwatched;
+                error!(
+                    "messages that were handed back have come after later ones, so order is not \
+                     kept: a policy delays them (delayed-retry-type); `surehop doctor` names it"
+                );
+            }
+            _ => {}
         }
     }
 
     fn job(&mut self, delivery: lapin::message::Delivery) -> Job {
         let (tag, redelivered) = (delivery.delivery_tag, delivery.redelivered);
         self.acks.delivered(tag);
-        let received = Received::new(wire::read(delivery), &self.queue, redelivered);
+        let (received, now) =
+            (Received::new(wire::read(delivery), &self.queue, redelivered), Instant::now());
+        self.arrivals.delivered(tag, now, &self.acks);
+        self.watch_order(&received);
         Job {
             session: self.session.clone(),
             tag,
             retries: received.retries,
             suspect: received.is_suspect(),
             killer: false,
-            since: Instant::now(),
+            overran: None,
+            is_remembered: false,
+            not_before: (!received.early_by.is_zero()).then(|| now + received.early_by),
+            since: now,
             time_on_retries: Duration::ZERO,
             received: Arc::new(received),
         }

@@ -1,3 +1,4 @@
+mod blame;
 mod transaction;
 
 use std::sync::Arc;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
 use sqlx::Pool;
-use surehop_migrations::sql::{self, Statement};
+use surehop_migrations::sql::{Cause, Statement};
 use surehop_migrations::{Database, DatabaseError, SqlConnection, SqlDatabase};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
@@ -16,7 +17,7 @@ use tracing::warn;
 pub use transaction::InboxTransaction;
 
 use crate::key::Key;
-use crate::{Delivery, Failure, FailureKind, Handler, Payload, Raw};
+use crate::{Delivery, Failure, Handler, Payload, Raw};
 use transaction::Open;
 
 const LONGEST_COLUMN: usize = 255;
@@ -102,8 +103,22 @@ impl<DB: SqlDatabase> Inbox<DB> {
             Failure::fatal("the message has no id for the inbox to record; give the inbox a key")
         };
         let key = storable(&self.key.of(&delivery)?.ok_or_else(no_key)?);
-        let delivery = delivery.decode()?;
-        let Some(transaction) = self.record(&key).await.map_err(before_the_handler)? else {
+        let mut result = self.transact(&key, delivery.clone().decode()?, &handler).await;
+        // An outage and a message that ends its connection look alike. A second try tells them
+        // apart: in an outage, it fails before the handler.
+        if result.as_ref().is_err_and(|failure| blame::cause(failure) == Some(Cause::Connection)) {
+            result = self.transact(&key, delivery.decode()?, &handler).await;
+        }
+        result.map_err(blame::from_the_handler_on)
+    }
+
+    async fn transact<T, Handling: Future<Output = Result<(), Failure>>>(
+        &self,
+        key: &str,
+        delivery: Delivery<T>,
+        handler: &impl Fn(InboxTransaction<DB>, Delivery<T>) -> Handling,
+    ) -> Result<(), Failure> {
+        let Some(transaction) = self.record(key).await.map_err(blame::before_the_handler)? else {
             return Ok(());
         };
         let transaction = Arc::new(Mutex::new(transaction));
@@ -114,7 +129,7 @@ impl<DB: SqlDatabase> Inbox<DB> {
         // After an error that the handler passed over, the database may have rolled back, and
         // COMMIT would still report success.
         let recorded = self
-            .statement("SELECT 1 FROM surehop_inbox WHERE consumer = ? AND message_key = ?", &key);
+            .statement("SELECT 1 FROM surehop_inbox WHERE consumer = ? AND message_key = ?", key);
         if transaction.connection.run_query(recorded).await?.is_empty() {
             return Err("the database rolled the handler's transaction back".into());
         }
@@ -166,22 +181,6 @@ impl<DB: SqlDatabase> Inbox<DB> {
             sleep(Duration::from_millis(10)).await;
         }
         Ok(())
-    }
-}
-
-/// An outage or a missing table is not the message's fault. Any other error from the database may
-/// be, so it is counted, and ends where an operator sees it.
-fn before_the_handler(error: sqlx::Error) -> Failure {
-    // PostgreSQL's class for "shutting down" and "starting up", and SQLite's "busy".
-    let passing = |code: &str| code.starts_with("57P") || code == "5";
-    match error.as_database_error() {
-        Some(_) if sql::is_missing_table(&error) => {
-            Failure::new(FailureKind::NotStarted, sql::explained(&error))
-        }
-        Some(refusal) if !refusal.code().is_some_and(|code| passing(&code)) => {
-            Failure::transient(error)
-        }
-        _ => Failure::new(FailureKind::NotStarted, error),
     }
 }
 

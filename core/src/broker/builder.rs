@@ -4,6 +4,7 @@ use super::address::Address;
 use super::dialer::{Dialer, Tls};
 use super::{Broker, ConnectError};
 use crate::Backoff;
+use crate::management::Api;
 
 /// The settings of a [`Broker`].
 #[derive(Debug)]
@@ -11,6 +12,7 @@ use crate::Backoff;
 pub struct BrokerBuilder {
     addresses: Result<Vec<Address>, ConnectError>,
     dialer: Dialer,
+    management: Option<Result<Api, ConnectError>>,
 }
 
 impl BrokerBuilder {
@@ -25,7 +27,7 @@ impl BrokerBuilder {
             backoff: Backoff::exponential(Duration::from_millis(100)).cap(Duration::from_secs(5)),
             tls: Tls::default(),
         };
-        Self { addresses: Address::parse_list(urls), dialer }
+        Self { addresses: Address::parse_list(urls), dialer, management: None }
     }
 
     /// The name in the broker's list of connections. Default: the program's name.
@@ -65,6 +67,14 @@ impl BrokerBuilder {
         self
     }
 
+    /// The URL of RabbitMQ's management API, such as `http://user:password@localhost:15672`. With
+    /// it, consumers and relays warn of a policy that harms their queues, which AMQP does not show.
+    #[cfg(feature = "management")]
+    pub fn management(mut self, url: &str) -> Self {
+        self.management = Some(Api::new(url).map_err(ConnectError::InvalidManagementUrl));
+        self
+    }
+
     /// Tries each address once, and fails if none answers.
     pub async fn connect(self) -> Result<Broker, ConnectError> {
         let broker = self.connect_in_background()?;
@@ -75,8 +85,16 @@ impl BrokerBuilder {
     /// Returns at once and keeps trying, for a worker that may start before its broker.
     /// Call it inside a Tokio runtime.
     pub fn connect_in_background(self) -> Result<Broker, ConnectError> {
-        let broker = Broker::new(Dialer { addresses: self.addresses?, ..self.dialer });
+        let broker = self.connect_on_use()?;
         broker.publishing().start();
+        Ok(broker)
+    }
+
+    /// Only checks the settings.
+    #[doc(hidden)]
+    pub fn connect_on_use(self) -> Result<Broker, ConnectError> {
+        let broker = Broker::new(Dialer { addresses: self.addresses?, ..self.dialer });
+        self.management.transpose()?.into_iter().for_each(|api| broker.use_management(api));
         Ok(broker)
     }
 }

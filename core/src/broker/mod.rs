@@ -1,25 +1,37 @@
-//! The connection to RabbitMQ. `dialer` makes one, and `link` keeps it up.
+//! The connection to RabbitMQ. `dialer` makes a `connection`, a `supervisor` keeps one up, and a
+//! `link` hands out its channels.
 
 mod address;
 mod builder;
+mod connection;
+mod desk;
 mod dialer;
 mod greeting;
 mod link;
+mod refusals;
+mod supervisor;
+mod version;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use builder::BrokerBuilder;
-pub use link::{Channel, Link};
+pub use connection::Channel;
+pub(crate) use desk::Desk;
+pub use link::Link;
+pub use refusals::{Refusal, Refusals};
+pub use version::Version;
 
-use crate::topology::{self, Difference, Queue, Topology, TopologyError};
+use crate::management::Api;
+use crate::topology::{Difference, Presence, Queue, Topology, TopologyError};
 use dialer::{Dialer, Role};
+use supervisor::Supervisor;
 
-/// Quorum queues can take a second each to create on a busy cluster.
-const DECLARE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Asking leaves a line in the broker's log, and an upgrade changes the answer.
+const VERSION_LASTS: Duration = Duration::from_secs(60);
 
 /// Why [`Broker::connect`] failed. No variant holds a password.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -31,6 +43,9 @@ pub enum ConnectError {
     /// No address gave a working connection.
     #[error("cannot connect to RabbitMQ: {0}; check the address, the vhost and the login")]
     Unreachable(String),
+    /// The management API's URL is malformed.
+    #[error("invalid management URL: {0}")]
+    InvalidManagementUrl(String),
 }
 
 /// A supervised connection to RabbitMQ, cheap to clone.
@@ -54,6 +69,9 @@ struct Shared {
     publishing: Link,
     consuming: Link,
     declared: Declared,
+    refusals: Refusals,
+    management: OnceLock<Api>,
+    version: tokio::sync::Mutex<Option<(Version, Instant)>>,
     closing: CancellationToken,
     _close_on_drop: DropGuard,
 }
@@ -82,12 +100,17 @@ impl Broker {
     fn new(dialer: Dialer) -> Self {
         let (dialer, declared) = (Arc::new(dialer), Declared::default());
         let closing = CancellationToken::new();
-        let link = |role| Link::new(role, dialer.clone(), declared.clone(), closing.clone());
+        let link = |role| {
+            Link::new(Supervisor::new(role, dialer.clone(), declared.clone(), closing.clone()))
+        };
         Self(Arc::new(Shared {
             dialer: dialer.clone(),
             publishing: link(Role::Publishing),
             consuming: link(Role::Consuming),
             declared,
+            refusals: Refusals::default(),
+            management: OnceLock::new(),
+            version: tokio::sync::Mutex::default(),
             _close_on_drop: closing.clone().drop_guard(),
             closing,
         }))
@@ -102,6 +125,12 @@ impl Broker {
         let differences = self.declare_once(topology).await?;
         self.0.declared.with(|declared| declared.merge(topology));
         Ok(differences)
+    }
+
+    /// Stops declaring the exchanges, queues and bindings of `topology` after a reconnect, and the
+    /// other bindings of those exchanges and queues. It deletes nothing on the broker.
+    pub fn forget(&self, topology: &Topology) {
+        self.0.declared.with(|declared| declared.remove(topology));
     }
 
     /// Whether the publishing connection is up.
@@ -125,16 +154,9 @@ impl Broker {
     }
 
     // Declarations use the consuming connection: an alarm never blocks it, and exclusive queues
-    // must belong to it. Callers box their work, or an application's future would be nested too
-    // deeply for the compiler.
-    async fn on_topology<T>(
-        &self,
-        work: impl AsyncFnOnce(&lapin::Connection) -> Result<T, TopologyError>,
-    ) -> Result<T, TopologyError> {
-        let link = &self.0.consuming;
-        let unavailable = || TopologyError::Unavailable(link.trouble());
-        let attempt = async { work(&*link.connection().await.ok_or_else(unavailable)?).await };
-        tokio::time::timeout(DECLARE_TIMEOUT, attempt).await.map_err(|_| unavailable())?
+    // must belong to it.
+    fn desk(&self) -> Desk<'_> {
+        Desk::of(&self.0.consuming)
     }
 }
 
@@ -149,9 +171,27 @@ impl Broker {
     }
 
     /// The version of RabbitMQ at the first address that answers.
-    pub async fn version(&self) -> Option<String> {
-        let dialer = self.0.dialer.clone();
-        tokio::task::spawn_blocking(move || greeting::version(&dialer)).await.ok()?
+    pub async fn version(&self) -> Option<Version> {
+        let mut known = self.0.version.lock().await;
+        if known.as_ref().is_none_or(|(_, asked)| asked.elapsed() > VERSION_LASTS) {
+            let dialer = self.0.dialer.clone();
+            let text = tokio::task::spawn_blocking(move || greeting::version(&dialer)).await;
+            *known = text.ok().flatten().map(|text| (Version(text), Instant::now()));
+        }
+        known.as_ref().map(|(version, _)| version.clone())
+    }
+
+    pub fn refusals(&self) -> &Refusals {
+        &self.0.refusals
+    }
+
+    pub fn management(&self) -> Option<&Api> {
+        self.0.management.get()
+    }
+
+    /// The first one stays.
+    pub fn use_management(&self, api: Api) {
+        let _ = self.0.management.set(api);
     }
 
     pub fn is_closed(&self) -> bool {
@@ -172,14 +212,44 @@ impl Broker {
         topology: &Topology,
     ) -> Result<Vec<Difference>, TopologyError> {
         topology.check()?;
-        self.on_topology(async |connection| topology::declare(connection, topology).boxed().await)
-            .await
+        let (mut desk, mut differences) = (self.desk(), Vec::new());
+        for object in topology.objects() {
+            differences.extend(object.declare(&mut desk).await?);
+            object.as_destination().iter().for_each(|declared| self.0.refusals.forget(declared));
+        }
+        Ok(differences)
     }
 
     /// Whether all the queues and exchanges of `topology` exist.
+    pub async fn presence(&self, topology: &Topology) -> Result<Presence, TopologyError> {
+        let (mut desk, mut presence) = (self.desk(), Presence::There);
+        for object in topology.objects() {
+            match object.presence(&mut desk).await? {
+                Presence::There => {}
+                Presence::Missing => return Ok(Presence::Missing),
+                Presence::Hidden => presence = Presence::Hidden,
+            }
+        }
+        Ok(presence)
+    }
+
+    /// Whether no queue or exchange of `topology` is known to be missing.
     pub async fn has(&self, topology: &Topology) -> Result<bool, TopologyError> {
-        self.on_topology(async |connection| topology::exists(connection, topology).boxed().await)
-            .await
+        Ok(self.presence(topology).await? != Presence::Missing)
+    }
+
+    /// Deletes the bindings, the queues with their messages, and the exchanges.
+    pub async fn delete(&self, topology: &Topology) -> Result<(), TopologyError> {
+        let mut desk = self.desk();
+        for object in topology.objects().iter().rev() {
+            object.delete(&mut desk).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether an exchange that exists is one of the x-delay plugin's, if this login may ask.
+    pub async fn is_delay_exchange(&self, name: &str) -> Result<Option<bool>, TopologyError> {
+        crate::topology::is_delay_exchange(&mut self.desk(), name).await
     }
 
     /// The declared description of a queue.

@@ -124,6 +124,22 @@ impl HeaderValue {
             _ => None,
         }
     }
+
+    /// The whole part of a number, in whichever type another client sent it.
+    #[doc(hidden)]
+    pub fn whole_number(&self) -> Option<i64> {
+        let of_text = |text: &str| text.trim().parse::<f64>().ok().filter(|n| n.is_finite());
+        let number = match self {
+            Self::F32(n) => f64::from(*n),
+            Self::F64(n) => *n,
+            Self::Decimal { scale, digits } => f64::from(*digits) / 10f64.powi((*scale).into()),
+            Self::Text(text) => of_text(text)?,
+            Self::Bytes(bytes) => of_text(str::from_utf8(bytes).ok()?)?,
+            Self::Timestamp(n) => return Some(i64::try_from(*n).unwrap_or(i64::MAX)),
+            integer => return integer.as_i64(),
+        };
+        Some(number as i64)
+    }
 }
 
 macro_rules! header_value_from {

@@ -48,8 +48,16 @@ impl Limits {
     /// 16 MiB is RabbitMQ 4's default. Headers share one 128 KiB frame with what retries and the
     /// broker's `x-death` add later.
     pub const DEFAULT: Self = Self { body: 16 << 20, headers: 96 << 10 };
-    /// For a message that came from the broker and returns to it with a failure noted.
-    pub const FORWARDING: Self = Self { body: usize::MAX, headers: 106 << 10 };
+    /// For a message that came from the broker and returns to it with a failure noted. The rest of
+    /// the frame is for the broker's counts.
+    pub const FORWARDING: Self = Self { body: usize::MAX, headers: (128 << 10) - 64 };
+    /// The most of that which leaves room for an `x-death` entry from each level of the ladder.
+    pub const DELAYED_HEADERS: usize = 106 << 10;
+
+    /// What one header takes on the wire, unless it cannot be sent at all.
+    pub fn header_bytes(name: &str, value: &HeaderValue) -> Result<usize, InvalidMessage> {
+        entry_size(name, value, 0)
+    }
 
     /// Checks all but the delay, and returns an upper bound on the header frame's size.
     pub fn check(&self, message: &Message) -> Result<usize, InvalidMessage> {
@@ -93,10 +101,12 @@ pub fn check_name(field: &'static str, name: &str) -> Result<(), InvalidMessage>
 }
 
 pub(crate) fn table_size(headers: &Headers, depth: usize) -> Result<usize, InvalidMessage> {
-    headers.iter().try_fold(4, |size, (name, value)| {
-        check_name("header name", name)?;
-        Ok(size + 1 + name.len() + value_size(name, value, depth)?)
-    })
+    headers.iter().try_fold(4, |size, (name, value)| Ok(size + entry_size(name, value, depth)?))
+}
+
+fn entry_size(name: &str, value: &HeaderValue, depth: usize) -> Result<usize, InvalidMessage> {
+    check_name("header name", name)?;
+    Ok(1 + name.len() + value_size(name, value, depth)?)
 }
 
 fn value_size(name: &str, value: &HeaderValue, depth: usize) -> Result<usize, InvalidMessage> {

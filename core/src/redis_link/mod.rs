@@ -95,7 +95,11 @@ impl Redis {
         };
         let problem = match tokio::time::timeout(self.timeout, attempt).await {
             Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => error.to_string(),
+            Ok(Err(error)) => {
+                // These answers come for as long as the cause lasts, on any connection.
+                used.take_if(|_| matches!(error.code(), Some("OOM" | "NOPERM" | "MISCONF")));
+                error.to_string()
+            }
             Err(_) => format!("no answer in {:?}", self.timeout),
         };
         self.discard(used).await;

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
+use chrono::Utc;
 use serde::Deserialize;
 
 use super::{Binding, Exchange, Queue, Topology};
@@ -25,6 +26,19 @@ const TICK_MILLIS: u64 = 10;
 #[serde(transparent)]
 pub struct Ladder {
     prefix: String,
+    #[serde(skip)]
+    lane: Lane,
+}
+
+/// On RabbitMQ 4.0 to 4.2, a message with a priority above 4 goes to the head of a quorum queue,
+/// where it keeps those behind it from expiring. So such messages have levels and tiers of their own.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Lane {
+    /// No priority, or one of up to 4.
+    #[default]
+    Normal,
+    /// A higher one.
+    Urgent,
 }
 
 /// Where a delayed message goes when it falls due.
@@ -72,7 +86,7 @@ impl Default for Ladder {
 impl Ladder {
     /// The ladder whose queues and exchanges start with `prefix`.
     pub fn with_prefix(prefix: impl Into<String>) -> Self {
-        Self { prefix: prefix.into() }
+        Self { prefix: prefix.into(), lane: Lane::Normal }
     }
 
     /// The queue of delayed messages that fell due with no queue bound for them. See
@@ -96,13 +110,14 @@ impl Ladder {
 impl Ladder {
     /// The name of a piece's exchange and of its wait queue.
     pub fn name_of(&self, piece: &Piece) -> String {
+        let lane = if self.lane == Lane::Urgent { ".urgent" } else { "" };
         match piece {
             Piece::Base => self.name("exit"),
             Piece::Plugin(_) => self.name("plugin"),
-            Piece::Level(level) => self.name(format_args!("level.{level:02}")),
+            Piece::Level(level) => self.name(format_args!("level.{level:02}{lane}")),
             Piece::Exit(destination) => self.name(format_args!("exit.{destination}")),
             Piece::Tier(delay, destination) => {
-                self.name(format_args!("tier.{}ms.{destination}", millis(*delay)))
+                self.name(format_args!("tier.{}ms{lane}.{destination}", millis(*delay)))
             }
         }
     }
@@ -120,9 +135,20 @@ impl Ladder {
             pieces.extend(tiers.iter().map(|&delay| Piece::Tier(delay, to.clone())));
             pieces.extend([Piece::Base, Piece::Exit(to.clone()), Piece::Plugin(to)]);
         }
-        names.extend(pieces.iter().map(|piece| self.name_of(piece)));
+        for ladder in self.lanes() {
+            names.extend(pieces.iter().map(|piece| ladder.name_of(piece)));
+        }
         names.extend([self.parked_queue(), self.catch_exchange()]);
         names
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// This ladder as each [`Lane`] has it, in their order.
+    pub fn lanes(&self) -> [Self; 2] {
+        [Lane::Normal, Lane::Urgent].map(|lane| Self { lane, ..self.clone() })
     }
 
     /// Whether `queue` is one of this ladder's wait queues.
@@ -181,6 +207,11 @@ impl Ladder {
     /// Addresses `message` to the start of `route`, whose pieces must exist.
     pub fn enter(&self, message: &mut Message, route: Route) {
         let destination = Destination::of(message);
+        let (Route::Climb(delay) | Route::Tier(delay) | Route::Plugin(delay)) = route;
+        // By these a consumer sees whether a policy has cut the wait short.
+        let due = Utc::now().timestamp_millis().saturating_add(millis(delay));
+        message.headers.insert(header::DELAY_DUE, due);
+        message.headers.insert(header::DELAY_LENGTH, millis(delay));
         message.headers.insert(header::DELAY_LADDER, &self.prefix);
         message.headers.insert(header::DELAY_DESTINATION, destination.to_string());
         // At-least-once dead-lettering needs persistence, and a missing wait queue must show.
@@ -222,6 +253,13 @@ impl Route {
                 .chain((0..=ticks(delay).ilog2()).map(Piece::Level))
                 .collect(),
         }
+    }
+}
+
+impl Lane {
+    /// The one that `message` takes.
+    pub fn of(message: &Message) -> Self {
+        if message.properties.priority > Some(4) { Self::Urgent } else { Self::Normal }
     }
 }
 

@@ -1,19 +1,22 @@
-//! The one owner of broker names and arguments. `declare` sends them to the broker.
+//! The one owner of broker names and arguments. `object` sends them to the broker.
 
 mod binding;
 mod dead_letters;
-mod declare;
 mod exchange;
 mod ladder;
+mod object;
 mod queue;
+
+use std::collections::HashSet;
 
 use serde::Deserialize;
 
 pub use binding::Binding;
 pub use dead_letters::DeadLetters;
-pub(crate) use declare::{declare, exists};
 pub use exchange::Exchange;
-pub use ladder::{Destination, Ladder, Piece, Route};
+pub use ladder::{Destination, Ladder, Lane, Piece, Route};
+pub use object::Presence;
+pub(crate) use object::{Object, is_delay_exchange};
 pub use queue::{Overflow, Queue};
 
 use crate::message::{check_name, table_size};
@@ -123,19 +126,62 @@ impl Topology {
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
-        let other = other.clone();
-        let merged = other.exchanges.into_iter().fold(std::mem::take(self), Self::exchange);
-        let merged = other.queues.into_iter().fold(merged, Self::queue);
-        *self = other.bindings.into_iter().fold(merged, Self::binding);
+        self.append(other.clone());
+        self.keep_the_last_of_each();
+    }
+
+    fn append(&mut self, other: Self) {
+        self.exchanges.extend(other.exchanges);
+        self.queues.extend(other.queues);
+        other.bindings.into_iter().for_each(|one| *self = std::mem::take(self).binding(one));
+    }
+
+    fn keep_the_last_of_each(&mut self) {
+        fn keep_last<T>(all: &mut Vec<T>, name: fn(&T) -> &String) {
+            let mut seen = HashSet::new();
+            all.reverse();
+            all.retain(|one| seen.insert(name(one).clone()));
+            all.reverse();
+        }
+        keep_last(&mut self.exchanges, |exchange| &exchange.name);
+        keep_last(&mut self.queues, |queue| &queue.name);
+    }
+
+    pub(crate) fn remove(&mut self, other: &Self) {
+        let exchanges: HashSet<_> = other.exchanges.iter().map(|one| &one.name).collect();
+        let queues: HashSet<_> = other.queues.iter().map(|one| &one.name).collect();
+        self.exchanges.retain(|exchange| !exchanges.contains(&exchange.name));
+        self.queues.retain(|queue| !queues.contains(&queue.name));
+        self.bindings.retain(|binding| {
+            !other.bindings.contains(binding)
+                && !exchanges.contains(&binding.exchange)
+                && !binding.to_exchange.as_ref().is_some_and(|name| exchanges.contains(name))
+                && !binding.queue.as_ref().is_some_and(|name| queues.contains(name))
+        });
     }
 
     /// This topology with all that it implies: dead-letter routes, and the parking of delays.
     fn expanded(&self) -> Self {
         let mut all = Self::new();
-        self.exchanges.iter().for_each(|exchange| all.merge(&exchange.implied()));
-        self.queues.iter().for_each(|queue| all.merge(&queue.implied()));
+        self.exchanges.iter().for_each(|exchange| all.append(exchange.implied()));
+        self.queues.iter().for_each(|queue| all.append(queue.implied()));
         all.merge(self);
         all
+    }
+
+    /// All that it is or implies, each after what it needs.
+    pub(crate) fn objects(&self) -> Vec<Object> {
+        let Self { exchanges, queues, bindings } = self.expanded();
+        (exchanges.into_iter().map(Object::Exchange))
+            .chain(queues.into_iter().map(|queue| Object::Queue(Box::new(queue))))
+            .chain(bindings.into_iter().map(Object::Binding))
+            .collect()
+    }
+
+    /// Its bindings, without what they bind.
+    #[doc(hidden)]
+    pub fn only_bindings(&self) -> Self {
+        Self { bindings: self.bindings.clone(), ..Self::new() }
     }
 
     pub(crate) fn has_alternate(&self, exchange: &str) -> bool {
@@ -173,7 +219,7 @@ fn check_distinct<'a>(
     kind: &str,
     mut names: impl Iterator<Item = &'a String>,
 ) -> Result<(), TopologyError> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     match names.find(|name| !seen.insert(*name)) {
         Some(name) => Err(TopologyError::Invalid(format!("{kind} {name:?} is described twice"))),
         None => Ok(()),

@@ -177,7 +177,8 @@ impl Queue {
         if self.broker_dead_letters() { self.dead_letter_topology() } else { Topology::new() }
     }
 
-    pub(super) fn all_arguments(&self) -> Headers {
+    #[doc(hidden)]
+    pub fn all_arguments(&self) -> Headers {
         let mut all = Headers::default();
         all.insert("x-queue-type", if self.is_quorum() { "quorum" } else { "classic" });
         let overflow = match self.overflow {
@@ -220,7 +221,7 @@ impl Queue {
         let problem = if quorum && self.overflow == Overflow::RejectPublishDlx {
             "a quorum queue treats reject-publish-dlx as drop-head; use reject-publish or a classic queue"
         } else if quorum && self.max_priority.is_some() {
-            "a quorum queue does not honour max_priority; use a classic queue"
+            "a quorum queue does not honour max_priority, as its priorities depend on the broker's version; leave it out, or use a classic queue"
         } else if quorum && self.is_temporary() {
             "a quorum queue cannot be exclusive or auto-delete; use a classic queue"
         } else if !quorum && self.delivery_limit.is_some() {

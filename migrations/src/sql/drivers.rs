@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Pool;
+use super::{Cause, Pool};
 use crate::DatabaseError;
 
 pub(crate) fn open(url: &str) -> Result<Arc<dyn Pool>, DatabaseError> {
@@ -20,6 +20,35 @@ pub(crate) fn open(url: &str) -> Result<Arc<dyn Pool>, DatabaseError> {
                 .into(),
         )),
     }
+}
+
+#[allow(unused_variables)] // With no database's feature.
+pub(super) fn cause(error: &dyn sqlx::error::DatabaseError) -> Cause {
+    #[cfg(feature = "postgres")]
+    if let Some(error) = error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() {
+        return Cause::of_sqlstate(error.code(), error.message());
+    }
+    #[cfg(feature = "mysql")]
+    if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
+        return Cause::of_mysql(error.number(), error.code().unwrap_or_default());
+    }
+    #[cfg(feature = "sqlite")]
+    if let Some(code) = error.code().and_then(|code| code.parse().ok()) {
+        return Cause::of_sqlite(code);
+    }
+    Cause::Other
+}
+
+/// PostgreSQL often gives the cause only here.
+#[allow(unused_variables)]
+pub(crate) fn detail(error: &sqlx::Error) -> Option<&str> {
+    #[cfg(feature = "postgres")]
+    if let sqlx::Error::Database(error) = error {
+        // A refused row is quoted whole.
+        let detail = error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>()?.detail();
+        return detail.filter(|detail| !detail.starts_with("Failing row"));
+    }
+    None
 }
 
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]

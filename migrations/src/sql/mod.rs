@@ -1,12 +1,14 @@
 //! One way to run a statement on any of the databases, so that the other crates write their logic
 //! once. It is plumbing for them, and may change in any release.
 
+mod cause;
 mod dialect;
 pub(crate) mod drivers;
 mod session;
 
 use futures_util::future::BoxFuture;
 
+pub use cause::Cause;
 pub use dialect::Dialect;
 pub use session::Session;
 

@@ -23,11 +23,12 @@ pub struct Session {
     database: Database,
     connection: Option<Box<dyn SqlConnection>>,
     timeout: Duration,
+    rehearses: bool,
 }
 
 impl Session {
     pub(crate) fn new(database: Database) -> Self {
-        Self { database, connection: None, timeout: DEFAULT_TIMEOUT }
+        Self { database, connection: None, timeout: DEFAULT_TIMEOUT, rehearses: false }
     }
 
     /// The time that one call may take, connecting included.
@@ -35,6 +36,22 @@ impl Session {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
+    }
+
+    /// Begins a transaction that is not meant to commit. It lasts until [`roll_back`](Self::roll_back),
+    /// or until a statement fails.
+    pub async fn rehearse(&mut self) -> Result<(), DatabaseError> {
+        self.rehearses = true;
+        self.execute(Statement::once(begin(self.dialect()))).await.map(drop)
+    }
+
+    /// Ends a rehearsal, if there is one.
+    pub async fn roll_back(&mut self) -> Result<(), DatabaseError> {
+        if self.rehearses {
+            self.execute(Statement::once("ROLLBACK")).await?;
+        }
+        self.rehearses = false;
+        Ok(())
     }
 
     /// Which database it talks to.
@@ -72,25 +89,20 @@ impl Session {
         send: Send<T>,
     ) -> Result<T, DatabaseError> {
         let (database, idle) = (&self.database, self.connection.take());
+        let rehearses = std::mem::take(&mut self.rehearses);
+        // Only a transaction keeps the steps of one statement on one server connection.
+        let needs_transaction = database.pooler && !rehearses;
+        statement.cached &= !database.pooler;
         let call = async {
             let mut connection = match idle {
                 Some(connection) => connection,
                 None => open(database).await?,
             };
-            if database.pooler {
-                // Only a transaction keeps the steps of one statement on one server connection.
-                statement.cached = false;
-                let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET LOCAL {setting}"));
-                // The timeout frees the locks of a process that freezes inside it.
-                let begin = format!(
-                    "BEGIN ISOLATION LEVEL READ COMMITTED{}; \
-                     SET LOCAL idle_in_transaction_session_timeout = '5s'",
-                    settings.concat()
-                );
-                connection.run_statement(Statement::once(begin)).await?;
+            if needs_transaction {
+                connection.run_statement(Statement::once(begin(database.dialect()))).await?;
             }
             let result = send(&mut *connection, statement).await?;
-            if database.pooler {
+            if needs_transaction {
                 connection.run_statement(Statement::once("COMMIT")).await?;
             }
             Ok::<_, sqlx::Error>((connection, result))
@@ -98,7 +110,7 @@ impl Session {
         let (connection, result) = tokio::time::timeout(self.timeout, call)
             .await
             .map_err(|_| DatabaseError::TimedOut(self.timeout))??;
-        self.connection = Some(connection);
+        (self.connection, self.rehearses) = (Some(connection), rehearses);
         Ok(result)
     }
 }
@@ -126,6 +138,16 @@ fn into_sqlx(error: DatabaseError) -> sqlx::Error {
 
 type Send<T> = for<'c> fn(&'c mut dyn SqlConnection, Statement) -> BoxFuture<'c, sqlx::Result<T>>;
 
+fn begin(dialect: Dialect) -> String {
+    let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET LOCAL {setting}")).concat();
+    // The timeout frees the locks of a process that freezes inside it.
+    let postgres = format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED{settings}; \
+         SET LOCAL idle_in_transaction_session_timeout = '5s'"
+    );
+    dialect.pick(postgres, "START TRANSACTION".into(), "BEGIN IMMEDIATE".into())
+}
+
 async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
     let pool = &database.pool;
     let connecting = if database.borrowed { pool.detach() } else { pool.connect(database) };
@@ -140,12 +162,15 @@ async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
     let settings = match database.dialect() {
         Dialect::Postgres if !database.pooler => {
             let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET {setting}"));
-            format!("SET default_transaction_isolation = 'read committed'{}", settings.concat())
+            // In a SQL_ASCII database, one row's stray byte would fail each query that meets it.
+format!("SET default_transaction_isolation = 'read committed'{}; \
+                 SELECT set_config('client_encoding', 'SQL_ASCII', false) \
+                 WHERE current_setting('server_encoding') = 'SQL_ASCII'", settings.concat())
         }
         // Without gap locks, nothing that surehop does blocks an application's insert. And a
         // row that a lenient writer gave a zero date must not fail each update that touches it.
         Dialect::MySql => "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-                           SET SESSION innodb_lock_wait_timeout = 1, sql_mode = \
+                           SET SESSION innodb_lock_wait_timeout = 1, lock_wait_timeout = 2, sql_mode = \
                            REGEXP_REPLACE(@@sql_mode, 'NO_ZERO_(IN_)?DATE|TRADITIONAL', '')"
             .to_owned(),
         _ => return Ok(connection),

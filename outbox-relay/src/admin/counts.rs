@@ -68,7 +68,8 @@ impl OutboxAdmin {
                     .map(|rows| age(format!("SELECT MIN(created_at) {rows}"))),
             )
             .collect();
-        let holder = format!("(SELECT holder FROM {table}_lease WHERE expires_at > {now})");
+        let holder =
+            format!("(SELECT holder FROM {table}_lease WHERE expires_at > {now} AND holder <> '')");
         let rows = self
             .query(Statement::cached(format!("SELECT {}, {holder}", columns.join(", "))))
             .await?;

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 pub use counts::Counts;
 pub use rows::{OutboxRow, RowContent, RowFilter, RowState};
 
-use crate::store::{MAX_LIST, Sql};
+use crate::store::{Inspector, MAX_LIST, Obstacle, Sql};
 
 const PARKED: &str = "state = 'parked'";
 
@@ -26,6 +26,7 @@ const PARKED: &str = "state = 'parked'";
 /// ```
 #[derive(Debug)]
 pub struct OutboxAdmin {
+    database: Database,
     session: Mutex<Session>,
     sql: Sql,
 }
@@ -37,6 +38,7 @@ impl OutboxAdmin {
         Self {
             session: Mutex::new(database.session()),
             sql: Sql { dialect: database.dialect(), table },
+            database,
         }
     }
 
@@ -76,6 +78,12 @@ impl OutboxAdmin {
             Statement::cached(format!("SELECT {sent_at} FROM {table}_sent WHERE message_id = ?"));
         let times = self.session.lock().await.integers(query.text(message_id)).await?;
         Ok(times.into_iter().min().and_then(DateTime::from_timestamp_micros))
+    }
+
+    /// What would keep a relay with this login from sending a row, or from doing that safely.
+    #[doc(hidden)]
+    pub async fn obstacles(&self, keeps_history: bool) -> Result<Vec<Obstacle>, DatabaseError> {
+        Inspector::new(&self.database, &self.sql.table, keeps_history).obstacles(true).await
     }
 
     async fn change(

@@ -12,6 +12,11 @@ use super::OutboxAdmin;
 use crate::schedule::State;
 use crate::store::{MAX_LIST, Sql};
 
+/// No name that can be sent is longer.
+const LONGEST_NAME: usize = 255;
+const LONGEST_REASON: usize = 4096;
+const LONGEST_JSON: usize = 1 << 20;
+
 /// What a row waits for. [`Counts`](crate::Counts) explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -44,7 +49,7 @@ impl fmt::Display for RowState {
     }
 }
 
-/// An outbox row, without its body and headers.
+/// An outbox row, without its body and headers. A name that is over its limit is cut, and ends in `…`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct OutboxRow {
@@ -72,7 +77,7 @@ pub struct OutboxRow {
     pub due_at: Option<DateTime<Utc>>,
 }
 
-/// The rest of a row, as it is stored. In a parked row, any of it may be what is wrong.
+/// The rest of a row, as it is stored, with up to 1 MiB of each JSON column. In a parked row, any of it may be what is wrong.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RowContent {
@@ -148,18 +153,21 @@ impl OutboxAdmin {
         let Sql { dialect, table } = &self.sql;
         let body = dialect.pick("body", "body", "CAST(body AS BLOB)");
         let query = format!(
-            "SELECT {}, content_type, headers, properties, substr({body}, 1, {}), octet_length(body)+{} \
+            "SELECT {}, {}, {}, {}, substr({body}, 1, {}), octet_length(body)+{} \
              FROM {table} WHERE id = {id}",
             self.columns(),
+            Sql::cut("content_type", LONGEST_NAME),
+            Sql::cut("headers", LONGEST_JSON),
+            Sql::cut("properties", LONGEST_JSON),
             body_bytes.min(i32::MAX as u32),
             dialect.pick("0::bigint", "0", "0"),
         );
         let rows = self.query(Statement::once(query)).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let content = RowContent {
-            content_type: row.lossy_text(11)?,
-            headers: row.lossy_text(12)?,
-            properties: row.lossy_text(13)?,
+            content_type: cut_text(&**row, 11, LONGEST_NAME)?,
+            headers: cut_text(&**row, 12, LONGEST_JSON)?,
+            properties: cut_text(&**row, 13, LONGEST_JSON)?,
             body: row.bytes(14)?.unwrap_or_default().to_vec(),
             body_bytes: row.integer(15)?.unsigned_abs(),
         };
@@ -170,10 +178,10 @@ impl OutboxAdmin {
         let dialect = self.sql.dialect;
         let [created_at, due_at] =
             ["created_at", dialect.due()].map(|time| dialect.micros_between(dialect.epoch(), time));
-        format!(
-            "id, state, message_id, exchange, routing_key, ordering_key, timer_key, attempts, \
-             last_error, {created_at}, {due_at}"
-        )
+        let names = ["state", "message_id", "exchange", "routing_key", "ordering_key", "timer_key"];
+        let names = names.map(|name| Sql::cut(name, LONGEST_NAME)).join(", ");
+        let reason = Sql::cut("last_error", LONGEST_REASON);
+        format!("id, {names}, attempts, {reason}, {created_at}, {due_at}")
     }
 
     fn page(&self, state: RowState, filter: &RowFilter, after: Option<&OutboxRow>) -> Statement {
@@ -214,7 +222,8 @@ impl OutboxAdmin {
 }
 
 fn outbox_row(row: &dyn Row) -> sqlx::Result<OutboxRow> {
-    let text = |column| row.lossy_text(column).map(Option::unwrap_or_default);
+    let name = |column| cut_text(row, column, LONGEST_NAME);
+    let text = |column| name(column).map(Option::unwrap_or_default);
     // A time may be infinite.
     let time = |micros: i64| {
         let end = if micros < 0 { DateTime::<Utc>::UNIX_EPOCH } else { DateTime::<Utc>::MAX_UTC };
@@ -229,11 +238,18 @@ fn outbox_row(row: &dyn Row) -> sqlx::Result<OutboxRow> {
         message_id: text(2)?,
         exchange: text(3)?,
         routing_key: text(4)?,
-        ordering_key: row.lossy_text(5)?,
-        timer_key: row.lossy_text(6)?,
+        ordering_key: name(5)?,
+        timer_key: name(6)?,
         attempts: u32::try_from(row.integer(7)?).unwrap_or_default(),
-        reason: text(8)?,
+        reason: cut_text(row, 8, LONGEST_REASON)?.unwrap_or_default(),
         created_at: time(row.optional_integer(9)?.unwrap_or_default()),
         due_at,
     })
+}
+
+fn cut_text(row: &dyn Row, column: usize, longest: usize) -> sqlx::Result<Option<String>> {
+    Ok(row.lossy_text(column)?.map(|text| match text.char_indices().nth(longest) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }))
 }

@@ -6,6 +6,10 @@ use super::bookmark::{Bookmarks, Captured};
 use super::checks::{Checks, lost, not_set_up};
 use super::{Capture, LogError, LogProblem, Result, engine};
 
+/// What it means if [`LogAdmin::is_guarded`] is false.
+pub const UNGUARDED: &str = "no event trigger guards the publication, as only a superuser can make \
+    one; a change to a published table can then fail its updates until a relay that owns it has noticed";
+
 /// Sets up, checks and removes what a relay needs to read the database's log.
 ///
 /// If a call's future is dropped, repeat the call.
@@ -145,6 +149,13 @@ impl LogAdmin {
         }
         problems.extend(checks.tables(&bookmark).await?);
         Ok(problems)
+    }
+
+    /// False if a change to a table could make its writes fail until a relay has noticed.
+    #[doc(hidden)]
+    pub async fn is_guarded(&self) -> Result<bool> {
+        let Some(bookmark) = self.bookmarks().load().await? else { return Ok(true) };
+        engine::open(&self.database, &self.table)?.is_guarded(&bookmark.origin).await
     }
 
     fn bookmarks(&self) -> Bookmarks {

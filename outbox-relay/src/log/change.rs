@@ -36,6 +36,8 @@ pub(super) struct Change {
     pub source: Value,
     /// The columns of the primary key. The images have them even if they are excluded.
     pub key: Arc<[String]>,
+    /// Whether another row has taken the key that this one leaves, so that consumers must keep it.
+    pub old_key_lives_on: bool,
     pub before: Option<Image>,
     pub after: Option<Image>,
 }
@@ -49,8 +51,10 @@ impl Change {
         match (old_key, new_key) {
             (Some(old), Some(new)) if old != new => {
                 let after = after.zip(before.as_ref()).map(|(after, before)| filled(after, before));
-                Ok(vec![self.message(&old, before, None)?, self.message(&new, None, after)?])
+                let delete = (!self.old_key_lives_on).then(|| self.message(&old, before, None));
+                delete.into_iter().chain([self.message(&new, None, after)]).collect()
             }
+            (_, None) if self.old_key_lives_on => Ok(Vec::new()),
             (old, new) => {
                 Ok(vec![self.message(&new.or(old).unwrap_or_default(), before, after)?])
             }

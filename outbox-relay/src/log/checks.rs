@@ -10,9 +10,10 @@ use super::bookmark::{Bookmark, Bookmarks};
 use super::capture::{TableName, Watched};
 use super::engine::{self, Engine, texts};
 use super::{Capture, LogError, LogProblem, Result};
+use crate::vitals::Caller;
 use crate::{Relay, RelayError};
 
-const SET_UP: &str = "run `outbox-relay migrate --source log` with the relay's settings";
+pub(super) const SET_UP: &str = "run `outbox-relay migrate --source log` with the relay's settings";
 
 /// Waits for the database. A lost log does not keep a relay from starting, as its outbox can go on.
 pub(crate) async fn check_at_start(relay: &Relay) -> std::result::Result<(), RelayError> {
@@ -31,7 +32,7 @@ pub(crate) async fn check_at_start(relay: &Relay) -> std::result::Result<(), Rel
                 Err(error) => return Err(RelayError::Log(error)),
             },
         };
-        relay.wait_out(error, &mut failures).await?;
+        relay.wait_out(Caller::Lease, error, &mut failures).await?;
     }
 }
 
@@ -39,7 +40,9 @@ async fn check(relay: &Relay) -> Result<()> {
     let mut checks = Checks::new(&relay.database, &relay.table)?;
     let bookmark = Bookmarks::new(&relay.database, &relay.table).load().await?;
     LogError::unless_empty(checks.server(!relay.captures.is_empty()).await?)?;
-    checks.watch(&relay.captures, &bookmark.ok_or_else(not_set_up)?).await.map(drop)
+    let bookmark = bookmark.ok_or_else(not_set_up)?;
+    checks.engine.guard(&bookmark.origin).await?;
+    checks.watch(&relay.captures, &bookmark).await.map(drop)
 }
 
 pub(super) fn not_set_up() -> LogProblem {
@@ -79,6 +82,7 @@ impl Checks {
             problems.extend(self.engine.table_problems(table).await?);
         }
         problems.extend(self.gaps(bookmark).await?);
+        problems.extend(self.engine.hazards(&bookmark.origin).await?);
         let outbox = self.outbox.to_string();
         if !self.engine.carries(&bookmark.origin, &outbox).await? {
             problems.push(LogProblem::new(
@@ -95,7 +99,7 @@ impl Checks {
         for table in bookmark.tables() {
             if !self.engine.carries(&bookmark.origin, &table.quoted('"')).await? {
                 let why =
-                    "the table was dropped, renamed, replaced or taken out of the publication";
+                    "the table was dropped, renamed or replaced, or is no longer published in full";
                 problems.push(LogProblem::unfollowable(table, why));
             }
         }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched};
-use super::change::Change;
+use super::change::{Change, Mark};
 use super::{LogProblem, Result};
 
 #[derive(Debug)]
@@ -19,6 +19,13 @@ pub(super) enum Entry {
     OutboxWritten,
     OutboxDeleted,
     Change(Change),
+    /// The changes between these two were rolled back. One of them was to `table`.
+    #[cfg_attr(not(feature = "log-mysql"), allow(dead_code))]
+    Undone {
+        table: TableName,
+        after: Mark,
+        before: Mark,
+    },
     /// It may have been renamed, and would then be sent under its new name.
     ExcludedColumnMissing,
     /// No transaction is open, and reading can resume from here.
@@ -43,6 +50,21 @@ pub(super) trait Engine: Send {
 
     /// Makes the log carry the outbox and exactly these tables.
     async fn carry(&mut self, origin: &str, tables: &[TableName]) -> Result<()>;
+
+    /// Whether the database itself keeps the set-up from failing the application's statements.
+    async fn is_guarded(&mut self, _origin: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Does that once, as far as this login may.
+    async fn guard(&mut self, _origin: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// What in the set-up fails the application's statements now.
+    async fn hazards(&mut self, _origin: &str) -> Result<Vec<LogProblem>> {
+        Ok(Vec::new())
+    }
 
     /// `table` is quoted as in standard SQL.
     async fn carries(&mut self, origin: &str, table: &str) -> Result<bool>;

@@ -28,6 +28,8 @@ const SAVE_EVERY: Duration = Duration::from_secs(1);
 const MOST_LAG: Duration = Duration::from_secs(3);
 const CHECK_EVERY: Duration = Duration::from_secs(30);
 const AFTER_STOP: Duration = Duration::from_secs(5);
+/// With captured tables, so many failures in a row are a stop. They take about ten seconds.
+const FAILURES_TO_STOP: u32 = 8;
 const FIRST_PATIENCE: Duration = Duration::from_secs(15);
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -80,6 +82,7 @@ struct Reading {
     /// Where the log ended, and when. Passing that place tells the lag without comparing clocks.
     probe: (u64, Instant),
     started_at: u64,
+    is_guarded: bool,
 }
 
 impl Follower {
@@ -92,7 +95,8 @@ impl Follower {
                     Err(LogProblem::unfollowable("TABLE", "the decoder failed on it").into())
                 });
             self.news.send_modify(|news| news.current_until = None);
-            if let LogError::Problems(_) = error {
+            let keeps_failing = self.failures >= FAILURES_TO_STOP && !self.captures.is_empty();
+            if keeps_failing || matches!(error, LogError::Problems(_)) {
                 error!(%error, "the log is not read; the outbox is polled meanwhile");
                 let mut bookmarks = Bookmarks::new(&self.database, &self.table);
                 // Only for those who look. The next round tries again.
@@ -127,6 +131,8 @@ impl Follower {
         bookmarks.claim(self.token).await?;
         let mut bookmark = bookmarks.load().await?.ok_or_else(not_set_up)?;
         LogError::unless_empty(checks.server(!self.captures.is_empty()).await?)?;
+        checks.engine.guard(&bookmark.origin).await?;
+        let is_guarded = checks.engine.is_guarded(&bookmark.origin).await?;
         let watched = checks.watch(&self.captures, &bookmark).await?;
         let engine = &mut checks.engine;
         match engine.loss(&bookmark).await? {
@@ -156,6 +162,7 @@ impl Follower {
             bookmarks,
             bookmark,
             started_at,
+            is_guarded,
             saved,
             batch: Vec::new(),
             batch_bytes: 0,
@@ -207,6 +214,13 @@ impl Follower {
             Entry::ExcludedColumnMissing => {
                 reading.checks.find_all(&self.captures).await?;
             }
+            Entry::Undone { table, after, before } => {
+                if after < reading.bookmark.stored && reading.bookmark.stored < before {
+                    let why = "so many changes were rolled back that some had been sent";
+                    return Err(LogProblem::unfollowable(table, why).into());
+                }
+                reading.batch.retain(|(mark, _)| *mark <= after);
+            }
             Entry::Boundary(position) => {
                 reading.bookmark.resume_at = reading.bookmark.resume_at.max(position);
                 reading.complete = reading.batch.len();
@@ -233,6 +247,9 @@ impl Follower {
     }
 
     async fn tick(&mut self, reading: &mut Reading) -> Result<()> {
+        if !reading.is_guarded {
+            reading.checks.engine.guard(&reading.bookmark.origin).await?;
+        }
         let (head, probed_at) = reading.probe;
         // A start at the head has passed nothing until the server is heard from.
         let passed = reading.bookmark.resume_at >= head.max(reading.started_at + 1);

@@ -28,9 +28,21 @@ impl<Kind> Layout<Kind> {
         Self { columns: columns.collect(), key, watched }
     }
 
+    #[cfg(feature = "log-mysql")]
+    pub fn without(mut self, hidden: &[String]) -> Self {
+        self.columns
+            .iter_mut()
+            .filter(|(name, _)| hidden.contains(name))
+            .for_each(|(_, kind)| *kind = None);
+        self
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.columns.iter().map(|(name, _)| name.as_str())
+    }
+
     pub fn misses_an_excluded_column(&self) -> bool {
-        let names = self.columns.iter().map(|(name, _)| name.as_str());
-        self.watched.capture.missing_from(names).is_some()
+        self.watched.capture.missing_from(self.names()).is_some()
     }
 
     pub fn image<Cell, Why: AsRef<str>>(

@@ -19,7 +19,7 @@ mod mysql;
 mod postgres;
 mod url_parts;
 
-pub use admin::{LogAdmin, LogStatus};
+pub use admin::{LogAdmin, LogStatus, UNGUARDED};
 pub use capture::Capture;
 pub(crate) use checks::check_at_start;
 pub use error::{LogError, LogProblem};

@@ -205,7 +205,8 @@ impl Schedule {
 
     /// Also tells whether the row's destination has room for it.
     fn remember(&mut self, loaded: Loaded, origin: Origin) -> bool {
-        let Loaded { id, bytes, attempts, key, route, mut destination, queue, message } = loaded;
+        let Loaded { id, print, bytes, attempts, key, route, mut destination, queue, message } =
+            loaded;
         let mut share = (queue != Queue::Unlimited).then(|| self.policy.limited_share());
         if destination != route
             && self.destinations.get(&route).is_some_and(|route| route.has_deferred)
@@ -215,6 +216,7 @@ impl Schedule {
         }
         let (weight, marked) = (self.policy.weight(bytes), origin != Origin::New);
         let row = Row {
+            print,
             phase: Phase::Moving,
             weight,
             attempts,

@@ -25,7 +25,7 @@ use destination::Destination;
 pub(crate) use intake::Origin;
 use lane::{Lane, Tail};
 pub(crate) use policy::Policy;
-pub(crate) use row::{Aside, DestinationId, Id, Key, Listed, Loaded, Queue, State};
+pub(crate) use row::{Aside, DestinationId, Id, Key, Listed, Loaded, Print, Queue, State};
 use row::{Phase, Row};
 pub(crate) use shared::SharedSchedule;
 pub(crate) use verdicts::Outcome;
@@ -40,7 +40,7 @@ pub(crate) struct Schedule {
     /// The rows that may go now, by [`Queue::index`].
     ready: Vec<VecDeque<Id>>,
     in_flight: usize,
-    sent: Vec<Id>,
+    sent: Vec<(Id, Print)>,
     unwritten: BTreeMap<Id, Aside>,
 }
 
@@ -87,13 +87,13 @@ impl Schedule {
     }
 
     /// The rows to delete.
-    pub fn sent(&self) -> Vec<Id> {
+    pub fn sent(&self) -> Vec<(Id, Print)> {
         self.sent.clone()
     }
 
     /// Forgets the first `count` of [`sent`](Self::sent).
     pub fn deleted(&mut self, count: usize) {
-        for id in self.sent.drain(..count).collect::<Vec<_>>() {
+        for (id, _) in self.sent.drain(..count).collect::<Vec<_>>() {
             self.forget(id);
         }
     }

@@ -1,8 +1,12 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use surehop_core::Message;
 
 pub(crate) type Id = i64;
+/// Tells a row from another that got its id, as after a failover that lost commits. The database
+/// makes it from the id, the message id and the time of writing, and it is an SQL literal.
+pub(crate) type Print = Arc<str>;
 /// The stable hash of an ordering key.
 pub(crate) type Key = i64;
 /// The stable hash of an exchange and routing key, or of a limit's.
@@ -62,6 +66,7 @@ pub(crate) struct Listed {
 #[derive(Debug, Clone)]
 pub(crate) struct Loaded {
     pub id: Id,
+    pub print: Print,
     pub bytes: usize,
     pub attempts: u32,
     pub key: Option<Key>,
@@ -77,6 +82,7 @@ pub(crate) struct Loaded {
 /// The mark that sets a row aside.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Aside {
+    pub print: Print,
     pub state: State,
     pub key: Option<Key>,
     /// The key of a held row, the destination of a deferred one, and otherwise zero.
@@ -96,6 +102,7 @@ pub(super) enum Phase {
 
 #[derive(Debug)]
 pub(super) struct Row {
+    pub print: Print,
     pub phase: Phase,
     pub weight: usize,
     pub attempts: u32,
@@ -117,6 +124,7 @@ impl Row {
             _ => 0,
         };
         Aside {
+            print: self.print.clone(),
             state,
             key: self.key,
             waits_for,

@@ -40,8 +40,9 @@ impl Schedule {
         let row = self.row(id);
         row.finish(Phase::Sent);
         let (key, destination, weight) = (row.key, row.destination, row.weight);
+        let print = row.print.clone();
         self.unwritten.remove(&id);
-        self.sent.push(id);
+        self.sent.push((id, print));
         self.destination(destination).took(weight, capacity);
         let Some(key) = key else { return };
         let lane = self.lane(key);

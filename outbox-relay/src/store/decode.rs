@@ -2,20 +2,24 @@
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
-use surehop_core::internal::stable_hash;
+use surehop_core::internal::{Limits, stable_hash};
 use surehop_core::{InvalidMessage, Message, Properties};
-use surehop_migrations::sql::{Row, Statement, list};
+use surehop_migrations::sql::{Dialect, Row, Statement, list};
 
 use super::Sql;
+use crate::DestinationLimit;
 use crate::schedule::{Listed, Loaded, Queue};
-use crate::{DestinationLimit, Relay};
 
 /// Headers within their limit take no more than this as JSON.
 const JSON_ALLOWANCE: usize = 1 << 20;
+/// Less JSON than this cannot make headers that are over their limit.
+const HARMLESS_JSON: usize = 16 << 10;
+/// More of a name than this is never read. It is far over its limit then.
+const NAME_ALLOWANCE: usize = 1024;
 
 /// The columns of a load, by position.
 #[derive(Clone, Copy)]
-pub(super) enum Column {
+enum Column {
     Attempts = 1,
     Mandatory,
     Exchange,
@@ -27,7 +31,7 @@ pub(super) enum Column {
     Headers,
     Properties,
     Body,
-    Now,
+    Print,
 }
 
 pub(super) struct Decoder {
@@ -36,8 +40,8 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(relay: &Relay) -> Self {
-        Self { max_body: relay.max_body, limits: relay.limits.clone() }
+    pub fn new(max_body: usize, limits: Vec<DestinationLimit>) -> Self {
+        Self { max_body, limits }
     }
 
     fn is_oversize(&self, row: &Listed) -> bool {
@@ -49,9 +53,13 @@ impl Decoder {
         let Sql { dialect, table } = sql;
         let mandatory =
             dialect.pick("mandatory::int", "mandatory", "lower(mandatory) NOT IN ('0', 'false')");
-        let unreadable_time =
-            dialect.pick("NULL", "NULL", "CASE WHEN due IS NULL THEN deliver_at END");
-        let now = dialect.micros_between(dialect.epoch(), dialect.now());
+        let name = |column| Sql::cut(column, NAME_ALLOWANCE);
+        let names = ["exchange", "routing_key", "message_id", "content_type", "ordering_key"]
+            .map(name)
+            .join(", ");
+        let unreadable_time = format!("CASE WHEN due IS NULL THEN {} END", name("deliver_at"));
+        let unreadable_time = dialect.pick("NULL", "NULL", &unreadable_time);
+        let print = sql.print();
         let (oversize, normal): (Vec<&Listed>, _) =
             rows.iter().partition(|row| self.is_oversize(row));
         [(normal, "headers, properties, body"), (oversize, "NULL, NULL, NULL")]
@@ -59,16 +67,16 @@ impl Decoder {
             .filter(|(rows, _)| !rows.is_empty())
             .map(|(rows, large_columns)| {
                 Statement::once(format!(
-                    "SELECT id, attempts, {mandatory}, exchange, routing_key, message_id, content_type, \
-                     ordering_key, {unreadable_time}, {large_columns}, (SELECT {now}) FROM {table} {} WHERE id IN ({})",
-                    dialect.by_index("PRIMARY"),
+                    "SELECT id, attempts, {mandatory}, {names}, {unreadable_time}, {large_columns}, {print} \
+                     FROM {table} {} WHERE id IN ({})",
+dialect.by_index("PRIMARY"),
                     list(rows.iter().map(|row| row.id))
                 ))
             })
             .collect()
     }
 
-    pub fn decode(&self, listed: Listed, row: &dyn Row) -> sqlx::Result<Loaded> {
+    pub fn decode(&self, dialect: Dialect, listed: Listed, row: &dyn Row) -> sqlx::Result<Loaded> {
         let bytes = |column: Column| row.bytes(column as usize).map(Option::unwrap_or_default);
         let (exchange, routing_key) = (bytes(Column::Exchange)?, bytes(Column::RoutingKey)?);
         let route = stable_hash(&[exchange, routing_key]);
@@ -84,8 +92,13 @@ impl Decoder {
         } else {
             message(row)
         };
+        let print = match dialect {
+            Dialect::Sqlite => format!("'{}'", String::from_utf8_lossy(bytes(Column::Print)?)),
+            _ => row.integer(Column::Print as usize)?.to_string(),
+        };
         Ok(Loaded {
             id: listed.id,
+            print: print.into(),
             bytes: if oversize { 0 } else { listed.bytes },
             attempts: u32::try_from(row.integer(Column::Attempts as usize)?).unwrap_or_default(),
             key: key.map(|key| stable_hash(&[key])),
@@ -105,7 +118,12 @@ impl Decoder {
 }
 
 fn message(row: &dyn Row) -> Result<Message, InvalidMessage> {
-    let text = |field, column| text(row, field, column).map(|text| text.map(str::to_owned));
+    let text = |field, column| match text(row, field, column)? {
+        Some(cut) if cut.len() > NAME_ALLOWANCE => {
+            Err(InvalidMessage::new(field, "it is far over the limit of 255 bytes"))
+        }
+        text => Ok(text.map(str::to_owned)),
+    };
     if let Some(time) = text("deliver_at", Column::UnreadableTime)? {
         let problem = format!("{time:?} is no time; write it like 2030-01-31 12:00:00");
         return Err(InvalidMessage::new("deliver_at", problem));
@@ -125,6 +143,13 @@ fn message(row: &dyn Row) -> Result<Message, InvalidMessage> {
     message.properties = json::<Properties>(row, "properties", Column::Properties)?;
     if let Some(content_type) = text("content_type", Column::ContentType)? {
         message.properties.content_type = Some(content_type);
+    }
+    // Parsed headers take many times their text, so those that will be refused are not kept.
+    if row
+        .bytes(Column::Headers as usize)
+        .is_ok_and(|json| json.map_or(0, <[u8]>::len) > HARMLESS_JSON)
+    {
+        Limits { body: usize::MAX, ..Limits::DEFAULT }.check(&message)?;
     }
     Ok(message)
 }
@@ -148,6 +173,9 @@ fn json<T: DeserializeOwned + Default>(
     let invalid = |problem: String| InvalidMessage::new(field, problem);
     match text(row, field, column)?.map(str::trim) {
         None | Some("" | "null") => Ok(T::default()),
+        Some(text) if text.len() > JSON_ALLOWANCE => {
+            Err(InvalidMessage::too_large(field, text.len(), JSON_ALLOWANCE))
+        }
         Some(text) if !text.starts_with('{') => {
             Err(invalid("it must be a JSON object, like {\"name\": 1}".into()))
         }

@@ -1,66 +1,64 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use surehop_migrations::sql::{Dialect, Session, Statement};
 
-use surehop_migrations::Table;
-use surehop_migrations::sql::{Session, Statement, list};
-
-use super::{Eraser, MAX_LIST, Result};
+use super::{Eraser, MAX_LIST, Result, Sql};
 use crate::Relay;
-use crate::schedule::Id;
+use crate::schedule::{Id, Print};
 
 /// It needs no fence: a confirmed row is sent, whoever holds the lease by now.
 pub(crate) struct SqlEraser {
     session: Session,
-    table: Table,
+    sql: Sql,
     keep_history: bool,
-    loaded_at: LoadedAt,
-    spares_newer_rows: bool,
 }
 
-/// When the store last loaded rows, in microseconds on the database's clock.
-pub(crate) type LoadedAt = Arc<AtomicI64>;
-
 impl SqlEraser {
-    pub fn new(relay: &Relay, loaded_at: LoadedAt) -> Self {
+    pub fn new(relay: &Relay) -> Self {
         Self {
             session: relay.database.session(),
-            table: relay.table.clone(),
+            sql: Sql { dialect: relay.database.dialect(), table: relay.table.clone() },
             keep_history: relay.history.is_some(),
-            loaded_at,
-            spares_newer_rows: false,
         }
     }
 
-    /// From now on, a row that is younger than the last load is not the one that was sent. A
-    /// database that has lost commits, as in a failover, hands their ids out again.
-    pub fn spare_newer_rows(&mut self) {
-        self.spares_newer_rows = true;
+    /// Whether no row has one of these ids.
+    async fn check_gone(&mut self, rows: &[(Id, Print)]) -> Result<bool> {
+        let Sql { dialect, table } = &self.sql;
+        let (print, index) = (self.sql.print(), dialect.by_index("PRIMARY"));
+        let (ids, prints) = Sql::lists(rows.iter().map(|(id, print)| (*id, print)));
+        let query = format!(
+            "SELECT CASE WHEN {print} IN ({prints}) THEN 1 ELSE 0 END FROM {table} {index} WHERE id IN ({ids})"
+        );
+        let found = self.session.integers(Statement::once(query)).await?;
+        if found.contains(&1) {
+            let problem = "rows that were sent are still there after their DELETE; \
+                           look for a trigger, a rule or a row-level policy on the outbox";
+            return Err(sqlx::Error::Configuration(problem.into()).into());
+        }
+        Ok(found.is_empty())
     }
 }
 
 impl Eraser for SqlEraser {
-    async fn delete(&mut self, ids: &[Id]) -> Result<()> {
-        if ids.is_empty() {
-            return Ok(());
+    async fn delete(&mut self, rows: &[(Id, Print)]) -> Result<bool> {
+        if rows.is_empty() {
+            return Ok(true);
         }
-        let (dialect, table) = (self.session.dialect(), &self.table);
-        let (mut statements, mut old_enough) = (Vec::new(), String::new());
-        if self.spares_newer_rows {
-            let loaded_at = dialect.plus(dialect.epoch(), self.loaded_at.load(Relaxed));
-            old_enough = format!(" AND created_at <= {loaded_at}");
+        let (sql, mut statements) = (&self.sql, Vec::new());
+        for rows in rows.chunks(MAX_LIST) {
+            let sent = sql.exactly(rows.iter().map(|(id, print)| (*id, print)));
+            statements.extend(self.keep_history.then(|| sql.record_sent(&sent)));
+            statements.push(format!("{} WHERE {sent}", sql.dialect.delete_from(&sql.table)));
         }
-        for ids in ids.chunks(MAX_LIST) {
-            let sent = format!("WHERE id IN ({}){old_enough}", list(ids.iter().copied()));
-            if self.keep_history {
-                statements.push(format!(
-                    "INSERT INTO {table}_sent (message_id, exchange, routing_key, sent_at) \
-                     SELECT message_id, exchange, routing_key, {} FROM {table} {} {sent}",
-                    dialect.now(),
-                    dialect.by_index("PRIMARY")
-                ));
+        let changed =
+            self.session.execute(Statement::once(sql.dialect.atomically(&statements))).await?;
+        let expected = rows.len() * (1 + usize::from(self.keep_history));
+        let mut all_gone = true;
+        // SQLite repeats the count of the last change for BEGIN and COMMIT.
+        if changed != expected as u64 || sql.dialect == Dialect::Sqlite {
+            for rows in rows.chunks(MAX_LIST) {
+                all_gone &= self.check_gone(rows).await?;
             }
-            statements.push(format!("{} {sent}", dialect.delete_from(table)));
         }
-        self.session.execute(Statement::once(dialect.atomically(&statements))).await.map(drop)
+        Ok(all_gone)
     }
 }

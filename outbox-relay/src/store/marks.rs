@@ -34,9 +34,9 @@ pub(super) fn update(sql: &Sql, marks: &[(Id, Aside)], token: i64) -> Statement 
         "UPDATE {table} {} SET state = {state}, key_hash = {key}, waits_for = {waits_for}, \
          attempts = {attempts}, last_error = COALESCE({reason}, last_error), timer_key = NULL, \
          deliver_at = CASE WHEN {unreadable} THEN deliver_at ELSE {retry_at} END \
-         WHERE id IN ({}) AND EXISTS (SELECT 1 FROM {table}_lease WHERE token = {token} {lock})",
+         WHERE {} AND EXISTS (SELECT 1 FROM {table}_lease WHERE token = {token} {lock})",
         dialect.by_index("PRIMARY"),
-        list(marks.iter().map(|(id, _)| *id)),
+        sql.exactly(marks.iter().map(|(id, aside)| (*id, &aside.print))),
     );
     Statement { params, ..Statement::once(text) }
 }

@@ -3,6 +3,7 @@
 mod decode;
 mod eraser;
 pub(crate) mod history;
+mod inspection;
 mod marks;
 mod snapshots;
 mod sql_store;
@@ -13,11 +14,13 @@ use std::time::Duration;
 
 use surehop_migrations::DatabaseError;
 
-pub(crate) use eraser::{LoadedAt, SqlEraser};
+pub(crate) use eraser::SqlEraser;
+pub(crate) use inspection::Inspector;
+pub use inspection::Obstacle;
 pub(crate) use sql_store::SqlStore;
 pub(crate) use statements::Sql;
 
-use crate::schedule::{Aside, DestinationId, Id, Key, Listed, Loaded, State};
+use crate::schedule::{Aside, DestinationId, Id, Key, Listed, Loaded, Print, State};
 
 /// The most ids in one `IN` list. From 1,000 on, MariaDB turns the list into a join.
 pub(crate) const MAX_LIST: usize = 999;
@@ -71,5 +74,6 @@ pub(crate) trait Store {
 
 /// Deletes sent rows, on a connection of its own.
 pub(crate) trait Eraser {
-    async fn delete(&mut self, ids: &[Id]) -> Result<()>;
+    /// False if other rows have some of those ids by now. They stay.
+    async fn delete(&mut self, rows: &[(Id, Print)]) -> Result<bool>;
 }

@@ -1,13 +1,13 @@
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::time::Duration;
 
 use surehop_migrations::sql::{Dialect, Row, Session, Statement, list};
 
-use super::decode::{Column, Decoder};
+use super::decode::Decoder;
 use super::snapshots::Snapshots;
 use super::stragglers::Stragglers;
-use super::{LoadedAt, MAX_LIST, Outlook, Result, Sql, Store, marks};
+use super::{MAX_LIST, Outlook, Result, Sql, Store, marks};
 use crate::Relay;
 use crate::schedule::{Aside, DestinationId, Id, Key, Listed, Loaded, State};
 
@@ -21,7 +21,6 @@ pub(crate) struct SqlStore {
     token: i64,
     discovery: Discovery,
     stragglers: Stragglers,
-    loaded_at: LoadedAt,
 }
 
 enum Discovery {
@@ -42,17 +41,16 @@ impl Discovery {
 }
 
 impl SqlStore {
-    pub fn new(relay: &Relay, token: i64, loaded_at: LoadedAt) -> Self {
+    pub fn new(relay: &Relay, token: i64) -> Self {
         let dialect = relay.database.dialect();
         let sql = Sql { dialect, table: relay.table.clone() };
         Self {
             session: relay.database.session(),
             stragglers: Stragglers::watch(relay.database.session(), &sql),
             sql,
-            decoder: Decoder::new(relay),
+            decoder: Decoder::new(relay.max_body, relay.limits.clone()),
             token,
             discovery: Discovery::new(dialect),
-            loaded_at,
         }
     }
 
@@ -216,12 +214,9 @@ impl Store for SqlStore {
                 by_id.insert(row.integer(0)?, row);
             }
         }
-        if let Some(row) = by_id.values().next() {
-            self.loaded_at.store(row.integer(Column::Now as usize)?, Relaxed);
-        }
         let found = rows.iter().filter_map(|listed| Some((listed, by_id.remove(&listed.id)?)));
         Ok(found
-            .map(|(listed, row)| self.decoder.decode(*listed, &*row))
+            .map(|(listed, row)| self.decoder.decode(self.sql.dialect, *listed, &*row))
             .collect::<sqlx::Result<_>>()?)
     }
 

@@ -1,9 +1,9 @@
 //! The fragments that the relay's statements share.
 
 use surehop_migrations::Table;
-use surehop_migrations::sql::{Dialect, Statement};
+use surehop_migrations::sql::{Dialect, Statement, list};
 
-use crate::schedule::State;
+use crate::schedule::{Id, Print, State};
 
 /// What a timer carries over when it becomes a new row.
 const MESSAGE_COLUMNS: &str = "exchange, routing_key, body, message_id, content_type, headers, properties, mandatory, ordering_key";
@@ -21,6 +21,46 @@ impl Sql {
             "octet_length(body)::bigint + COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)",
             "size",
             "octet_length(body) + COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)",
+        )
+    }
+
+    /// A text column, cut to one character more than `longest` if it has more bytes than that. Some
+    /// columns have no limit of their own.
+    pub fn cut(column: &str, longest: usize) -> String {
+        let kept = longest + 1;
+        format!(
+            "CASE WHEN octet_length({column}) > {longest} THEN substr({column}, 1, {kept}) ELSE {column} END"
+        )
+    }
+
+    /// A row's [`Print`]: a number, or on SQLite digits and colons.
+    pub fn print(&self) -> &'static str {
+        self.dialect.pick(
+            "hashtextextended(concat(message_id, extract(epoch FROM created_at)), id)",
+            "CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)",
+            "(id || ':' || hex(substr(message_id, 1, 255)) || ':' || hex(created_at))",
+        )
+    }
+
+    /// The ids and the prints, each as the inside of a list.
+    pub fn lists<'a>(rows: impl Iterator<Item = (Id, &'a Print)>) -> (String, String) {
+        let (ids, prints): (Vec<_>, Vec<_>) = rows.map(|(id, print)| (id, &**print)).unzip();
+        (list(ids), prints.join(","))
+    }
+
+    /// The condition for these very rows.
+    pub fn exactly<'a>(&self, rows: impl Iterator<Item = (Id, &'a Print)>) -> String {
+        let (ids, prints) = Self::lists(rows);
+        format!("id IN ({ids}) AND {} IN ({prints})", self.print())
+    }
+
+    pub fn record_sent(&self, condition: &str) -> String {
+        let Self { dialect, table } = self;
+        format!(
+            "INSERT INTO {table}_sent (message_id, exchange, routing_key, sent_at) \
+             SELECT message_id, exchange, routing_key, {} FROM {table} {} WHERE {condition}",
+            dialect.now(),
+            dialect.by_index("PRIMARY")
         )
     }
 

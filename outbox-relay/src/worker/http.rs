@@ -71,9 +71,11 @@ async fn ready(State(endpoints): State<Arc<Endpoints>>) -> (StatusCode, String) 
         if !status.is_ready() || log_stopped {
             code = StatusCode::SERVICE_UNAVAILABLE;
         }
+        let stall = relay.stall().map(|why| format!("stalled: {why}"));
         let state = match (status.database_ok, status.broker_ok, status.active) {
             (false, _, _) => "waiting for the database",
             (_, false, _) => "waiting for the broker",
+            _ if status.stalled => stall.as_deref().unwrap_or("stalled"),
             _ if log_stopped => "polling, as the log cannot be read; run `surehop doctor`",
             (_, _, true) => "active",
             (_, _, false) => "standing by",

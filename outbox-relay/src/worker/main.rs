@@ -6,12 +6,13 @@ mod options;
 mod setup;
 
 use std::io::IsTerminal;
-use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 use futures_util::future::join_all;
 use surehop_core::Redis;
+use surehop_core::internal::exit_after_signal;
 use surehop_outbox_relay::shutdown_signal;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -23,6 +24,10 @@ use options::Outbox;
 /// Rows are allocated on one thread and freed on another, which glibc's allocator does slowly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const USUAL_GRACE: Duration = Duration::from_secs(10);
+/// For freeing the lease and closing the connections.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
 
 /// Moves committed outbox rows to RabbitMQ.
 #[derive(Parser)]
@@ -50,7 +55,7 @@ enum Command {
 }
 
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn main() {
     surehop_core::internal::install_crypto_provider();
     let result = match Arguments::parse().command {
         Command::Migrate(sources) => setup::migrate_all(&sources).await,
@@ -59,17 +64,17 @@ async fn main() -> ExitCode {
             async { run(config.complete(&sources, &outbox)?).await }.await
         }
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("outbox-relay: {error:#}");
-            ExitCode::FAILURE
-        }
+    if let Err(error) = &result {
+        eprintln!("outbox-relay: {error:#}");
     }
+    // Returning would shut the runtime down under lapin's threads, which then panic.
+    std::process::exit(result.is_err().into())
 }
 
 async fn run(config: Config) -> anyhow::Result<()> {
     let signal = shutdown_signal()?;
+    let grace = config.outboxes.iter().map(|outbox| outbox.grace().unwrap_or(USUAL_GRACE)).max();
+    exit_after_signal(grace.unwrap_or_default().saturating_add(TIME_TO_CLOSE))?;
     start_logging(config.log_format.unwrap_or_default());
     let redis = config
         .redis_url

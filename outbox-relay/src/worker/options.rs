@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use clap::{Args, ValueEnum};
 use humantime::parse_duration;
 use serde::Deserialize;
 use surehop_core::Redis;
 use surehop_core::internal::with_tls_files;
-use surehop_outbox_relay::{Backoff, Broker, Capture, Database, DestinationLimit, Relay, Table};
+use surehop_outbox_relay::{
+    Backoff, Broker, BrokerBuilder, Capture, Database, DestinationLimit, Relay, Table,
+};
 use surehop_producer::Limiter;
 
 #[derive(Args, Deserialize, Clone, Default)]
@@ -45,6 +47,9 @@ pub struct Outbox {
     /// That certificate's PKCS#8 key
     #[arg(long, env = "SUREHOP_AMQP_KEY", value_name = "FILE")]
     amqp_key: Option<PathBuf>,
+    /// The URL of RabbitMQ's management API, with its login, to warn of harmful policies
+    #[arg(long, env = "SUREHOP_MANAGEMENT_URL", hide_env_values = true, value_name = "URL")]
+    management_url: Option<String>,
     /// Park a row after this many failures of its own [default: 20]
     #[arg(long, env = "SUREHOP_MAX_ATTEMPTS", value_name = "N")]
     max_attempts: Option<u32>,
@@ -142,6 +147,7 @@ impl Outbox {
             amqp_ca: self.amqp_ca.or(flags.amqp_ca),
             amqp_cert: self.amqp_cert.or(flags.amqp_cert),
             amqp_key: self.amqp_key.or(flags.amqp_key),
+            management_url: self.management_url.or(flags.management_url),
             max_attempts: flags.max_attempts.or(self.max_attempts),
             first_backoff: flags.first_backoff.or(self.first_backoff),
             max_in_flight: flags.max_in_flight.or(self.max_in_flight),
@@ -156,6 +162,14 @@ impl Outbox {
 
     pub fn name(&self) -> String {
         self.name.clone().or(self.table.clone()).unwrap_or_else(|| Table::default().to_string())
+    }
+
+    pub fn keeps_history(&self) -> bool {
+        self.history.is_some()
+    }
+
+    pub fn grace(&self) -> Option<Duration> {
+        self.grace
     }
 
     pub fn table(&self) -> anyhow::Result<Table> {
@@ -190,7 +204,8 @@ impl Outbox {
         let url = self.amqp_url.as_ref().context("no broker: set AMQP_URL or --amqp-url")?;
         let broker = Broker::builder(url).name(format!("outbox-relay {}", self.name()));
         let broker = with_tls_files(broker, &self.amqp_ca, &self.amqp_cert, &self.amqp_key)?;
-        Ok(broker.connect_in_background()?)
+        let management = self.management_url.as_deref().filter(|url| !url.is_empty());
+        Ok(management.into_iter().fold(broker, BrokerBuilder::management).connect_on_use()?)
     }
 
     pub fn relay(
@@ -220,7 +235,9 @@ impl Outbox {
         if let Some(captures) = self.log()? {
             relay = captures.into_iter().fold(relay.follow_log(), Relay::capture);
         }
-        Ok(if self.notify { relay.notify() } else { relay })
+        let relay = if self.notify { relay.notify() } else { relay };
+        relay.check().map_err(|error| anyhow!("{}: {error}", self.name()))?;
+        Ok(relay)
     }
 }
 

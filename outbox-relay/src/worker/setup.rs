@@ -2,7 +2,7 @@
 
 use anyhow::{anyhow, bail};
 use clap::Args;
-use surehop_outbox_relay::{LogAdmin, migrate};
+use surehop_outbox_relay::{LogAdmin, OutboxAdmin, UNGUARDED, migrate};
 
 use crate::config::{Config, Sources};
 use crate::options::Outbox;
@@ -30,15 +30,25 @@ pub async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
     for outbox in outboxes(sources)? {
         let (name, database, table) = (outbox.name(), outbox.database()?, outbox.table()?);
         let log = outbox.log()?;
-        match migrate(&database, &table).await.map_err(|error| anyhow!("{name}: {error}"))? {
+        let failed = |error: &dyn std::fmt::Display| anyhow!("{name}: {error}");
+        let applied = migrate(&database, &table).await.map_err(|error| failed(&error))?;
+        // First, as it can mend the table's place in the publication.
+        if let Some(captures) = &log {
+            let admin = LogAdmin::new(&database, table.clone());
+            admin.set_up(captures).await.map_err(|error| failed(&error))?;
+            if !admin.is_guarded().await.map_err(|error| failed(&error))? {
+                eprintln!("{name}: warning: {UNGUARDED}");
+            }
+        }
+        let obstacles = OutboxAdmin::new(database, table).obstacles(outbox.keeps_history()).await;
+        if let Some(obstacle) = obstacles.map_err(|error| failed(&error))?.first() {
+            return Err(failed(obstacle));
+        }
+        match applied {
             0 => println!("{name}: already up to date"),
             applied => println!("{name}: up to date, migrations applied: {applied}"),
         }
         if let Some(captures) = log {
-            LogAdmin::new(database, table)
-                .set_up(&captures)
-                .await
-                .map_err(|error| anyhow!("{name}: {error}"))?;
             println!("{name}: the log is set up, captured tables: {}", captures.len());
         }
     }

@@ -43,13 +43,34 @@ struct Job {
     reply: Option<oneshot::Sender<Outcome>>,
     /// Whether the broker may have it already.
     sent_before: bool,
+    /// Why an earlier try got no verdict, if one did not.
+    in_doubt: Option<Doubt>,
     /// Whether it was in flight when the broker closed a channel, and may have been the cause.
     suspect: bool,
     _room: OwnedSemaphorePermit,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    /// The broker closed the channel over this publish or a neighbour.
+    ChannelClosed,
+    /// The link was lost or silent.
+    Outage,
+}
+
 impl Job {
+    /// A refusal of a resend says nothing of the first try.
     fn answer(&mut self, outcome: Outcome) {
+        let outcome = outcome.map_err(|error| match (&error, self.in_doubt) {
+            (PublishError::Refused | PublishError::Unroutable { .. }, Some(_))
+            | (
+                PublishError::ExchangeNotFound { .. } | PublishError::Forbidden { .. },
+                Some(Doubt::Outage),
+            ) => PublishError::Unknown {
+                reason: format!("a first try got no verdict, and a second failed ({error})"),
+            },
+            _ => error,
+        });
         if let Some(reply) = self.reply.take() {
             // The caller may have stopped waiting.
             let _ = reply.send(outcome);
@@ -106,6 +127,7 @@ impl Confirms {
             deadline,
             reply: Some(reply),
             sent_before: false,
+            in_doubt: None,
             suspect: false,
             _room: room.map_err(|_| closed())?,
         };

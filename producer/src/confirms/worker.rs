@@ -13,13 +13,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use surehop_core::internal::broker_refusal;
+use surehop_core::internal::{Destination, Refusal, broker_refusal};
 use surehop_core::{Broker, InvalidMessage};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::Job;
 use super::channel::ConfirmChannel;
+use super::{Doubt, Job};
 use crate::{ProducerBuilder, PublishError};
 
 /// One timer for all deadlines costs far less than one each.
@@ -111,9 +111,16 @@ impl Worker {
                 job.answer(Err(error.into()));
                 continue;
             }
-            let risky = job.suspect
-                || job.message.body.len() >= self.oversize
-                || !self.proven_exchanges.contains(&job.message.exchange);
+            let exchange = &job.message.exchange;
+            let is_proven = self.proven_exchanges.contains(exchange);
+            if !is_proven
+                && let Some(refusal) =
+                    self.broker.refusals().recall(&Destination::Exchange(exchange.clone()))
+            {
+                job.answer(Err(refused(exchange, refusal)));
+                continue;
+            }
+            let risky = !is_proven || job.suspect || job.message.body.len() >= self.oversize;
             if !channel.is_idle() && (risky || self.probing) {
                 self.waiting.push_front(job);
                 return;
@@ -174,36 +181,45 @@ impl Worker {
         let (mut jobs, errors): (Vec<_>, Vec<_>) = self.casualties.drain(..).unzip();
         let Some((code, text)) = errors.iter().find_map(broker_refusal) else {
             let cause = errors.first().map(ToString::to_string).unwrap_or_default();
-            return self.send_again(jobs, &format!("the connection was lost: {cause}"));
+            let reason = format!("the connection was lost: {cause}");
+            return self.send_again(jobs, Doubt::Outage, &reason);
         };
-        if code == NOT_FOUND {
-            self.proven_exchanges.clear();
-        }
         if let [culprit] = &mut jobs[..] {
             return self.blame(culprit, code, text);
         }
         // A missing exchange is found sooner by proving each exchange again.
+        if code == NOT_FOUND {
+            self.proven_exchanges.clear();
+        }
         jobs.iter_mut().for_each(|job| job.suspect = code != NOT_FOUND);
-        self.send_again(jobs, &format!("one of several publishes closed their channel: {text}"));
+        let reason = format!("one of several publishes closed their channel: {text}");
+        self.send_again(jobs, Doubt::ChannelClosed, &reason);
     }
 
     fn blame(&mut self, culprit: &mut Job, code: u16, text: &str) {
-        if code != NOT_FOUND {
+        let refusal = if code == NOT_FOUND {
+            Refusal::Missing
+        } else if text.contains("access to exchange") {
+            Refusal::Forbidden(text.to_owned())
+        } else {
             if text.contains("message size") {
                 self.oversize = self.oversize.min(culprit.message.body.len());
             }
             return culprit.answer(Err(PublishError::Forbidden { reason: text.to_owned() }));
-        }
+        };
         // Those that wait for the same exchange would each close a channel to learn the same.
         let exchange = culprit.message.exchange.clone();
         let same = self.waiting.iter_mut().filter(|job| job.message.exchange == exchange);
+        self.proven_exchanges.remove(&exchange);
+        self.broker.refusals().note(Destination::Exchange(exchange.clone()), refusal.clone());
         for job in same.chain([culprit]) {
-            job.answer(Err(PublishError::ExchangeNotFound { exchange: exchange.clone() }));
+            job.answer(Err(refused(&exchange, refusal.clone())));
         }
     }
 
-    fn send_again(&mut self, jobs: Vec<Job>, reason: &str) {
+    fn send_again(&mut self, jobs: Vec<Job>, doubt: Doubt, reason: &str) {
         for mut job in jobs.into_iter().rev() {
+            job.in_doubt = job.in_doubt.max(Some(doubt));
             if self.resend { self.waiting.push_front(job) } else { job.give_up(reason) }
         }
     }
@@ -226,7 +242,14 @@ impl Worker {
         if let Some(stuck) = self.channel.take_if(is_stuck) {
             let failed = self.casualties.drain(..).map(|(job, _)| job);
             let unjudged = failed.chain(stuck.into_jobs()).collect();
-            self.send_again(unjudged, &trouble());
+            self.send_again(unjudged, Doubt::Outage, &trouble());
         }
+    }
+}
+
+fn refused(exchange: &str, refusal: Refusal) -> PublishError {
+    match refusal {
+        Refusal::Missing => PublishError::ExchangeNotFound { exchange: exchange.to_owned() },
+        Refusal::Forbidden(reason) => PublishError::Forbidden { reason },
     }
 }

@@ -12,6 +12,8 @@ use surehop_consumer::{Control, Delivery, Failure, Raw};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr};
 
+use crate::warden::Warden;
+
 /// `EX_DATAERR` in `sysexits.h`.
 const BAD_DATA: i32 = 65;
 /// The end is kept, as that is where a stack trace names the error.
@@ -24,6 +26,7 @@ pub struct Command {
     arguments: Vec<OsString>,
     control: Control,
     cannot_start: OnceLock<String>,
+    warden: Warden,
 }
 
 impl Command {
@@ -34,6 +37,7 @@ impl Command {
             arguments: words.collect(),
             control,
             cannot_start: OnceLock::new(),
+            warden: Warden::start(),
         }
     }
 
@@ -49,7 +53,7 @@ impl Command {
             self.cannot_start.get_or_init(|| error.to_string());
             self.control.stop();
         })?;
-        let mut group = KillGroup(child.id());
+        let group = self.warden.watch(child.id().ok_or("the command has no process id")?);
         let (mut input, errors) =
             child.stdin.take().zip(child.stderr.take()).ok_or("the command has no pipes")?;
         let mut said = Vec::new();
@@ -65,7 +69,9 @@ impl Command {
                 }
             }
         };
-        group.0 = None;
+        if status.success() {
+            group.spare();
+        }
         let reason = match String::from_utf8_lossy(&said).trim() {
             "" => format!("the command ended with {status}"),
             said => said.to_owned(),
@@ -92,19 +98,6 @@ impl Command {
         #[cfg(unix)]
         command.process_group(0);
         command.spawn()
-    }
-}
-
-/// Ends a cancelled command with all that it started, which would otherwise run beside its retry.
-struct KillGroup(Option<u32>);
-
-impl Drop for KillGroup {
-    fn drop(&mut self) {
-        #[cfg(unix)]
-        if let Some(leader) = self.0.and_then(|id| i32::try_from(id).ok()) {
-            use nix::sys::signal::{Signal, killpg};
-            let _ = killpg(nix::unistd::Pid::from_raw(leader), Signal::SIGKILL);
-        }
     }
 }
 

@@ -2,8 +2,11 @@ use std::net::SocketAddr;
 
 use clap::Args;
 use surehop_consumer::shutdown_signal;
+use surehop_core::internal::exit_after_signal;
 
 use crate::servers::{Servers, Watched};
+
+const TIME_TO_STOP: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Serve the web console, until SIGTERM or Ctrl-C
 #[derive(Args)]
@@ -35,6 +38,7 @@ impl Console {
         if self.read_only {
             console = console.read_only();
         }
+        exit_after_signal(TIME_TO_STOP)?;
         Ok(console.serve(self.listen, shutdown_signal()?).await?)
     }
 }

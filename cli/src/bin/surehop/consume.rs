@@ -7,7 +7,9 @@ use anyhow::Context;
 use clap::Args;
 use humantime::parse_duration;
 use surehop_consumer::{Breaker, Consumer, Retry, Topology, shutdown_signal, with_state};
+use surehop_core::internal::exit_after_signal;
 
+use crate::TIME_TO_CLOSE;
 use crate::command::Command;
 use crate::servers::{Limit, Servers};
 
@@ -43,7 +45,7 @@ pub struct Consume {
     ordered: bool,
     #[command(flatten)]
     limit: Limit,
-    /// After this many failures in a row, try one message every 10s until one succeeds
+    /// After this many messages have failed in a row, try one message every 10s until one succeeds
     #[arg(long, value_name = "N")]
     breaker: Option<u32>,
     /// Kill a command that runs longer, and retry
@@ -97,6 +99,7 @@ impl Consume {
             consumer = consumer.breaker(Breaker::after(failures));
         }
         let command = Arc::new(Command::new(self.command, consumer.control()));
+        exit_after_signal(self.grace.saturating_add(TIME_TO_CLOSE))?;
         consumer.run(with_state(command.clone(), Command::run), shutdown_signal()?).await?;
         command.check_started()
     }

@@ -17,6 +17,9 @@ pub struct Doctor {
     /// With `log`, check the database's log even if it is not set up yet
     #[arg(long, env = "SUREHOP_SOURCE", ignore_case = true, value_parser = ["poll", "log"], default_value = "poll")]
     source: String,
+    /// Also send a canary through the outbox, its relay and the ladder, and leave nothing behind
+    #[arg(long)]
+    probe: bool,
 }
 
 impl Doctor {
@@ -25,7 +28,10 @@ impl Doctor {
         if self.source.eq_ignore_ascii_case("log") {
             deployment = deployment.expect_log();
         }
-        let findings = deployment.doctor().await;
+        let mut findings = deployment.doctor().await;
+        if self.probe {
+            findings.extend(deployment.probe().await);
+        }
         let reported = terminal.report(&findings, || findings.iter().map(describe).collect());
         let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
         ensure!(problems == 0, "problems found: {problems}");

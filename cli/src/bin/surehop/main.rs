@@ -15,6 +15,7 @@ mod sending;
 mod servers;
 mod terminal;
 mod topology;
+mod warden;
 
 use std::io::{self, IsTerminal, Write};
 
@@ -29,6 +30,8 @@ use terminal::Terminal;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// What a stop may take beyond its grace period.
+const TIME_TO_CLOSE: std::time::Duration = std::time::Duration::from_secs(3);
 const DEFAULT_LOG: &str = "warn,lapin=off,pgwire_replication=off,surehop::console=info";
 
 /// Reliable messaging on RabbitMQ: send and handle messages, see what is stuck, and mend it.

@@ -3,8 +3,10 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use surehop::Deployment;
-use surehop_consumer::{AdminError, Broker, Producer, QueueAdmin, Queued};
+use surehop::internal::counted;
+use surehop::{Deployment, DiscoveryError, Survey};
+use surehop_consumer::{AdminError, Broker, Producer, PurgeMethod, QueueAdmin, Queued};
+use tracing::warn;
 
 use crate::look::About;
 use crate::passes::{Pick, Selection};
@@ -82,6 +84,13 @@ pub enum Queue {
         /// The queue
         queue: String,
     },
+    /// Delete the ladder's empty wait queues whose destination is gone; needs a management URL
+    #[command(after_help = "Example:\n  surehop queue prune --dry-run")]
+    Prune {
+        /// Say what would be done
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 #[derive(Args)]
@@ -136,17 +145,57 @@ impl Queue {
                 );
                 select(from).remove(*dry_run).await
             }
-            Self::Purge { queue } => {
-                let depth = depth(broker, queue).await?;
-                terminal.agree(&format!(
-                    "this deletes all messages that wait in {queue}, now {depth}, for good"
-                ))?;
-                let purged = QueueAdmin::new(broker).purge(queue).await?;
-                terminal
-                    .report(json!({"done": purged}), || format!("deleted {purged} from {queue}"))
+            Self::Purge { queue } => purge(broker, queue, terminal).await,
+            Self::Prune { dry_run } => {
+                prune(
+                    &Deployment::new().broker(broker).ladder(servers.ladder()),
+                    *dry_run,
+                    terminal,
+                )
+                .await
             }
         }
     }
+}
+
+async fn purge(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Result<()> {
+    let (admin, depth) = (QueueAdmin::new(broker), depth(broker, queue).await?);
+    let mut question =
+        format!("this deletes all messages that wait in {queue}, now {depth}, for good");
+    if admin.purge_method(queue).await? == PurgeMethod::BrokerWithHeld {
+        let listed = match broker.management() {
+            Some(api) => {
+                api.queue(broker.vhost(), queue).await.map_err(DiscoveryError::Management)?
+            }
+            None => None,
+        };
+        let not_delivered =
+            listed.and_then(|listed| listed.messages?.checked_sub(listed.messages_unacknowledged?));
+        question += ", and the dead letters that it holds for a full or missing queue, ";
+        question += &not_delivered.map_or("which only the management API counts".into(), |all| {
+            format!("now {}", all.saturating_sub(depth.into()))
+        });
+    }
+    terminal.agree(&question)?;
+    let purged = admin.purge(queue).await?;
+    terminal.report(json!({"done": purged}), || format!("deleted {purged} from {queue}"))
+}
+
+async fn prune(deployment: &Deployment, dry_run: bool, terminal: &Terminal) -> anyhow::Result<()> {
+    let mut names = deployment.unused_wait_queues().await?;
+    let count = |names: &[String]| counted(names.len() as u64, "unused wait queue");
+    if !dry_run && !names.is_empty() {
+        terminal.agree(&format!("this deletes {}", count(&names)))?;
+        names = deployment.delete_unused_wait_queues(&names).await?;
+    }
+    terminal.report(json!({"dry_run": dry_run, "queues": names}), || {
+        let done = if dry_run { "would have deleted" } else { "deleted" };
+        format!(
+            "{}{done} {}",
+            table(["QUEUE"], names.iter().map(|name| [name.clone()])),
+            count(&names)
+        )
+    })
 }
 
 async fn depth(broker: &Broker, queue: &str) -> Result<u32, AdminError> {
@@ -160,18 +209,16 @@ async fn stats(
     names: &[String],
     terminal: &Terminal,
 ) -> anyhow::Result<()> {
-    let mut deployment = names
-        .iter()
-        .fold(Deployment::new().broker(broker).ladder(servers.ladder()), Deployment::queue);
-    if names.is_empty() {
-        let management = servers.management()?;
-        ensure!(
-            management.is_some(),
-            "name a queue, or set SUREHOP_MANAGEMENT_URL to list them all"
-        );
-        deployment = management.into_iter().fold(deployment, Deployment::management);
+    ensure!(
+        !names.is_empty() || broker.management().is_some(),
+        "name a queue, or set SUREHOP_MANAGEMENT_URL to list them all"
+    );
+    let deployment = Deployment::new().broker(broker).ladder(servers.ladder());
+    let deployment = names.iter().fold(deployment, Deployment::queue);
+    let Survey { queues, hidden } = deployment.survey(names.is_empty()).await?;
+    if !hidden.is_empty() {
+        warn!("this login has no permission to see {}", hidden.join(", "));
     }
-    let queues = deployment.queues().await?;
     if let Some(missing) = queues.iter().find(|queue| !queue.exists) {
         return Err(AdminError::NoQueue(missing.name.clone()).into());
     }

@@ -30,7 +30,7 @@ pub struct Servers {
     /// Redis's URL, for --dedupe and --limit-key
     #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
     redis_url: Option<String>,
-    /// The URL of RabbitMQ's management API, with its login, to find queues by
+    /// The URL of RabbitMQ's management API, with its login, to find queues and policies by
     #[arg(
         long,
         global = true,
@@ -80,7 +80,9 @@ fn given(url: &Option<String>) -> Option<&str> {
 impl Servers {
     pub async fn broker(&self) -> anyhow::Result<&Broker> {
         let url = given(&self.amqp_url).context("no broker: set AMQP_URL or --amqp-url")?;
-        self.connected.get_or_try_init(async || Ok(self.broker_at(url)?.connect().await?)).await
+        let management = given(&self.management_url).into_iter();
+        let broker = management.fold(self.broker_at(url)?, BrokerBuilder::management);
+        self.connected.get_or_try_init(async || Ok(broker.connect().await?)).await
     }
 
     pub fn broker_at(&self, url: &str) -> std::io::Result<BrokerBuilder> {

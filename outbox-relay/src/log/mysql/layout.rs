@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::sync::Arc;
 
-use mysql_async::binlog::events::{OptionalMetaExtractor, OptionalMetadataField, TableMapEvent};
+use mysql_async::binlog::BinlogVersion;
+use mysql_async::binlog::events::{
+    BinlogEventHeader, Event, OptionalMetaExtractor, OptionalMetadataField, TableMapEvent,
+};
 use mysql_async::binlog::row::BinlogRow;
 use mysql_async::consts::ColumnType::*;
 
@@ -18,6 +21,8 @@ const UCA1400_UTF8: std::ops::Range<u16> = 0x800..0xA00;
 
 pub(super) struct Server {
     pub is_mariadb: bool,
+    /// Whether names of tables that differ only in letter case are the same.
+    pub ignores_case: bool,
     /// By collation id.
     pub character_sets: HashMap<u16, String>,
 }
@@ -26,21 +31,62 @@ pub(super) type Layout = crate::log::layout::Layout<Kind>;
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
+/// MariaDB's types for `COMPRESSED` columns, each with the plain type that is laid out alike.
+const COMPRESSED_TYPES: [(u8, u8); 2] =
+    [(140, MYSQL_TYPE_BLOB as u8), (141, MYSQL_TYPE_VARCHAR as u8)];
+
 impl Layout {
-    pub fn from_map(
+    /// Also gives the map by which to decode the table's rows.
+    pub fn from_event(
         watched: Arc<Watched>,
-        map: &TableMapEvent,
+        event: &Event,
         server: &Server,
-    ) -> Result<Self, LogProblem> {
+    ) -> Result<(Self, TableMapEvent<'static>), LogProblem> {
         let unfollowable = |error| LogProblem::unfollowable(&watched.table, error);
-        let (names, key) = names(map).map_err(unfollowable)?;
-        let kinds = kinds(map, server).map_err(unfollowable)?;
-        Ok(Self::new(watched, key, names.into_iter().zip(kinds)))
+        let (map, compressed) = decodable(event).map_err(unfollowable)?;
+        let (names, key) = names(&map).map_err(unfollowable)?;
+        let mut kinds = kinds(&map, server).map_err(unfollowable)?;
+        for index in compressed {
+            kinds[index] = Kind::Unsupported("it is COMPRESSED".into());
+        }
+        let hidden: Vec<_> = names.iter().filter(|name| is_hidden(name, server)).cloned().collect();
+        Ok((Self::new(watched, key, names.into_iter().zip(kinds)).without(&hidden), map))
     }
 
     pub fn read(&self, row: BinlogRow) -> Result<Image, LogProblem> {
         self.image(row.unwrap().into_iter(), Kind::read)
     }
+}
+
+/// The server's own columns for an index, which hold a hash or a function of other columns.
+fn is_hidden(column: &str, server: &Server) -> bool {
+    match column.strip_prefix("DB_ROW_HASH_") {
+        Some(number) => server.is_mariadb && number.parse::<u32>().is_ok(),
+        None => column.starts_with("!hidden!"),
+    }
+}
+
+/// The decoder cannot step over a compressed column, so it is told that the column is a plain one.
+/// Also gives the places of those columns.
+fn decodable(event: &Event) -> Fallible<(TableMapEvent<'static>, Vec<usize>)> {
+    let (map, mut bytes) = (event.read_event::<TableMapEvent>()?, Vec::new());
+    event.write(BinlogVersion::Version4, &mut bytes)?;
+    // The id and the flags; each name with its length and a NUL; the count of columns.
+    let count = map.columns_count() as usize;
+    let names = map.database_name_raw().len() + map.table_name_raw().len() + 4;
+    let start = BinlogEventHeader::LEN + 8 + names + if count < 251 { 1 } else { 3 };
+    let mut compressed = Vec::new();
+    for (index, code) in bytes.iter_mut().skip(start).take(count).enumerate() {
+        if let Some((_, plain)) = COMPRESSED_TYPES.iter().find(|(own, _)| own == code) {
+            *code = *plain;
+            compressed.push(index);
+        }
+    }
+    if compressed.is_empty() {
+        return Ok((map.into_owned(), compressed));
+    }
+    let event = Event::read(event.fde(), &bytes[..])?;
+    Ok((event.read_event::<TableMapEvent>()?.into_owned(), compressed))
 }
 
 /// Of all columns, and of those in the primary key.

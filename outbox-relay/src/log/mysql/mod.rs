@@ -5,6 +5,7 @@ mod connection;
 mod layout;
 mod reader;
 mod statements;
+mod tokens;
 mod values;
 
 use std::collections::HashMap;
@@ -53,7 +54,7 @@ impl MySql {
     /// `None` if this server has no such variable.
     async fn variable(&mut self, name: &str) -> Result<Option<&str>> {
         if self.variables.is_empty() {
-            let query = "SHOW GLOBAL VARIABLES WHERE Variable_name REGEXP '^(log_bin|binlog_|server_|version$)'";
+            let query = "SHOW GLOBAL VARIABLES WHERE Variable_name REGEXP '^(log_bin|binlog_|server_|version$|lower_case_t)'";
             let rows = texts(&mut self.session, Statement::once(query)).await?;
             self.variables = rows.into_iter().map(|[name, value]| (name, value)).collect();
         }
@@ -239,6 +240,7 @@ impl Engine for MySql {
         let outbox = TableName { schema, name: self.outbox.to_string() };
         let server = layout::Server {
             is_mariadb: self.is_mariadb().await?,
+            ignores_case: self.variable("lower_case_table_names").await? != Some("0"),
             character_sets: self.character_sets().await?,
         };
         let events = connection::start(self.options.clone(), &start).await?;

@@ -30,7 +30,7 @@ pub(super) struct Reader {
     outbox: TableName,
     watched: Vec<Arc<Watched>>,
     /// By table id, for this transaction. No layout for the outbox.
-    tables: HashMap<u64, Option<Layout>>,
+    tables: HashMap<u64, Option<(Layout, TableMapEvent<'static>)>>,
     transaction: Transaction,
     mark: Mark,
 }
@@ -42,6 +42,7 @@ struct Transaction {
     is_compressed: bool,
     committed_at_micros: i64,
     changed: Option<TableName>,
+    savepoints: HashMap<String, Mark>,
 }
 
 impl Reader {
@@ -111,7 +112,7 @@ impl Reader {
             Some(EventData::ExecuteLoadQueryEvent(load)) => {
                 entries = self.statement(&load.query(), &load.schema(), header.server_id())?;
             }
-            Some(EventData::TableMapEvent(map)) => entries.extend(self.learn(&map)?),
+            Some(EventData::TableMapEvent(map)) => entries.extend(self.learn(&map, event)?),
             Some(EventData::RowsEvent(rows)) => entries = self.rows(&rows, header.server_id())?,
             Some(EventData::IncidentEvent(_)) => {
                 self.stop_any(|_| true, "the server says that its binlog misses changes")?
@@ -152,20 +153,21 @@ impl Reader {
 
     fn statement(&mut self, text: &str, schema: &str, server_id: u32) -> Result<Vec<Entry>> {
         self.mark.step += 1;
-        match Sql::read(text, schema) {
+        match Sql::read(text, schema, self.server.is_mariadb) {
             Sql::Begin => self.transaction.is_open = true,
             Sql::XaStart => (self.transaction.is_open, self.transaction.is_xa) = (true, true),
             Sql::Commit => self.transaction.is_open = false,
-            Sql::Rollback => {
-                let changed = self.transaction.changed.as_ref();
-                self.stop_any(
-                    |table| Some(table) == changed,
-                    "it was rolled back along with a table that has no transactions",
-                )?;
-                self.transaction.is_open &= !text.eq_ignore_ascii_case("ROLLBACK");
+            Sql::Savepoint(name) => drop(self.transaction.savepoints.insert(name, self.mark)),
+            Sql::Rollback(savepoint) => {
+                self.transaction.is_open &= savepoint.is_some();
+                // MySQL does not log a savepoint that came before any change.
+                let set_at = savepoint.and_then(|name| self.transaction.savepoints.get(&name));
+                let after = set_at.copied().unwrap_or(Mark { step: 0, ..self.mark });
+                let undone = |table| Entry::Undone { table, after, before: self.mark };
+                return Ok(self.transaction.changed.clone().map(undone).into_iter().collect());
             }
             Sql::Truncate(table) => {
-                if let Some(watched) = self.current().find(|watched| watched.table == table) {
+                if let Some(watched) = self.current().find(|own| self.is_same(&own.table, &table)) {
                     return Ok(vec![self.change(
                         watched,
                         Arc::default(),
@@ -174,10 +176,15 @@ impl Reader {
                         (None, None),
                     )]);
                 }
-                self.stop_any(
-                    |own| own.answers_to(&table.to_string()),
-                    "a TRUNCATE names it in another letter case",
-                )?;
+                let why = "a TRUNCATE in another character set may have named it";
+                self.stop_any(|own| self.may_be(own, &table), why)?;
+            }
+            Sql::Reshape(tables, why) => {
+                self.stop_any(|own| tables.iter().any(|table| self.may_be(own, table)), why)?;
+            }
+            Sql::DropDatabase(schema) => {
+                let in_it = |own: &TableName| TableName { schema: schema.clone(), ..own.clone() };
+                self.stop_any(|own| self.may_be(own, &in_it(own)), "its database was dropped")?;
             }
             Sql::Write => {
                 self.stop_any(
@@ -191,16 +198,16 @@ impl Reader {
         Ok(Vec::new())
     }
 
-    fn learn(&mut self, map: &TableMapEvent) -> Result<Option<Entry>> {
+    fn learn(&mut self, map: &TableMapEvent, event: &Event) -> Result<Option<Entry>> {
         let is = |table: &TableName| {
             table.name == map.table_name() && table.schema == map.database_name()
         };
         let watched = self.current().find(|watched| is(&watched.table)).cloned();
         if let Some(watched) = watched {
-            let layout = Layout::from_map(watched, map, &self.server)?;
+            let (layout, decodable) = Layout::from_event(watched, event, &self.server)?;
             let warning =
                 layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
-            self.tables.insert(map.table_id(), Some(layout));
+            self.tables.insert(map.table_id(), Some((layout, decodable)));
             return Ok(warning);
         }
         if is(&self.outbox) {
@@ -211,13 +218,13 @@ impl Reader {
 
     fn rows(&mut self, rows: &RowsEventData, server_id: u32) -> Result<Vec<Entry>> {
         self.mark.step += 1;
-        let layout = match self.tables.get(&rows.table_id()) {
+        let (layout, map) = match self.tables.get(&rows.table_id()) {
             None => return Ok(Vec::new()),
             Some(None) if rows.columns_after_image().is_some() => {
                 return Ok(vec![Entry::OutboxWritten]);
             }
             Some(None) => return Ok(vec![Entry::OutboxDeleted]),
-            Some(Some(layout)) => layout,
+            Some(Some(captured)) => captured,
         };
         let table = &layout.watched.table;
         if self.transaction.is_xa {
@@ -239,10 +246,6 @@ impl Reader {
             .into());
         }
         self.transaction.changed = Some(table.clone());
-        let map = self
-            .events
-            .get_tme(rows.table_id())
-            .ok_or_else(|| LogError::connection("rows of an unknown table"))?;
         let changes = rows.rows(map).zip(0..).map(|(row, index)| {
             let (before, after) = row.map_err(|error| LogProblem::unfollowable(table, error))?;
             let image = |row: Option<_>| row.map(|row| layout.read(row)).transpose();
@@ -278,9 +281,23 @@ impl Reader {
                 "row": row,
             }),
             key,
+            old_key_lives_on: false,
             before,
             after,
         })
+    }
+
+    fn is_same(&self, own: &TableName, named: &TableName) -> bool {
+        own == named
+            || self.server.ignores_case
+                && own.to_string().to_lowercase() == named.to_string().to_lowercase()
+    }
+
+    /// A statement is logged in its session's character set, which garbles all but ASCII here.
+    fn may_be(&self, own: &TableName, named: &TableName) -> bool {
+        let ascii = |name: &TableName| name.to_string().replace(|c: char| !c.is_ascii(), "");
+        self.is_same(own, named)
+            || named.to_string().contains(char::REPLACEMENT_CHARACTER) && ascii(own) == ascii(named)
     }
 
     /// The tables whose capture had begun at this place.

@@ -1,38 +1,202 @@
-//! Recognises the SQL in a binlog that matters to a capture. It looks at words only, and errs
-//! towards stopping.
+//! Recognises the SQL in a binlog that matters to a capture, and errs towards stopping. No parser
+//! in a library takes both servers' grammars, and only a statement's outline is needed.
 
+use super::tokens::{Token, tokens};
 use crate::log::capture::TableName;
+
+/// Only the values of a write go on for longer.
+const OUTLINE_TOKENS: usize = 100_000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Sql {
     Begin,
     Commit,
-    /// Logged only when rows that came before it may have been undone.
-    Rollback,
+    Savepoint(String),
+    /// Of the transaction, or to a savepoint. It is logged along with the rows that it has undone.
+    Rollback(Option<String>),
     XaStart,
     Truncate(TableName),
     /// Rows were changed, and the log does not say which.
     Write,
+    /// These tables lose or gain rows, or their name, with no event for each row.
+    Reshape(Vec<TableName>, &'static str),
+    DropDatabase(String),
     Other,
 }
 
 impl Sql {
-    pub fn read(text: &str, default_schema: &str) -> Self {
-        let text = without_comments(text);
-        let words: Vec<_> = words(text).take(2).map(str::to_ascii_uppercase).collect();
-        match (words.first().map_or("", String::as_str), words.get(1).map_or("", String::as_str)) {
-            ("BEGIN", "") => Self::Begin,
-            ("COMMIT", _) => Self::Commit,
-            ("ROLLBACK", _) => Self::Rollback,
-            ("XA", "START") => Self::XaStart,
-            ("TRUNCATE", _) => truncated(text, default_schema).map_or(Self::Write, Self::Truncate),
-            ("INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH" | "SELECT", _)
-            | ("XA", "COMMIT")
-            | ("SET", "STATEMENT") => Self::Write,
-            _ => Self::Other,
+    pub fn read(text: &str, default_schema: &str, is_mariadb: bool) -> Self {
+        let tokens: Vec<_> = tokens(text, is_mariadb).take(OUTLINE_TOKENS).collect();
+        let mut cursor = Cursor { rest: &tokens, default_schema };
+        while cursor.take(&["SET", "STATEMENT"]) {
+            cursor.skip_past(&["FOR"]);
         }
+        // One that is not understood may be anything.
+        cursor.statement().unwrap_or(Self::Write)
     }
 }
+
+#[derive(Clone)]
+struct Cursor<'a> {
+    rest: &'a [Token],
+    default_schema: &'a str,
+}
+
+impl Cursor<'_> {
+    fn statement(&mut self) -> Option<Sql> {
+        let verb = self.name()?.to_ascii_uppercase();
+        Some(match &*verb {
+            "BEGIN" if self.rest.is_empty() => Sql::Begin,
+            "COMMIT" => Sql::Commit,
+            "SAVEPOINT" => Sql::Savepoint(self.name()?.to_lowercase()),
+            "ROLLBACK" if self.take(&["TO"]) => {
+                self.take(&["SAVEPOINT"]);
+                Sql::Rollback(Some(self.name()?.to_lowercase()))
+            }
+            "ROLLBACK" => Sql::Rollback(None),
+            "XA" if self.take(&["START"]) => Sql::XaStart,
+            "XA" if self.take(&["COMMIT"]) => Sql::Write,
+            "TRUNCATE" => {
+                self.take(&["TABLE"]);
+                Sql::Truncate(self.table()?)
+            }
+            "DROP" | "CREATE" => self.drop_or_replace(&verb)?,
+            "RENAME" if self.take_tables() => self.renamed()?,
+            "ALTER" => self.altered()?,
+            "REPAIR" if self.skip_past(&["TABLE"]) || self.skip_past(&["TABLES"]) => {
+                Sql::Reshape(self.tables()?, "REPAIR can drop rows that it cannot read")
+            }
+            "ANALYZE" if !self.clone().skip_past(&["TABLE"]) => Sql::Write,
+            "INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH" | "SELECT" | "IMPORT" => {
+                Sql::Write
+            }
+            _ => Sql::Other,
+        })
+    }
+
+    fn drop_or_replace(&mut self, verb: &str) -> Option<Sql> {
+        if verb == "CREATE" && !self.take(&["OR", "REPLACE"]) {
+            return Some(Sql::Other);
+        }
+        Some(if self.take_tables() {
+            Sql::Reshape(self.tables()?, "the table was dropped or replaced")
+        } else if self.take(&["DATABASE"]) || self.take(&["SCHEMA"]) {
+            self.take(&["IF", "EXISTS"]);
+            Sql::DropDatabase(self.name()?)
+        } else {
+            Sql::Other
+        })
+    }
+
+    /// `a TO b, c TO d`
+    fn renamed(&mut self) -> Option<Sql> {
+        let mut tables = Vec::new();
+        loop {
+            tables.push(self.table()?);
+            self.skip_past(&["TO"]);
+            tables.push(self.table()?);
+            if !self.take_sign(',') {
+                return Some(Sql::Reshape(tables, RENAMED));
+            }
+        }
+    }
+
+    fn altered(&mut self) -> Option<Sql> {
+        self.take(&["ONLINE"]);
+        let ignores_errors = self.take(&["IGNORE"]);
+        if !self.take_tables() {
+            return Some(Sql::Other);
+        }
+        let mut tables = vec![self.table()?];
+        let mut why = ignores_errors.then_some("ALTER IGNORE drops rows that do not fit");
+        while !self.rest.is_empty() {
+            let moves_rows =
+                ["DROP", "TRUNCATE", "EXCHANGE", "CONVERT", "DISCARD", "IMPORT", "REPAIR"]
+                    .iter()
+                    .any(|verb| {
+                        self.take(&[verb, "PARTITION"]) || self.take(&[verb, "TABLESPACE"])
+                    });
+            if moves_rows {
+                why = Some(MOVED);
+            } else if self.take(&["WITH", "TABLE"])
+                || self.take(&["TO", "TABLE"])
+                || self.take(&["CONVERT", "TABLE"])
+            {
+                tables.push(self.table()?);
+                why = Some(MOVED);
+            } else if self.take(&["RENAME"]) {
+                if !["COLUMN", "INDEX", "KEY"].iter().any(|part| self.take(&[part])) {
+                    let _ = self.take(&["TO"]) || self.take(&["AS"]) || self.take_sign('=');
+                    tables.push(self.table()?);
+                    why = Some(RENAMED);
+                }
+            } else if self.take(&["ENGINE"]) {
+                self.take_sign('=');
+                why = why.or(self.take(&["BLACKHOLE"]).then_some("its engine keeps no rows"));
+            } else {
+                self.rest = &self.rest[1..];
+            }
+        }
+        Some(why.map_or(Sql::Other, |why| Sql::Reshape(tables, why)))
+    }
+
+    fn take_tables(&mut self) -> bool {
+        self.take(&["TABLE"]) || self.take(&["TABLES"])
+    }
+
+    fn tables(&mut self) -> Option<Vec<TableName>> {
+        let mut tables = vec![self.table()?];
+        while self.take_sign(',') {
+            tables.push(self.table()?);
+        }
+        Some(tables)
+    }
+
+    fn table(&mut self) -> Option<TableName> {
+        self.take(&["IF", "EXISTS"]);
+        self.take_sign('.');
+        let first = self.name()?;
+        Some(match self.take_sign('.') {
+            true => TableName { schema: first, name: self.name()? },
+            false => TableName { schema: self.default_schema.to_owned(), name: first },
+        })
+    }
+
+    fn name(&mut self) -> Option<String> {
+        let [Token::Word(name) | Token::Quoted(name), rest @ ..] = self.rest else { return None };
+        self.rest = rest;
+        Some(name.clone())
+    }
+
+    /// Moves past these keywords, if they come next.
+    fn take(&mut self, keywords: &[&str]) -> bool {
+        let Some((next, rest)) = self.rest.split_at_checked(keywords.len()) else { return false };
+        let is = |(token, keyword): (&Token, &&str)| matches!(token, Token::Word(word) if word.eq_ignore_ascii_case(keyword));
+        let found = next.iter().zip(keywords).all(is);
+        self.rest = if found { rest } else { self.rest };
+        found
+    }
+
+    fn take_sign(&mut self, sign: char) -> bool {
+        let after = self.rest.strip_prefix(&[Token::Sign(sign)]);
+        self.rest = after.unwrap_or(self.rest);
+        after.is_some()
+    }
+
+    /// Moves past the next place where these keywords stand, if there is one.
+    fn skip_past(&mut self, keywords: &[&str]) -> bool {
+        let all = self.rest;
+        let found = (0..all.len()).any(|start| {
+            self.rest = &all[start..];
+            self.take(keywords)
+        });
+        self.rest = if found { self.rest } else { all };
+        found
+    }
+}
+
+const RENAMED: &str = "the table was renamed, or another took its name";
+const MOVED: &str = "a partition or a tablespace came or went, and the binlog lacks its rows";
 
 /// Whether a statement may concern a table.
 pub(super) fn mentions(text: &str, default_schema: &str, table: &TableName) -> bool {
@@ -43,39 +207,8 @@ pub(super) fn mentions(text: &str, default_schema: &str, table: &TableName) -> b
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '$')
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '$')
         .filter(|word| !word.is_empty())
-}
-
-fn without_comments(mut text: &str) -> &str {
-    loop {
-        text = text.trim_start();
-        let end = if text.starts_with("/*") {
-            "*/"
-        } else if text.starts_with("--") || text.starts_with('#') {
-            "\n"
-        } else {
-            return text;
-        };
-        text = text.split_once(end).unwrap_or_default().1;
-    }
-}
-
-/// Only the plain forms. Any other is taken for a write.
-fn truncated(text: &str, default_schema: &str) -> Option<TableName> {
-    let parts: Vec<_> =
-        text.trim_end_matches([';', ' ', '\n']).split_whitespace().skip(1).collect();
-    let target = match parts[..] {
-        [target] => target,
-        [table, target] if table.eq_ignore_ascii_case("TABLE") => target,
-        _ => return None,
-    };
-    let (schema, name) = target.split_once('.').unwrap_or((default_schema, target));
-    let bare = |name: &str| {
-        Some(name.trim_matches(['`', '"']).to_owned())
-            .filter(|name| !name.contains(['`', '"', '/', '#', '.']))
-    };
-    Some(TableName { schema: bare(schema)?, name: bare(name)? })
 }
 
 #[cfg(test)]
@@ -86,25 +219,99 @@ mod tests {
         TableName { schema: schema.into(), name: name.into() }
     }
 
+    fn read(text: &str) -> Sql {
+        Sql::read(text, "here", true)
+    }
+
     #[test]
-    fn statements_are_told_apart_past_comments_and_letter_case() {
-        for (text, expected) in [
-            (
-                "/* app */ -- x\n truncate table `shop`.`orders`",
-                Sql::Truncate(table("shop", "orders")),
-            ),
-            ("TRUNCATE orders;", Sql::Truncate(table("here", "orders"))),
-            ("TRUNCATE `my orders`", Sql::Write),
-            ("TRUNCATE TABLE`orders`", Sql::Write),
-            ("TRUNCATE orders/*x*/", Sql::Write),
-            ("SET STATEMENT max_statement_time=1 FOR TRUNCATE orders", Sql::Write),
-            ("update orders set a = 1", Sql::Write),
-            ("ROLLBACK TO `sp`", Sql::Rollback),
-            ("ALTER TABLE orders ADD a INT", Sql::Other),
-            ("/* never closed", Sql::Other),
+    fn a_truncate_is_known_in_each_spelling() {
+        for text in [
+            "TRUNCATE orders;",
+            "/* app */ -- x\n # y\n truncate table `here` . `orders`",
+            "TRUNCATE TABLE`orders`",
+            "TRUNCATE \"orders\"",
+            "TRUNCATE orders/*x*/ NOWAIT",
+            "/*!50000 TRUNCATE TABLE orders */",
+            "/*!TRUNCATE*/ /*M!100000 TABLE */ /* 99999 other */ orders",
+            "SET STATEMENT sql_mode='FOR DROP' FOR TRUNCATE orders WAIT 5",
         ] {
-            assert_eq!(Sql::read(text, "here"), expected, "{text}");
+            assert_eq!(read(text), Sql::Truncate(table("here", "orders")), "{text}");
         }
+        assert_eq!(read("TRUNCATE `my ``orders`"), Sql::Truncate(table("here", "my `orders")));
+        assert_eq!(Sql::read("/*M! TRUNCATE a */ DROP USER b", "here", false), Sql::Other);
+    }
+
+    #[test]
+    fn what_takes_rows_or_a_name_without_events_names_each_table() {
+        for (text, names) in [
+            ("DROP TABLE IF EXISTS `a`,b /* generated by server */", &["a", "b"][..]),
+            ("CREATE OR REPLACE TABLE a (b INT, c INT)", &["a"]),
+            ("RENAME TABLE a NOWAIT TO b, c TO a", &["a", "b", "c", "a"]),
+            ("ALTER TABLE a ADD x INT, RENAME AS b", &["a", "b"]),
+            ("ALTER TABLE a TRUNCATE PARTITION ALL", &["a"]),
+            ("alter online table a drop partition p0", &["a"]),
+            ("ALTER TABLE a EXCHANGE PARTITION p WITH TABLE b", &["a", "b"]),
+            ("ALTER TABLE a CONVERT PARTITION p TO TABLE b", &["a", "b"]),
+            ("ALTER TABLE a CONVERT TABLE b TO PARTITION p VALUES LESS THAN (9)", &["a", "b"]),
+            ("ALTER TABLE a DISCARD TABLESPACE", &["a"]),
+            ("ALTER IGNORE TABLE a ADD UNIQUE (x)", &["a"]),
+            ("ALTER TABLE a ENGINE = Blackhole", &["a"]),
+            ("REPAIR TABLE a, b", &["a", "b"]),
+        ] {
+            let Sql::Reshape(tables, _) = read(text) else { panic!("{text}") };
+            assert_eq!(
+                tables,
+                Vec::from_iter(names.iter().map(|name| table("here", name))),
+                "{text}"
+            );
+        }
+        assert_eq!(read("DROP SCHEMA IF EXISTS shop"), Sql::DropDatabase("shop".into()));
+    }
+
+    #[test]
+    fn other_statements_are_told_apart() {
+        for (text, expected) in [
+            ("update orders set a = 1", Sql::Write),
+            ("ANALYZE DELETE FROM orders", Sql::Write),
+            ("SET STATEMENT a=1 FOR INSERT INTO orders VALUES (1)", Sql::Write),
+            ("ROLLBACK TO `Sp`", Sql::Rollback(Some("sp".into()))),
+            ("SET STATEMENT a=1 FOR ALTER TABLE orders ADD a INT", Sql::Other),
+            (
+                "ALTER TABLE orders RENAME COLUMN a TO b, COMMENT 'it\\'s DROP PARTITION'",
+                Sql::Other,
+            ),
+            ("ALTER TABLE orders CONVERT TO CHARACTER SET utf8mb4, ENGINE InnoDB", Sql::Other),
+            ("DROP /*!40005 TEMPORARY */ TABLE orders", Sql::Other),
+            ("ANALYZE TABLE orders", Sql::Other),
+        ] {
+            assert_eq!(read(text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn no_text_makes_it_panic() {
+        let pieces = [
+            "ALTER ",
+            "TABLE ",
+            "RENAME ",
+            "SET STATEMENT ",
+            "/*!",
+            "*/",
+            "/*",
+            "`",
+            "'",
+            "\\",
+            "é",
+            ".",
+            ",",
+            "-- ",
+            "a ",
+        ];
+        let mut random = fastrand::Rng::with_seed(7);
+        let texts = std::iter::repeat_with(|| -> String {
+            (0..random.usize(..9)).map(|_| pieces[random.usize(..pieces.len())]).collect()
+        });
+        assert!(texts.take(20_000).filter(|text| read(text) == Sql::Other).count() > 0);
     }
 
     #[test]

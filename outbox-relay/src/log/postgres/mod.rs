@@ -2,7 +2,9 @@
 //! slot and the publication.
 
 mod connection;
+mod guard;
 mod reader;
+mod shared_keys;
 mod values;
 
 use std::sync::Arc;
@@ -17,7 +19,8 @@ use tokio::sync::watch;
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched, quoted};
 use super::engine::{Engine, Entries, first, texts};
-use super::{LogError, LogProblem, Result};
+use super::{LogProblem, Result};
+use guard::{Guard, check_origin};
 
 const OLDEST_VERSION: i64 = 14;
 const COLUMN_LISTS_SINCE: i64 = 15;
@@ -43,6 +46,12 @@ impl Postgres {
 
     async fn version(&mut self) -> Result<i64> {
         let query = Statement::once("SELECT current_setting('server_version_num')::bigint / 10000");
+        Ok(self.session.integer(query).await?.unwrap_or_default())
+    }
+
+    async fn outbox_oid(&mut self) -> Result<i64> {
+        let query =
+            Statement::once("SELECT to_regclass(?)::oid::bigint").text(self.outbox.to_string());
         Ok(self.session.integer(query).await?.unwrap_or_default())
     }
 
@@ -113,7 +122,18 @@ impl Engine for Postgres {
             };
             Some(LogProblem::new(format!("{name} {found}"), fix))
         });
-        Ok(problems.collect())
+        let mut problems: Vec<_> = problems.collect();
+        let virtual_columns = Statement::once(
+            "SELECT quote_ident(attname) FROM pg_attribute \
+             WHERE attrelid = to_regclass(?) AND attgenerated = 'v' AND NOT attisdropped",
+        );
+        for [column] in texts(&mut self.session, virtual_columns.text(table.quoted('"'))).await? {
+            problems.push(LogProblem::new(
+                format!("{table} has the virtual generated column {column}, so publishing it would make its updates fail"),
+                "drop the column, and add it again as STORED",
+            ));
+        }
+        Ok(problems)
     }
 
     async fn new_origin(&mut self) -> Result<String> {
@@ -137,11 +157,17 @@ impl Engine for Postgres {
             Statement::once("SELECT 1::bigint FROM pg_publication WHERE pubname = ?").text(origin);
         let (name, list) = (quoted(origin, '"'), list.join(", "));
         let statement = match self.session.integer(exists).await? {
-            Some(_) => format!("ALTER PUBLICATION {name} SET TABLE {list}"),
+            Some(_) => format!(
+                "ALTER PUBLICATION {name} SET TABLE {list}; ALTER PUBLICATION {name} \
+                 SET (publish = 'insert, update, delete, truncate', publish_via_partition_root = true)"
+            ),
             None => format!(
                 "CREATE PUBLICATION {name} FOR TABLE {list} WITH (publish_via_partition_root = true)"
             ),
         };
+        // In one transaction, so that no statement of the application's meets it unguarded.
+        let (guard, outbox_oid) = (Guard::of(origin)?, self.outbox_oid().await?);
+        let statement = format!("{statement}; {}", guard.once(outbox_oid));
         match self.patient_session().await?.execute(Statement::once(&statement)).await {
             Err(error) if error.has_code("42501") => Err(LogProblem::new(
                 format!("this user may not publish the tables ({error})"),
@@ -151,15 +177,34 @@ impl Engine for Postgres {
                 ),
             )
             .into()),
-            result => Ok(result.map(drop)?),
+            Err(error) => Err(error.into()),
+            Ok(_) => guard.install(&mut self.session, outbox_oid).await,
         }
     }
 
+    async fn is_guarded(&mut self, origin: &str) -> Result<bool> {
+        Guard::of(origin)?.is_installed(&mut self.session).await
+    }
+
+    async fn guard(&mut self, origin: &str) -> Result<()> {
+        let guard = Guard::of(origin)?.once(self.outbox_oid().await?);
+        Ok(self.session.execute(Statement::once(guard)).await.map(drop)?)
+    }
+
+    async fn hazards(&mut self, origin: &str) -> Result<Vec<LogProblem>> {
+        Guard::of(origin)?.hazards(&mut self.session).await
+    }
+
     async fn carries(&mut self, origin: &str, table: &str) -> Result<bool> {
-        let query = Statement::once(
-            "SELECT 1::bigint FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid \
-             WHERE pubname = ? AND prrelid = to_regclass(?) AND pubinsert AND pubupdate AND pubdelete",
-        );
+        // Only the outbox may have a column list. JSON, as older versions lack those two columns.
+        let query = Statement::once(format!(
+            "SELECT 1::bigint FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid \
+             WHERE pubname = ? AND prrelid = to_regclass(?) \
+             AND pubinsert AND pubupdate AND pubdelete AND pubtruncate AND pubviaroot \
+             AND to_jsonb(r) ->> 'prqual' IS NULL \
+             AND (to_jsonb(r) ->> 'prattrs' IS NULL OR prrelid = to_regclass('{}'))",
+            self.outbox
+        ));
         Ok(self.session.integer(query.text(origin).text(table)).await?.is_some())
     }
 
@@ -184,6 +229,7 @@ impl Engine for Postgres {
 
     async fn remove(&mut self, origin: &str) -> Result<()> {
         self.drop_slot(origin).await?;
+        Guard::of(origin)?.remove(&mut self.session).await?;
         let drop_it =
             Statement::once(format!("DROP PUBLICATION IF EXISTS {}", quoted(origin, '"')));
         Ok(self.patient_session().await?.execute(drop_it).await.map(drop)?)
@@ -211,12 +257,15 @@ impl Engine for Postgres {
         watched: Vec<Arc<Watched>>,
         saved: watch::Receiver<u64>,
     ) -> Result<Entries> {
-        // The name goes into a replication command as it is.
-        if !origin.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
-            return Err(LogError::connection(format!("{origin:?} is no name of a slot")));
-        }
+        check_origin(origin)?;
         let from = *saved.borrow();
-        let client = connection::start(self.config.clone(), origin, from).await?;
+        let mut config = self.config.clone();
+        // The server would refuse to send a stray byte, and so name no column to leave out.
+        if first(&mut self.session, Statement::once("SHOW server_encoding")).await? == ["SQL_ASCII"]
+        {
+            config.options = config.options.map(|options| options.replace("=UTF8", "=SQL_ASCII"));
+        }
+        let client = connection::start(config, origin, from).await?;
         reader::read(client, &self.database, &self.outbox, watched, saved).await
     }
 }

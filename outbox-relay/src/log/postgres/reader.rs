@@ -1,6 +1,6 @@
 //! Turns pgoutput messages into entries.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -14,6 +14,7 @@ use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
 use super::connection::Client;
+use super::shared_keys::SharedKeys;
 use super::values::Kind;
 use crate::log::capture::Watched;
 use crate::log::change::{Change, Image, Mark, UNCHANGED};
@@ -47,7 +48,7 @@ pub(super) async fn read(
         client,
         saved,
         parser: LogicalReplicationParser::with_protocol_version(1),
-        database: database.clone(),
+        session,
         database_name: name,
         outbox,
         watched: with_oids,
@@ -55,6 +56,7 @@ pub(super) async fn read(
         layouts: HashMap::new(),
         just_described: None,
         partial_partitions: HashMap::new(),
+        shared_keys: BTreeMap::new(),
         transaction: None,
         mark: Mark::default(),
     };
@@ -65,7 +67,7 @@ struct Reader {
     client: Client,
     saved: watch::Receiver<u64>,
     parser: LogicalReplicationParser,
-    database: Database,
+    session: Session,
     database_name: String,
     outbox: u32,
     watched: Vec<(u32, Arc<Watched>)>,
@@ -73,8 +75,11 @@ struct Reader {
     layouts: HashMap<u32, Layout>,
     /// A partition is described right after the table as which it is published.
     just_described: Option<u32>,
-    /// By table, the partitions that log only the key of an old row. The log calls those rows whole.
-    partial_partitions: HashMap<u32, HashSet<u32>>,
+    /// By table, the partitions that log only the key of an old row, each with the names of that
+    /// key. The log calls those rows whole, and does not say which partition a row is in.
+    partial_partitions: HashMap<u32, HashMap<u32, Vec<Arc<str>>>>,
+    /// For each table with a deferrable key.
+    shared_keys: BTreeMap<u32, SharedKeys>,
     transaction: Option<Transaction>,
     mark: Mark,
 }
@@ -99,8 +104,10 @@ impl Reader {
                 Ok(Vec::new())
             }
             ReplicationEvent::Commit { end_lsn, .. } => {
+                let mut entries = self.twins_that_stay().await?;
                 self.transaction = None;
-                Ok(vec![Entry::Boundary(end_lsn.0)])
+                entries.push(Entry::Boundary(end_lsn.0));
+                Ok(entries)
             }
             ReplicationEvent::KeepAlive { wal_end, .. } if self.transaction.is_none() => {
                 Ok(vec![Entry::Boundary(wal_end.0)])
@@ -158,7 +165,11 @@ impl Reader {
                 {
                     let partial = self.partial_partitions.entry(table).or_default();
                     partial.remove(&relation_id);
-                    partial.extend((replica_identity != FULL_IDENTITY).then_some(relation_id));
+                    if replica_identity != FULL_IDENTITY {
+                        let key = columns.iter().filter(|column| column.is_key());
+                        partial
+                            .insert(relation_id, key.map(|column| column.name.clone()).collect());
+                    }
                 }
                 return Ok(Vec::new());
             }
@@ -172,18 +183,48 @@ impl Reader {
             _ => return Ok(Vec::new()),
         };
         self.just_described = None;
-        let is_partial =
-            self.partial_partitions.get(&oid).is_some_and(|partitions| !partitions.is_empty());
-        let before = before.map(|row| row.filter(|_| !is_partial));
+        let before = before.map(|row| row.filter(|row| self.is_whole(oid, row)));
         // COPY logs many rows under one LSN.
         self.mark.row = if self.mark.step == lsn { self.mark.row + 1 } else { 0 };
         self.mark.step = lsn;
         Ok(self.entry(oid, before, after)?.into_iter().collect())
     }
 
+    /// An old row is whole if it has a value that no partial partition would have logged.
+    fn is_whole(&self, table: u32, row: &TupleData) -> bool {
+        let (Some(layout), Some(partial)) =
+            (self.layouts.get(&table), self.partial_partitions.get(&table))
+        else {
+            return true;
+        };
+        partial.values().all(|key| {
+            let mut others = layout
+                .names()
+                .zip(&row.columns)
+                .filter(|(name, _)| !key.iter().any(|own| **own == **name))
+                .peekable();
+            others.peek().is_none() || others.any(|(_, cell)| !cell.is_null())
+        })
+    }
+
+    async fn twins_that_stay(&mut self) -> Result<Vec<Entry>> {
+        let (xid, mut twins) = (self.transaction.map_or(0, |open| open.xid), Vec::new());
+        for (&oid, keys) in &mut self.shared_keys {
+            twins.extend(
+                keys.commit(&mut self.session, xid).await?.into_iter().map(|row| (oid, row)),
+            );
+        }
+        let mut entries = Vec::new();
+        for (row, (oid, twin)) in (0..).zip(twins) {
+            self.mark = Mark { step: self.mark.transaction, row, ..self.mark };
+            entries.extend(self.change(oid, None, Some(twin), false)?);
+        }
+        Ok(entries)
+    }
+
     /// `before` is `Some(None)` if there was an old row that the log does not have whole.
     fn entry(
-        &self,
+        &mut self,
         oid: u32,
         before: Option<Option<TupleData>>,
         after: Option<TupleData>,
@@ -195,16 +236,29 @@ impl Reader {
                 Entry::OutboxDeleted
             }));
         }
-        let (Some(layout), Some(transaction)) = (self.layouts.get(&oid), self.transaction) else {
-            return Ok(None);
-        };
+        let Some(layout) = self.layouts.get(&oid) else { return Ok(None) };
         let Watched { table, since, .. } = &*layout.watched;
         if self.mark.transaction < *since {
             return Ok(None);
         }
         let no_old_row =
             || LogProblem::unfollowable(table, "it was made without REPLICA IDENTITY FULL");
-        let before = before.map(|row| layout.read(&row.ok_or_else(no_old_row)?)).transpose()?;
+        let before = before.map(|row| row.ok_or_else(no_old_row)).transpose()?;
+        let keys = self.shared_keys.get_mut(&oid);
+        let lives_on = keys.map(|keys| keys.note(before.as_ref(), after.as_ref())).transpose()?;
+        self.change(oid, before, after, lives_on == Some(true))
+    }
+
+    fn change(
+        &self,
+        oid: u32,
+        before: Option<TupleData>,
+        after: Option<TupleData>,
+        old_key_lives_on: bool,
+    ) -> Result<Option<Entry>> {
+        let (Some(layout), Some(transaction)) = (self.layouts.get(&oid), self.transaction) else {
+            return Ok(None);
+        };
         Ok(Some(Entry::Change(Change {
             watched: layout.watched.clone(),
             mark: self.mark,
@@ -212,12 +266,13 @@ impl Reader {
             source: json!({
                 "connector": "postgresql",
                 "db": self.database_name,
-                "schema": table.schema,
+                "schema": layout.watched.table.schema,
                 "lsn": self.mark.transaction,
                 "txId": transaction.xid,
             }),
             key: layout.key.clone(),
-            before,
+            old_key_lives_on,
+            before: before.map(|row| layout.read(&row)).transpose()?,
             after: after.map(|row| layout.read(&row)).transpose()?,
         })))
     }
@@ -236,7 +291,13 @@ impl Reader {
                 .find(|(_, watched)| watched.table.schema == schema && watched.table.name == name)
         });
         let Some((_, watched)) = found else { return Ok(None) };
-        let key = primary_key(&mut self.database.session(), oid, columns).await?;
+        let (key, is_deferrable) = primary_key(&mut self.session, oid, columns).await?;
+        let earlier = self.shared_keys.remove(&oid);
+        if is_deferrable {
+            let names = columns.iter().map(|column| column.name.to_string()).collect();
+            self.shared_keys
+                .insert(oid, SharedKeys::new(&watched.table, names, &key).after(earlier));
+        }
         let columns = columns.iter().map(|column| {
             let kind =
                 self.domains.get(&column.type_id).copied().unwrap_or(Kind::of(column.type_id));
@@ -247,19 +308,22 @@ impl Reader {
 }
 
 /// With a full replica identity, the log calls every column a key, so the catalog is asked. If the
-/// key has changed since, there is none, and the whole table is kept in order.
+/// key has changed since, there is none, and the whole table is kept in order. Also says whether the
+/// key is deferrable.
 async fn primary_key(
     session: &mut Session,
     oid: u32,
     columns: &[ColumnInfo],
-) -> Result<Arc<[String]>> {
+) -> Result<(Arc<[String]>, bool)> {
     let query = Statement::once(format!(
-        "SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
+        "SELECT attname::text, indimmediate::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
          AND attnum = ANY(indkey[:indnkeyatts - 1]) WHERE indrelid = {oid} AND indisprimary"
     ));
-    let key: Arc<[String]> = texts(session, query).await?.into_iter().map(|[name]| name).collect();
+    let found = texts(session, query).await?;
+    let is_deferrable = found.iter().any(|[_, is_immediate]| is_immediate == "false");
+    let key: Arc<[String]> = found.into_iter().map(|[name, _]| name).collect();
     let is_logged = key.iter().all(|name| columns.iter().any(|column| *column.name == **name));
-    Ok(if is_logged { key } else { Arc::default() })
+    Ok(if is_logged { (key, is_deferrable) } else { (Arc::default(), false) })
 }
 
 impl Layout {

@@ -1,0 +1,127 @@
+use std::collections::HashMap;
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::{StatusCode, Url};
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::{Listed, Policy};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A broker takes its time to list many thousands of queues.
+const TIMEOUT: Duration = Duration::from_secs(60);
+const RECENT: Duration = Duration::from_secs(10);
+const COLUMNS: (&str, &str) = (
+    "columns",
+    "name,type,exclusive,messages,messages_unacknowledged,arguments,policy,operator_policy,\
+     effective_policy_definition",
+);
+/// With these, the broker counts for itself, also where it collects no statistics.
+const COUNTED: [(&str, &str); 3] =
+    [COLUMNS, ("disable_stats", "true"), ("enable_queue_totals", "true")];
+
+type Listing = Result<Arc<[Listed]>, String>;
+
+/// RabbitMQ's management API, which surehop only reads. No error holds its password.
+#[derive(Clone)]
+pub struct Api {
+    url: Url,
+    client: reqwest::Client,
+    recent: Arc<Mutex<Option<(Listing, Instant)>>>,
+}
+
+impl Api {
+    /// For a URL such as `http://user:password@localhost:15672`.
+    pub fn new(url: &str) -> Result<Self, String> {
+        let url =
+            Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        crate::tls::install_crypto_provider();
+        let client = reqwest::Client::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        Ok(Self {
+            url: url.ok_or("expected a URL like http://user:password@host:15672")?,
+            client: client.build().map_err(describe)?,
+            recent: Arc::default(),
+        })
+    }
+
+    /// Every queue of a vhost.
+    pub async fn queues(&self, vhost: &str) -> Result<Vec<Listed>, String> {
+        let mut queues: Vec<Listed> =
+            self.get(&["queues", vhost], &COUNTED).await.map_err(describe)?;
+        if !queues.iter().all(Listed::knows_policies) {
+            self.add_policies(vhost, &mut queues).await?;
+        }
+        Ok(queues)
+    }
+
+    /// The same, but asked only once for all the consumers that start together.
+    pub async fn recent_queues(&self, vhost: &str) -> Listing {
+        let mut recent = self.recent.lock().await;
+        if let Some((listing, _)) = recent.as_ref().filter(|(_, at)| at.elapsed() < RECENT) {
+            return listing.clone();
+        }
+        let listing = self.queues(vhost).await.map(Arc::from);
+        recent.insert((listing, Instant::now())).0.clone()
+    }
+
+    /// One queue, if it exists.
+    pub async fn queue(&self, vhost: &str, name: &str) -> Result<Option<Listed>, String> {
+        match self.get::<Listed>(&["queues", vhost, name], &COUNTED).await {
+            Ok(queue) if queue.knows_policies() => Ok(Some(queue)),
+            Ok(_) => Ok(self.queues(vhost).await?.into_iter().find(|queue| queue.name == name)),
+            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
+            Err(error) => Err(describe(error)),
+        }
+    }
+
+    /// The policies and the operator policies, if this login may list them.
+    pub async fn policies(&self, vhost: &str) -> Option<[Vec<Policy>; 2]> {
+        let list = async |kind| self.get(&[kind, vhost], &[]).await.ok();
+        Some([list("policies").await?, list("operator-policies").await?])
+    }
+
+    /// RabbitMQ 3.10 gives a queue's policies only among its statistics, which may be off or not
+    /// yet collected. Without them it names the policy, but not the operator policy.
+    async fn add_policies(&self, vhost: &str, queues: &mut [Listed]) -> Result<(), String> {
+        let with_statistics: Vec<Listed> =
+            self.get(&["queues", vhost], &[COLUMNS]).await.map_err(describe)?;
+        let by_name: HashMap<_, _> = with_statistics.iter().map(|one| (&one.name, one)).collect();
+        let policies = self.policies(vhost).await;
+        for queue in queues.iter_mut().filter(|queue| !queue.knows_policies()) {
+            queue.learn_policies(by_name.get(&queue.name).copied(), policies.as_ref());
+        }
+        Ok(())
+    }
+
+    async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> reqwest::Result<T> {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("api").extend(path);
+        }
+        url.query_pairs_mut().extend_pairs(query);
+        self.client.get(url).send().await?.error_for_status()?.json().await
+    }
+}
+
+fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+impl fmt::Debug for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Api").field("host", &self.url.host_str()).finish_non_exhaustive()
+    }
+}

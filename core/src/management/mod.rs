@@ -1,0 +1,63 @@
+//! What only RabbitMQ's management API shows: every queue, its whole count, and its policies.
+//! `api` reads a `listed` queue, and `policies` judges what they do to it.
+
+#[cfg(feature = "management")]
+mod api;
+#[cfg(not(feature = "management"))]
+#[path = "no_api.rs"]
+mod api;
+mod listed;
+mod policies;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tracing::warn;
+
+pub use api::Api;
+pub use listed::Listed;
+pub use policies::{Harm, Role, Severity, harms};
+
+use crate::Broker;
+
+/// A policy or an operator policy.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    /// Its name.
+    pub name: String,
+    /// Of the policies that match a queue, only the highest counts.
+    pub priority: i64,
+    /// Its keys and values.
+    pub definition: Map<String, Value>,
+}
+
+/// Logs what policies do to the queues to which `role_of` gives a role, and returns that. Without
+/// the management API there is nothing to see.
+pub async fn warn_of_policies(
+    broker: &Broker,
+    role_of: impl Fn(&Listed) -> Option<Role>,
+) -> Vec<Harm> {
+    let Some(api) = broker.management() else { return Vec::new() };
+    let queues = match api.recent_queues(broker.vhost()).await {
+        Ok(queues) => queues,
+        Err(error) => {
+            warn!(error, "cannot read the broker's policies from the management API");
+            return Vec::new();
+        }
+    };
+    // A ladder has dozens of queues, and one of them makes the point.
+    let mut found = BTreeMap::new();
+    for (queue, role) in queues.iter().filter_map(|queue| Some((queue, role_of(queue)?))) {
+        for harm in harms(queue, role).into_iter().filter(|harm| harm.severity > Severity::Unknown)
+        {
+            found.entry((role, harm.key.clone(), queue.policy_names())).or_insert((queue, harm));
+        }
+    }
+    let report = |((.., policies), (queue, harm)): ((_, _, String), (&Listed, Harm))| {
+        warn!(queue = queue.name, "{policies} {harm}; `surehop doctor` gives the fix");
+        harm
+    };
+    found.into_iter().map(report).collect()
+}
