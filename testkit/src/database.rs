@@ -47,6 +47,7 @@ pub struct TestDatabase {
     pool: Pool,
     /// The shared server's URL and the statement that removes this database from it.
     removal: Option<(String, String)>,
+    logins: std::sync::Mutex<Vec<String>>,
     _folder: TempDir,
 }
 
@@ -86,19 +87,29 @@ impl TestDatabase {
 
     /// With no tables, on the shared server.
     pub async fn empty(engine: Engine) -> Self {
-        let server = engine.pick(
+        Self::create(engine, &Self::shared_server(engine), true, "").await
+    }
+
+    /// A PostgreSQL database that takes any bytes for text, with no tables, on the shared server.
+    pub async fn sql_ascii() -> Self {
+        let (engine, options) =
+            (Engine::Postgres, "ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0");
+        Self::create(engine, &Self::shared_server(engine), true, options).await
+    }
+
+    fn shared_server(engine: Engine) -> String {
+        engine.pick(
             address("POSTGRES", "postgres://postgres@127.0.0.1:5432/postgres"),
             address("MYSQL", "mysql://root@127.0.0.1:3306/mysql"),
             String::new(),
-        );
-        Self::create(engine, &server, true).await
+        )
     }
 
     /// With no tables, on a test's own server, which may still be starting.
     pub async fn on(engine: Engine, server: &str) -> Self {
         let answers = async || run(server, "SELECT 1".into()).await.is_ok();
         eventually("the database answers", answers).await;
-        Self::create(engine, server, false).await
+        Self::create(engine, server, false, "").await
     }
 
     /// Its URL for a proxy that has to read the statements.
@@ -106,7 +117,7 @@ impl TestDatabase {
         format!("{}?{}", self.url, self.engine.pick("sslmode=disable", "ssl-mode=disabled", ""))
     }
 
-    async fn create(engine: Engine, server: &str, shared: bool) -> Self {
+    async fn create(engine: Engine, server: &str, shared: bool, options: &str) -> Self {
         crate::capture_logs();
         let (name, folder) = (unique("db"), tempfile::tempdir().unwrap());
         let mut removal = None;
@@ -114,8 +125,10 @@ impl TestDatabase {
             format!("sqlite://{}/{name}.db?mode=rwc", folder.path().display())
         } else {
             // latin1 shows up any column that relies on the default character set.
-            let create =
-                format!("CREATE DATABASE {name} {}", engine.pick("", "CHARACTER SET latin1", ""));
+            let create = format!(
+                "CREATE DATABASE {name} {}",
+                engine.pick(options, "CHARACTER SET latin1", "")
+            );
             run(server, create).await.unwrap_or_else(|error| panic!("{error}; {HOW_TO_START}"));
             let drop = format!("DROP DATABASE {name} {}", engine.pick("WITH (FORCE)", "", ""));
             removal = shared.then(|| (server.to_owned(), drop));
@@ -134,8 +147,29 @@ impl TestDatabase {
             engine,
             pool,
             removal,
+            logins: Default::default(),
             _folder: folder,
         }
+    }
+
+    /// A login of its own with these privileges on every table: its name for SQL, and its URL.
+    pub async fn login(&self, privileges: &str) -> (String, String) {
+        let (name, mut url) = (unique("user"), url::Url::parse(&self.url).unwrap());
+        let account = self.engine.pick(name.clone(), format!("{name}@localhost"), String::new());
+        if self.engine == Engine::Postgres {
+            self.execute(&format!(
+                "CREATE ROLE {name} LOGIN PASSWORD 's3cret'; GRANT {privileges} ON ALL TABLES IN SCHEMA public TO {name}"
+            ))
+            .await;
+        } else {
+            self.execute(&format!("CREATE USER {account} IDENTIFIED BY 's3cret'")).await;
+            for table in self.texts("SHOW TABLES").await {
+                self.execute(&format!("GRANT {privileges} ON {table} TO {account}")).await;
+            }
+        }
+        url.set_username(&name).and(url.set_password(Some("s3cret"))).unwrap();
+        self.logins.lock().unwrap().push(account.clone());
+        (account, url.into())
     }
 
     /// Creates surehop's tables.
@@ -220,12 +254,16 @@ impl Drop for TestDatabase {
         let Some((server, removal)) = self.removal.take() else { return };
         // After a failure a transaction may be open, for which MySQL would wait.
         if !(std::thread::panicking() && self.engine == Engine::MySql) {
+            let logins = std::mem::take(self.logins.get_mut().unwrap());
             // A reader of the log, which may take a moment to go, keeps PostgreSQL from dropping it.
             clean_up(async move {
                 let start = std::time::Instant::now();
                 while let Err(error) = run(&server, removal.clone()).await {
                     assert!(start.elapsed() < PATIENCE, "{error}");
                     tokio::time::sleep(crate::millis(50)).await;
+                }
+                for login in logins {
+                    run(&server, format!("DROP USER {login}")).await.unwrap();
                 }
             });
         }

@@ -3,6 +3,7 @@
 
 mod certificates;
 mod database;
+mod managed;
 mod process;
 mod proxy;
 mod sandbox;
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use certificates::Certificates;
 pub use database::{Engine, TestDatabase, Transaction};
+pub use managed::ManagedBroker;
 pub use nix::sys::signal::Signal;
 pub use process::{Process, memory, python};
 pub use proxy::{Link, Proxy};

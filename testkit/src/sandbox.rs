@@ -121,6 +121,12 @@ impl Sandbox {
         (queue.message_count(), queue.consumer_count())
     }
 
+    /// Whether the broker is RabbitMQ 4.3 or later.
+    pub async fn is_from_4_3(&self) -> bool {
+        let version = self.broker.version().await.unwrap().to_string();
+        version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([4, 3])
+    }
+
     /// The number of waiting messages.
     pub async fn depth(&self, queue: &str) -> u32 {
         self.stats(queue).await.0

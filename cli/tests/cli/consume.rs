@@ -97,9 +97,7 @@ async fn a_timeout_ends_all_that_the_command_started() {
         "sleep 600 & echo $!; wait",
     );
     sandbox.until_depth(&format!("{queue}.dlq"), 1).await;
-    let grandchild = format!("/proc/{}/cmdline", process.output().lines().next().unwrap());
-    eventually("it is gone", async || std::fs::read(&grandchild).unwrap_or_default().is_empty())
-        .await;
+    until_gone(process.output().lines().next().unwrap()).await;
 }
 
 #[tokio::test]
@@ -147,4 +145,54 @@ async fn kill_until_parked(describe: fn(String) -> Queue, flags: &str) -> Arriva
 
     parked.assert_empty().await;
     dead
+}
+
+async fn until_gone(process_id: &str) {
+    let path = format!("/proc/{process_id}/cmdline");
+    eventually("a process is gone", async || std::fs::read(&path).unwrap_or_default().is_empty())
+        .await;
+}
+
+#[tokio::test]
+async fn a_command_ends_with_its_parent_however_that_ends() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    sandbox.send([Message::bytes("x").to_queue(&queue)]).await;
+    for signal in [Signal::SIGKILL, Signal::SIGHUP] {
+        let mut process =
+            consume(&sandbox, &queue, "cat >/dev/null; sleep 600 & echo $$ $! begun; wait");
+        process.until_output("begun").await;
+        process.end(signal).await;
+        for id in process.output().split(' ').take(2) {
+            until_gone(id).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_command_that_fails_leaves_nothing_running() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    sandbox.send([Message::bytes("x").to_queue(&queue)]).await;
+    let process =
+        consume(&sandbox, &format!("{queue} --backoff 10ms"), "sleep 600 & echo left $!; exit 1");
+    sandbox.until_depth(&format!("{queue}.dlq"), 1).await;
+    let output = process.output();
+    let left: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("left ")).collect();
+    assert_eq!(left.len(), 4);
+    for id in left {
+        until_gone(id).await;
+    }
+}
+
+#[tokio::test]
+async fn it_stops_although_nobody_reads_its_standard_error() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    sandbox.send([Message::bytes("x").to_queue(&queue)]).await;
+    let (_unread, errors) = std::io::pipe().unwrap();
+    let mut command = surehop(&sandbox, &format!("consume {queue} --grace 1s -- sh -c"));
+    let mut child = command.arg("kill -TERM $PPID; yes >&2").stderr(errors).spawn().unwrap();
+    assert!(soon("it to stop", child.wait()).await.unwrap().success());
+    sandbox.until_depth(&queue, 1).await;
 }

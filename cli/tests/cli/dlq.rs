@@ -176,3 +176,16 @@ async fn no_control_character_reaches_the_terminal_and_a_closed_pipe_is_no_error
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }
+
+#[tokio::test]
+async fn what_the_broker_dead_lettered_is_listed_as_it_was_published() {
+    let sandbox = Sandbox::new().await;
+    let (exchange, queue) = sandbox.route("created").await;
+    sandbox.send([Message::bytes("x").to(&exchange, "created").expires_after(millis(1))]).await;
+    sandbox.until_depth(&format!("{queue}.dlq"), 1).await;
+    let listed = &json(&mut surehop(&sandbox, &format!("dlq list {queue}"))).await["messages"][0];
+    assert_eq!(
+        (&listed["exchange"], &listed["routing_key"]),
+        (&exchange.into(), &"created".into())
+    );
+}

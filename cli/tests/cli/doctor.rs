@@ -5,7 +5,7 @@ use surehop_testkit::*;
 
 use crate::{dead_letter, json, refusal, surehop};
 
-fn problems(findings: &Value) -> Vec<&str> {
+pub fn problems(findings: &Value) -> Vec<&str> {
     let problems =
         findings.as_array().unwrap().iter().filter(|finding| finding["level"] == "problem");
     problems
@@ -89,18 +89,9 @@ async fn dead_letters_that_cannot_be_found_are_skipped_aloud() {
 }
 
 #[tokio::test]
-async fn the_management_api_finds_queues_and_held_delays() {
-    let servers = Servers::take_turn().await;
-    let mut rabbit = servers.prepare("rabbitmq");
-    let port = rabbit.spare_port();
-    rabbit
-        .start_with(&[
-            &format!("management.tcp.port = {port}"),
-            "management.tcp.ip = 127.0.0.1",
-            "collect_statistics_interval = 500",
-        ])
-        .await;
-    let sandbox = Sandbox::on(&rabbit.url()).await;
+async fn the_management_api_finds_queues_and_held_delays_also_without_statistics() {
+    let broker = ManagedBroker::start(&["management_agent.disable_metrics_collector = true"]).await;
+    let (sandbox, port) = (&broker.sandbox, broker.server.spare_port());
     let (exchange, queue) = sandbox.route("bound").await;
     let durable = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
     sandbox
@@ -112,7 +103,7 @@ async fn the_management_api_finds_queues_and_held_delays() {
     sandbox.send([Message::bytes("x").to(&exchange, "unbound").delay(millis(10))]).await;
     let run = |words: &str, password: &str| {
         surehop(
-            &sandbox,
+            sandbox,
             &format!("{words} --management-url http://guest:{password}@127.0.0.1:{port}"),
         )
     };

@@ -5,9 +5,12 @@ mod console;
 mod consume;
 mod dlq;
 mod doctor;
+mod health;
 mod outbox;
+mod policies;
 mod publish;
 mod queue;
+mod rights;
 mod telemetry;
 
 use serde_json::Value;

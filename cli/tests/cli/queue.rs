@@ -20,7 +20,7 @@ async fn an_export_comes_back_exactly_however_the_file_was_saved() {
             .header("bytes", vec![0_u8, 255])
             .header("time", HeaderValue::Timestamp(5))
             .header("list", vec![HeaderValue::from(true), i64::MAX.into()]);
-    binary.properties.priority = Some(3);
+    binary.properties.priority = Some(4);
     let sent = [binary, Message::bytes("two\r\nlines é").to_queue(&queue).correlation_id("c")];
     sandbox.send(sent.clone()).await;
     let export = format!("queue export {queue} {} --remove", path.display());
@@ -132,9 +132,15 @@ async fn a_look_that_counts_towards_a_delivery_limit_needs_a_yes() {
     let queue = sandbox.queue("work").await;
     sandbox.send(numbered(&queue, 5)).await;
     let run = |words: &str| surehop(&sandbox, &words.replace('Q', &queue));
-    assert!(refusal(&mut run("queue peek Q")).await.contains("more than 20 times; add --yes"));
+    let look_counts = !sandbox.is_from_4_3().await;
+    if look_counts {
+        assert!(refusal(&mut run("queue peek Q")).await.contains("more than 20 times; add --yes"));
+    } else {
+        assert_eq!(json(&mut run("queue peek Q")).await["seen"], 5);
+    }
     let output = Process::succeed(&mut run("queue peek Q --first 2 --yes")).await;
-    assert!(output.contains("warning:") && output.contains("2 of 5"), "{output}");
+    assert!(output.contains("2 of 5"), "{output}");
+    assert_eq!(output.contains("warning:"), look_counts, "{output}");
     assert!(refusal(&mut run("queue remove Q --yes")).await.contains("say which"));
     assert_eq!(json(&mut run("queue remove Q --id 3 --yes")).await["done"], 1);
     assert!(refusal(&mut run("queue remove Q --id 3 --yes")).await.contains("matches"));
@@ -173,4 +179,24 @@ async fn applying_a_topology_declares_what_is_new_and_reports_what_differs() {
         "{output}"
     );
     assert_eq!(sandbox.depth(&new).await, 0);
+}
+
+#[tokio::test]
+async fn a_purge_deletes_no_more_than_it_asked_about() {
+    let sandbox = Sandbox::new().await;
+    let (queue, full) = (sandbox.name("work"), format!("{}.work.dlq", sandbox.prefix));
+    sandbox
+        .declare(
+            Topology::new().queue(Queue::new(&queue)).queue(Queue::classic(&full).max_length(1)),
+        )
+        .await;
+    let expiring = numbered(&queue, 6).into_iter().map(|message| message.expires_after(millis(1)));
+    sandbox.send(expiring).await;
+    sandbox.until_depth(&queue, 0).await;
+    sandbox.send(numbered(&queue, 3)).await;
+
+    let purge = format!("queue purge {queue}");
+    assert!(refusal(&mut surehop(&sandbox, &purge)).await.contains("now 3,"));
+    assert_eq!(json(surehop(&sandbox, &purge).arg("--yes")).await["done"], 3);
+    assert_eq!(sandbox.tap(&full).await.take_distinct(6).await.0.len(), 6);
 }

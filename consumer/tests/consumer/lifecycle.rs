@@ -182,46 +182,23 @@ async fn an_ack_from_before_a_reconnect_settles_nothing_on_the_new_channel() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn the_brokers_ack_timeout_leaves_no_worker_dead() {
-    let servers = Servers::take_turn().await;
-    let rabbit = servers.start("rabbitmq", &["consumer_timeout = 3000"]).await;
-    let sandbox = Sandbox::on(&rabbit.url()).await;
-    let stuck_then_quick = async |label, tune: fn(Consumer) -> Consumer| {
-        let (queue, runs) = (sandbox.queue(label).await, Runs::default());
-        sandbox
-            .send([message(&queue, "stuck")].into_iter().chain((0..20).map(|n| message(&queue, n))))
-            .await;
-        let handler = runs
-            .of(async |job| if job.0 == "stuck" { std::future::pending().await } else { Ok(()) });
-        let running = start(tune(consumer(&sandbox, &queue).concurrency(2)), handler);
-        runs.until_done(20).await;
-        (queue, runs, running)
-    };
+#[tokio::test]
+async fn a_worn_connection_is_replaced_without_a_break_for_its_consumers() {
+    let sandbox = Sandbox::new().await;
+    let (queue, runs) = (sandbox.queue("work").await, Runs::default());
+    let broker = Broker::connect(&format!("{}?channel_max=8", sandbox.url)).await.unwrap();
+    let (handler, gate) = runs.gated();
+    let running = start(Consumer::new(&broker, &queue), handler);
+    sandbox.send([message(&queue, 1)]).await;
+    runs.until_started(1).await;
 
-    // Were stuck handlers kept after the broker gave up on them, they would soon fill every slot.
-    let (_, runs, running) = stuck_then_quick("unbounded", |consumer| consumer).await;
-    runs.until("the third subscription", |record| record.retry_counts("stuck").len() == 3).await;
-
-    drop(running);
-    assert!(rabbit.process().output().contains("timed out"));
-
-    let timeouts = rabbit.process().output().matches("timed out").count();
-    let tune = |consumer: Consumer| {
-        consumer.handler_timeout(millis(500)).retry(Retry::fixed(seconds(6)).max_retries(1))
-    };
-    let (queue, runs, _running) = stuck_then_quick("bounded", tune).await;
-    assert!(
-        dead_letters(&sandbox, &queue, 1).await[0]
-            .dead_letter()
-            .unwrap()
-            .reason
-            .contains("timed out")
-    );
-    assert_eq!(runs.now().retry_counts("stuck"), [0, 1]);
-    assert_eq!(
-        rabbit.process().output().matches("timed out").count(),
-        timeouts,
-        "a long backoff holds no delivery"
-    );
+    let admin = QueueAdmin::new(&broker);
+    for _ in 0..100 {
+        assert_eq!(admin.stats(&format!("{queue}.missing")).await.unwrap(), None);
+    }
+    gate.add_permits(10);
+    sandbox.send([message(&queue, 2)]).await;
+    runs.until_done(2).await;
+    running.stop().await;
+    assert_eq!(runs.now().started.len(), 2);
 }

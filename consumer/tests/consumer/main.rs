@@ -1,5 +1,7 @@
 //! The consumer against real servers.
 
+mod ack_timeout;
+mod blame;
 mod control;
 mod dead_letters;
 mod dedupe;

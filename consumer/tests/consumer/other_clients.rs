@@ -92,3 +92,71 @@ fn any_x_death_header_is_read_without_a_panic() {
     });
     assert!(read.count() > 0);
 }
+
+#[tokio::test]
+async fn a_message_that_no_copy_could_hold_is_parked_with_less_and_the_consumer_goes_on() {
+    use lapin::types::{AMQPValue, FieldTable};
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue_with("theirs", Queue::classic).await;
+    let channel = sandbox.channel().await;
+    for (id, bytes, count) in [("fits", 130_000, 1), ("too large", 130_950, 1), ("many", 115, 1040)]
+    {
+        let mut headers = FieldTable::default();
+        for n in 0..count {
+            headers.insert(format!("h{n}").into(), AMQPValue::LongString("x".repeat(bytes).into()));
+        }
+        let properties =
+            lapin::BasicProperties::default().with_message_id(id.into()).with_headers(headers);
+        channel
+            .basic_publish(
+                "".into(),
+                queue.as_str().into(),
+                Default::default(),
+                b"body",
+                properties,
+            )
+            .await
+            .unwrap();
+    }
+    pika(&["send", &queue]).await;
+
+    let tuned = consumer(&sandbox, Queue::existing(&queue)).retry(Retry::none());
+    let running = start(tuned, async |_: Delivery<Raw>| Err("e".repeat(4000).into()));
+    eventually("the dead-letter queue is declared", async || {
+        assert_ne!(running.control.status(), ConsumerStatus::Stopped);
+        sandbox.broker.has(&Topology::new().queue(Queue::existing(dlq(&queue)))).await.unwrap()
+    })
+    .await;
+    let letters = sandbox.tap(&dlq(&queue)).await.take(8).await;
+    let headers = |id: &str| {
+        &letters.iter().find(|letter| letter.id == id && letter.body == "body").unwrap().headers
+    };
+    assert_eq!(headers("fits").text("h0").map(str::len), Some(130_000));
+    assert_eq!(headers("too large").text("surehop-omitted"), Some("h0"));
+    assert!(headers("many").iter().len() > 800);
+    assert!(
+        letters.iter().all(|letter| letter
+            .headers
+            .text("surehop-dead-reason")
+            .unwrap()
+            .starts_with("eee"))
+    );
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn a_retry_count_of_any_type_is_counted() {
+    let sandbox = Sandbox::new().await;
+    let (queue, runs) = (sandbox.queue("work").await, Runs::default());
+    let twos = [
+        HeaderValue::Decimal { scale: 0, digits: 2 },
+        HeaderValue::Decimal { scale: 2, digits: 200 },
+        2.0_f32.into(),
+        2.0_f64.into(),
+        " 2.0".into(),
+        b"2"[..].into(),
+    ];
+    sandbox.send(twos.map(|two| message(&queue, "x").header("x-retry-count", two))).await;
+    let _running = start(consumer(&sandbox, &queue), runs.succeeding());
+    assert_eq!(runs.until_done(6).await.retry_counts("x"), [2; 6]);
+}

@@ -191,3 +191,35 @@ async fn a_retry_into_a_full_queue_does_not_stop_it_draining() {
     // Were the original held until its copy fits, prefetch would keep the queue full for ever.
     assert_eq!(runs.until_done(1).await.done[0], "fills the queue");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delay_that_a_policy_cuts_short_is_not_run_early() {
+    let broker = ManagedBroker::start(&[]).await;
+    broker.set_policy(r"\.(level|tier)\.", r#"{"message-ttl": 300}"#).await;
+    let (sandbox, runs, wait) = (&broker.sandbox, Runs::default(), millis(5120));
+    let (plain, ordered) = (sandbox.name("plain"), sandbox.name("ordered"));
+    let running = [consumer(sandbox, &plain), consumer(sandbox, &ordered).ordered()]
+        .map(|consumer| start(consumer, runs.succeeding()));
+    for one in &running {
+        one.until(ConsumerStatus::Consuming).await;
+    }
+    let sent = tokio::time::Instant::now();
+    sandbox.send([&plain, &ordered].map(|queue| message(queue, "ladder").delay(wait))).await;
+    sandbox.producer_with_tier(wait).publish(message(&plain, "tier").delay(wait)).await.unwrap();
+    for (run, at) in runs.until_done(3).await.started {
+        // The stamp is in whole milliseconds.
+        assert!(at - sent >= wait - millis(1) && run.retry_count() == 0, "{:?}", at - sent);
+    }
+}
+
+#[tokio::test]
+async fn a_senders_wrong_clock_adds_no_more_than_the_delay() {
+    let sandbox = Sandbox::new().await;
+    let (queue, runs) = (sandbox.queue("work").await, Runs::default());
+    let stamped = message(&queue, "x")
+        .header("surehop-delay-due", i64::MAX)
+        .header("surehop-delay-length", 1500);
+    sandbox.send([stamped]).await;
+    let _running = start(consumer(&sandbox, &queue), runs.succeeding());
+    assert!(runs.until_done(1).await.started[0].0.message().headers.is_empty());
+}

@@ -34,6 +34,11 @@ impl<'a> Desk<'a> {
         Self { source: Source::Connection(connection), channel: None }
     }
 
+    /// Waits for the connection, so that work with no calls in it also fails without one.
+    pub async fn reach(&mut self) -> Result<(), TopologyError> {
+        self.call(|_| Box::pin(async { Ok(()) })).await.map(drop)
+    }
+
     /// The inner result is the broker's answer. `call` is boxed, or an application's future would
     /// be nested too deeply for the compiler.
     pub async fn call<'c>(

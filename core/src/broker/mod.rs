@@ -213,6 +213,7 @@ impl Broker {
     ) -> Result<Vec<Difference>, TopologyError> {
         topology.check()?;
         let (mut desk, mut differences) = (self.desk(), Vec::new());
+        desk.reach().await?;
         for object in topology.objects() {
             differences.extend(object.declare(&mut desk).await?);
             object.as_destination().iter().for_each(|declared| self.0.refusals.forget(declared));

@@ -1,5 +1,6 @@
 //! The core crate against real servers.
 
 mod connection;
+mod redeclare;
 mod redis_link;
 mod topology;

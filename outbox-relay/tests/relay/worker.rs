@@ -267,3 +267,16 @@ async fn it_works_over_tls_and_refuses_a_certificate_that_it_does_not_trust() {
         assert_eq!(f.tap().await.texts(1).await, ["secret"]);
     }
 }
+
+#[tokio::test]
+async fn settings_are_checked_before_anything_connects() {
+    let proxy = Proxy::to(&amqp_url()).await;
+    let good =
+        format!("[[outbox]]\ndatabase_url = 'sqlite::memory:'\namqp_url = '{}'\n", proxy.url);
+    let config = file(&format!("{good}{good}name = 'second'\nlease = '0s'"));
+    for _ in 0..20 {
+        let output = refusal(worker("run --config").arg(config.path())).await;
+        assert!(output.contains("lease must be") && !output.contains("panic"), "{output}");
+    }
+    assert_eq!(proxy.sent(), b"");
+}

@@ -244,3 +244,24 @@ async fn waiting_messages_survive_a_restart_and_a_kill_of_the_broker() {
     }
     timetable.all_arrive(&mut sandbox.tap(&queue).await).await;
 }
+
+#[tokio::test]
+async fn a_priority_has_no_effect_until_the_destination() {
+    let sandbox = Sandbox::new().await;
+    let (queue, wait) = (sandbox.queue("queue").await, seconds(3));
+    let (producer, mut tap) = (sandbox.producer_with_tier(wait), sandbox.tap(&queue).await);
+    let priorities = [None, Some(9), Some(1), Some(6), Some(200)];
+    for priority in priorities {
+        let mut message = Message::bytes("x").to_queue(&queue).delay(wait);
+        message.properties.priority = priority;
+        producer.publish(message).await.unwrap();
+        // Each enters while the one before it waits.
+        tokio::time::sleep(millis(400)).await;
+    }
+    let arrived = tap.take(priorities.len()).await;
+    assert_eq!(Vec::from_iter(arrived.iter().map(|one| one.properties.priority)), priorities);
+
+    let urgent = Message::bytes("x").to_queue(&queue).priority(9).delay(millis(150));
+    sandbox.send([urgent]).await;
+    assert_eq!(tap.next().await.properties.priority, Some(9));
+}

@@ -91,3 +91,32 @@ async fn the_real_plugin_delivers_each_message_once_and_not_early() {
     assert_eq!(texts, ["to the queue", "to the exchange", "after any second copy"]);
     tap.assert_empty().await;
 }
+
+#[tokio::test]
+#[ignore = "needs a broker with the x-delay plugin"]
+async fn a_message_that_the_plugin_stores_and_returns_counts_as_sent() {
+    let sandbox = Sandbox::new().await;
+    let (exchange, queue) = (sandbox.name("own"), sandbox.queue("queue").await);
+    let mut arguments = lapin::types::FieldTable::default();
+    arguments.insert("x-delayed-type".into(), lapin::types::AMQPValue::LongString("direct".into()));
+    let kind = lapin::ExchangeKind::Custom("x-delayed-message".into());
+    let durable = lapin::options::ExchangeDeclareOptions { durable: true, ..Default::default() };
+    sandbox
+        .channel()
+        .await
+        .exchange_declare(exchange.as_str().into(), kind, durable, arguments)
+        .await
+        .unwrap();
+    sandbox.declare(Topology::new().bind(&exchange, "due", &queue)).await;
+
+    let (producer, mut tap) = (sandbox.producer(), sandbox.tap(&queue).await);
+    let message = Message::bytes("x").to(&exchange, "due");
+    producer.publish(message.clone().header("x-delay", 100)).await.unwrap();
+    assert_eq!(tap.texts(1).await, ["x"]);
+    for unroutable in [
+        message.clone().to(&exchange, "unbound"),
+        message.to("amq.direct", &queue).header("x-delay", 100),
+    ] {
+        assert!(matches!(producer.publish(unroutable).await, Err(PublishError::Unroutable { .. })));
+    }
+}

@@ -6,3 +6,4 @@ mod enqueue;
 mod limits;
 mod outages;
 mod verdicts;
+mod wear;

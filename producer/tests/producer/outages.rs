@@ -134,3 +134,24 @@ async fn under_a_memory_alarm_publishes_fail_in_time_and_consuming_goes_on() {
     bystander.publish(Message::bytes("x").to_queue(&other)).await.unwrap();
     assert_eq!(second.depth(&work).await, 0);
 }
+
+#[tokio::test]
+async fn a_refused_resend_leaves_the_outcome_unknown() {
+    let (sandbox, _, proxy, builder) = behind_proxy().await;
+    let full = sandbox.queue_with("full", |name| Queue::classic(name).max_length(1)).await;
+    let producer = builder.build();
+    producer.publish(Message::bytes("fills it").to_queue(&full)).await.unwrap();
+    for queue in [full, sandbox.name("missing")] {
+        proxy.set(Link::Swallowing);
+        let body = unique("in doubt");
+        let verdict =
+            producer.pipeline(Message::bytes(body.clone()).to_queue(queue)).await.unwrap();
+        eventually("it is on the wire", async || proxy.count_sent(&body) == 1).await;
+        proxy.set(Link::Cut);
+        tokio::time::sleep(millis(50)).await;
+        proxy.restore();
+        let verdict = soon("the verdict", verdict).await;
+        assert!(matches!(verdict, Err(PublishError::Unknown { .. })), "{verdict:?}");
+        producer.publish(Message::bytes("x").to("amq.fanout", "").mandatory(false)).await.unwrap();
+    }
+}

@@ -1,8 +1,11 @@
 //! The database's log as the source.
 
 mod capture;
+mod guard;
 mod outbox;
+mod rows;
 mod setup;
+mod statements;
 mod stops;
 mod values;
 

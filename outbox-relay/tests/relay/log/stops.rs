@@ -75,7 +75,7 @@ async fn a_table_that_the_relay_does_not_know_is_not_skipped(engine: Engine) {
 }
 
 /// The change before `statements` must arrive, and nothing after it until the operator skips on.
-async fn assert_stops(engine: Engine, statements: &str, reason: &str) {
+pub(super) async fn assert_stops(engine: Engine, statements: &str, reason: &str) {
     let f = Fixture::capturing(engine, ITEMS).await;
     f.db.execute("INSERT INTO items VALUES (1, 'a')").await;
     f.db.execute(statements).await;

@@ -1,8 +1,10 @@
 mod blame;
 mod contention;
+mod health;
 mod history;
 mod lease;
 mod order;
 pub mod rows;
 mod timers;
 mod wakeups;
+mod wear;
