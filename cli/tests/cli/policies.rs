@@ -73,7 +73,9 @@ async fn doctor_names_each_harmful_key_and_its_fix_works() {
     eventually("the operator's shield holds", is_well).await;
 
     broker.set_policy(".*", r#"{"overflow": "drop-head"}"#).await;
-    finding(&broker, &["problem", "overflow", &queue]).await;
+    // The sandbox's own names begin with the ladder's prefix, and so are shielded.
+    broker.sandbox.declare(Topology::new().queue(Queue::new("unshielded"))).await;
+    finding(&broker, &["problem", "overflow", "unshielded"]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

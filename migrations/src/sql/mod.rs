@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 
 pub use cause::Cause;
 pub use dialect::Dialect;
-pub use session::Session;
+pub use session::{PASS_STRAY_BYTES, Session};
 
 /// SQL with `?` for each parameter. Whatever came from a user is a parameter.
 #[derive(Debug, Clone)]

@@ -148,6 +148,11 @@ fn begin(dialect: Dialect) -> String {
     dialect.pick(postgres, "START TRANSACTION".into(), "BEGIN IMMEDIATE".into())
 }
 
+/// In a PostgreSQL database whose encoding is `SQL_ASCII`, a byte that is not UTF-8 would otherwise
+/// fail each query that meets it, and the error would name no row or column.
+pub const PASS_STRAY_BYTES: &str = "SELECT set_config('client_encoding', 'SQL_ASCII', false) \
+                                    WHERE current_setting('server_encoding') = 'SQL_ASCII'";
+
 async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
     let pool = &database.pool;
     let connecting = if database.borrowed { pool.detach() } else { pool.connect(database) };
@@ -162,11 +167,9 @@ async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
     let settings = match database.dialect() {
         Dialect::Postgres if !database.pooler => {
             let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET {setting}"));
-            // In a SQL_ASCII database, one row's stray byte would fail each query that meets it.
-format!("SET default_transaction_isolation = 'read committed'{}; \
-                 SELECT set_config('client_encoding', 'SQL_ASCII', false) \
-                 WHERE current_setting('server_encoding') = 'SQL_ASCII'", settings.concat())
-        }
+            let settings = settings.concat();
+            format!("SET default_transaction_isolation = 'read committed'{settings}; {PASS_STRAY_BYTES}")
+}
         // Without gap locks, nothing that surehop does blocks an application's insert. And a
         // row that a lenient writer gave a zero date must not fail each update that touches it.
         Dialect::MySql => "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \

@@ -6,6 +6,7 @@ use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig,
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgSslMode;
 use surehop_migrations::Database;
+use surehop_migrations::sql::PASS_STRAY_BYTES;
 use tokio::time::timeout;
 
 use crate::log::capture::quoted;
@@ -79,6 +80,7 @@ pub(super) async fn start(
         if let Err(error) = client.0.simple_query(&evict).await {
             tracing::warn!(%error, "cannot end the slot's last reader");
         }
+        client.0.simple_query(PASS_STRAY_BYTES).await?;
         client.0.start().await?;
         client.0.wait_started().await?;
         Ok::<_, PgWireError>(client)

@@ -259,13 +259,7 @@ impl Engine for Postgres {
     ) -> Result<Entries> {
         check_origin(origin)?;
         let from = *saved.borrow();
-        let mut config = self.config.clone();
-        // The server would refuse to send a stray byte, and so name no column to leave out.
-        if first(&mut self.session, Statement::once("SHOW server_encoding")).await? == ["SQL_ASCII"]
-        {
-            config.options = config.options.map(|options| options.replace("=UTF8", "=SQL_ASCII"));
-        }
-        let client = connection::start(config, origin, from).await?;
+        let client = connection::start(self.config.clone(), origin, from).await?;
         reader::read(client, &self.database, &self.outbox, watched, saved).await
     }
 }

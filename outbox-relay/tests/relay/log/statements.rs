@@ -67,7 +67,9 @@ async fn a_statement_that_takes_rows_without_events_stops_the_capture() {
 #[tokio::test(flavor = "multi_thread")]
 async fn what_is_logged_although_it_was_rolled_back_is_not_sent_and_stops_nothing() {
     let f = Fixture::capturing(Engine::MySql, "id INT PRIMARY KEY").await;
-    f.db.execute("CREATE TABLE notes (id INT) ENGINE = MyISAM").await;
+    // MySQL with GTIDs refuses MyISAM in a transaction, and does not log what is rolled back.
+    let engine = if f.is_mariadb().await { "MyISAM" } else { "InnoDB" };
+    f.db.execute(&format!("CREATE TABLE notes (id INT) ENGINE = {engine}")).await;
     for statements in [
         "BEGIN; INSERT INTO items VALUES (1); CREATE TEMPORARY TABLE t (id INT); ROLLBACK",
         "BEGIN; INSERT INTO items VALUES (2); SAVEPOINT `Before`; INSERT INTO items VALUES (3);
