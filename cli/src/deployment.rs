@@ -136,7 +136,7 @@ impl Deployment {
     pub(crate) fn api(&self) -> Option<&Api> {
         self.management
             .as_ref()
-            .map(|management| &management.0)
+            .map(|management| &management.api)
             .or(self.broker.as_ref()?.management())
     }
 

@@ -4,11 +4,13 @@ use crate::DiscoveryError;
 
 /// RabbitMQ's management API, which surehop only reads.
 #[derive(Debug, Clone)]
-pub struct Management(pub(crate) Api);
+pub struct Management {
+    pub(crate) api: Api,
+}
 
 impl Management {
     /// For a URL such as `http://user:password@localhost:15672`.
     pub fn new(url: &str) -> Result<Self, DiscoveryError> {
-        Api::new(url).map(Self).map_err(DiscoveryError::Management)
+        Ok(Self { api: Api::new(url).map_err(DiscoveryError::Management)? })
     }
 }
