@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use surehop_testkit::{Engine, Server, Servers, eventually};
 
-/// So that the bad messages wear out one connection after another.
+/// So that a channel that leaks with each bad message shows soon.
 const FEW_CHANNELS: &str = "channel_max = 32";
 
 pub struct Machines {

@@ -37,6 +37,7 @@ mod key;
 mod received;
 mod retry;
 mod router;
+mod slim;
 
 #[cfg(feature = "admin")]
 pub use admin::{AdminError, Filter, Pass, QueueAdmin, QueueSettings, QueueStats, Queued, Tally};

@@ -72,7 +72,10 @@ impl Received {
 
     /// The same for each delivery of a message, and for its retries.
     pub fn identity(&self) -> i64 {
-        stable_hash(&[self.message.id.as_bytes(), &self.message.body])
+        let Message { id, routing_key, headers, body, .. } = &self.message;
+        // Another client's messages may have no id, and differ in their headers alone.
+        let headers = id.is_empty().then(|| serde_json::to_vec(headers).unwrap_or_default());
+        stable_hash(&[id.as_bytes(), routing_key.as_bytes(), &headers.unwrap_or_default(), body])
     }
 
     /// One return may be any restart. After two, the message may be what causes them.

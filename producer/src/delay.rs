@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use surehop_core::internal::{Destination, Lane, Piece, Presence, Refusal, Route};
-use surehop_core::{Broker, Due, InvalidMessage, Ladder, Message, TopologyError};
+use surehop_core::{Broker, Due, InvalidMessage, Ladder, Message, Topology, TopologyError};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
@@ -156,7 +156,7 @@ impl LaneDelays {
         // The plugin's binding goes with a deleted destination, and only binding again can tell.
         if seen_at.is_none() || matches!(piece, Piece::Plugin(_)) {
             self.broker.declare_once(&topology).await?;
-        } else if !self.broker.has(&topology).await? {
+        } else if !self.broker.has(&topology).await? || !self.is_bound(piece, &topology).await {
             return Ok(false);
         }
         if seen_at.is_none() {
@@ -168,6 +168,12 @@ impl LaneDelays {
         }
         seen_at.insert(piece.clone(), Instant::now());
         Ok(true)
+    }
+
+    /// A `queue prune` that is cut short leaves a destination's last queue unbound.
+    async fn is_bound(&self, piece: &Piece, topology: &Topology) -> bool {
+        !matches!(piece, Piece::Exit(_) | Piece::Tier(..))
+            || self.broker.declare_once(&topology.only_bindings()).await.is_ok()
     }
 
     async fn is_missing(

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use surehop_core::internal::header;
-use surehop_core::{Broker, Message};
+use surehop_core::{Broker, HeaderValue, Message};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -18,7 +18,7 @@ pub(crate) struct PluginExchanges(Mutex<HashMap<String, (bool, Instant)>>);
 
 /// Whether the plugin would store `message`. It routes any other at once.
 pub(crate) fn asks_for_delay(message: &Message) -> bool {
-    let millis = message.headers.integer(header::PLUGIN_DELAY);
+    let millis = message.headers.get(header::PLUGIN_DELAY).and_then(HeaderValue::whole_number);
     millis.is_some_and(|millis| (1..=i64::from(u32::MAX)).contains(&millis))
 }
 

@@ -54,6 +54,12 @@ async fn examine(
     let admin = OutboxAdmin::new(database, table.clone());
     let obstacles = admin.obstacles(false).await?;
     obstacles.iter().for_each(|obstacle| findings.problem("table", &obstacle.found, &obstacle.fix));
+    if obstacles.is_empty() {
+        for obstacle in admin.obstacles(true).await? {
+            let found = format!("with the setting `history`, {}", obstacle.found);
+            findings.add(Level::Warning, "table", found, obstacle.fix);
+        }
+    }
     findings.otherwise_ok("table", "this login can see, set aside and delete a row");
     match admin.counts().await {
         Ok(counts) => rows(&counts, findings),

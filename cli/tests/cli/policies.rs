@@ -166,3 +166,27 @@ async fn order_holds_under_a_delayed_retry_or_ordered_mode_refuses() {
     sandbox.send([Message::bytes("x").id("older").to_queue(&older)]).await;
     Process::spawn(&mut consume(&older)).until_output("ran older").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_look_destroys_a_dead_letter_while_others_arrive() {
+    let broker = ManagedBroker::start(&[]).await;
+    let sandbox = &broker.sandbox;
+    broker.set_policy(".*", r#"{"delivery-limit": 2}"#).await;
+    let queue = sandbox.queue("work").await;
+    sandbox.send((0..3).map(|n| dead_letter(&queue, n, "first"))).await;
+    let arrivals = async {
+        for n in 3.. {
+            sandbox.send([dead_letter(&queue, n, "later")]).await;
+            tokio::time::sleep(millis(20)).await;
+        }
+    };
+    let looks = async {
+        for _ in 0..8 {
+            Process::run(&mut surehop(sandbox, &format!("dlq list {queue} --first 3"))).await;
+        }
+    };
+    tokio::select! { () = arrivals => {}, () = looks => {} }
+    let letters = sandbox.tap(&format!("{queue}.dlq")).await.rest().await;
+    let ids = std::collections::BTreeSet::from_iter(letters.iter().map(|letter| &letter.id));
+    assert!((0..ids.len().max(3)).all(|n| ids.contains(&n.to_string())), "{ids:?}");
+}

@@ -9,13 +9,16 @@ use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicNackOptions};
 use surehop_core::internal::wire;
 use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
 
 use super::net::{Caught, Net};
-use super::{AdminError, QueueAdmin, Queued};
+use super::{AdminError, QueueAdmin, QueueStats, Queued};
 
 const QUIET: Duration = Duration::from_millis(300);
 /// How long a queue may take to show what was given back, and as long again for each 10,000.
 const SHOWS_RETURNS: Duration = Duration::from_secs(3);
+/// A rise in depth that takes longer may be an arrival, and not what was given back.
+const PROMPT_RETURN: Duration = Duration::from_millis(500);
 const STARVED: Duration = Duration::from_secs(10);
 
 pub(super) struct Batches {
@@ -31,6 +34,7 @@ pub(super) struct Batches {
 pub(super) struct Held {
     /// By batch. Giving them back batch by batch keeps their order.
     tags: Vec<Vec<u64>>,
+    acked: u32,
     pub net: Option<Net>,
 }
 
@@ -121,9 +125,10 @@ impl Batches {
             all.iter().copied().filter(|tag| done.binary_search(tag).is_err()).collect();
         held.tags.extend((!rest.is_empty()).then_some(rest));
         self.ack(done, held.tags.is_empty()).await?;
+        held.acked += done.len() as u32;
         let Some(net) = &mut held.net else { return Ok(()) };
         let mut rest = all.iter().zip(messages).filter(|(tag, _)| done.binary_search(tag).is_err());
-        Ok(rest.try_for_each(|(&tag, queued)| net.keep(tag, queued))?)
+        Ok(rest.try_for_each(|(&tag, queued)| net.keep(tag, queued).map(drop))?)
     }
 
     async fn ack(&self, done: &[u64], multiple: bool) -> Result<(), AdminError> {
@@ -137,21 +142,18 @@ impl Batches {
     /// Gives back what is held. It also waits a little for the queue to show that, as a quorum
     /// queue does so later and a next pass would miss those messages. With other consumers, it
     /// never will. They were counted before the pass, as our own cancelled ones count meanwhile.
-    pub async fn close(self, mut held: Held, has_other_consumers: bool) -> Result<(), AdminError> {
+    pub async fn close(self, mut held: Held, at_start: QueueStats) -> Result<(), AdminError> {
         let mut net = held.net.take().and_then(|net| Some((net.scout()?, net)));
         let mut rescued = None;
-        if let Some((scout, net)) = &mut net {
-            let before = self.depth().await?;
-            self.give_back(scout.tag, false).await?;
-            held.remove(&[scout.tag]);
-            if !self.reaches(before.saturating_add(1), 1).await? {
-                let rescue = net.rescue(&self.admin, &self.queue, |_| true).await?;
-                let still_held: Vec<_> =
-                    rescue.confirmed.iter().copied().filter(|tag| *tag != scout.tag).collect();
-                rescued = Some(self.dropped(*scout, net, rescue.failure));
-                self.ack(&still_held, false).await?;
-                held.remove(&still_held);
-            }
+        if let Some((scout, net)) = &mut net
+            && !self.survives(*scout, net, &mut held, at_start.messages).await?
+        {
+            let rescue = net.rescue(&self.admin, &self.queue, |_| true).await?;
+            let still_held: Vec<_> =
+                rescue.confirmed.iter().copied().filter(|tag| *tag != scout.tag).collect();
+            rescued = Some(self.dropped(*scout, net, rescue.failure));
+            self.ack(&still_held, false).await?;
+            held.remove(&still_held);
         }
         let (before, count) = (self.depth().await?, held.count());
         for &last in held.tags.iter().filter_map(|tags| tags.last()) {
@@ -159,7 +161,7 @@ impl Batches {
         }
         self.admin.ask(self.channel.close(200, "done".into())).await?;
         let is_whole =
-            has_other_consumers || self.reaches(before.saturating_add(count), count).await?;
+            at_start.consumers > 0 || self.reaches(before.saturating_add(count), count).await?;
         match (rescued, net) {
             (Some(error), _) => Err(error),
             // A message that arrived was taken for the scout.
@@ -170,6 +172,46 @@ impl Batches {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Gives the scout back. On a still queue the depth shows its return. Among arrivals only the
+    /// message itself does, which then cannot be risked again and is replaced by its copy.
+    async fn survives(
+        &self,
+        scout: Caught,
+        net: &mut Net,
+        held: &mut Held,
+        depth_at_start: u32,
+    ) -> Result<bool, AdminError> {
+        let (before, given_at) = (self.depth().await?, Instant::now());
+        let was_still = before.saturating_add(held.count() + held.acked) == depth_at_start;
+        self.give_back(scout.tag, false).await?;
+        held.remove(&[scout.tag]);
+        let after = before.saturating_add(1);
+        if !self.reaches(after, 1).await? {
+            return Ok(false);
+        }
+        if was_still && given_at.elapsed() < PROMPT_RETURN && self.depth().await? == after {
+            return Ok(true);
+        }
+        let Some(head) = self.get(1).await?.pop() else { return Ok(false) };
+        let head = net.keep(head.delivery_tag, &Queued::new(wire::read_verbatim(head)))?;
+        held.tags.push(vec![head.tag]);
+        if head.print != scout.print {
+            return Ok(false);
+        }
+        let rescue = net.rescue(&self.admin, &self.queue, |caught| caught.tag == head.tag).await?;
+        if let Some(failure) = rescue.failure {
+            let saved = net.save()?;
+            warn!(
+                failure,
+                ?saved,
+                "cannot publish a copy, so a policy's delivery limit could drop a message; an export is saved"
+            );
+        }
+        self.ack(&rescue.confirmed, false).await?;
+        held.remove(&rescue.confirmed);
+        Ok(true)
     }
 
     async fn give_back(&self, tag: u64, multiple: bool) -> Result<(), AdminError> {

@@ -187,7 +187,9 @@ impl QueueAdmin {
         }
         let settings = self.settings(queue).boxed().await?;
         let is_single = settings.arguments.get("x-single-active-consumer") == Some(&true.into());
-        Ok(if matches!(settings.kind(), Some("classic" | "stream")) {
+        // The broker's purge also takes a message that this client cannot read.
+        let holds_none = settings.complete && settings.dead_letter_route().is_none();
+        Ok(if holds_none || matches!(settings.kind(), Some("classic" | "stream")) {
             PurgeMethod::Broker
         } else if consumers > 0 && (is_single || !settings.complete) {
             PurgeMethod::BrokerWithHeld

@@ -7,10 +7,12 @@
 
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 
-use surehop_producer::Producer;
+use surehop_core::internal::{Limits, stable_hash};
+use surehop_producer::{Message, Producer};
 use tempfile::SpooledTempFile;
 
 use super::{AdminError, QueueAdmin, Queued};
+use crate::slim;
 
 /// Further copies go to a file that has no name.
 const IN_MEMORY_BYTES: usize = 16 << 20;
@@ -27,6 +29,8 @@ pub(super) struct Caught {
     pub tag: u64,
     /// How often it had come back before.
     pub returns: u32,
+    /// A hash of the whole message.
+    pub print: i64,
 }
 
 /// What was published again.
@@ -41,13 +45,14 @@ impl Net {
         Self { lines: BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES)), held: Vec::new() }
     }
 
-    /// A message of which no copy can be published is passed over.
-    pub fn keep(&mut self, tag: u64, queued: &Queued) -> io::Result<()> {
-        if let Ok(line) = queued.to_json() {
-            writeln!(self.lines, "{line}")?;
-            self.held.push(Caught { tag, returns: queued.returns });
-        }
-        Ok(())
+    pub fn keep(&mut self, tag: u64, queued: &Queued) -> io::Result<Caught> {
+        let line = queued.to_json().or_else(|_| nearest_sendable(queued).to_json());
+        let line = line.map_err(io::Error::other)?;
+        let caught =
+            Caught { tag, returns: queued.returns, print: stable_hash(&[line.as_bytes()]) };
+        writeln!(self.lines, "{line}")?;
+        self.held.push(caught);
+        Ok(caught)
     }
 
     /// The first of those that are nearest to any limit.
@@ -93,4 +98,16 @@ impl Net {
         file.as_file().sync_all()?;
         Ok(file.keep()?.1)
     }
+}
+
+/// For a message of which no exact copy can be published. It has the whole body at least.
+fn nearest_sendable(queued: &Queued) -> Queued {
+    let mut copy = Message::clone(&queued.verbatim);
+    slim::make_sendable(&mut copy);
+    while Limits::FORWARDING.check(&copy).is_err() {
+        if !slim::slim(&mut copy) {
+            return Queued::new(Message::bytes(copy.body).id(queued.fingerprint()));
+        }
+    }
+    Queued::new(copy)
 }

@@ -135,7 +135,7 @@ impl Pass {
         held.net = (needs_net && at_start.consumers == 0).then(Net::new);
         let worked = self.work(&mut action, &batches, &mut held, &mut tally).boxed().await;
         // Also after an error: what a closing channel hands back counts on every version.
-        let closed = batches.close(held, at_start.consumers > 0).boxed().await;
+        let closed = batches.close(held, at_start).boxed().await;
         match (worked, closed) {
             (Err(error @ AdminError::Broker(_)), _) | (_, Err(error)) | (Err(error), _) => {
                 Err(error)

@@ -12,8 +12,9 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, warn};
 
 use super::settle::Settled;
-use super::{Context, Job, Session, slim};
+use super::{Context, Job, Session};
 use crate::handler::catching;
+use crate::slim;
 use crate::{Cause, ConsumeError, DeadLetter};
 
 const MAX_REASON_BYTES: usize = 4096;

@@ -13,7 +13,6 @@ mod forward;
 mod meters;
 mod outage;
 mod settle;
-mod slim;
 mod subscriber;
 mod subscription;
 mod tries;

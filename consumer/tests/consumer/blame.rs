@@ -92,9 +92,13 @@ async fn what_a_message_itself_does_to_the_database_uses_its_retries() {
             sqlx::raw_sql(sqlx::AssertSqlSafe(sql.into_body())).execute(&mut *transaction).await?;
             Ok(())
         });
-    for sql in
-        ["SELECT 1 / 0", "SELECT missing", "INSERT INTO surehop_inbox SELECT * FROM surehop_inbox"]
-    {
+    for sql in [
+        "SELECT 1 / 0",
+        "SELECT missing",
+        "INSERT INTO surehop_inbox SELECT * FROM surehop_inbox",
+        "SET LOCAL temp_file_limit = 0; SET LOCAL work_mem = 64; SELECT * FROM generate_series(1, 100000)",
+        "DO $$ BEGIN RAISE deadlock_detected; END $$",
+    ] {
         let failure = handler.handle(Delivery::new(Message::json(sql).unwrap()).unwrap()).await;
         assert_eq!(failure.unwrap_err().kind(), FailureKind::Transient, "{sql}");
     }

@@ -196,9 +196,28 @@ async fn a_worn_connection_is_replaced_without_a_break_for_its_consumers() {
     for _ in 0..100 {
         assert_eq!(admin.stats(&format!("{queue}.missing")).await.unwrap(), None);
     }
+    let mut more_than_fit = Vec::new();
+    for _ in 0..20 {
+        more_than_fit.push(broker.consuming().channel().await.unwrap());
+    }
     gate.add_permits(10);
     sandbox.send([message(&queue, 2)]).await;
     runs.until_done(2).await;
     running.stop().await;
     assert_eq!(runs.now().started.len(), 2);
+}
+
+#[tokio::test]
+async fn a_few_refusals_do_not_cost_an_exclusive_queue_its_messages() {
+    let sandbox = Sandbox::new().await;
+    let broker = Broker::connect(&format!("{}?channel_max=16", sandbox.url)).await.unwrap();
+    let own = Queue::per_instance(&sandbox.name("own"));
+    broker.declare(&Topology::new().queue(own.clone())).await.unwrap();
+    sandbox.send([message(own.name(), 1)]).await;
+
+    let admin = QueueAdmin::new(&broker);
+    assert_eq!(admin.stats(&sandbox.name("missing")).await.unwrap(), None);
+    for _ in 0..100 {
+        assert_eq!(admin.stats(own.name()).await.unwrap().unwrap().messages, 1);
+    }
 }

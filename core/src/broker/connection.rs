@@ -1,7 +1,5 @@
-//! One TCP connection, and how it wears out.
-//!
-//! lapin never forgets the error with which the broker closed a channel. Once its channel numbers
-//! have come round, such a number cannot be opened again, so the connection must be replaced.
+//! One TCP connection. It is worn once it cannot open a channel, as at the broker's `channel_max`,
+//! and must then be replaced.
 
 use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -10,7 +10,7 @@ pub enum Cause {
     Database,
     /// The connection ended or never began, which a huge value can bring about too.
     Connection,
-    /// Anything else, such as a missing column or an error that a trigger raised.
+    /// Anything else, such as a deadlock, a missing column or an error that a trigger raised.
     Other,
 }
 
@@ -37,7 +37,9 @@ impl Cause {
         match state {
             // A row that a policy refuses is refused for its values.
             "42501" if message.contains("row-level security") => Self::Data,
-            "42501" | "25006" | "3D000" | "55P03" | "40001" | "40P01" => Self::Database,
+            "42501" | "25006" | "3D000" | "55P03" => Self::Database,
+            // A limit on one statement, such as `temp_file_limit`.
+            "53400" => Self::Data,
             "25P03" | "25P04" => Self::Connection,
             _ if state.starts_with("57P") => Self::Database,
             _ => match state.get(..2).unwrap_or_default() {
@@ -56,15 +58,16 @@ impl Cause {
             // Read-only.
             1036 | 1223 | 1290 | 1792 | 1836 | 1874
             // Out of disk, memory, files or undo space; the binlog or the engine fails.
-            | 3 | 1021 | 1030 | 1037 | 1041 | 1114 | 1197 | 1598 | 1637
+            | 3 | 1021 | 1030 | 1037 | 1041 | 1114 | 1598 | 1637
             // Too many connections or prepared statements.
             | 1040 | 1203 | 1226 | 1461
             // The login.
             | 1044 | 1045 | 1049 | 1129 | 1130 | 1142 | 1143 | 1227 | 1370 | 1820 | 1862 | 3118 | 4151
             // Locks, and a server or a cluster node that is not ready.
-            | 1047 | 1053 | 1205 | 1213 | 3032 | 3100 | 3101 => Self::Database,
+            | 1047 | 1053 | 1205 | 3032 | 3100 | 3101 => Self::Database,
             1927 | 4031 => Self::Connection,
-            1153 => Self::Data,
+            // Too large a packet or transaction.
+1153 | 1197 => Self::Data,
             _ => Self::of_sqlstate(state, ""),
         }
     }

@@ -104,7 +104,14 @@ impl LogAdmin {
             return Err(LogProblem::new(found, format!("give one of {names:?}")).into());
         }
         bookmarks.set_captured(captured).await?;
-        engine::open(&self.database, &self.table)?.carry(&bookmark.origin, &bookmark.tables()).await
+        let (mut engine, mut carried) = (engine::open(&self.database, &self.table)?, Vec::new());
+        for table in bookmark.tables() {
+            // Publishing a table again would hide that its changes were missed.
+            if engine.carries(&bookmark.origin, &table.quoted('"')).await? {
+                carried.push(table);
+            }
+        }
+        engine.carry(&bookmark.origin, &carried).await
     }
 
     /// Removes the slot, the publication and the position, so that the server keeps no log for

@@ -238,7 +238,10 @@ impl Follower {
                     reading.batch.push((mark, message));
                 }
                 if reading.batch.len() >= BATCH_ROWS || reading.batch_bytes >= BATCH_BYTES {
-                    reading.complete = reading.batch.len();
+                    // An open transaction may yet be undone, so it goes only if it fills a batch alone.
+                    if reading.complete == 0 {
+                        reading.complete = reading.batch.len();
+                    }
                     self.save(reading, None).await?;
                 }
             }

@@ -17,7 +17,7 @@ pub struct Obstacle {
     pub found: String,
     /// What mends it.
     pub fix: String,
-    /// Whether rows without a timer still go.
+    /// Whether rows go until a timer falls due.
     pub only_timers: bool,
 }
 

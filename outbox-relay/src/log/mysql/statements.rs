@@ -116,7 +116,10 @@ impl Cursor<'_> {
                     .any(|verb| {
                         self.take(&[verb, "PARTITION"]) || self.take(&[verb, "TABLESPACE"])
                     });
-            if moves_rows {
+            // Rows whose value no new list has are dropped.
+            if moves_rows
+                || self.take(&["REORGANIZE", "PARTITION"]) && self.skip_past(&["VALUES", "IN"])
+            {
                 why = Some(MOVED);
             } else if self.take(&["WITH", "TABLE"])
                 || self.take(&["TO", "TABLE"])

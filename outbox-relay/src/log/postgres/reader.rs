@@ -57,6 +57,7 @@ pub(super) async fn read(
         just_described: None,
         partial_partitions: HashMap::new(),
         shared_keys: BTreeMap::new(),
+        newest_xid: None,
         transaction: None,
         mark: Mark::default(),
     };
@@ -80,6 +81,7 @@ struct Reader {
     partial_partitions: HashMap<u32, HashMap<u32, Vec<Arc<str>>>>,
     /// For each table with a deferrable key.
     shared_keys: BTreeMap<u32, SharedKeys>,
+    newest_xid: Option<u32>,
     transaction: Option<Transaction>,
     mark: Mark,
 }
@@ -209,9 +211,12 @@ impl Reader {
 
     async fn twins_that_stay(&mut self) -> Result<Vec<Entry>> {
         let (xid, mut twins) = (self.transaction.map_or(0, |open| open.xid), Vec::new());
+        // Transaction ids wrap round.
+        let is_newer = |seen: &u32| seen.wrapping_sub(xid).cast_signed() > 0;
+        let newest_xid = *self.newest_xid.insert(self.newest_xid.filter(is_newer).unwrap_or(xid));
         for (&oid, keys) in &mut self.shared_keys {
             twins.extend(
-                keys.commit(&mut self.session, xid).await?.into_iter().map(|row| (oid, row)),
+                keys.commit(&mut self.session, newest_xid).await?.into_iter().map(|row| (oid, row)),
             );
         }
         let mut entries = Vec::new();

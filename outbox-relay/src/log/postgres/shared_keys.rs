@@ -86,12 +86,17 @@ impl SharedKeys {
     }
 
     /// At the commit: the rows whose delete was sent although their twin stays, to be sent again.
-    pub async fn commit(&mut self, session: &mut Session, xid: u32) -> Result<Vec<TupleData>> {
+    /// `newest_xid` is the highest of the transactions that have committed, up to this one.
+    pub async fn commit(
+        &mut self,
+        session: &mut Session,
+        newest_xid: u32,
+    ) -> Result<Vec<TupleData>> {
         let doubted: BTreeMap<_, _> = std::mem::take(&mut self.doubted).into_values().collect();
         (self.entered, self.has_overflowed, self.doubted_bytes) = (HashMap::new(), false, 0);
         let mut twins = Vec::new();
         for row in doubted.into_values() {
-            match session.integer(self.survivor(&row, xid)).await? {
+            match session.integer(self.survivor(&row, newest_xid)).await? {
                 Some(1) => twins.push(row),
                 Some(_) => {
                     let why = "a row passed through the deferrable key of another, which the log does not show";
@@ -103,9 +108,10 @@ impl SharedKeys {
         Ok(twins)
     }
 
-    /// 1 if the table has this very row, and 0 if it has another under its key. A row of a later
-    /// transaction does not count, as that has messages of its own.
-    fn survivor(&self, row: &TupleData, xid: u32) -> Statement {
+    /// 1 if the table has this very row, and 0 if it has another under its key. Another row of a
+    /// later transaction does not count, as that has messages of its own. This very row always does,
+    /// as a savepoint's id looks like a later transaction's.
+    fn survivor(&self, row: &TupleData, newest_xid: u32) -> Statement {
         let text = |cell: &ColumnData| match cell.is_null() {
             true => Value::Null,
             false => String::from_utf8_lossy(cell.as_bytes()).into(),
@@ -123,7 +129,7 @@ impl SharedKeys {
             ["stored", "gone"].map(|alias| of(alias, &mut self.key.iter().copied()));
         let query = format!(
             "SELECT ({stored}::text = {gone}::text)::int FROM {0} stored, json_populate_record(NULL::{0}, ?::json) gone \
-             WHERE {stored_key} = {gone_key} AND age(stored.xmin) >= age('{xid}'::xid)",
+             WHERE {stored_key} = {gone_key} AND ({stored}::text = {gone}::text OR age(stored.xmin) >= age('{newest_xid}'::xid))",
             self.table.quoted('"')
         );
         Statement::once(query).text(Value::from(values).to_string())

@@ -112,3 +112,15 @@ async fn a_publication_that_someone_has_narrowed_is_a_gap() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ending_one_capture_hides_no_gap_in_another() {
+    let f = Fixture::capturing(Engine::Postgres, ITEMS).await;
+    f.create("others", ITEMS).await;
+    f.log().set_up(&[Capture::new("others", "changes")]).await.unwrap();
+    let publication = f.db.texts("SELECT pubname::text FROM pg_publication").await.remove(0);
+    f.db.execute(&format!("ALTER PUBLICATION {publication} DROP TABLE items, others")).await;
+    f.log().stop_capturing("others").await.unwrap();
+    let refusal = f.log().set_up(&[f.items()]).await.unwrap_err().to_string();
+    assert!(refusal.contains("no longer published"), "{refusal}");
+}

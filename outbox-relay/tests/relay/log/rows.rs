@@ -33,6 +33,7 @@ async fn rows_that_share_a_deferrable_key_for_a_while_end_up_as_in_the_table() {
         "UPDATE items SET id = id % 4 + 1",
         "UPDATE items SET id = id + 1",
         "UPDATE items SET id = 7 - id WHERE name = 'twin'",
+        "BEGIN; SAVEPOINT s; UPDATE items SET id = 7 - id WHERE name = 'twin'; COMMIT",
         "INSERT INTO items VALUES (1, 'new'); DELETE FROM items WHERE name = 'a'",
         "INSERT INTO items VALUES (9, 'x'); DELETE FROM items WHERE id = 9",
         "UPDATE items SET id = -1 WHERE id = 1; UPDATE items SET id = 1 WHERE id = 2; UPDATE items SET id = 2 WHERE id = -1",

@@ -43,6 +43,8 @@ async fn a_truncate_in_any_spelling_is_a_message() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_statement_that_takes_rows_without_events_stops_the_capture() {
     let partitioned = "ALTER TABLE items PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (10), PARTITION high VALUES LESS THAN MAXVALUE)";
+    let listed =
+        "ALTER TABLE items PARTITION BY LIST (id % 4) (PARTITION own VALUES IN (0, 1, 2, 3))";
     let twin = "CREATE TABLE twin LIKE items";
     for (statements, reason) in [
         (format!("DROP TABLE items; CREATE TABLE items ({ITEMS})"), "dropped"),
@@ -53,6 +55,12 @@ async fn a_statement_that_takes_rows_without_events_stops_the_capture() {
         ),
         (format!("{partitioned}; ALTER TABLE items TRUNCATE PARTITION low"), "partition"),
         (format!("{partitioned}; ALTER TABLE items DROP PARTITION low"), "partition"),
+        (
+            format!(
+                "{listed}; ALTER TABLE items REORGANIZE PARTITION own INTO (PARTITION fewer VALUES IN (0, 1, 2))"
+            ),
+            "partition",
+        ),
         (
             format!(
                 "{twin}; {partitioned}; ALTER TABLE items EXCHANGE PARTITION low WITH TABLE twin"
@@ -101,4 +109,17 @@ async fn an_excluded_column_leaves_no_trace_however_it_is_indexed_or_stored() {
     )
     .await;
     assert_eq!(changes(&f, capture).await, [r#"c {"id":1,"name":"Ada"}"#]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_small_rollback_at_the_edge_of_a_batch_is_not_sent() {
+    let f = Fixture::capturing(Engine::MySql, "id INT PRIMARY KEY").await;
+    let values = Vec::from_iter((1001..2000).map(|id| format!("({id})")));
+    f.db.execute(&format!("INSERT INTO items VALUES {}", values.join(", "))).await;
+    f.db.execute(
+        "BEGIN; INSERT INTO items VALUES (1); CREATE TEMPORARY TABLE t (id INT); ROLLBACK",
+    )
+    .await;
+    let sent = changes(&f, f.items()).await;
+    assert!(sent.len() == 999 && !sent.contains(&r#"c {"id":1}"#.to_owned()));
 }

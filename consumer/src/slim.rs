@@ -8,7 +8,7 @@ const MOST_NAMED_BYTES: usize = 500;
 
 /// Shortens the reason, or else leaves out the application's largest headers. False if neither is
 /// left to do.
-pub(super) fn slim(copy: &mut Message) -> bool {
+pub(crate) fn slim(copy: &mut Message) -> bool {
     let reason = copy.headers.text(header::DEAD_REASON).unwrap_or_default();
     if reason.len() > SHORT_REASON_BYTES {
         let short = reason[..reason.floor_char_boundary(SHORT_REASON_BYTES)].to_owned();
@@ -35,7 +35,7 @@ pub(super) fn slim(copy: &mut Message) -> bool {
 }
 
 /// Leaves out each property and header that no publish may hold, such as one with a NUL.
-pub(super) fn make_sendable(copy: &mut Message) {
+pub(crate) fn make_sendable(copy: &mut Message) {
     let unsendable =
         |(name, value): &(&str, &HeaderValue)| Limits::header_bytes(name, value).is_err();
     let names: Vec<_> =
