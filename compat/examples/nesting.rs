@@ -5,6 +5,7 @@
 
 use std::future::pending;
 
+use surehop::Deployment;
 use surehop_consumer::*;
 use surehop_outbox_relay::{LogAdmin, OutboxAdmin, Relay};
 
@@ -27,4 +28,6 @@ fn main() {
     is_send(async |_, _, _, pool| migrate(&pool, &Table::default()).await);
     is_send(async |_, _, _, pool| OutboxAdmin::new(&pool, Table::default()).counts().await);
     is_send(async |_, _, _, pool| LogAdmin::new(&pool, Table::default()).set_up(&[]).await);
+    is_send(async |_, _, _, _| Deployment::new().probe().await);
+    is_send(async |_, _, _, _| Deployment::new().delete_unused_wait_queues(&[]).await);
 }
