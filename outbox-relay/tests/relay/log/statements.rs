@@ -57,7 +57,7 @@ async fn a_statement_that_takes_rows_without_events_stops_the_capture() {
         (format!("{partitioned}; ALTER TABLE items DROP PARTITION low"), "partition"),
         (
             format!(
-                "{listed}; ALTER TABLE items REORGANIZE PARTITION own INTO (PARTITION fewer VALUES IN (0, 1, 2))"
+                "{listed}; ALTER TABLE items REORGANIZE PARTITION own INTO (PARTITION fewer VALUES IN (1, 2, 3))"
             ),
             "partition",
         ),
