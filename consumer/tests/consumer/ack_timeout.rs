@@ -24,7 +24,17 @@ async fn it_is_stopped_and_its_message_is_parked_in_the_end() {
             .of(async |job| if job.0 == "stuck" { std::future::pending().await } else { Ok(()) });
         let running = start(tune(consumer(&sandbox, &queue).concurrency(2)), handler);
         runs.until_done(20).await;
-        let parked = dead_letters(&sandbox, &queue, 1).await.remove(0);
+        // RabbitMQ 4.3 can miss a timeout, and sets its timer again only at a queue's next event.
+        let keep_busy = async {
+            loop {
+                sleep(seconds(1)).await;
+                sandbox.send([message(&queue, "quick")]).await;
+            }
+        };
+        let parked = tokio::select! {
+            mut letters = dead_letters(&sandbox, &queue, 1) => letters.remove(0),
+            never = keep_busy => never,
+        };
         running.stop().await;
         (parked.dead_letter().unwrap().reason.clone(), runs.now())
     };
