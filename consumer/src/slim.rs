@@ -1,7 +1,7 @@
 //! Makes a dead letter fit in a frame, at the least cost in detail. The body is never touched.
 
 use surehop_core::internal::{Limits, header};
-use surehop_core::{HeaderValue, Message, Properties};
+use surehop_core::{HeaderValue, Message};
 
 const SHORT_REASON_BYTES: usize = 200;
 const MOST_NAMED_BYTES: usize = 500;
@@ -34,31 +34,22 @@ pub(crate) fn slim(copy: &mut Message) -> bool {
     !headers.is_empty()
 }
 
-/// Leaves out each property and header that no publish may hold, such as one with a NUL.
+/// Leaves out each header that no publish may hold, and writes `?` for each NUL in a property.
 pub(crate) fn make_sendable(copy: &mut Message) {
     let unsendable =
         |(name, value): &(&str, &HeaderValue)| Limits::header_bytes(name, value).is_err();
     let names: Vec<_> =
         copy.headers.iter().filter(unsendable).map(|(name, _)| name.to_owned()).collect();
     names.iter().for_each(|name| omit(copy, name));
-    let Properties {
-        content_type,
-        content_encoding,
-        correlation_id,
-        reply_to,
-        message_type,
-        app_id,
-        cluster_id,
-        ..
-    } = &mut copy.properties;
+    let properties = &mut copy.properties;
     let texts = [
-        content_type,
-        content_encoding,
-        correlation_id,
-        reply_to,
-        message_type,
-        app_id,
-        cluster_id,
+        &mut properties.content_type,
+        &mut properties.content_encoding,
+        &mut properties.correlation_id,
+        &mut properties.reply_to,
+        &mut properties.message_type,
+        &mut properties.app_id,
+        &mut properties.cluster_id,
     ];
     for text in texts.into_iter().flatten().chain([&mut copy.id]) {
         *text = text.replace('\0', "?");

@@ -299,6 +299,7 @@ impl Shared {
         }
         verdict
     }
+
     async fn submit(&self, mut checked: Checked, deadline: Instant) -> Result<Reply, PublishError> {
         if let Some(due) = checked.due {
             let delays = self.delays.of(&checked.message);

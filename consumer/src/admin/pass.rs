@@ -10,7 +10,6 @@ use tracing::warn;
 
 use super::batches::{Batches, Held};
 use super::net::Net;
-
 use super::{AdminError, Filter, QueueAdmin, Queued};
 
 const FIRST_BATCH: usize = 8;

@@ -67,7 +67,7 @@ impl Cause {
             | 1047 | 1053 | 1205 | 3032 | 3100 | 3101 => Self::Database,
             1927 | 4031 => Self::Connection,
             // Too large a packet or transaction.
-1153 | 1197 => Self::Data,
+            1153 | 1197 => Self::Data,
             _ => Self::of_sqlstate(state, ""),
         }
     }

@@ -169,7 +169,7 @@ async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
             let settings = POSTGRES_SETTINGS.map(|setting| format!("; SET {setting}"));
             let settings = settings.concat();
             format!("SET default_transaction_isolation = 'read committed'{settings}; {PASS_STRAY_BYTES}")
-}
+        }
         // Without gap locks, nothing that surehop does blocks an application's insert. And a
         // row that a lenient writer gave a zero date must not fail each update that touches it.
         Dialect::MySql => "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \

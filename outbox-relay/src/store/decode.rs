@@ -69,7 +69,7 @@ impl Decoder {
                 Statement::once(format!(
                     "SELECT id, attempts, {mandatory}, {names}, {unreadable_time}, {large_columns}, {print} \
                      FROM {table} {} WHERE id IN ({})",
-dialect.by_index("PRIMARY"),
+                    dialect.by_index("PRIMARY"),
                     list(rows.iter().map(|row| row.id))
                 ))
             })

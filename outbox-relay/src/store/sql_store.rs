@@ -1,5 +1,4 @@
 use std::collections::HashMap;
-
 use std::time::Duration;
 
 use surehop_migrations::sql::{Dialect, Row, Session, Statement, list};

@@ -80,9 +80,11 @@ fn given(url: &Option<String>) -> Option<&str> {
 impl Servers {
     pub async fn broker(&self) -> anyhow::Result<&Broker> {
         let url = given(&self.amqp_url).context("no broker: set AMQP_URL or --amqp-url")?;
-        let management = given(&self.management_url).into_iter();
-        let broker = management.fold(self.broker_at(url)?, BrokerBuilder::management);
-        self.connected.get_or_try_init(async || Ok(broker.connect().await?)).await
+        let connect = async || {
+            let management = given(&self.management_url).into_iter();
+            Ok(management.fold(self.broker_at(url)?, BrokerBuilder::management).connect().await?)
+        };
+        self.connected.get_or_try_init(connect).await
     }
 
     pub fn broker_at(&self, url: &str) -> std::io::Result<BrokerBuilder> {
