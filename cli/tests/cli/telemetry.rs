@@ -74,7 +74,7 @@ async fn one_trace_runs_from_the_enqueue_through_relay_delay_and_retry() {
 
 #[tokio::test]
 async fn the_alert_rules_fire_on_trouble_only() {
-    let promtool = || Process::command(in_project("testkit/program"));
+    let promtool = || Process::command(in_project("development/testkit/program"));
     Process::succeed(
         promtool().args(["promtool", "check", "rules"]).arg(in_project("deploy/alerts.yml")),
     )
