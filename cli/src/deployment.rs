@@ -2,7 +2,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use surehop_consumer::{AdminError, Broker, Ladder, QueueAdmin, Redis, Sight};
+use surehop_consumer::internal::Sight;
+use surehop_consumer::{AdminError, Broker, Ladder, QueueAdmin, Redis};
 use surehop_core::internal::{Api, Listed};
 use surehop_outbox_relay::{Database, Table};
 

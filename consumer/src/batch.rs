@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::handler::guarded;
-use crate::{Consumer, Delivery, Failure, Handler, Payload};
+use crate::{Control, Delivery, Failure, Handler, Payload};
 
 /// What a batch handler returns: an outcome for each message in order, or one failure for all.
 pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
@@ -25,13 +25,19 @@ pub(crate) struct Batcher<T> {
 }
 
 impl<T: Payload> Batcher<T> {
-    pub fn new<F, Handling>(size: usize, wait: Duration, consumer: &Consumer, handler: F) -> Self
+    /// `limit` is how long the handler may take for one batch.
+    pub fn new<F, Handling>(
+        size: usize,
+        wait: Duration,
+        limit: Duration,
+        control: Control,
+        handler: F,
+    ) -> Self
     where
         F: Fn(Vec<Delivery<T>>) -> Handling + Send + Sync + 'static,
         Handling: Future<Output = BatchResult> + Send + 'static,
     {
         let (waiting, mut arrivals) = mpsc::unbounded_channel::<Waiting<T>>();
-        let (control, limit) = (consumer.control(), consumer.time_for_handler());
         let handler = Arc::new(handler);
         let collector = tokio::spawn(async move {
             let mut running = JoinSet::new();

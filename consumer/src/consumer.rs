@@ -4,20 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use surehop_core::{Broker, Ladder, Message, Queue, TopologyError};
-use surehop_producer::Limiter;
+use surehop_core::{Broker, Ladder, Message, Queue};
+use surehop_producer::{Limiter, Producer};
 use tracing::{Instrument, info_span};
 
 use crate::batch::Batcher;
 use crate::control::check_positive;
-use crate::handler::erase;
+use crate::dispatch::{Dispatcher, Rules};
+use crate::engine::{Copier, DeadLetterHook, EventLoop, Meters, Runner, Subscriber, Workers};
+use crate::handler::{AnyHandler, erase};
+use crate::waits::Waits;
 use crate::{
-    BatchResult, Breaker, ConsumerStatus, Control, DeadLetter, Delivery, Handler, Payload, Retry,
-    engine,
+    BatchResult, Breaker, ConsumeError, ConsumerStatus, Control, DeadLetter, Delivery, Handler,
+    Payload, Retry,
 };
-
-type Hook = Arc<dyn Fn(DeadLetter, Message) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// Consumes one queue. Set it up, and then [`run`](Self::run) it.
 ///
@@ -37,45 +37,21 @@ type Hook = Arc<dyn Fn(DeadLetter, Message) -> BoxFuture<'static, ()> + Send + S
 /// ```
 #[must_use]
 pub struct Consumer {
-    pub(crate) broker: Broker,
-    pub(crate) queue: Queue,
-    pub(crate) control: Control,
-    pub(crate) retry: Retry,
-    pub(crate) ordered: bool,
-    pub(crate) ladder: Ladder,
-    pub(crate) grace: Duration,
-    pub(crate) ack_timeout: Duration,
-    pub(crate) breaker: Option<Breaker>,
-    pub(crate) on_dead_letter: Option<Hook>,
-    pub(crate) tag: Option<String>,
-    pub(crate) batch_size: Option<usize>,
+    broker: Broker,
+    queue: Queue,
+    control: Control,
+    retry: Retry,
+    ordered: bool,
+    ladder: Ladder,
+    grace: Duration,
+    ack_timeout: Duration,
+    breaker: Option<Breaker>,
+    on_dead_letter: Option<DeadLetterHook>,
+    tag: Option<String>,
+    batch_size: Option<usize>,
     #[cfg(feature = "redis")]
-    pub(crate) dedupe: Option<crate::Dedupe>,
+    dedupe: Option<crate::Dedupe>,
     handler_timeout: Option<Duration>,
-}
-
-/// Why a consumer did not start or could not go on. An outage is no such reason.
-#[derive(Debug, Clone, thiserror::Error)]
-#[non_exhaustive]
-pub enum ConsumeError {
-    /// A setting is out of range, or does not go with another.
-    #[error("invalid consumer setting: {0}")]
-    Invalid(String),
-    /// The queue could not be declared or consumed.
-    #[error(transparent)]
-    Topology(#[from] TopologyError),
-    /// A failed message could not be parked anywhere. It is back in its queue.
-    #[error("cannot dead-letter message {id:?}: {reason}; give the queue a dead-letter exchange")]
-    #[non_exhaustive]
-    CannotPark {
-        /// The message's id.
-        id: String,
-        /// Why no copy of it can be published.
-        reason: String,
-    },
-    /// [`Broker::close`] was called while it ran.
-    #[error("the connection was closed while the consumer ran; stop consumers first")]
-    Closed,
 }
 
 impl Consumer {
@@ -221,7 +197,9 @@ impl Consumer {
         let report_stop = ReportStop(self.control());
         self.check()?;
         let span = info_span!("consumer", queue = self.queue.name());
-        let mut work = pin!(engine::run(self, erase(handler)).instrument(span));
+        let (waits, grace) = (Waits::default(), self.grace);
+        let event_loop = self.assemble(erase(handler), &waits);
+        let mut work = pin!(event_loop.run(&waits, grace).instrument(span));
         tokio::select! {
             result = &mut work => return result,
             () = shutdown => report_stop.0.stop(),
@@ -243,27 +221,70 @@ impl Consumer {
         Handling: Future<Output = BatchResult> + Send + 'static,
     {
         self.batch_size = Some(size);
-        let batcher = Batcher::new(size, wait.min(self.ack_timeout / 6), &self, handler);
+        let wait = wait.min(self.ack_timeout / 6);
+        let batcher = Batcher::new(size, wait, self.time_for_handler(), self.control(), handler);
         self.run(batcher, shutdown).await
     }
 
-    pub(crate) fn time_for_handler(&self) -> Duration {
+    fn time_for_handler(&self) -> Duration {
         self.handler_timeout.unwrap_or(self.ack_timeout / 3)
     }
 
-    /// How many messages may be with handlers at once.
-    pub(crate) fn slots(&self, concurrency: usize) -> usize {
-        concurrency.saturating_mul(self.batch_size.unwrap_or(1))
+    fn rules(&self) -> Rules {
+        Rules {
+            queue: self.queue.name().to_owned(),
+            is_ordered: self.ordered,
+            is_temporary: self.queue.is_temporary(),
+            delivery_limit: self.queue.counted_deliveries(),
+            retry: self.retry.clone(),
+            ack_timeout: self.ack_timeout,
+            batch_size: self.batch_size.unwrap_or(1),
+        }
     }
 
-    /// A temporary queue would leave its wait queue behind, and order needs the message kept.
-    pub(crate) fn retries_in_place(&self) -> bool {
-        self.ordered || self.queue.is_temporary()
-    }
-
-    /// The longest that retries may hold a delivery.
-    pub(crate) fn longest_hold(&self) -> Duration {
-        self.ack_timeout / 2
+    /// Gives each part of the running consumer the settings that it needs.
+    fn assemble(self, handler: AnyHandler, waits: &Waits) -> EventLoop {
+        let (rules, time_for_handler) = (self.rules(), self.time_for_handler());
+        let Self { broker, queue, control, ladder, .. } = self;
+        control.tune(|tuning| tuning.prefetch_is_fixed = queue.has_single_active_consumer());
+        let dispatcher = Dispatcher::new(rules, self.breaker, control.tuning().borrow().clone());
+        let meters = Arc::new(Meters::new(queue.name()));
+        let runner = Runner {
+            queue: queue.name().to_owned(),
+            handler,
+            // A batch is timed as a whole, from its own start.
+            time_limit: if self.batch_size.is_some() { Duration::MAX } else { time_for_handler },
+            control: control.clone(),
+            meters: meters.clone(),
+            waits: waits.clone(),
+            #[cfg(feature = "redis")]
+            claims: self
+                .dedupe
+                .map(|dedupe| crate::dedupe::Claims::new(dedupe, broker.vhost(), queue.name())),
+        };
+        let copier = Copier {
+            broker: broker.clone(),
+            producer: Producer::builder(&broker).ladder(ladder.clone()).forwarding().build(),
+            queue: queue.clone(),
+            on_dead_letter: self.on_dead_letter,
+            meters: meters.clone(),
+            waits: waits.clone(),
+        };
+        let subscriber = Subscriber {
+            broker,
+            queue,
+            is_ordered: self.ordered,
+            ladder,
+            ack_timeout: self.ack_timeout,
+            tag: self.tag,
+        };
+        let workers = Workers {
+            subscriber: subscriber.into(),
+            runner: runner.into(),
+            copier: copier.into(),
+            meters,
+        };
+        EventLoop::new(dispatcher, workers, control)
     }
 
     fn check(&self) -> Result<(), ConsumeError> {
@@ -273,14 +294,15 @@ impl Consumer {
         check_positive("the batch size", self.batch_size.unwrap_or(1))?;
         #[cfg(feature = "redis")]
         self.dedupe.as_ref().map(crate::Dedupe::check).transpose()?;
-        let (ack_timeout, total_wait) = (self.ack_timeout, self.retry.total_wait());
+        let (rules, ack_timeout, total_wait) =
+            (self.rules(), self.ack_timeout, self.retry.total_wait());
         let problem = if !(Duration::from_nanos(1)..ack_timeout).contains(&self.time_for_handler())
         {
             format!(
                 "the handler timeout must be above zero and below the broker's ack timeout of {ack_timeout:?}; \
                  if the broker allows more, say so with ack_timeout"
             )
-        } else if self.retries_in_place() && total_wait > self.longest_hold() {
+        } else if rules.retries_in_place() && total_wait > rules.longest_hold() {
             format!(
                 "retries on this queue hold the delivery, and their waits add up to {total_wait:?}, more than \
                  half the broker's ack timeout of {ack_timeout:?}; use fewer or shorter retries"

@@ -16,17 +16,20 @@
 //! Start at [`Consumer`]. The feature `redis` adds `Dedupe`, and `postgres`, `mysql` and `sqlite`
 //! add the `Inbox`. `admin` adds `QueueAdmin`. All of `surehop-producer` is re-exported.
 
+// Where to read on: `consumer` is the builder. It puts together a `dispatch`er, which makes every
+// decision and does no I/O, and an `engine`, which carries those decisions out.
 #[cfg(feature = "admin")]
 mod admin;
 mod batch;
-mod breaker;
 mod consumer;
 mod control;
 mod dead_letter;
 #[cfg(feature = "redis")]
 mod dedupe;
 mod delivery;
+mod dispatch;
 mod engine;
+mod error;
 mod failure;
 mod group;
 mod handler;
@@ -38,20 +41,20 @@ mod received;
 mod retry;
 mod router;
 mod slim;
+mod waits;
 
 #[cfg(feature = "admin")]
 pub use admin::{AdminError, Filter, Pass, QueueAdmin, QueueSettings, QueueStats, Queued, Tally};
-#[cfg(feature = "admin")]
-#[doc(hidden)]
-pub use admin::{PurgeMethod, Sight};
+
 pub use batch::BatchResult;
-pub use breaker::Breaker;
-pub use consumer::{ConsumeError, Consumer};
+pub use consumer::Consumer;
 pub use control::{ConsumerStatus, Control};
 pub use dead_letter::{Cause, DeadLetter, Death};
 #[cfg(feature = "redis")]
 pub use dedupe::{Dedupe, RedisOutage};
 pub use delivery::{Delivery, Payload, Raw};
+pub use dispatch::Breaker;
+pub use error::ConsumeError;
 pub use failure::{Failure, FailureKind};
 pub use group::ConsumerGroup;
 pub use handler::{Handler, with_state};
@@ -60,3 +63,11 @@ pub use inbox::{Inbox, InboxTransaction};
 pub use retry::Retry;
 pub use router::Router;
 pub use surehop_producer::*;
+
+/// What the `surehop` command needs beyond the API. It may change in any release.
+#[cfg(feature = "admin")]
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::admin::escapes::{escape_json_controls, steers_terminal};
+    pub use crate::admin::{PurgeMethod, Sight};
+}

@@ -19,20 +19,3 @@ pub fn shutdown_signal() -> io::Result<impl Future<Output = ()> + Send> {
         }
     })
 }
-
-/// For a program: ends the process `limit` after a shutdown signal, whatever its other threads do.
-/// They can all be stuck in writing to a standard error that nobody reads.
-pub fn exit_after_signal(limit: std::time::Duration) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let signal = {
-        let _inside = runtime.enter();
-        shutdown_signal()?
-    };
-    std::thread::Builder::new().name("deadline".into()).spawn(move || {
-        runtime.block_on(signal);
-        std::thread::sleep(limit);
-        // As at the end of a grace period, what is unfinished is done again later.
-        std::process::exit(0)
-    })?;
-    Ok(())
-}

@@ -28,6 +28,7 @@ mod model_test;
 #[cfg(feature = "postgres")]
 mod notify;
 mod pace;
+mod program;
 mod relay;
 mod schedule;
 mod sender;
@@ -37,12 +38,18 @@ mod vitals;
 
 pub use admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
 pub use handle::{LogState, RelayHandle, RelayStatus};
-#[cfg(feature = "log")]
-#[doc(hidden)]
-pub use log::UNGUARDED;
+
 #[cfg(feature = "log")]
 pub use log::{Capture, LogAdmin, LogError, LogProblem, LogStatus};
 pub use relay::{DestinationLimit, Relay, RelayError};
-#[doc(hidden)]
-pub use store::Obstacle;
+
 pub use surehop_producer::*;
+
+/// What the two programs need beyond the API. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    #[cfg(feature = "log")]
+    pub use crate::log::UNGUARDED;
+    pub use crate::program::{exit_after_signal, read_settings_file, with_tls_files};
+    pub use crate::store::Obstacle;
+}

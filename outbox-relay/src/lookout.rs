@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use surehop_core::Broker;
-use surehop_core::internal::{Listed, Role, warn_of_policies};
+use surehop_core::internal::{Listed, Role};
 use tokio::time::sleep;
 use tracing::{error, info};
 
@@ -47,7 +47,7 @@ impl Lookout {
 pub(crate) async fn watch_policies(broker: &Broker) -> Infallible {
     let role_of = |queue: &Listed| Some(queue.role()).filter(|role| *role != Role::Work);
     loop {
-        warn_of_policies(broker, role_of).await;
+        broker.warn_of_policies(role_of).await;
         sleep(POLICIES_EVERY).await;
     }
 }

@@ -4,6 +4,8 @@ use surehop_core::internal::Limits;
 use surehop_core::{Broker, Ladder};
 
 use crate::Producer;
+use crate::confirms::Flow;
+use crate::delay::DelaySettings;
 
 /// A longer timeout would overflow the clock.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
@@ -12,47 +14,42 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ProducerBuilder {
-    pub(crate) broker: Broker,
-    pub(crate) timeout: Duration,
-    pub(crate) max_in_flight: u32,
-    pub(crate) max_bytes_in_flight: u32,
-    pub(crate) limits: Limits,
-    pub(crate) resend: bool,
-    pub(crate) ladder: Ladder,
-    pub(crate) tiers: Vec<Duration>,
-    pub(crate) delay_plugin: bool,
+    broker: Broker,
+    flow: Flow,
+    limits: Limits,
+    delays: DelaySettings,
 }
 
 impl ProducerBuilder {
     pub(crate) fn new(broker: &Broker) -> Self {
         Self {
             broker: broker.clone(),
-            timeout: Duration::from_secs(30),
-            max_in_flight: 2000,
-            max_bytes_in_flight: 32 << 20,
+            flow: Flow {
+                timeout: Duration::from_secs(30),
+                max_in_flight: 2000,
+                max_bytes_in_flight: 32 << 20,
+                resend: true,
+            },
             limits: Limits::DEFAULT,
-            resend: true,
-            ladder: Ladder::default(),
-            tiers: Vec::new(),
-            delay_plugin: false,
+            delays: DelaySettings::default(),
         }
     }
 
     /// The deadline of one publish, apart from any wait for a rate limit. Default: 30 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(LONGEST_TIMEOUT);
+        self.flow.timeout = timeout.min(LONGEST_TIMEOUT);
         self
     }
 
     /// How many messages may await a verdict before callers wait. Default: 2,000.
     pub fn max_in_flight(mut self, messages: u32) -> Self {
-        self.max_in_flight = messages.max(1);
+        self.flow.max_in_flight = messages.max(1);
         self
     }
 
     /// How many bytes may await a verdict. A larger message goes alone. Default: 32 MiB.
     pub fn max_bytes_in_flight(mut self, bytes: u32) -> Self {
-        self.max_bytes_in_flight = bytes.max(1);
+        self.flow.max_bytes_in_flight = bytes.max(1);
         self
     }
 
@@ -65,20 +62,20 @@ impl ProducerBuilder {
     /// Whether a publish is sent again, with the same id and within its deadline, after a lost
     /// connection or another publish's channel error. Default: true.
     pub fn resend(mut self, resend: bool) -> Self {
-        self.resend = resend;
+        self.flow.resend = resend;
         self
     }
 
     /// The wait queues for delays. Default: `surehop.delay`.
     pub fn ladder(mut self, ladder: Ladder) -> Self {
-        self.ladder = ladder;
+        self.delays.ladder = ladder;
         self
     }
 
     /// Gives messages with exactly this delay a wait queue of their own: one hop in place of one
     /// for each set bit. Call it once for each such delay.
     pub fn tier(mut self, delay: Duration) -> Self {
-        self.tiers.push(delay);
+        self.delays.tiers.push(delay);
         self
     }
 
@@ -87,7 +84,7 @@ impl ProducerBuilder {
     /// The plugin runs on RabbitMQ up to 4.2, keeps waiting messages on one node only, takes at
     /// most 49 days, and drops without notice a message that has no route when it falls due.
     pub fn delay_plugin(mut self) -> Self {
-        self.delay_plugin = true;
+        self.delays.plugin = true;
         self
     }
 
@@ -100,6 +97,6 @@ impl ProducerBuilder {
 
     /// Starts the producer. Call it inside a Tokio runtime.
     pub fn build(self) -> Producer {
-        Producer::start(self)
+        Producer::start(self.broker, self.flow, self.limits, &self.delays)
     }
 }

@@ -9,7 +9,7 @@ use surehop_core::{Broker, Due, InvalidMessage, Ladder, Message, Topology, Topol
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use crate::{ProducerBuilder, PublishError};
+use crate::PublishError;
 
 /// The plugin delivers at once anything past 2^32 ms.
 const PLUGIN_MAX_DELAY: Duration = Duration::from_secs(49 * 86_400);
@@ -17,12 +17,19 @@ const PLUGIN_MAX_DELAY: Duration = Duration::from_secs(49 * 86_400);
 const TRUST_FOR: Duration = Duration::from_secs(2);
 const MAX_REMEMBERED: usize = 10_000;
 
+#[derive(Debug, Clone, Default)]
+pub(crate) struct DelaySettings {
+    pub ladder: Ladder,
+    pub tiers: Vec<Duration>,
+    pub plugin: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Delays([LaneDelays; 2]);
 
 impl Delays {
-    pub fn new(settings: &ProducerBuilder) -> Self {
-        Self(settings.ladder.lanes().map(|ladder| LaneDelays::new(settings, ladder)))
+    pub fn new(broker: &Broker, settings: &DelaySettings) -> Self {
+        Self(settings.ladder.lanes().map(|ladder| LaneDelays::new(broker, settings, ladder)))
     }
 
     /// Those of the lane that `message` takes.
@@ -43,12 +50,12 @@ pub(crate) struct LaneDelays {
 }
 
 impl LaneDelays {
-    fn new(settings: &ProducerBuilder, ladder: Ladder) -> Self {
+    fn new(broker: &Broker, settings: &DelaySettings, ladder: Ladder) -> Self {
         Self {
-            broker: settings.broker.clone(),
+            broker: broker.clone(),
             ladder,
             tiers: settings.tiers.clone(),
-            plugin: settings.delay_plugin,
+            plugin: settings.plugin,
             seen_at: Mutex::default(),
             hidden: tokio::sync::Mutex::default(),
         }

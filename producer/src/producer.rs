@@ -11,8 +11,8 @@ use surehop_core::internal::Limits;
 use surehop_core::{Broker, Due, InvalidMessage, Message};
 use tokio::time::{Instant, timeout_at};
 
-use crate::confirms::{Confirms, Reply};
-use crate::delay::Delays;
+use crate::confirms::{Confirms, Flow, Reply};
+use crate::delay::{DelaySettings, Delays};
 use crate::delay_header::{PluginExchanges, asks_for_delay};
 use crate::limit::Gate;
 use crate::telemetry::{Meters, Publishing};
@@ -43,7 +43,9 @@ pub struct Producer {
 
 #[derive(Debug)]
 struct Shared {
-    settings: ProducerBuilder,
+    broker: Broker,
+    flow: Flow,
+    limits: Limits,
     confirms: Confirms,
     delays: Delays,
     plugin_exchanges: PluginExchanges,
@@ -70,14 +72,22 @@ impl Producer {
         ProducerBuilder::new(broker)
     }
 
-    pub(crate) fn start(settings: ProducerBuilder) -> Self {
-        let (confirms, delays) = (Confirms::start(&settings), Delays::new(&settings));
-        let meters = Arc::new(Meters::new());
-        let plugin_exchanges = PluginExchanges::default();
-        Self {
-            shared: Arc::new(Shared { settings, confirms, delays, plugin_exchanges, meters }),
-            limit: None,
-        }
+    pub(crate) fn start(
+        broker: Broker,
+        flow: Flow,
+        limits: Limits,
+        delays: &DelaySettings,
+    ) -> Self {
+        let shared = Shared {
+            confirms: Confirms::start(&broker, flow),
+            delays: Delays::new(&broker, delays),
+            plugin_exchanges: PluginExchanges::default(),
+            meters: Arc::new(Meters::new()),
+            broker,
+            flow,
+            limits,
+        };
+        Self { shared: Arc::new(shared), limit: None }
     }
 
     /// A handle on the same channel whose publishes pass `limiter` first.
@@ -165,13 +175,13 @@ impl Producer {
             let problem = "only a message in the outbox can be cancelled; enqueue it there";
             return Err(InvalidMessage::new("timer key", problem).into());
         }
-        let header_bytes = self.shared.settings.limits.check(&message)?;
+        let header_bytes = self.shared.limits.check(&message)?;
         let mut due = None;
         if let Some(delay) = message.due.map(Due::remaining) {
             self.shared.delays.of(&message).check(&message, delay)?;
             if header_bytes > Limits::DELAYED_HEADERS {
                 let limit = Limits::DELAYED_HEADERS;
-                return Err(InvalidMessage::too_large("headers", header_bytes, limit).into());
+                return Err(InvalidMessage::oversize_headers(header_bytes, limit).into());
             }
             let start = called_at.filter(|_| matches!(message.due, Some(Due::After(_))));
             due = Some(start.unwrap_or_else(Instant::now) + delay);
@@ -205,7 +215,7 @@ impl Producer {
                 Ok(checked) => self.hand_over(checked, &mut gate).await,
             });
             // No more than that are in flight, so the oldest has had its answer.
-            if awaited.len() > self.shared.settings.max_in_flight as usize
+            if awaited.len() > self.shared.flow.max_in_flight as usize
                 && let Some(verdict) = awaited.pop_front()
             {
                 results.push(async { verdict?.await }.await);
@@ -247,7 +257,7 @@ impl Producer {
             // A tier would ignore the slot.
             checked.message.due.take_if(|_| slot.is_some());
         }
-        let deadline = Instant::now() + self.shared.settings.timeout;
+        let deadline = Instant::now() + self.shared.flow.timeout;
         if checked.due.is_none() {
             let may_be_stored = asks_for_delay(&checked.message);
             let reply = self.shared.submit(checked, deadline).await?;
@@ -292,7 +302,7 @@ impl Shared {
     ) -> Result<(), PublishError> {
         let verdict = reply.await;
         if let Err(PublishError::Unroutable { exchange, .. }) = &verdict {
-            let is_stored = self.plugin_exchanges.contains(&self.settings.broker, exchange);
+            let is_stored = self.plugin_exchanges.contains(&self.broker, exchange);
             if timeout_at(deadline, is_stored).await == Ok(true) {
                 return Ok(());
             }

@@ -3,8 +3,9 @@ use std::time::Duration;
 use chrono::Utc;
 use surehop_migrations::sql::Statement;
 use surehop_migrations::{SCHEMA_VERSION, check_schema};
+use surehop_outbox_relay::internal::UNGUARDED;
 use surehop_outbox_relay::{
-    Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError, Table, UNGUARDED,
+    Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError, Table,
 };
 
 use super::{Findings, Level};

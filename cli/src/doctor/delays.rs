@@ -1,4 +1,5 @@
-use surehop_consumer::{Broker, QueueAdmin, Sight};
+use surehop_consumer::internal::Sight;
+use surehop_consumer::{Broker, QueueAdmin};
 use surehop_core::internal::{Destination, Listed, Piece};
 
 use super::{Findings, Level, some_of};

@@ -5,7 +5,8 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 use surehop_consumer::Queued;
-use surehop_core::internal::printable;
+
+use super::printable;
 use surehop_outbox_relay::{OutboxRow, RowContent};
 
 /// How much of a body is shown.

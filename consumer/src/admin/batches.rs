@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::try_join_all;
-use lapin::Channel;
-use lapin::message::Delivery;
-use lapin::options::{BasicAckOptions, BasicNackOptions};
-use surehop_core::internal::wire;
+use futures_util::{FutureExt, StreamExt};
+use surehop_core::Headers;
+use surehop_core::internal::amqp::{Channel, Deliveries, Incoming};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
@@ -24,7 +22,7 @@ const STARVED: Duration = Duration::from_secs(10);
 pub(super) struct Batches {
     admin: QueueAdmin,
     queue: String,
-    channel: Channel,
+    channel: Box<dyn Channel>,
     /// An auto-delete queue would vanish with our consumer.
     may_consume: bool,
 }
@@ -60,7 +58,7 @@ impl Batches {
     }
 
     /// Fewer than `count` only if the queue has run empty.
-    pub async fn take(&self, count: u16) -> Result<Vec<Delivery>, AdminError> {
+    pub async fn take(&self, count: u16) -> Result<Vec<Incoming>, AdminError> {
         if self.may_consume && count > 0 {
             self.consume(count).await
         } else {
@@ -69,16 +67,11 @@ impl Batches {
     }
 
     /// A prefetch is per consumer, so each batch has a consumer of its own.
-    async fn consume(&self, count: u16) -> Result<Vec<Delivery>, AdminError> {
+    async fn consume(&self, count: u16) -> Result<Vec<Incoming>, AdminError> {
         let Self { admin, channel, queue, .. } = self;
-        admin.ask(channel.basic_qos(count, Default::default())).await?;
-        let consume = channel.basic_consume(
-            wire::short(queue),
-            "".into(),
-            Default::default(),
-            Default::default(),
-        );
-        let mut deliveries = admin.ask(consume).await?;
+        admin.ask(channel.set_prefetch(count)).await?;
+        let Deliveries { consumer_tag, stream: mut deliveries } =
+            admin.ask(channel.consume(queue, "", &Headers::default())).await?;
         let (mut batch, mut progress_at) = (Vec::with_capacity(count.into()), Instant::now());
         while batch.len() < count.into() {
             match timeout(QUIET, deliveries.next()).await {
@@ -96,19 +89,20 @@ impl Batches {
                 }
             }
         }
-        admin.ask(channel.basic_cancel(deliveries.tag(), Default::default())).await?;
+        admin.ask(channel.cancel(&consumer_tag)).await?;
         while let Some(late) = admin.call(deliveries.next()).await? {
             batch.push(late.map_err(AdminError::amqp)?);
         }
         Ok(batch)
     }
 
-    async fn get(&self, count: u16) -> Result<Vec<Delivery>, AdminError> {
+    async fn get(&self, count: u16) -> Result<Vec<Incoming>, AdminError> {
         let mut batch = Vec::new();
         while batch.len() < count.into() {
-            let get = self.channel.basic_get(wire::short(&self.queue), Default::default());
-            let Some(message) = self.admin.ask(get).await? else { break };
-            batch.push(message.delivery);
+            let Some(delivery) = self.admin.ask(self.channel.get(&self.queue)).await? else {
+                break;
+            };
+            batch.push(delivery);
         }
         Ok(batch)
     }
@@ -133,9 +127,8 @@ impl Batches {
 
     async fn ack(&self, done: &[u64], multiple: bool) -> Result<(), AdminError> {
         let tags = if multiple { &done[done.len().saturating_sub(1)..] } else { done };
-        let acks =
-            tags.iter().map(|&tag| self.channel.basic_ack(tag, BasicAckOptions { multiple }));
-        self.admin.ask(try_join_all(acks)).await?;
+        let acks = tags.iter().map(|&tag| self.channel.ack(tag, multiple));
+        self.admin.ask(try_join_all(acks).boxed()).await?;
         Ok(())
     }
 
@@ -159,7 +152,7 @@ impl Batches {
         for &last in held.tags.iter().filter_map(|tags| tags.last()) {
             self.give_back(last, true).await?;
         }
-        self.admin.ask(self.channel.close(200, "done".into())).await?;
+        self.admin.ask(self.channel.close()).await?;
         let is_whole =
             at_start.consumers > 0 || self.reaches(before.saturating_add(count), count).await?;
         match (rescued, net) {
@@ -195,7 +188,7 @@ impl Batches {
             return Ok(true);
         }
         let Some(head) = self.get(1).await?.pop() else { return Ok(false) };
-        let head = net.keep(head.delivery_tag, &Queued::new(wire::read_verbatim(head)))?;
+        let head = net.keep(head.tag, &Queued::new(head.message))?;
         held.tags.push(vec![head.tag]);
         if head.print != scout.print {
             return Ok(false);
@@ -215,8 +208,7 @@ impl Batches {
     }
 
     async fn give_back(&self, tag: u64, multiple: bool) -> Result<(), AdminError> {
-        let options = BasicNackOptions { multiple, requeue: true };
-        self.admin.ask(self.channel.basic_nack(tag, options)).await
+        self.admin.ask(self.channel.requeue(tag, multiple)).await
     }
 
     async fn depth(&self) -> Result<u32, AdminError> {

@@ -8,6 +8,7 @@ use surehop_core::internal::Limits;
 use surehop_core::{Headers, InvalidMessage, Message, Properties};
 
 use super::Queued;
+use super::escapes::escape_json_controls;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -42,7 +43,7 @@ impl Queued {
         };
         let json =
             serde_json::to_string(&line).map_err(|error| InvalidMessage::new("message", error))?;
-        Ok(surehop_core::internal::escape_json_controls(json))
+        Ok(escape_json_controls(json))
     }
 
     /// Reads a line of an export. Only the body is required, and a line without `id` gets a new one.

@@ -6,6 +6,7 @@
 
 mod actions;
 mod batches;
+pub(crate) mod escapes;
 mod export;
 mod filter;
 mod net;
@@ -17,10 +18,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use lapin::Channel;
-use lapin::options::QueueDeclareOptions;
 use serde::Serialize;
-use surehop_core::internal::{broker_refusal, check_name, wire};
+use surehop_core::internal::amqp::{self, Call, Channel, ErrorKind, QueueCounts};
+use surehop_core::internal::check_name;
 use surehop_core::{Broker, InvalidMessage};
 
 pub use filter::Filter;
@@ -29,8 +29,6 @@ pub use queued::Queued;
 pub use settings::QueueSettings;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const ACCESS_REFUSED: u16 = 403;
-const NOT_FOUND: u16 = 404;
 
 /// Looks into queues, and replays, moves, exports and removes their messages. Dropping a call's
 /// future loses no message.
@@ -118,10 +116,11 @@ impl From<std::io::Error> for AdminError {
 }
 
 impl AdminError {
-    fn amqp(error: lapin::Error) -> Self {
-        Self::Broker(match broker_refusal(&error) {
-            Some((_, reason)) => format!("the broker refused: {reason}"),
-            None => format!("the connection to the broker failed: {error}"),
+    fn amqp(error: amqp::Error) -> Self {
+        Self::Broker(if error.is_refusal() {
+            format!("the broker refused: {error}")
+        } else {
+            format!("the connection to the broker failed: {error}")
         })
     }
 }
@@ -150,20 +149,13 @@ impl QueueAdmin {
     pub async fn sight(&self, queue: &str) -> Result<Sight, AdminError> {
         check_queue_name(queue)?;
         let channel = self.channel().await?;
-        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        match self
-            .call(channel.queue_declare(wire::short(queue), passive, Default::default()))
-            .await?
-        {
-            Ok(found) => Ok(Sight::Seen(QueueStats {
-                messages: found.message_count(),
-                consumers: found.consumer_count(),
-            })),
-            Err(error) => match broker_refusal(&error) {
-                Some(refusal) if is_missing(refusal) => Ok(Sight::Missing),
-                Some((ACCESS_REFUSED, _)) => Ok(Sight::Hidden(AdminError::amqp(error))),
-                _ => Err(AdminError::amqp(error)),
-            },
+        match self.call(channel.find_queue(queue)).await? {
+            Ok(QueueCounts { messages, consumers }) => {
+                Ok(Sight::Seen(QueueStats { messages, consumers }))
+            }
+            Err(error) if error.kind == ErrorKind::NoSuchQueue => Ok(Sight::Missing),
+            Err(error) if error.is_access_refused() => Ok(Sight::Hidden(AdminError::amqp(error))),
+            Err(error) => Err(AdminError::amqp(error)),
         }
     }
 
@@ -176,7 +168,7 @@ impl QueueAdmin {
             return Ok(self.pass(queue).remove().boxed().await?.done);
         }
         let channel = self.channel().await?;
-        self.ask(channel.queue_purge(wire::short(queue), Default::default())).await
+        self.ask(channel.purge_queue(queue)).await
     }
 
     #[doc(hidden)]
@@ -202,9 +194,8 @@ impl QueueAdmin {
         self.stats(queue).await?.ok_or_else(|| AdminError::NoQueue(queue.to_owned()))
     }
 
-    async fn channel(&self) -> Result<Channel, AdminError> {
-        let channel = self.call(self.broker.consuming().channel()).await?;
-        channel.map(|channel| channel.amqp).ok_or_else(|| self.trouble())
+    async fn channel(&self) -> Result<Box<dyn Channel>, AdminError> {
+        self.call(self.broker.consuming().channel()).await?.ok_or_else(|| self.trouble())
     }
 
     /// Gives a call on the broker its deadline.
@@ -213,18 +204,13 @@ impl QueueAdmin {
     }
 
     /// A call whose failure needs no closer look.
-    async fn ask<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> Result<T, AdminError> {
+    async fn ask<T>(&self, call: Call<T>) -> Result<T, AdminError> {
         self.call(call).await?.map_err(AdminError::amqp)
     }
 
     fn trouble(&self) -> AdminError {
         AdminError::Broker(self.broker.consuming().trouble())
     }
-}
-
-/// The code is the same for a queue whose node is down.
-fn is_missing((code, text): (u16, &str)) -> bool {
-    code == NOT_FOUND && text.contains("no queue")
 }
 
 fn check_queue_name(queue: &str) -> Result<(), InvalidMessage> {

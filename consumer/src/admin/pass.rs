@@ -2,9 +2,8 @@ use std::fmt;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use lapin::message::Delivery;
 use serde::Serialize;
-use surehop_core::internal::wire;
+use surehop_core::internal::amqp::Incoming;
 use surehop_producer::Rate;
 use tracing::warn;
 
@@ -152,7 +151,7 @@ impl Pass {
     ) -> Result<(), AdminError> {
         let mut batch = batches.take(self.next_size(&[])).boxed().await?;
         while !batch.is_empty() {
-            let sizes: Vec<_> = batch.iter().map(|delivery| delivery.data.len()).collect();
+            let sizes: Vec<_> = batch.iter().map(|delivery| delivery.message.body.len()).collect();
             let (tags, messages) = read(batch);
             let (picked_tags, picked) = self.pick(&tags, &messages);
             // Boxed, or a caller's future would be nested too deeply for the compiler.
@@ -235,10 +234,8 @@ impl Pass {
     }
 }
 
-fn read(batch: Vec<Delivery>) -> (Vec<u64>, Vec<Queued>) {
-    let read =
-        |delivery: Delivery| (delivery.delivery_tag, Queued::new(wire::read_verbatim(delivery)));
-    batch.into_iter().map(read).unzip()
+fn read(batch: Vec<Incoming>) -> (Vec<u64>, Vec<Queued>) {
+    batch.into_iter().map(|delivery| (delivery.tag, Queued::new(delivery.message))).unzip()
 }
 
 impl Tally {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use surehop_core::Message;
-use surehop_core::internal::{Destination, header, reason_group, stable_hash, wire};
+use surehop_core::internal::{Destination, header, reason_group, stable_hash, with_ordering_key};
 
 use crate::received::{DELIVERY_COUNTS, Received, count};
 use crate::{DeadLetter, Death};
@@ -23,7 +23,7 @@ impl Queued {
         let returns = count(&verbatim.headers, DELIVERY_COUNTS[0]);
         // Each look changes them, so they are no part of the message.
         verbatim.headers.retain(|name| !DELIVERY_COUNTS.contains(&name));
-        let mut received = Received::new(wire::with_ordering_key(verbatim.clone()), "", false);
+        let mut received = Received::new(with_ordering_key(verbatim.clone()), "", false);
         // The broker addresses its own dead letters to the dead-letter queue.
         if let Some(letter) = &received.dead_letter {
             received.message.exchange.clone_from(&letter.exchange);

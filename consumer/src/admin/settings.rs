@@ -4,8 +4,7 @@
 
 use std::sync::{MutexGuard, PoisonError};
 
-use lapin::options::QueueDeclareOptions;
-use surehop_core::internal::{broker_refusal, wire};
+use surehop_core::internal::amqp::QueueDeclaration;
 use surehop_core::{HeaderValue, Headers, Queue};
 
 use super::{AdminError, QueueAdmin};
@@ -103,16 +102,14 @@ impl QueueAdmin {
         queue: &str,
         settings: &QueueSettings,
     ) -> Result<Option<String>, AdminError> {
-        let options = QueueDeclareOptions {
-            durable: true,
-            auto_delete: settings.auto_delete,
-            ..Default::default()
-        };
-        let (channel, arguments) = (self.channel().await?, wire::table(&settings.arguments));
-        let declare = channel.queue_declare(wire::short(queue), options, arguments);
-        let Err(error) = self.call(declare).await? else { return Ok(None) };
-        let refusal = broker_refusal(&error).map(|(_, text)| text.to_owned());
-        refusal.map(Some).ok_or_else(|| AdminError::amqp(error))
+        let QueueSettings { ref arguments, auto_delete, .. } = *settings;
+        let declaration =
+            QueueDeclaration { name: queue, arguments, exclusive: false, auto_delete };
+        match self.call(self.channel().await?.declare_queue(declaration)).await? {
+            Ok(()) => Ok(None),
+            Err(error) if error.is_refusal() => Ok(Some(error.text)),
+            Err(error) => Err(AdminError::amqp(error)),
+        }
     }
 
     async fn learn_settings(&self, queue: &str) -> Result<QueueSettings, AdminError> {

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use redis::{Script, cmd};
 use surehop_core::RedisError;
-use surehop_core::internal::wire::millis;
+use surehop_core::internal::millis;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::{Dedupe, RedisOutage};
-use crate::engine::Waits;
-use crate::{Consumer, Delivery, Failure, Raw};
+use crate::waits::Waits;
+use crate::{Delivery, Failure, Raw};
 
 const DONE: &str = "done";
 const RETRY_REDIS_AFTER: Duration = Duration::from_millis(250);
@@ -50,13 +50,12 @@ pub(crate) struct Claim {
 }
 
 impl Claims {
-    pub fn new(consumer: &Consumer) -> Option<Arc<Self>> {
-        let settings = consumer.dedupe.clone()?;
-        let own_scope = || format!("{}/{}", consumer.broker.vhost(), consumer.queue.name());
+    pub fn new(settings: Dedupe, vhost: &str, queue: &str) -> Arc<Self> {
+        let own_scope = || format!("{vhost}/{queue}");
         let scope = settings.scope.clone().unwrap_or_else(own_scope);
         // The length keeps a scope with a colon apart from a key with one.
         let prefix = format!("surehop.dedupe:{}:{scope}:", scope.len());
-        Some(Arc::new(Self { settings, prefix, failed_at: Mutex::default() }))
+        Arc::new(Self { settings, prefix, failed_at: Mutex::default() })
     }
 
     /// Under [`RedisOutage::Wait`] it waits for as long as Redis is down.

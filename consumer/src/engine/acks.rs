@@ -43,8 +43,8 @@ impl Acks {
         self.unfinished.first().is_none_or(|&first| first > tag)
     }
 
-    pub fn has_unfinished(&self, first: u64, last: u64) -> bool {
-        self.unfinished.range(first..).next().is_some_and(|&tag| tag <= last)
+    pub fn has_unfinished(&self) -> bool {
+        !self.unfinished.is_empty()
     }
 
     pub fn unsent(&self) -> usize {

@@ -1,18 +1,20 @@
+use std::sync::Once;
 use std::time::Duration;
 
 use metrics::{Counter, Histogram, counter, histogram};
 use surehop_core::internal::record_error;
-use tracing::Span;
+use tracing::{Span, warn};
 
 use crate::{Cause, Failure, FailureKind};
 
 const DELIVERIES: &str = "surehop_deliveries_total";
 
 /// One consumer's metrics. Those that every message touches are looked up once.
-pub(super) struct Meters {
+pub(crate) struct Meters {
     queue: String,
     done: Counter,
     seconds: Histogram,
+    warned_of_early: Once,
 }
 
 impl Meters {
@@ -21,6 +23,7 @@ impl Meters {
         Self {
             done: counter!(DELIVERIES, "queue" => queue.clone(), "outcome" => "done"),
             seconds: histogram!("surehop_handler_seconds", "queue" => queue.clone()),
+            warned_of_early: Once::new(),
             queue,
         }
     }
@@ -41,6 +44,17 @@ impl Meters {
 
     pub fn count(&self, outcome: &'static str) {
         counter!(DELIVERIES, "queue" => self.queue.clone(), "outcome" => outcome).increment(1);
+    }
+
+    pub fn came_early(&self, early_by: Duration) {
+        self.count("early");
+        self.warned_of_early.call_once(|| {
+            warn!(
+                ?early_by,
+                "a delay has ended early, and such messages are delayed again: a policy cuts the wait \
+                 queues short, or the sender's clock is ahead; `surehop doctor` tells which"
+            );
+        });
     }
 
     pub fn dead_lettered(&self, cause: Cause) {

@@ -5,271 +5,212 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::try_join_all;
 use futures_util::{FutureExt, StreamExt};
-use lapin::Channel;
-use lapin::options::{BasicAckOptions, BasicRejectOptions, QueueDeclareOptions};
 use surehop_core::Headers;
-use surehop_core::internal::wire;
+use surehop_core::internal::amqp::{self, Call, Channel, Deliveries, ErrorKind, Incoming};
+use surehop_core::internal::with_ordering_key;
 use tokio::time::{Instant, timeout};
-use tracing::{error, warn};
+use tracing::warn;
 
 use super::acks::{Acks, Flush};
-use super::arrivals::Arrivals;
-use super::{Job, Session};
-use crate::Consumer;
+use super::session::Session;
+use crate::dispatch::Event;
 use crate::received::Received;
 
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(49 * 86_400);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each ack costs a quorum queue a log entry, however many messages it covers.
 const GATHER_ACKS: Duration = Duration::from_millis(1);
 
-const TIMED_OUT: &str = "a delivery has outlasted the ack timeout, and running handlers are \
-                         stopped; if the broker's is shorter than this consumer's, set ack_timeout to it";
+/// What to consume, and as whom.
+pub(super) struct Source {
+    pub queue: String,
+    pub is_quorum: bool,
+    pub tag: String,
+    pub arguments: Headers,
+}
 
 pub(super) struct Subscription {
     pub session: Arc<Session>,
     pub acks: Acks,
-    channel: Arc<Channel>,
-    queue: String,
-    tag: String,
-    consumers_started: u32,
+    pub wanted_prefetch: u16,
+    /// Whether the dispatcher waits to hear that the broker has every ack.
+    pub wants_sync: bool,
+    channel: Box<dyn Channel>,
+    source: Source,
     prefetch: u16,
     /// A change of prefetch takes a new consumer. The old ones are cancelled, and read to their end.
-    streams: VecDeque<lapin::Consumer>,
+    consumers: VecDeque<Deliveries>,
+    consumers_started: u32,
     /// No delivery of a cancelled consumer has a higher tag.
     last_old_tag: u64,
-    /// One call at a time, which lets acks gather while the last ones are written.
-    call: Option<BoxFuture<'static, lapin::Result<Option<lapin::Consumer>>>>,
+    /// One call at a time, which lets acks gather while the last ones are written. It may give a
+    /// new consumer.
+    call: Option<Call<Option<Deliveries>>>,
     /// Whether acks were written since the broker last answered on this channel.
-    unsynced: bool,
+    has_unanswered_acks: bool,
     flushed_at: Instant,
-    arrivals: Arrivals,
-    arguments: Headers,
-    /// Whether the broker has cancelled it, and is being asked why.
+    /// Whether the broker has cancelled the consumer, and was asked why.
     was_cancelled: bool,
-    is_quorum: bool,
-    order: Order,
-}
-
-/// A quorum queue delivers what was handed back before anything new.
-#[derive(Clone, Copy, PartialEq)]
-enum Order {
-    Unwatched,
-    OnlyReturnsSoFar,
-    SawNew,
-}
-
-pub(super) enum Event {
-    Delivered(Job),
-    CallEnded,
-    Lost(String),
 }
 
 impl Subscription {
     pub async fn start(
-        consumer: &Consumer,
-        channel: Channel,
+        channel: Box<dyn Channel>,
+        source: Source,
         session: Session,
         prefetch: u16,
-    ) -> lapin::Result<Self> {
-        let own_tag = || format!("{}-{}", consumer.broker.name(), std::process::id());
-        let mut tag = consumer.tag.clone().unwrap_or_else(own_tag).replace('\0', "");
-        tag.truncate(tag.floor_char_boundary(200));
-        let mut arguments = Headers::default();
-        if consumer.ordered {
-            // At its timeout, RabbitMQ 4.3 gives a standby the overdue deliveries and new ones,
-            // but not those between. So this consumer hands all of them back before that.
-            arguments.insert(
-                "x-consumer-timeout",
-                wire::millis(consumer.ack_timeout.saturating_mul(2).min(LONGEST_TIMEOUT)),
-            );
-        }
+    ) -> Result<Self, amqp::Error> {
         let mut subscription = Self {
             session: Arc::new(session),
             acks: Acks::default(),
-            channel: Arc::new(channel),
-            queue: consumer.queue.name().to_owned(),
-            tag,
-            consumers_started: 0,
+            wanted_prefetch: prefetch,
+            wants_sync: false,
+            channel,
+            source,
             prefetch,
-            streams: VecDeque::new(),
+            consumers: VecDeque::new(),
+            consumers_started: 0,
             last_old_tag: 0,
             call: None,
-            unsynced: false,
+            has_unanswered_acks: false,
             flushed_at: Instant::now(),
-            arrivals: Arrivals::default(),
-            arguments,
             was_cancelled: false,
-            is_quorum: consumer.queue.is_quorum(),
-            order: if consumer.ordered { Order::OnlyReturnsSoFar } else { Order::Unwatched },
         };
-        let stream = subscription.consume().await?;
-        subscription.streams.extend(stream);
+        let consumer = subscription.start_consumer().await?;
+        subscription.consumers.extend(consumer);
         Ok(subscription)
     }
 
-    /// The new consumer starts before the old one ends, or an auto-delete queue would vanish.
-    fn consume(&mut self) -> BoxFuture<'static, lapin::Result<Option<lapin::Consumer>>> {
-        self.consumers_started += 1;
-        let (channel, queue, prefetch) =
-            (self.channel.clone(), wire::short(&self.queue), self.prefetch);
-        let tag = wire::short(&format!("{}.{}", self.tag, self.consumers_started));
-        let (old, arguments) =
-            (self.streams.back().map(lapin::Consumer::tag), wire::table(&self.arguments));
-        Box::pin(async move {
-            channel.basic_qos(prefetch, Default::default()).await?;
-            let stream = channel.basic_consume(queue, tag, Default::default(), arguments).await?;
-            if let Some(old) = old {
-                channel.basic_cancel(old, Default::default()).await?;
+    /// Begins the next call on the channel, if one is due. While acks come thick and fast it lets
+    /// them gather, and says until when.
+    pub fn send_what_is_due(&mut self, now: Instant) -> Option<Instant> {
+        if self.call.is_some() {
+            return None;
+        }
+        let (unsent, gather_until) = (self.acks.unsent(), self.flushed_at + GATHER_ACKS);
+        if self.may_change_prefetch() {
+            self.prefetch = self.wanted_prefetch;
+            self.call = Some(self.start_consumer());
+        } else if self.wants_sync && !self.is_synced() {
+            self.flush(true, now);
+        } else if unsent > 0 {
+            if unsent < usize::from(self.prefetch / 4) && now < gather_until {
+                return Some(gather_until);
             }
-            Ok(Some(stream))
-        })
-    }
-
-    pub fn prefetch(&self) -> u16 {
-        self.prefetch
+            self.flush(false, now);
+        }
+        None
     }
 
     /// A new consumer gets a whole prefetch of its own. So a change waits until the deliveries
     /// from before the last change are finished, which bounds what is held to two prefetches.
-    pub fn set_prefetch(&mut self, prefetch: u16) {
-        let settled = self.streams.len() == 1 && self.acks.is_finished_through(self.last_old_tag);
-        if prefetch != self.prefetch && self.call.is_none() && settled {
-            self.prefetch = prefetch;
-            self.call = Some(self.consume());
-        }
+    fn may_change_prefetch(&self) -> bool {
+        self.prefetch != self.wanted_prefetch
+            && self.consumers.len() == 1
+            && self.acks.is_finished_through(self.last_old_tag)
+            && !self.session.draining.is_cancelled()
+    }
+
+    /// The new consumer starts before the old one ends, or an auto-delete queue would vanish.
+    fn start_consumer(&mut self) -> Call<Option<Deliveries>> {
+        self.consumers_started += 1;
+        let Source { queue, tag, arguments, .. } = &self.source;
+        let tag = format!("{tag}.{}", self.consumers_started);
+        let set_prefetch = self.channel.set_prefetch(self.prefetch);
+        let consume = self.channel.consume(queue, &tag, arguments);
+        let cancel_old = self.consumers.back().map(|old| self.channel.cancel(&old.consumer_tag));
+        Box::pin(async move {
+            set_prefetch.await?;
+            let consumer = consume.await?;
+            if let Some(cancel_old) = cancel_old {
+                cancel_old.await?;
+            }
+            Ok(Some(consumer))
+        })
     }
 
     /// Whether the broker is known to have every ack.
-    pub fn is_synced(&self) -> bool {
-        self.call.is_none() && !self.unsynced && self.acks.unsent() == 0
+    fn is_synced(&self) -> bool {
+        self.call.is_none() && !self.has_unanswered_acks && self.acks.unsent() == 0
     }
 
-    /// Like `flush`, but while acks come thick and fast it lets them gather, and says until when.
-    pub fn flush_soon(&mut self) -> Option<Instant> {
-        let until = self.flushed_at + GATHER_ACKS;
-        if (1..usize::from(self.prefetch / 4)).contains(&self.acks.unsent())
-            && Instant::now() < until
-        {
-            return Some(until);
-        }
-        self.flush(false);
-        None
-    }
-
-    /// Sends the acks that have gathered. With `sync` it also makes a round trip behind them.
-    pub fn flush(&mut self, sync: bool) {
-        if self.call.is_some() || self.acks.unsent() == 0 && !(sync && self.unsynced) {
-            return;
-        }
-        let (channel, flush, prefetch) = (self.channel.clone(), self.acks.flush(), self.prefetch);
-        (self.unsynced, self.flushed_at) = (!sync, Instant::now());
+    /// With `sync`, a round trip follows the acks. Its answer shows that the broker has read them.
+    fn flush(&mut self, sync: bool, now: Instant) {
+        let send_acks = self.send_acks();
+        let round_trip = sync.then(|| self.channel.set_prefetch(self.prefetch));
+        (self.has_unanswered_acks, self.flushed_at) = (!sync, now);
         self.call = Some(Box::pin(async move {
-            send(&channel, flush).await?;
-            if sync {
-                channel.basic_qos(prefetch, Default::default()).await?;
+            send_acks.await?;
+            if let Some(round_trip) = round_trip {
+                round_trip.await?;
             }
             Ok(None)
         }));
     }
 
-    pub fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Event> {
+    /// The rejects go first, as an ack of many would cover them.
+    fn send_acks(&mut self) -> impl Future<Output = Result<(), amqp::Error>> + use<> {
+        let Flush { reject, ack_through, ack_singly } = self.acks.flush();
+        let rejects: Vec<_> = reject.into_iter().map(|tag| self.channel.reject(tag)).collect();
+        let acks: Vec<_> = (ack_through.map(|tag| self.channel.ack(tag, true)).into_iter())
+            .chain(ack_singly.into_iter().map(|tag| self.channel.ack(tag, false)))
+            .collect();
+        async move {
+            for reject in rejects {
+                reject.await?;
+            }
+            try_join_all(acks).await.map(drop)
+        }
+    }
+
+    /// `None` means that a call has ended, so that the next may be due.
+    pub fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Option<Event>> {
         if let Some(Poll::Ready(result)) = self.call.as_mut().map(|call| call.poll_unpin(context)) {
             self.call = None;
-            // If the channel has failed, the stream tells why.
-            self.streams.extend(result.ok().flatten());
-            return Poll::Ready(Event::CallEnded);
+            // If the channel has failed, the consumer's stream tells why.
+            self.consumers.extend(result.ok().flatten());
+            return Poll::Ready(None);
         }
-        while let Some(stream) = self.streams.front_mut() {
-            match ready!(stream.poll_next_unpin(context)) {
-                Some(Ok(delivery)) => return Poll::Ready(Event::Delivered(self.job(delivery))),
-                Some(Err(error)) => {
-                    if error.to_string().contains("acknowledgement") {
-                        return Poll::Ready(Event::Lost(format!("{}: {error}", self.time_out())));
-                    }
-                    return Poll::Ready(Event::Lost(error.to_string()));
-                }
+        if self.wants_sync && self.is_synced() && self.channel.is_open() {
+            self.wants_sync = false;
+            return Poll::Ready(Some(Event::AcksArrived));
+        }
+        while let Some(consumer) = self.consumers.front_mut() {
+            let event = match ready!(consumer.stream.poll_next_unpin(context)) {
+                Some(Ok(incoming)) => self.delivered(incoming),
+                Some(Err(error)) if error.kind == ErrorKind::AckTimeout => Event::TimedOut,
+                Some(Err(error)) => Event::Lost { reason: error.text },
                 None => {
-                    self.streams.pop_front();
+                    self.consumers.pop_front();
                     self.last_old_tag = self.acks.highest_seen();
+                    continue;
                 }
-            }
+            };
+            return Poll::Ready(Some(event));
         }
-        if self.call.is_some() {
-            return Poll::Pending;
-        }
-        // RabbitMQ 4.3 cancels a consumer at its ack timeout too. Then the queue is still there,
-        // and asking for it leaves the channel open.
-        let may_be_timeout = self.is_quorum && !self.longest_wait().is_zero();
-        if may_be_timeout && !std::mem::replace(&mut self.was_cancelled, true) {
-            let (channel, queue) = (self.channel.clone(), wire::short(&self.queue));
-            let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-            self.call = Some(Box::pin(async move {
-                channel.queue_declare(queue, passive, Default::default()).await.map(|_| None)
-            }));
-            return self.poll_event(context);
-        }
-        Poll::Ready(Event::Lost(if self.was_cancelled && self.channel.status().connected() {
-            self.time_out().into()
-        } else {
-            "the broker cancelled it, as when the queue is deleted".into()
-        }))
+        if self.call.is_some() { Poll::Pending } else { Poll::Ready(Some(self.explain_cancel())) }
     }
 
-    /// Whether the broker has ended it, so that nothing more should start.
-    pub fn is_cancelled(&self) -> bool {
-        self.was_cancelled
-    }
-
-    /// How long its oldest unfinished delivery has been here.
-    pub fn longest_wait(&mut self) -> Duration {
-        self.arrivals.longest_wait(&self.acks)
-    }
-
-    /// Stops the running handlers, whose messages go to another consumer. Gives the reason.
-    pub fn time_out(&mut self) -> &'static str {
-        let _ = self.session.timeout.set(self.arrivals.longest_wait(&self.acks));
-        self.session.timed_out.cancel();
-        TIMED_OUT
-    }
-
-    fn watch_order(&mut self, received: &Received) {
-        match self.order {
-            Order::OnlyReturnsSoFar if !received.redelivered => self.order = Order::SawNew,
-            Order::SawNew
-                if received.redelivered && received.message.properties.priority.is_none() =>
-            {
-                self.order = Order::Unwatched;
-                error!(
-                    "messages that were handed back have come after later ones, so order is not \
-                     kept: a policy delays them (delayed-retry-type); `surehop doctor` names it"
-                );
-            }
-            _ => {}
-        }
-    }
-
-    fn job(&mut self, delivery: lapin::message::Delivery) -> Job {
-        let (tag, redelivered) = (delivery.delivery_tag, delivery.redelivered);
+    fn delivered(&mut self, Incoming { tag, redelivered, message }: Incoming) -> Event {
         self.acks.delivered(tag);
-        let (received, now) =
-            (Received::new(wire::read(delivery), &self.queue, redelivered), Instant::now());
-        self.arrivals.delivered(tag, now, &self.acks);
-        self.watch_order(&received);
-        Job {
-            session: self.session.clone(),
-            tag,
-            retries: received.retries,
-            suspect: received.is_suspect(),
-            killer: false,
-            overran: None,
-            is_remembered: false,
-            not_before: (!received.early_by.is_zero()).then(|| now + received.early_by),
-            since: now,
-            time_on_retries: Duration::ZERO,
-            received: Arc::new(received),
+        let received = Received::new(with_ordering_key(message), &self.source.queue, redelivered);
+        Event::Delivered { tag, received: Arc::new(received) }
+    }
+
+    /// The broker cancels a consumer when its queue is deleted, and from RabbitMQ 4.3 on also at
+    /// the ack timeout. Asking for the queue tells which: that closes the channel if it is gone.
+    fn explain_cancel(&mut self) -> Event {
+        let may_be_timeout = self.source.is_quorum && self.acks.has_unfinished();
+        if may_be_timeout && !self.was_cancelled {
+            self.was_cancelled = true;
+            let find_queue = self.channel.find_queue(&self.source.queue);
+            self.call = Some(Box::pin(async { find_queue.await.map(|_| None) }));
+            Event::Cancelled
+        } else if self.was_cancelled && self.channel.is_open() {
+            Event::TimedOut
+        } else {
+            Event::Lost { reason: "the broker cancelled it, as when the queue is deleted".into() }
         }
     }
 
@@ -278,29 +219,14 @@ impl Subscription {
     pub async fn close(mut self) {
         let close = async {
             if let Some(call) = self.call.take() {
-                self.streams.extend(call.await?);
+                self.consumers.extend(call.await?);
             }
-            send(&self.channel, self.acks.flush()).await?;
-            self.channel.close(200, "done".into()).await
+            self.send_acks().await?;
+            self.channel.close().await
         };
-        if !matches!(timeout(CLOSE_TIMEOUT, close).await, Ok(Ok(())))
-            && !self.session.lost.is_cancelled()
-        {
+        let is_clean = matches!(timeout(CLOSE_TIMEOUT, close).await, Ok(Ok(())));
+        if !is_clean && !self.session.lost.is_cancelled() {
             warn!("cannot close the channel cleanly; its last messages may be delivered again");
         }
     }
-}
-
-async fn send(channel: &Channel, flush: Flush) -> lapin::Result<()> {
-    for tag in flush.reject {
-        channel.basic_reject(tag, BasicRejectOptions { requeue: false }).await?;
-    }
-    let acks = flush
-        .ack_through
-        .map(|tag| (tag, true))
-        .into_iter()
-        .chain(flush.ack_singly.into_iter().map(|tag| (tag, false)));
-    try_join_all(acks.map(|(tag, multiple)| channel.basic_ack(tag, BasicAckOptions { multiple })))
-        .await
-        .map(drop)
 }

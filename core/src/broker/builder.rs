@@ -1,9 +1,10 @@
 use std::time::Duration;
 
-use super::address::Address;
-use super::dialer::{Dialer, Tls};
+use super::dialer::Dialer;
 use super::{Broker, ConnectError};
 use crate::Backoff;
+use crate::amqp::lapin::Address;
+use crate::amqp::{ConnectOptions, Tls};
 use crate::management::Api;
 
 /// The settings of a [`Broker`].
@@ -20,14 +21,17 @@ impl BrokerBuilder {
         let program = std::env::current_exe().ok();
         let program = program.as_deref().and_then(|path| path.file_stem()?.to_str());
         let dialer = Dialer {
-            addresses: Vec::new(),
+            nodes: Vec::new(),
             name: program.unwrap_or("surehop").to_owned(),
-            heartbeat: Duration::from_secs(10),
-            timeout: Duration::from_secs(10),
+            options: ConnectOptions {
+                heartbeat: Duration::from_secs(10),
+                timeout: Duration::from_secs(10),
+                tls: Tls::default(),
+            },
             backoff: Backoff::exponential(Duration::from_millis(100)).cap(Duration::from_secs(5)),
-            tls: Tls::default(),
         };
-        Self { addresses: Address::parse_list(urls), dialer, management: None }
+        let addresses = Address::parse_list(urls).map_err(ConnectError::InvalidUrl);
+        Self { addresses, dialer, management: None }
     }
 
     /// The name in the broker's list of connections. Default: the program's name.
@@ -39,13 +43,13 @@ impl BrokerBuilder {
     /// A silent link is given up after two to three heartbeats. A `heartbeat` in the URL wins.
     /// Default: 10 s.
     pub fn heartbeat(mut self, heartbeat: Duration) -> Self {
-        self.dialer.heartbeat = heartbeat;
+        self.dialer.options.heartbeat = heartbeat;
         self
     }
 
     /// The time that each address gets for TCP, TLS and the AMQP handshake. Default: 10 s.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
-        self.dialer.timeout = timeout;
+        self.dialer.options.timeout = timeout;
         self
     }
 
@@ -57,13 +61,13 @@ impl BrokerBuilder {
 
     /// Trusts these PEM certificates for `amqps://`, beside the system's.
     pub fn trust(mut self, certificates: impl Into<String>) -> Self {
-        self.dialer.tls.roots = Some(certificates.into());
+        self.dialer.options.tls.roots = Some(certificates.into());
         self
     }
 
     /// Presents this PEM certificate chain and PKCS#8 key for `amqps://`.
     pub fn identity(mut self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        self.dialer.tls.identity = Some((certificate.into(), key.into()));
+        self.dialer.options.tls.identity = Some((certificate.into(), key.into()));
         self
     }
 
@@ -93,8 +97,11 @@ impl BrokerBuilder {
     /// Only checks the settings.
     #[doc(hidden)]
     pub fn connect_on_use(self) -> Result<Broker, ConnectError> {
-        let broker = Broker::new(Dialer { addresses: self.addresses?, ..self.dialer });
-        self.management.transpose()?.into_iter().for_each(|api| broker.use_management(api));
+        let nodes = self.addresses?.into_iter().map(|address| Box::new(address) as _).collect();
+        let broker = Broker::new(Dialer { nodes, ..self.dialer });
+        if let Some(api) = self.management {
+            broker.use_management(api?);
+        }
         Ok(broker)
     }
 }

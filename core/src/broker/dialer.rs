@@ -1,11 +1,8 @@
-use std::fmt;
-use std::time::Duration;
+use tokio::time::timeout;
 
-use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
-use lapin::{Connection, ConnectionProperties, DefaultConnectionBuilder};
-
-use super::address::Address;
+use super::connection::Connection;
 use crate::Backoff;
+use crate::amqp::{ConnectOptions, Node};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -13,65 +10,42 @@ pub(super) enum Role {
     Consuming,
 }
 
-/// Opens connections.
+/// Opens connections, to whichever node answers.
 #[derive(Debug)]
 pub(super) struct Dialer {
-    pub addresses: Vec<Address>,
+    pub nodes: Vec<Box<dyn Node>>,
     pub name: String,
-    pub heartbeat: Duration,
-    pub timeout: Duration,
+    pub options: ConnectOptions,
     pub backoff: Backoff,
-    pub tls: Tls,
-}
-
-#[derive(Default)]
-pub(super) struct Tls {
-    pub roots: Option<String>,
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
-}
-
-impl Tls {
-    pub fn config(&self) -> OwnedTLSConfig {
-        let identity = self.identity.clone().map(|(pem, key)| OwnedIdentity::PKCS8 { pem, key });
-        OwnedTLSConfig { identity, cert_chain: self.roots.clone() }
-    }
-}
-
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tls").finish_non_exhaustive()
-    }
 }
 
 impl Dialer {
-    /// Tries each address once, beginning with number `first`, and gives the one that answered.
+    /// Tries each node once, beginning with number `first`. Gives the number of the one that
+    /// answered, or else why each failed.
     pub async fn dial(&self, role: Role, first: usize) -> Result<(usize, Connection), String> {
-        let mut failures = Vec::new();
-        for index in (0..self.addresses.len()).map(|n| (first + n) % self.addresses.len()) {
-            let address = &self.addresses[index];
-            match tokio::time::timeout(self.timeout, self.open(role, address)).await {
-                Ok(Ok(connection)) => return Ok((index, connection)),
-                Ok(Err(error)) => failures.push(format!("{address}: {error}")),
-                Err(_) => failures.push(format!("{address}: no answer in {:?}", self.timeout)),
+        let name = match role {
+            Role::Publishing => format!("{} (publishing)", self.name),
+            Role::Consuming => format!("{} (consuming)", self.name),
+        };
+        let (limit, mut failures) = (self.options.timeout, Vec::new());
+        for index in (0..self.nodes.len()).map(|n| (first + n) % self.nodes.len()) {
+            let node = &self.nodes[index];
+            match timeout(limit, node.connect(name.clone(), &self.options)).await {
+                Ok(Ok(connection)) => return Ok((index, Connection::new(connection))),
+                Ok(Err(error)) => failures.push(format!("{node}: {error}")),
+                Err(_) => failures.push(format!("{node}: no answer in {limit:?}")),
             }
         }
         Err(failures.join("; "))
     }
 
-    async fn open(&self, role: Role, address: &Address) -> lapin::Result<Connection> {
-        crate::tls::install_crypto_provider();
-        let mut uri = address.0.clone();
-        let seconds = u16::try_from(self.heartbeat.as_secs()).unwrap_or(u16::MAX);
-        uri.query.heartbeat.get_or_insert(seconds.max(1));
-        let name = match role {
-            Role::Publishing => format!("{} (publishing)", self.name),
-            Role::Consuming => format!("{} (consuming)", self.name),
-        };
-        DefaultConnectionBuilder::new()?
-            .with_uri(uri)
-            .with_properties(ConnectionProperties::default().with_connection_name(name.into()))
-            .with_tls_config(self.tls.config())
-            .connect()
-            .await
+    /// The version of RabbitMQ on the first node that answers.
+    pub async fn version(&self) -> Option<String> {
+        for node in &self.nodes {
+            if let Some(version) = node.version(&self.options).await {
+                return Some(version);
+            }
+        }
+        None
     }
 }

@@ -1,11 +1,14 @@
 use std::sync::{Arc, Once};
 
+use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::connection::{Channel, Connection};
+use super::connection::Connection;
+use super::declaring_channel::ChannelSource;
 use super::supervisor::{State, Supervisor};
+use crate::amqp::Channel;
 
-/// One TCP connection, opened on first use and again whenever it is lost or worn out.
+/// One TCP connection, opened on first use and again whenever it is lost or exhausted.
 #[derive(Debug)]
 pub struct Link {
     supervisor: Arc<Supervisor>,
@@ -56,13 +59,13 @@ impl Link {
     async fn connection(&self) -> Option<Arc<Connection>> {
         self.wait_for(|state| match state {
             State::Closed => Some(None),
-            _ => state.live().filter(|live| !live.worn.is_cancelled()).cloned().map(Some),
+            _ => state.live().filter(|live| !live.exhausted.is_cancelled()).cloned().map(Some),
         })
         .await
     }
 
     /// Waits, through any outage, for a new channel. `None` means that the broker was closed.
-    pub async fn channel(&self) -> Option<Channel> {
+    pub async fn channel(&self) -> Option<Box<dyn Channel>> {
         loop {
             if let Ok(channel) = self.connection().await?.channel().await {
                 return Some(channel);
@@ -77,7 +80,7 @@ impl Link {
 
     /// Whether the connection is up, and not blocked by an alarm.
     pub fn takes_publishes(&self) -> bool {
-        self.state().live().is_some_and(|connection| !connection.is_blocked())
+        self.state().live().is_some_and(|connection| !connection.amqp.is_blocked())
     }
 
     /// The likeliest reason why the broker does not answer.
@@ -86,9 +89,19 @@ impl Link {
     }
 }
 
+impl ChannelSource for Link {
+    fn open(&self) -> BoxFuture<'_, Option<Box<dyn Channel>>> {
+        Box::pin(self.channel())
+    }
+
+    fn why_unavailable(&self) -> String {
+        self.trouble()
+    }
+}
+
 fn describe(state: &State) -> String {
     match state {
-        State::Up(connection) if connection.is_blocked() => {
+        State::Up(connection) if connection.amqp.is_blocked() => {
             "the broker has blocked publishing because of a memory or disk alarm".into()
         }
         State::Up(_) | State::Starting => "the broker did not answer in time".into(),

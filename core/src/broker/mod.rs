@@ -1,32 +1,34 @@
 //! The connection to RabbitMQ. `dialer` makes a `connection`, a `supervisor` keeps one up, and a
-//! `link` hands out its channels.
+//! `link` hands out its channels. `declare` sends a topology to the broker.
 
-mod address;
 mod builder;
 mod connection;
-mod desk;
+mod declare;
+mod declared;
+mod declaring_channel;
 mod dialer;
-mod greeting;
 mod link;
 mod refusals;
 mod supervisor;
 mod version;
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use builder::BrokerBuilder;
-pub use connection::Channel;
-pub(crate) use desk::Desk;
+pub use declare::Presence;
 pub use link::Link;
 pub use refusals::{Refusal, Refusals};
 pub use version::Version;
 
-use crate::management::Api;
-use crate::topology::{Difference, Presence, Queue, Topology, TopologyError};
+use crate::amqp::lapin::into_lapin_channel;
+use crate::management::{self, Api, Harm, Listed};
+use crate::topology::{Difference, Queue, Topology, TopologyError};
+use declared::Declared;
+use declaring_channel::DeclaringChannel;
 use dialer::{Dialer, Role};
 use supervisor::Supervisor;
 
@@ -74,16 +76,6 @@ struct Shared {
     version: tokio::sync::Mutex<Option<(Version, Instant)>>,
     closing: CancellationToken,
     _close_on_drop: DropGuard,
-}
-
-/// All that was declared through one [`Broker`].
-#[derive(Debug, Clone, Default)]
-struct Declared(Arc<Mutex<Topology>>);
-
-impl Declared {
-    fn with<T>(&self, use_it: impl FnOnce(&mut Topology) -> T) -> T {
-        use_it(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
 }
 
 impl Broker {
@@ -142,8 +134,8 @@ impl Broker {
     /// not do, such as deleting a queue. Nothing supervises it, so it ends with that connection.
     pub async fn lapin_channel(&self) -> Result<lapin::Channel, ConnectError> {
         let link = &self.0.publishing;
-        let channel = tokio::time::timeout(self.0.dialer.timeout, link.channel()).await;
-        let channel = channel.ok().flatten().map(|channel| channel.amqp);
+        let channel = tokio::time::timeout(self.0.dialer.options.timeout, link.channel()).await;
+        let channel = channel.ok().flatten().and_then(into_lapin_channel);
         channel.ok_or_else(|| ConnectError::Unreachable(link.trouble()))
     }
 
@@ -155,8 +147,8 @@ impl Broker {
 
     // Declarations use the consuming connection: an alarm never blocks it, and exclusive queues
     // must belong to it.
-    fn desk(&self) -> Desk<'_> {
-        Desk::of(&self.0.consuming)
+    fn declaring_channel(&self) -> DeclaringChannel<'_> {
+        DeclaringChannel::new(&self.0.consuming)
     }
 }
 
@@ -167,16 +159,14 @@ impl Broker {
     }
 
     pub fn vhost(&self) -> &str {
-        self.0.dialer.addresses.first().map_or("/", |address| &address.0.vhost)
+        self.0.dialer.nodes.first().map_or("/", |node| node.vhost())
     }
 
     /// The version of RabbitMQ at the first address that answers.
     pub async fn version(&self) -> Option<Version> {
         let mut known = self.0.version.lock().await;
         if known.as_ref().is_none_or(|(_, asked)| asked.elapsed() > VERSION_LASTS) {
-            let dialer = self.0.dialer.clone();
-            let text = tokio::task::spawn_blocking(move || greeting::version(&dialer)).await;
-            *known = text.ok().flatten().map(|text| (Version(text), Instant::now()));
+            *known = self.0.dialer.version().await.map(|text| (Version(text), Instant::now()));
         }
         known.as_ref().map(|(version, _)| version.clone())
     }
@@ -189,7 +179,19 @@ impl Broker {
         self.0.management.get()
     }
 
-    /// The first one stays.
+    /// Logs what policies do to the queues to which `role_of` gives a role, and returns that.
+    /// Without the management API there is nothing to see.
+    pub async fn warn_of_policies(
+        &self,
+        role_of: impl Fn(&Listed) -> Option<management::Role>,
+    ) -> Vec<Harm> {
+        match self.management() {
+            Some(api) => management::warn_of_policies(api, self.vhost(), role_of).await,
+            None => Vec::new(),
+        }
+    }
+
+    /// Has no effect if the broker has a management API already.
     pub fn use_management(&self, api: Api) {
         let _ = self.0.management.set(api);
     }
@@ -212,10 +214,10 @@ impl Broker {
         topology: &Topology,
     ) -> Result<Vec<Difference>, TopologyError> {
         topology.check()?;
-        let (mut desk, mut differences) = (self.desk(), Vec::new());
-        desk.reach().await?;
+        let (mut channel, mut differences) = (self.declaring_channel(), Vec::new());
+        channel.reach().await?;
         for object in topology.objects() {
-            differences.extend(object.declare(&mut desk).await?);
+            differences.extend(channel.declare(&object).await?);
             object.as_destination().iter().for_each(|declared| self.0.refusals.forget(declared));
         }
         Ok(differences)
@@ -223,9 +225,9 @@ impl Broker {
 
     /// Whether all the queues and exchanges of `topology` exist.
     pub async fn presence(&self, topology: &Topology) -> Result<Presence, TopologyError> {
-        let (mut desk, mut presence) = (self.desk(), Presence::There);
+        let (mut channel, mut presence) = (self.declaring_channel(), Presence::There);
         for object in topology.objects() {
-            match object.presence(&mut desk).await? {
+            match channel.presence(&object).await? {
                 Presence::There => {}
                 Presence::Missing => return Ok(Presence::Missing),
                 Presence::Hidden => presence = Presence::Hidden,
@@ -241,16 +243,16 @@ impl Broker {
 
     /// Deletes the bindings, the queues with their messages, and the exchanges.
     pub async fn delete(&self, topology: &Topology) -> Result<(), TopologyError> {
-        let mut desk = self.desk();
+        let mut channel = self.declaring_channel();
         for object in topology.objects().iter().rev() {
-            object.delete(&mut desk).await?;
+            channel.delete(object).await?;
         }
         Ok(())
     }
 
     /// Whether an exchange that exists is one of the x-delay plugin's, if this login may ask.
     pub async fn is_delay_exchange(&self, name: &str) -> Result<Option<bool>, TopologyError> {
-        crate::topology::is_delay_exchange(&mut self.desk(), name).await
+        self.declaring_channel().is_delay_exchange(name).await
     }
 
     /// The declared description of a queue.
@@ -266,15 +268,5 @@ impl Broker {
     /// The declared bindings that a queue loses if it is deleted.
     pub fn declared_bindings(&self, queue: &str) -> Topology {
         self.0.declared.with(|declared| declared.bindings_of(queue))
-    }
-}
-
-/// The code and text with which the broker closed a channel, if that is what `error` is.
-pub fn broker_refusal(error: &lapin::Error) -> Option<(u16, &str)> {
-    match error.kind() {
-        lapin::ErrorKind::ProtocolError(refusal) if error.is_amqp_soft_error() => {
-            Some((refusal.get_id(), refusal.get_message().as_str()))
-        }
-        _ => None,
     }
 }

@@ -11,9 +11,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{debug, info, warn};
 
-use super::Declared;
 use super::connection::Connection;
-use super::desk::Desk;
+use super::declared::Declared;
+use super::declaring_channel::DeclaringChannel;
 use super::dialer::{Dialer, Role};
 use crate::topology::Object;
 
@@ -33,7 +33,7 @@ pub(super) enum State {
 impl State {
     pub fn live(&self) -> Option<&Arc<Connection>> {
         match self {
-            Self::Up(connection) if connection.is_connected() => Some(connection),
+            Self::Up(connection) if connection.amqp.is_connected() => Some(connection),
             _ => None,
         }
     }
@@ -45,7 +45,7 @@ pub(super) struct Supervisor {
     dialer: Arc<Dialer>,
     declared: Declared,
     closing: CancellationToken,
-    /// Worn connections, each until its last channel closes.
+    /// Exhausted connections, each until its last channel closes.
     retiring: TaskTracker,
     pub state: watch::Sender<State>,
 }
@@ -86,7 +86,7 @@ impl Supervisor {
                 Ok((index, connection)) => {
                     next_address = index + 1;
                     let since = Instant::now();
-                    let reason = self.serve(index, Connection::new(connection)).await;
+                    let reason = self.serve(index, connection).await;
                     metrics::counter!("surehop_connections_lost_total").increment(1);
                     if since.elapsed() > STABLE_AFTER {
                         failures = 0;
@@ -103,17 +103,18 @@ impl Supervisor {
         }
     }
 
-    /// Offers `connection`, and those that replace it as it wears out. Says why the last was lost.
+    /// Offers `connection`, and those that replace it when it is exhausted. Gives the reason why
+    /// the last of them was lost.
     async fn serve(&self, address: usize, connection: Connection) -> String {
         let mut connection = Arc::new(connection);
         let mut undeclared = Undeclared { objects: self.own_objects().into(), rounds: 0 };
         let _ = timeout(DECLARE_FIRST, self.declare_round(&connection, &mut undeclared)).await;
-        info!(address = %self.dialer.addresses[address], role = ?self.role, "connected to RabbitMQ");
+        info!(address = %self.dialer.nodes[address], role = ?self.role, "connected to RabbitMQ");
         loop {
             self.state.send_replace(State::Up(connection.clone()));
             tokio::select! {
-                reason = connection.until_lost() => return reason,
-                () = connection.worn.cancelled() => {}
+                reason = connection.amqp.until_lost() => return reason,
+                () = connection.exhausted.cancelled() => {}
                 never = self.keep_declaring(&connection, &mut undeclared) => match never {},
             }
             // An exclusive queue can be used only on the connection that declared it.
@@ -125,17 +126,17 @@ impl Supervisor {
             let dialled = self.dialer.dial(self.role, address).await;
             self.retire(connection);
             match dialled {
-                Ok((_, next)) => connection = Arc::new(Connection::new(next)),
+                Ok((_, next)) => connection = Arc::new(next),
                 Err(reason) => return reason,
             }
         }
     }
 
-    fn retire(&self, worn: Arc<Connection>) {
+    fn retire(&self, exhausted: Arc<Connection>) {
         let closing = self.closing.clone();
         self.retiring.spawn(async move {
-            closing.run_until_cancelled(worn.until_unused()).await;
-            worn.close().await;
+            closing.run_until_cancelled(exhausted.until_unused()).await;
+            exhausted.close().await;
         });
     }
 
@@ -161,13 +162,13 @@ impl Supervisor {
 
     /// Tries each object once. One that fails holds up no other, and stays for the next round.
     async fn declare_round(&self, connection: &Connection, left: &mut Undeclared) {
-        let (mut desk, mut first_error) = (Desk::on(connection), None);
+        let (mut channel, mut first_error) = (DeclaringChannel::new(connection), None);
         left.rounds = left.rounds.saturating_add(1);
         for _ in 0..left.objects.len() {
-            if connection.worn.is_cancelled() || !connection.is_connected() {
+            if connection.exhausted.is_cancelled() || !connection.amqp.is_connected() {
                 break;
             }
-            match left.objects[0].declare(&mut desk).await {
+            match channel.declare(&left.objects[0]).await {
                 Ok(_difference) => drop(left.objects.pop_front()),
                 Err(error) => {
                     first_error.get_or_insert(error);

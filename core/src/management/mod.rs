@@ -19,8 +19,6 @@ pub use api::Api;
 pub use listed::Listed;
 pub use policies::{Harm, Role, Severity, harms};
 
-use crate::Broker;
-
 /// A policy or an operator policy.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -33,14 +31,12 @@ pub struct Policy {
     pub definition: Map<String, Value>,
 }
 
-/// Logs what policies do to the queues to which `role_of` gives a role, and returns that. Without
-/// the management API there is nothing to see.
-pub async fn warn_of_policies(
-    broker: &Broker,
+pub(crate) async fn warn_of_policies(
+    api: &Api,
+    vhost: &str,
     role_of: impl Fn(&Listed) -> Option<Role>,
 ) -> Vec<Harm> {
-    let Some(api) = broker.management() else { return Vec::new() };
-    let queues = match api.recent_queues(broker.vhost()).await {
+    let queues = match api.recent_queues(vhost).await {
         Ok(queues) => queues,
         Err(error) => {
             warn!(error, "cannot read the broker's policies from the management API");

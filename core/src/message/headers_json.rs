@@ -109,7 +109,7 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
-    use crate::message::wire;
+    use crate::amqp::lapin::wire;
 
     fn any_table(rng: &mut Rng, depth: u32) -> Headers {
         let names = ["a", "$i32", "$table", "$", "é\"", ""];

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{HeaderValue, Headers, Message};
 
+const HEADERS: &str = "headers";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_HEADER_DEPTH: usize = 16;
 /// RabbitMQ's own limit on any TTL.
@@ -27,6 +28,17 @@ impl InvalidMessage {
     #[doc(hidden)]
     pub fn new(field: &'static str, problem: impl Display) -> Self {
         Self { field, problem: problem.to_string() }
+    }
+
+    #[doc(hidden)]
+    pub fn oversize_headers(bytes: usize, limit: usize) -> Self {
+        Self::too_large(HEADERS, bytes, limit)
+    }
+
+    /// Whether leaving headers out could mend it.
+    #[doc(hidden)]
+    pub fn has_oversize_headers(&self) -> bool {
+        self.field == HEADERS
     }
 
     #[doc(hidden)]
@@ -83,7 +95,7 @@ impl Limits {
             size += 1 + value.len();
         }
         if size > self.headers {
-            return Err(InvalidMessage::too_large("headers", size, self.headers));
+            return Err(InvalidMessage::oversize_headers(size, self.headers));
         }
         Ok(size)
     }

@@ -1,10 +1,10 @@
-//! A message as applications see it. `limits` checks one, and `wire` turns it into AMQP.
+//! A message as applications see it. `limits` checks one before it is sent.
 
 mod headers;
 mod headers_json;
 mod limits;
+mod ordering_key;
 mod properties;
-pub mod wire;
 
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use serde::Serialize;
 pub use headers::{HeaderValue, Headers};
 pub use limits::{InvalidMessage, Limits, check_name};
 pub(crate) use limits::{MAX_TTL, table_size};
+pub use ordering_key::with_ordering_key;
 pub use properties::Properties;
 
 /// A body, where it goes and when.

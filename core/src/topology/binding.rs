@@ -9,10 +9,10 @@ use crate::{HeaderValue, Headers};
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct Binding {
-    pub(super) exchange: String,
-    pub(super) queue: Option<String>,
+    pub(crate) exchange: String,
+    pub(crate) queue: Option<String>,
     pub(super) to_exchange: Option<String>,
-    pub(super) key: String,
+    pub(crate) key: String,
     headers: Headers,
     match_any: bool,
 }
@@ -46,11 +46,11 @@ impl Binding {
         self
     }
 
-    pub(super) fn target(&self) -> &str {
+    pub(crate) fn target(&self) -> &str {
         self.queue.as_deref().or(self.to_exchange.as_deref()).unwrap_or_default()
     }
 
-    pub(super) fn arguments(&self) -> Headers {
+    pub(crate) fn arguments(&self) -> Headers {
         let mut arguments = self.headers.clone();
         if !arguments.is_empty() && arguments.get("x-match").is_none() {
             let mode = if self.match_any { "any" } else { "all" };

@@ -9,7 +9,7 @@ use crate::message::check_name;
 #[serde(deny_unknown_fields)]
 #[must_use]
 pub struct Exchange {
-    pub(super) name: String,
+    pub(crate) name: String,
     #[serde(rename = "type", deserialize_with = "crate::toml_file::any_case")]
     kind: Kind,
     alternate: Option<String>,
@@ -17,7 +17,7 @@ pub struct Exchange {
     #[serde(skip)]
     delay_plugin: bool,
     #[serde(default)]
-    pub(super) existing: bool,
+    pub(crate) existing: bool,
     #[serde(skip)]
     pub(super) own: bool,
 }
@@ -107,7 +107,7 @@ impl Exchange {
         self.delay_plugin
     }
 
-    pub(super) fn amqp_type(&self) -> &'static str {
+    pub(crate) fn amqp_type(&self) -> &'static str {
         if self.delay_plugin { "x-delayed-message" } else { self.kind.name() }
     }
 
@@ -115,7 +115,7 @@ impl Exchange {
         self.alternate.clone().or_else(|| self.park_delayed.as_ref().map(Ladder::catch_exchange))
     }
 
-    pub(super) fn arguments(&self) -> Headers {
+    pub(crate) fn arguments(&self) -> Headers {
         let mut arguments = Headers::default();
         if let Some(alternate) = self.alternate_name() {
             arguments.insert("alternate-exchange", alternate);

@@ -13,8 +13,8 @@ use chrono::Utc;
 use serde::Deserialize;
 
 use super::{Binding, Exchange, Queue, Topology};
-use crate::message::wire::millis;
 use crate::names::{fit, header};
+use crate::time::millis;
 use crate::{Due, Message};
 
 const TICK_MILLIS: u64 = 10;

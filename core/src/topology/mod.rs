@@ -1,4 +1,4 @@
-//! The one owner of broker names and arguments. `object` sends them to the broker.
+//! The one owner of broker names and arguments. It only describes: `broker` declares.
 
 mod binding;
 mod dead_letters;
@@ -15,8 +15,7 @@ pub use binding::Binding;
 pub use dead_letters::DeadLetters;
 pub use exchange::Exchange;
 pub use ladder::{Destination, Ladder, Lane, Piece, Route};
-pub use object::Presence;
-pub(crate) use object::{Object, is_delay_exchange};
+pub(crate) use object::Object;
 pub use queue::{Overflow, Queue};
 
 use crate::message::{check_name, table_size};

@@ -3,7 +3,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{DeadLetters, Topology, TopologyError, check_object, dead_letters};
-use crate::message::{MAX_TTL, wire::millis};
+use crate::message::MAX_TTL;
+use crate::time::millis;
 use crate::{HeaderValue, Headers};
 
 const DEFAULT_DELIVERY_LIMIT: u32 = 20;
@@ -24,12 +25,12 @@ pub struct Queue {
     pub(super) max_length: Option<u32>,
     pub(super) max_bytes: Option<u64>,
     #[serde(deserialize_with = "crate::toml_file::any_case")]
-    pub(super) overflow: Overflow,
+    pub(crate) overflow: Overflow,
     pub(super) max_priority: Option<u8>,
     pub(super) single_active_consumer: bool,
     pub(super) delivery_limit: Option<u32>,
-    pub(super) exclusive: bool,
-    pub(super) auto_delete: bool,
+    pub(crate) exclusive: bool,
+    pub(crate) auto_delete: bool,
     pub(super) dead_letters: Option<DeadLetters>,
     pub(super) existing: bool,
     pub(super) arguments: Headers,

@@ -1,7 +1,6 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use lapin::options::QueueDeclareOptions;
 use lapin::{Channel, Connection};
 use surehop_producer::{
     Broker, Exchange, Ladder, Message, Producer, ProducerBuilder, Queue, Topology,
@@ -115,10 +114,9 @@ impl Sandbox {
 
     /// The numbers of waiting messages and of consumers.
     pub async fn stats(&self, queue: &str) -> (u32, u32) {
-        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        let channel = self.broker.consuming().channel().await.unwrap().amqp;
-        let queue = channel.queue_declare(queue.into(), passive, Default::default()).await.unwrap();
-        (queue.message_count(), queue.consumer_count())
+        let channel = self.broker.consuming().channel().await.unwrap();
+        let counts = channel.find_queue(queue).await.unwrap();
+        (counts.messages, counts.consumers)
     }
 
     /// Whether the broker is RabbitMQ 4.3 or later.

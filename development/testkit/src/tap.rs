@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use futures_util::StreamExt;
 use lapin::Channel;
 use lapin::options::BasicConsumeOptions;
-use surehop_core::internal::wire;
+use surehop_core::internal::{wire, with_ordering_key};
 use surehop_producer::Message;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -56,7 +56,8 @@ impl Tap {
         let (sender, arrivals) = mpsc::unbounded_channel();
         let reader = tokio::spawn(async move {
             while let Some(Ok(delivery)) = deliveries.next().await {
-                let _ = sender.send(Arrival { at: Instant::now(), message: wire::read(delivery) });
+                let (at, message) = (Instant::now(), with_ordering_key(wire::read(delivery)));
+                let _ = sender.send(Arrival { at, message });
             }
         });
         Self { channel, queue: queue.to_owned(), arrivals, _reader: AbortOnDropHandle::new(reader) }

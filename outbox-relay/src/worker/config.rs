@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::{anyhow, bail};
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
-use surehop_core::internal::{any_case, parse_toml, read_settings_file};
+use surehop_core::internal::{any_case, parse_toml};
+use surehop_outbox_relay::internal::read_settings_file;
 
 use crate::options::{Location, Outbox};
 
@@ -91,7 +92,8 @@ mod tests {
     /// An unknown key is an error, so this fails if a key is renamed or removed.
     #[test]
     fn the_file_of_an_earlier_release_opens() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../development/compat/stored/1/relay.toml");
+        let path =
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../development/compat/stored/1/relay.toml");
         let config: Config = parse_toml(&std::fs::read_to_string(path).unwrap()).unwrap();
         let [orders, billing] = &config.outboxes[..] else { panic!("not two outboxes") };
         assert_eq!([orders.name(), billing.name()], ["orders", "surehop_outbox"]);

@@ -12,7 +12,7 @@ use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 use futures_util::future::join_all;
 use surehop_core::Redis;
-use surehop_core::internal::exit_after_signal;
+use surehop_outbox_relay::internal::exit_after_signal;
 use surehop_outbox_relay::shutdown_signal;
 use tokio_util::sync::CancellationToken;
 use tracing::info;

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use humantime::parse_duration;
 use serde::Deserialize;
 use surehop_core::Redis;
-use surehop_core::internal::with_tls_files;
+use surehop_outbox_relay::internal::with_tls_files;
 use surehop_outbox_relay::{
     Backoff, Broker, BrokerBuilder, Capture, Database, DestinationLimit, Relay, Table,
 };

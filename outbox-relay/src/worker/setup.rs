@@ -2,7 +2,8 @@
 
 use anyhow::{anyhow, bail};
 use clap::Args;
-use surehop_outbox_relay::{LogAdmin, OutboxAdmin, UNGUARDED, migrate};
+use surehop_outbox_relay::internal::UNGUARDED;
+use surehop_outbox_relay::{LogAdmin, OutboxAdmin, migrate};
 
 use crate::config::{Config, Sources};
 use crate::options::Outbox;

@@ -1,22 +1,32 @@
 //! The one path to the broker. This file admits publishes, `worker` decides what is sent when, and
-//! `channel` pairs each with its confirm.
+//! `channel` holds each `job` until its verdict.
 
 mod channel;
+mod job;
 mod worker;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Map;
 use surehop_core::{Broker, Message};
 use tokio::sync::oneshot::error::RecvError;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{ProducerBuilder, PublishError};
+use crate::PublishError;
+use job::{Job, Outcome};
 
-type Outcome = Result<(), PublishError>;
+/// How much may be in flight, and for how long.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Flow {
+    pub timeout: Duration,
+    pub max_in_flight: u32,
+    pub max_bytes_in_flight: u32,
+    pub resend: bool,
+}
 
 /// Resolves by the publish's deadline.
 pub(crate) type Reply = Map<oneshot::Receiver<Outcome>, fn(Result<Outcome, RecvError>) -> Outcome>;
@@ -34,75 +44,20 @@ pub(crate) struct Confirms {
     closing: watch::Sender<()>,
 }
 
-#[derive(Debug)]
-struct Job {
-    message: Box<Message>,
-    header_bytes: usize,
-    deadline: Instant,
-    /// `None` once the caller has an answer.
-    reply: Option<oneshot::Sender<Outcome>>,
-    /// Whether the broker may have it already.
-    sent_before: bool,
-    /// Why an earlier try got no verdict, if one did not.
-    in_doubt: Option<Doubt>,
-    /// Whether it was in flight when the broker closed a channel, and may have been the cause.
-    suspect: bool,
-    _room: OwnedSemaphorePermit,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
-    /// The broker closed the channel over this publish or a neighbour.
-    ChannelClosed,
-    /// The link was lost or silent.
-    Outage,
-}
-
-impl Job {
-    /// A refusal of a resend says nothing of the first try.
-    fn answer(&mut self, outcome: Outcome) {
-        let outcome = outcome.map_err(|error| match (&error, self.in_doubt) {
-            (PublishError::Refused | PublishError::Unroutable { .. }, Some(_))
-            | (
-                PublishError::ExchangeNotFound { .. } | PublishError::Forbidden { .. },
-                Some(Doubt::Outage),
-            ) => PublishError::Unknown {
-                reason: format!("a first try got no verdict, and a second failed ({error})"),
-            },
-            _ => error,
-        });
-        if let Some(reply) = self.reply.take() {
-            // The caller may have stopped waiting.
-            let _ = reply.send(outcome);
-        }
-    }
-
-    fn give_up(&mut self, reason: &str) {
-        let reason = reason.to_owned();
-        self.answer(Err(if self.sent_before {
-            PublishError::Unknown { reason }
-        } else {
-            PublishError::NotSent { reason }
-        }));
-    }
-
-    fn is_wanted(&self) -> bool {
-        self.reply.as_ref().is_some_and(|reply| !reply.is_closed())
-    }
-}
-
 impl Confirms {
-    pub fn start(settings: &ProducerBuilder) -> Self {
+    pub fn start(broker: &Broker, flow: Flow) -> Self {
         let (jobs, incoming) = mpsc::unbounded_channel();
         let (closing, closed) = watch::channel(());
         let timeouts = Arc::new(AtomicU64::new(0));
-        tokio::spawn(worker::Worker::new(settings, timeouts.clone()).run(incoming, closed));
-        let all_room = settings.max_bytes_in_flight;
+        let worker =
+            worker::Worker::new(broker.clone(), flow.timeout, flow.resend, timeouts.clone());
+        tokio::spawn(worker.run(incoming, closed));
+        let all_room = flow.max_bytes_in_flight;
         Self {
-            broker: settings.broker.clone(),
+            broker: broker.clone(),
             jobs,
             room: Arc::new(Semaphore::new(all_room as usize)),
-            least_room: (all_room / settings.max_in_flight).max(1),
+            least_room: (all_room / flow.max_in_flight).max(1),
             all_room,
             timeouts,
             closing,
@@ -139,7 +94,7 @@ impl Confirms {
         }))
     }
 
-    /// Grows whenever a publish reaches its deadline.
+    /// How many publishes have reached their deadline so far.
     pub fn timeouts(&self) -> u64 {
         self.timeouts.load(Ordering::Relaxed)
     }

@@ -13,19 +13,19 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use surehop_core::internal::{Destination, Refusal, broker_refusal};
+use surehop_core::internal::amqp::{self, ErrorKind};
+use surehop_core::internal::{Destination, Refusal};
 use surehop_core::{Broker, InvalidMessage};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::channel::ConfirmChannel;
-use super::{Doubt, Job};
-use crate::{ProducerBuilder, PublishError};
+use super::job::{Doubt, Job};
+use crate::PublishError;
 
 /// One timer for all deadlines costs far less than one each.
 const DEADLINE_TICK: Duration = Duration::from_millis(20);
 const MAX_PROVEN_EXCHANGES: usize = 10_000;
-const NOT_FOUND: u16 = 404;
 
 pub(super) struct Worker {
     broker: Broker,
@@ -35,26 +35,27 @@ pub(super) struct Worker {
     waiting: VecDeque<Job>,
     channel: Option<ConfirmChannel>,
     opening: Option<BoxFuture<'static, Option<ConfirmChannel>>>,
-    /// Whether the publish in flight must stay alone.
-    probing: bool,
+    /// Whether the last publish might be bad, so that none may follow before its verdict.
+    sent_alone: bool,
     /// The publishes that the end of the current channel has failed so far.
-    casualties: Vec<(Job, lapin::Error)>,
+    casualties: Vec<(Job, amqp::Error)>,
+    /// The exchanges that have taken a publish without closing the channel.
     proven_exchanges: HashSet<String>,
     /// The smallest body that the broker has found too large.
     oversize: usize,
 }
 
 impl Worker {
-    pub fn new(settings: &ProducerBuilder, timeouts: Arc<AtomicU64>) -> Self {
+    pub fn new(broker: Broker, timeout: Duration, resend: bool, timeouts: Arc<AtomicU64>) -> Self {
         Self {
-            broker: settings.broker.clone(),
-            timeout: settings.timeout,
-            resend: settings.resend,
+            broker,
+            timeout,
+            resend,
             timeouts,
             waiting: VecDeque::new(),
             channel: None,
             opening: None,
-            probing: false,
+            sent_alone: false,
             casualties: Vec::new(),
             proven_exchanges: HashSet::new(),
             oversize: usize::MAX,
@@ -106,8 +107,7 @@ impl Worker {
                 continue;
             }
             if job.header_bytes > channel.frame_max {
-                let error =
-                    InvalidMessage::too_large("headers", job.header_bytes, channel.frame_max);
+                let error = InvalidMessage::oversize_headers(job.header_bytes, channel.frame_max);
                 job.answer(Err(error.into()));
                 continue;
             }
@@ -121,11 +121,11 @@ impl Worker {
                 continue;
             }
             let risky = !is_proven || job.suspect || job.message.body.len() >= self.oversize;
-            if !channel.is_idle() && (risky || self.probing) {
+            if !channel.is_idle() && (risky || self.sent_alone) {
                 self.waiting.push_front(job);
                 return;
             }
-            self.probing = risky;
+            self.sent_alone = risky;
             channel.send(job, now);
         }
     }
@@ -166,7 +166,7 @@ impl Worker {
     }
 
     fn note_accepted(&mut self, job: &Job) {
-        if self.probing {
+        if self.sent_alone {
             if self.proven_exchanges.len() >= MAX_PROVEN_EXCHANGES {
                 self.proven_exchanges.clear();
             }
@@ -179,33 +179,34 @@ impl Worker {
 
     fn settle_casualties(&mut self) {
         let (mut jobs, errors): (Vec<_>, Vec<_>) = self.casualties.drain(..).unzip();
-        let Some((code, text)) = errors.iter().find_map(broker_refusal) else {
+        let Some(error) = errors.iter().find(|error| error.is_refusal()) else {
             let cause = errors.first().map(ToString::to_string).unwrap_or_default();
             let reason = format!("the connection was lost: {cause}");
             return self.send_again(jobs, Doubt::Outage, &reason);
         };
         if let [culprit] = &mut jobs[..] {
-            return self.blame(culprit, code, text);
+            return self.blame(culprit, error);
         }
         // A missing exchange is found sooner by proving each exchange again.
-        if code == NOT_FOUND {
+        if error.is_not_found() {
             self.proven_exchanges.clear();
         }
-        jobs.iter_mut().for_each(|job| job.suspect = code != NOT_FOUND);
-        let reason = format!("one of several publishes closed their channel: {text}");
+        jobs.iter_mut().for_each(|job| job.suspect = !error.is_not_found());
+        let reason = format!("one of several publishes closed their channel: {error}");
         self.send_again(jobs, Doubt::ChannelClosed, &reason);
     }
 
-    fn blame(&mut self, culprit: &mut Job, code: u16, text: &str) {
-        let refusal = if code == NOT_FOUND {
-            Refusal::Missing
-        } else if text.contains("access to exchange") {
-            Refusal::Forbidden(text.to_owned())
-        } else {
-            if text.contains("message size") {
-                self.oversize = self.oversize.min(culprit.message.body.len());
+    fn blame(&mut self, culprit: &mut Job, error: &amqp::Error) {
+        let reason = error.text.clone();
+        let refusal = match error.kind {
+            _ if error.is_not_found() => Refusal::Missing,
+            ErrorKind::ExchangeForbidden => Refusal::Forbidden(reason),
+            kind => {
+                if kind == ErrorKind::MessageTooLarge {
+                    self.oversize = self.oversize.min(culprit.message.body.len());
+                }
+                return culprit.answer(Err(PublishError::Forbidden { reason }));
             }
-            return culprit.answer(Err(PublishError::Forbidden { reason: text.to_owned() }));
         };
         // Those that wait for the same exchange would each close a channel to learn the same.
         let exchange = culprit.message.exchange.clone();

@@ -122,11 +122,10 @@ async fn under_a_memory_alarm_publishes_fail_in_time_and_consuming_goes_on() {
         let error = verdict.unwrap_err().to_string();
         assert!(error.contains("blocked") || error.contains("outcome unknown"), "{error}");
     }
-    let channel = sandbox.broker.consuming().channel().await.unwrap().amqp;
+    let channel = sandbox.broker.consuming().channel().await.unwrap();
     for _ in 0..100 {
-        let delivery =
-            channel.basic_get(work.as_str().into(), Default::default()).await.unwrap().unwrap();
-        assert!(delivery.ack(Default::default()).await.unwrap());
+        let delivery = channel.get(&work).await.unwrap().unwrap();
+        channel.ack(delivery.tag, false).await.unwrap();
     }
     soon("the close", async { tokio::join!(blocked.close(), sandbox.broker.close()) }).await;
 

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 
 use clap::Args;
 use surehop_consumer::shutdown_signal;
-use surehop_core::internal::exit_after_signal;
+use surehop_outbox_relay::internal::exit_after_signal;
 
 use crate::servers::{Servers, Watched};
 

@@ -7,7 +7,7 @@ use anyhow::Context;
 use clap::Args;
 use humantime::parse_duration;
 use surehop_consumer::{Breaker, Consumer, Retry, Topology, shutdown_signal, with_state};
-use surehop_core::internal::exit_after_signal;
+use surehop_outbox_relay::internal::exit_after_signal;
 
 use crate::TIME_TO_CLOSE;
 use crate::command::Command;

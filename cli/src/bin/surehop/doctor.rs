@@ -1,7 +1,7 @@
 use anyhow::ensure;
 use clap::Args;
+use surehop::internal::printable;
 use surehop::{Finding, Level};
-use surehop_core::internal::printable;
 
 use crate::servers::{Servers, Watched};
 use crate::terminal::Terminal;

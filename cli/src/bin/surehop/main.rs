@@ -20,7 +20,7 @@ mod warden;
 use std::io::{self, IsTerminal, Write};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use surehop_core::internal::printable;
+use surehop::internal::printable;
 use tracing_subscriber::EnvFilter;
 
 use servers::Servers;

@@ -5,7 +5,8 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use surehop::internal::counted;
 use surehop::{Deployment, DiscoveryError, Survey};
-use surehop_consumer::{AdminError, Broker, Producer, PurgeMethod, QueueAdmin, Queued};
+use surehop_consumer::internal::PurgeMethod;
+use surehop_consumer::{AdminError, Broker, Producer, QueueAdmin, Queued};
 use tracing::warn;
 
 use crate::look::About;

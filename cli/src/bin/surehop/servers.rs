@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use surehop::{Deployment, Management};
 use surehop_consumer::{Broker, BrokerBuilder, Ladder, Limiter, Rate, Redis};
-use surehop_core::internal::with_tls_files;
+use surehop_outbox_relay::internal::with_tls_files;
 use surehop_outbox_relay::{Database, Table};
 use tokio::sync::OnceCell;
 use tracing::warn;

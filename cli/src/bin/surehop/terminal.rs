@@ -6,8 +6,8 @@ use anyhow::{bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use surehop::internal::{Detail, Groups, relative};
-use surehop_core::internal::{escape_json_controls, printable};
+use surehop::internal::{Detail, Groups, printable, relative};
+use surehop_consumer::internal::escape_json_controls;
 
 const CELL_CHARACTERS: usize = 100;
 

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use clap::Subcommand;
 use serde_json::json;
-use surehop_core::internal::read_settings_file;
+use surehop_outbox_relay::internal::read_settings_file;
 
 use crate::servers::Servers;
 use crate::terminal::{Terminal, table};

@@ -1,8 +1,7 @@
-//! Knows whether messages wait for their surroundings, so that the status can say so.
+//! Slows a consumer down while the inbox's database fails, and lets its status say so.
 
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -14,34 +13,6 @@ const BETWEEN_TRIALS: Duration = Duration::from_millis(100);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
-/// Counts the jobs that wait in place.
-#[derive(Default)]
-pub(crate) struct Waits(watch::Sender<usize>);
-
-/// One such wait, until it is dropped.
-pub(crate) struct Wait<'a>(&'a Waits);
-
-impl Waits {
-    pub fn begin(&self) -> Wait<'_> {
-        self.0.send_modify(|count| *count += 1);
-        Wait(self)
-    }
-
-    pub(super) fn count(&self) -> usize {
-        *self.0.borrow()
-    }
-
-    pub(super) fn changes(&self) -> watch::Receiver<usize> {
-        self.0.subscribe()
-    }
-}
-
-impl Drop for Wait<'_> {
-    fn drop(&mut self) {
-        self.0.0.send_modify(|count| *count -= 1);
-    }
-}
-
 /// A spell in which handlers cannot do their work, from its first failure to the next success.
 #[derive(Default)]
 pub(super) struct Outage {
@@ -50,9 +21,9 @@ pub(super) struct Outage {
 }
 
 impl Outage {
-    pub fn failed(&mut self, failure: &Failure) {
-        self.failed_at = Some(Instant::now());
-        if self.warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
+    pub fn failed(&mut self, failure: &Failure, now: Instant) {
+        self.failed_at = Some(now);
+        if self.warned_at.is_none_or(|at| now - at > WARN_EVERY) {
             self.warned_at = self.failed_at;
             warn!(
                 reason = failure.to_string(),
@@ -70,9 +41,9 @@ impl Outage {
         self.failed_at.map(|at| at + BETWEEN_TRIALS)
     }
 
-    /// Ends an outage of which nothing is heard any more, or says when it would.
-    pub fn lapse(&mut self) -> Option<Instant> {
-        self.failed_at.take_if(|at| at.elapsed() >= FORGOTTEN_AFTER);
+    /// Ends the outage if no failure has come for a while, and otherwise says when it would.
+    pub fn lapse(&mut self, now: Instant) -> Option<Instant> {
+        self.failed_at.take_if(|at| now - *at >= FORGOTTEN_AFTER);
         self.failed_at.map(|at| at + FORGOTTEN_AFTER)
     }
 }

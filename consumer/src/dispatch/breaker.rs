@@ -20,9 +20,9 @@ pub struct Breaker {
     cool_down: Duration,
     /// The messages that have failed since the last success.
     failing: HashSet<i64>,
-    /// Those that had failed before it.
+    /// The messages that had failed before that success.
     failed_earlier: HashSet<i64>,
-    next_trial: Instant,
+    last_failure_at: Option<Instant>,
 }
 
 impl Breaker {
@@ -33,7 +33,7 @@ impl Breaker {
             cool_down: Duration::from_secs(10),
             failing: HashSet::new(),
             failed_earlier: HashSet::new(),
-            next_trial: Instant::now(),
+            last_failure_at: None,
         }
     }
 
@@ -44,11 +44,12 @@ impl Breaker {
     }
 
     /// When the next trial may start, if it is open.
-    pub(crate) fn next_trial(&self) -> Option<Instant> {
-        (self.failing.len() >= self.threshold).then_some(self.next_trial)
+    pub(super) fn next_trial(&self) -> Option<Instant> {
+        let is_open = self.failing.len() >= self.threshold;
+        self.last_failure_at.filter(|_| is_open).map(|at| at + self.cool_down)
     }
 
-    pub(crate) fn succeeded(&mut self) {
+    pub(super) fn succeeded(&mut self) {
         if self.next_trial().is_some() {
             info!("the breaker is closed again");
         }
@@ -59,13 +60,13 @@ impl Breaker {
     }
 
     /// Notes a failure of the message with this identity, and says whose fault it is.
-    pub(crate) fn failed(&mut self, message: i64) -> Blame {
-        // It failed, others succeeded, and it is the first to fail again.
+    pub(super) fn failed(&mut self, message: i64, now: Instant) -> Blame {
+        // Others have succeeded since this message last failed, and none has failed: no outage.
         if self.failed_earlier.remove(&message) && self.failing.is_empty() {
             return Blame::Message;
         }
         let is_repeat = self.failing.len() >= MOST_REMEMBERED || !self.failing.insert(message);
-        self.next_trial = Instant::now() + self.cool_down;
+        self.last_failure_at = Some(now);
         if !is_repeat && self.failing.len() == self.threshold {
             warn!(
                 failures = self.threshold,

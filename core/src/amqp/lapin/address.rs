@@ -1,16 +1,21 @@
 use std::fmt;
 
+use futures_util::future::BoxFuture;
+use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
+use lapin::{ConnectionProperties, DefaultConnectionBuilder};
 
-use super::ConnectError;
+use super::connection::LapinConnection;
+use super::errors::sorted;
+use super::greeting;
+use crate::amqp::{Call, ConnectOptions, Connection, Node, Tls};
 
 /// One node's URL. It prints without the password.
-#[derive(Clone)]
-pub(super) struct Address(pub(super) AMQPUri);
+pub(crate) struct Address(AMQPUri);
 
 impl Address {
     /// Reads URLs between commas. Only a comma before a scheme separates: passwords hold commas too.
-    pub(super) fn parse_list(urls: &str) -> Result<Vec<Self>, ConnectError> {
+    pub fn parse_list(urls: &str) -> Result<Vec<Self>, String> {
         let mut list: Vec<String> = Vec::new();
         for part in urls.split(',') {
             match list.last_mut() {
@@ -18,7 +23,7 @@ impl Address {
                 _ => list.push(part.to_owned()),
             }
         }
-        list.iter().map(|url| Self::parse(url).map_err(ConnectError::InvalidUrl)).collect()
+        list.iter().map(|url| Self::parse(url)).collect()
     }
 
     fn parse(url: &str) -> Result<Self, String> {
@@ -37,6 +42,36 @@ impl Address {
         }
         Ok(Self(uri))
     }
+}
+
+impl Node for Address {
+    fn vhost(&self) -> &str {
+        &self.0.vhost
+    }
+
+    fn connect(&self, name: String, options: &ConnectOptions) -> Call<Box<dyn Connection>> {
+        crate::tls::install_crypto_provider();
+        let (mut uri, tls) = (self.0.clone(), tls_config(&options.tls));
+        let seconds = u16::try_from(options.heartbeat.as_secs()).unwrap_or(u16::MAX);
+        uri.query.heartbeat.get_or_insert(seconds.max(1));
+        let properties = ConnectionProperties::default().with_connection_name(name.into());
+        Box::pin(async {
+            let builder = DefaultConnectionBuilder::new().map_err(sorted)?;
+            let builder = builder.with_uri(uri).with_properties(properties).with_tls_config(tls);
+            Ok(Box::new(LapinConnection::new(builder.connect().await.map_err(sorted)?)) as _)
+        })
+    }
+
+    fn version(&self, options: &ConnectOptions) -> BoxFuture<'static, Option<String>> {
+        let (uri, tls, timeout) = (self.0.clone(), tls_config(&options.tls), options.timeout);
+        let ask = move || greeting::version(uri, &tls, timeout);
+        Box::pin(async { tokio::task::spawn_blocking(ask).await.ok().flatten() })
+    }
+}
+
+fn tls_config(tls: &Tls) -> OwnedTLSConfig {
+    let identity = tls.identity.clone().map(|(pem, key)| OwnedIdentity::PKCS8 { pem, key });
+    OwnedTLSConfig { identity, cert_chain: tls.roots.clone() }
 }
 
 impl fmt::Display for Address {
@@ -74,7 +109,7 @@ mod tests {
             "amqp://u:s3cret@one,two",
         ] {
             let error = Address::parse_list(url).unwrap_err();
-            assert!(!format!("{error} {error:?}").contains("s3cret"), "{error}");
+            assert!(!error.contains("s3cret"), "{error}");
         }
     }
 }

@@ -1,29 +1,24 @@
 //! The broker's first frame names its version, which lapin does not pass on.
 
 use std::io::{Read, Write};
+use std::time::Duration;
 
 use amq_protocol::frame::{AMQPFrame, parse_frame};
 use lapin::protocol::{AMQPClass, connection};
-use lapin::tcp::AMQPUriTcpExt;
+use lapin::tcp::{AMQPUriTcpExt, OwnedTLSConfig};
+use lapin::uri::AMQPUri;
 
-use super::address::Address;
-use super::dialer::Dialer;
-use crate::message::wire;
+use super::wire;
 
 const PROTOCOL_HEADER: &[u8] = b"AMQP\0\0\x09\x01";
 const MAX_GREETING_BYTES: usize = 8192;
 
-/// It blocks, for up to the connect timeout at each step.
-pub(super) fn version(dialer: &Dialer) -> Option<String> {
-    dialer.addresses.iter().find_map(|address| version_at(dialer, address))
-}
-
-fn version_at(dialer: &Dialer, address: &Address) -> Option<String> {
-    let mut uri = address.0.clone();
-    uri.query.connection_timeout = u64::try_from(dialer.timeout.as_millis()).ok();
-    let mut stream = uri.connect_with_config(dialer.tls.config().as_ref()).ok()?;
+/// It blocks, for up to `timeout` at each step.
+pub(super) fn version(mut uri: AMQPUri, tls: &OwnedTLSConfig, timeout: Duration) -> Option<String> {
+    uri.query.connection_timeout = u64::try_from(timeout.as_millis()).ok();
+    let mut stream = uri.connect_with_config(tls.as_ref()).ok()?;
     stream.set_nonblocking(false).ok()?;
-    stream.set_read_timeout(Some(dialer.timeout)).ok()?;
+    stream.set_read_timeout(Some(timeout)).ok()?;
     stream.write_all(PROTOCOL_HEADER).and_then(|()| stream.flush()).ok()?;
     let (mut greeting, mut length) = ([0; MAX_GREETING_BYTES], 0);
     loop {

@@ -7,19 +7,20 @@ use lapin::BasicProperties;
 use lapin::message::Delivery;
 use lapin::types::{AMQPValue, DecimalValue, FieldTable, ShortString};
 
-use super::{HeaderValue, Headers, Message, Properties};
 use crate::names::header;
+use crate::time::millis;
+use crate::{HeaderValue, Headers, Message, Properties};
 
 const TRANSIENT: u8 = 1;
 const PERSISTENT: u8 = 2;
 
 /// Converts a name that was checked already. Unlike lapin's `From`, it cannot panic.
-pub fn short(name: &str) -> ShortString {
+pub(super) fn short(name: &str) -> ShortString {
     ShortString::truncated(name)
 }
 
 /// The properties of a checked message, marked with `publish_number` if there is one.
-pub fn properties(message: &Message, publish_number: Option<i64>) -> BasicProperties {
+pub(super) fn properties(message: &Message, publish_number: Option<i64>) -> BasicProperties {
     let ours = &message.properties;
     let mode = if ours.transient { TRANSIENT } else { PERSISTENT };
     let mut theirs = BasicProperties::default().with_delivery_mode(mode);
@@ -60,27 +61,8 @@ pub fn properties(message: &Message, publish_number: Option<i64>) -> BasicProper
     if headers.inner().is_empty() { theirs } else { theirs.with_headers(headers) }
 }
 
-/// Whole milliseconds, rounded up so that nothing happens early.
-pub fn millis(duration: Duration) -> i64 {
-    i64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
-}
-
-/// The message in a delivery, with its ordering key taken out of the headers.
-pub fn read(delivery: Delivery) -> Message {
-    with_ordering_key(read_verbatim(delivery))
-}
-
-/// Moves the ordering key from its header to its field.
-pub fn with_ordering_key(mut message: Message) -> Message {
-    if let Some(key) = message.headers.get(header::ORDERING_KEY).and_then(key_text) {
-        message.ordering_key = Some(key);
-        message.headers.remove(header::ORDERING_KEY);
-    }
-    message
-}
-
 /// The message in a delivery, with every header as the broker sent it.
-pub fn read_verbatim(delivery: Delivery) -> Message {
+pub fn read(delivery: Delivery) -> Message {
     let theirs = &delivery.properties;
     let text = |value: &Option<ShortString>| value.as_ref().map(|text| text.as_str().to_owned());
     let mut message =
@@ -104,17 +86,6 @@ pub fn read_verbatim(delivery: Delivery) -> Message {
     };
     message.headers = theirs.headers().as_ref().map(read_table).unwrap_or_default();
     message
-}
-
-/// Other clients may well send a key as a number or as bytes.
-fn key_text(value: &HeaderValue) -> Option<String> {
-    match value {
-        HeaderValue::Text(text) => Some(text.clone()),
-        HeaderValue::RawText(bytes) | HeaderValue::Bytes(bytes) => {
-            Some(bytes.escape_ascii().to_string())
-        }
-        other => other.as_i64().map(|number| number.to_string()),
-    }
 }
 
 /// Checked headers as an AMQP table.
@@ -151,7 +122,7 @@ fn value(ours: &HeaderValue) -> AMQPValue {
 }
 
 /// An AMQP table as headers.
-pub fn read_table(table: &FieldTable) -> Headers {
+pub(crate) fn read_table(table: &FieldTable) -> Headers {
     table.into_iter().map(|(name, item)| (name.as_str(), read_value(item))).collect()
 }
 

@@ -1,10 +1,10 @@
-//! The small files that the two programs read.
+//! What the `outbox-relay` and `surehop` programs both need, and no application does.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::BrokerBuilder;
+use surehop_core::{BrokerBuilder, shutdown_signal};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -36,4 +36,21 @@ pub fn with_tls_files(
         (None, None) => Ok(broker),
         _ => Err(io::Error::other("--amqp-cert and --amqp-key go together")),
     }
+}
+
+/// Ends the process `limit` after a shutdown signal, whatever its other threads do.
+/// They can all be stuck in writing to a standard error that nobody reads.
+pub fn exit_after_signal(limit: std::time::Duration) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let signal = {
+        let _inside = runtime.enter();
+        shutdown_signal()?
+    };
+    std::thread::Builder::new().name("deadline".into()).spawn(move || {
+        runtime.block_on(signal);
+        std::thread::sleep(limit);
+        // As at the end of a grace period, what is unfinished is done again later.
+        std::process::exit(0)
+    })?;
+    Ok(())
 }

@@ -1,0 +1,261 @@
+//! What becomes of a delivery after its run.
+//!
+//! A delivery is acked only when its handler has succeeded or discarded it, or when a copy of it is
+//! confirmed. So its message is always in at least one queue.
+
+use std::time::Duration;
+
+use chrono::Utc;
+use surehop_core::internal::Blame;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::Dispatcher;
+use super::delivery::{Settlement, State};
+use super::messages::{Command, CopyEnd, CopyTo, Id, RunEnd};
+use super::subscription::Acks;
+use crate::{Cause, ConsumeError, DeadLetter, Failure, FailureKind};
+
+/// The wait of a message that did not get to run.
+pub(super) const SHORT_WAIT: Duration = Duration::from_secs(1);
+const MAX_REASON_BYTES: usize = 4096;
+
+impl Dispatcher {
+    pub(super) fn run_ended(&mut self, id: Id, end: RunEnd, holds_claim: bool, now: Instant) {
+        self.suspect_is_running = false;
+        let blame = self.judge(id, &end, now);
+        if holds_claim {
+            self.set_state(id, State::EndingClaim { end, blame });
+        } else {
+            self.after_run(id, end, blame, now);
+        }
+    }
+
+    pub(super) fn claim_ended(&mut self, id: Id, now: Instant) {
+        if let State::EndingClaim { end, blame } = self.set_state(id, State::GivenUp) {
+            self.after_run(id, end, blame, now);
+        }
+    }
+
+    /// Learns from a run whether the surroundings work, and says whose fault a failure was.
+    fn judge(&mut self, id: Id, end: &RunEnd, now: Instant) -> Blame {
+        match end {
+            RunEnd::Done => {
+                self.outage.succeeded();
+                if let Some(breaker) = &mut self.breaker {
+                    breaker.succeeded();
+                }
+            }
+            RunEnd::Failed(failure) => match (failure.kind(), &mut self.breaker) {
+                (FailureKind::NotStarted, _) => {
+                    self.outage.failed(failure, now);
+                    return Blame::Surroundings;
+                }
+                (FailureKind::Transient | FailureKind::RetryAfter(_), Some(breaker)) => {
+                    return breaker.failed(self.deliveries[&id].received.identity(), now);
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        Blame::Message
+    }
+
+    fn after_run(&mut self, id: Id, end: RunEnd, blame: Blame, now: Instant) {
+        match end {
+            RunEnd::Done | RunEnd::Duplicate => self.settle(id, Settlement::Ack),
+            RunEnd::Failed(failure) => self.after_failure(id, &failure, blame, now),
+            RunEnd::Busy => self.try_again(id, SHORT_WAIT, now),
+            RunEnd::NotRun => self.give_up(id),
+            RunEnd::Stopped { ran } => {
+                // A handler that started late ran out of time through those before it.
+                let took_most_of = |timeout: Duration| ran > timeout.mul_f64(0.75);
+                if self.broker_ack_timeout.is_some_and(took_most_of) {
+                    self.tries.remember(&self.deliveries[&id], Some(ran));
+                }
+                self.give_up(id);
+            }
+        }
+    }
+
+    /// A transient failure uses a retry only if `blame` is the message's.
+    fn after_failure(&mut self, id: Id, failure: &Failure, blame: Blame, now: Instant) {
+        let (received, retries) = (self.delivery(id).received.clone(), self.delivery(id).retries);
+        let (message_id, reason) = (&received.message.id, failure.to_string());
+        let wait = match failure.kind() {
+            FailureKind::Discard => {
+                info!(id = message_id, reason, "the handler discarded a message");
+                return self.settle(id, Settlement::Ack);
+            }
+            FailureKind::Fatal => return self.park(id, Cause::Fatal, reason),
+            FailureKind::Undecodable => return self.park(id, Cause::Undecodable, reason),
+            FailureKind::NotStarted => SHORT_WAIT,
+            FailureKind::RetryAfter(wait) => wait,
+            FailureKind::Transient => self.rules.retry.backoff.wait(retries),
+        };
+        // The stop itself may be why the handler failed.
+        if self.is_stopping {
+            return self.give_up(id);
+        }
+        self.delivery(id).overran = None;
+        if failure.kind() == FailureKind::NotStarted {
+            return self.try_again(id, wait, now);
+        }
+
+        if blame == Blame::Message {
+            if retries >= self.rules.retry.max_retries {
+                return self.park(id, Cause::RetriesExhausted, reason);
+            }
+            let delivery = self.delivery(id);
+            let held =
+                (delivery.time_on_retries + (now - delivery.last_turn_at)).saturating_add(wait);
+            // At the ack timeout the message would come back with no count, and never be parked.
+            if self.rules.retries_in_place() && held > self.rules.longest_hold() {
+                let why = "a further retry would hold the message too near the ack timeout";
+                return self.park(id, Cause::RetriesExhausted, format!("{reason}; {why}"));
+            }
+            let longest_hold = self.rules.longest_hold();
+            let delivery = self.delivery(id);
+            (delivery.retries, delivery.time_on_retries) = (retries + 1, held.min(longest_hold));
+        }
+        let retries = self.delivery(id).retries;
+        warn!(id = message_id, retries, ?wait, reason, "a message failed, and will be tried again");
+        self.try_again(id, wait, now);
+    }
+
+    /// For a delivery that has been `Early` for a moment, which covers a small difference between
+    /// two clocks. If its delay has still not ended, a policy has cut it short. That moment also
+    /// keeps a very short TTL from making a busy loop.
+    pub(super) fn finish_delay(&mut self, id: Id, now: Instant) {
+        let delivery = self.delivery(id);
+        let (left, early_by) = (delivery.delay_left(now), delivery.received.early_by);
+        if left.is_zero() {
+            delivery.not_before = None;
+            return self.make_ready(id);
+        }
+        self.commands.push_back(Command::ReportEarly(early_by));
+        if self.rules.is_temporary {
+            self.set_state(id, State::Resting { until: now + left });
+        } else {
+            // A delayed message has no place in its key's order yet, so in ordered mode too.
+            self.copy(id, CopyTo::OwnQueue { after: left });
+        }
+    }
+
+    fn try_again(&mut self, id: Id, wait: Duration, now: Instant) {
+        if self.rules.retries_in_place() {
+            self.rest(id, wait, now);
+        } else {
+            self.copy(id, CopyTo::OwnQueue { after: wait });
+        }
+    }
+
+    fn rest(&mut self, id: Id, wait: Duration, now: Instant) {
+        // No header counts these retries, and the delivery may go back to the broker meanwhile.
+        self.tries.remember(&self.deliveries[&id], None);
+        self.delivery(id).is_remembered = true;
+        if self.link.subscription_of(id).is_none() {
+            return self.give_up(id);
+        }
+        // Without a bound of its own, a wait for ever would overflow the clock.
+        let wait = wait.min(self.rules.longest_hold()).min(surehop_core::Due::MAX_DELAY);
+        self.set_state(id, State::Resting { until: now + wait });
+    }
+
+    pub(super) fn park(&mut self, id: Id, cause: Cause, mut reason: String) {
+        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+        let delivery = &self.deliveries[&id];
+        let letter = DeadLetter {
+            cause,
+            reason,
+            queue: self.rules.queue.clone(),
+            exchange: delivery.received.message.exchange.clone(),
+            routing_key: delivery.received.message.routing_key.clone(),
+            retries: delivery.retries,
+            at: Some(Utc::now()),
+        };
+        self.copy(id, CopyTo::DeadLetters(Box::new(letter)));
+    }
+
+    pub(super) fn copy(&mut self, id: Id, to: CopyTo) {
+        // After a loss the broker delivers the original again, so a copy would be a duplicate.
+        if self.link.subscription_of(id).is_none() {
+            return self.give_up(id);
+        }
+        let work = self.delivery(id).work(id);
+        self.commands.push_back(Command::Copy(work, to.clone()));
+        self.set_state(id, State::Copying(to));
+    }
+
+    pub(super) fn copy_ended(&mut self, id: Id, end: CopyEnd, now: Instant) {
+        let State::Copying(to) = self.set_state(id, State::GivenUp) else { return };
+        match (to, end) {
+            (CopyTo::OwnQueue { .. }, CopyEnd::Confirmed) => self.settle(id, Settlement::Ack),
+            (CopyTo::OwnQueue { after }, CopyEnd::Impossible(error)) => {
+                warn!(error, "cannot publish a retry, so the message waits in this process");
+                self.rest(id, after, now);
+            }
+            (CopyTo::DeadLetters(letter), CopyEnd::Confirmed) => {
+                self.announce(id, letter, Settlement::Ack);
+            }
+            (CopyTo::DeadLetters(letter), CopyEnd::Impossible(error)) => {
+                self.park_without_a_copy(id, letter, error);
+            }
+            (_, CopyEnd::GivenUp) => self.give_up(id),
+        }
+    }
+
+    fn park_without_a_copy(&mut self, id: Id, letter: Box<DeadLetter>, error: String) {
+        match self.link.subscription_of(id).map(|subscription| subscription.can_reject) {
+            Some(true) => {
+                warn!(
+                    error,
+                    "cannot publish a dead letter, so the broker parks it, without the reason"
+                );
+                self.announce(id, letter, Settlement::Reject);
+            }
+            Some(false) => {
+                let message_id = self.delivery(id).received.message.id.clone();
+                self.fail(ConsumeError::CannotPark { id: message_id, reason: error });
+                self.give_up(id);
+            }
+            None => self.give_up(id),
+        }
+    }
+
+    fn announce(&mut self, id: Id, letter: Box<DeadLetter>, then: Settlement) {
+        let work = self.delivery(id).work(id);
+        self.commands.push_back(Command::Announce(work, letter));
+        self.set_state(id, State::Announcing { then });
+    }
+
+    pub(super) fn announced(&mut self, id: Id) {
+        if let State::Announcing { then } = self.delivery(id).state {
+            self.settle(id, then);
+        }
+    }
+
+    fn settle(&mut self, id: Id, settlement: Settlement) {
+        let delivery = &self.deliveries[&id];
+        self.tries.forget(delivery);
+        if let Some(subscription) = self.link.subscription_of(id) {
+            subscription.acks = Acks::MayBeOnTheirWay;
+            self.commands.push_back(match settlement {
+                Settlement::Ack => Command::Ack(delivery.tag),
+                Settlement::Reject => Command::Reject(delivery.tag),
+            });
+        }
+        self.remove(id);
+    }
+
+    /// Leaves a delivery to the broker. Only a closed channel requeues messages in their order, so
+    /// its whole subscription ends.
+    fn give_up(&mut self, id: Id) {
+        if self.link.subscription_of(id).is_some() {
+            self.set_state(id, State::GivenUp);
+            self.drain();
+        } else {
+            self.remove(id);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What this process knows of messages that went back to the broker with no count in a header.
+//! Without that, a message that outlasts the broker's ack timeout would start afresh for ever.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::delivery::Delivery;
+
+const MOST_REMEMBERED: usize = 10_000;
+
+/// By the message's identity.
+#[derive(Default)]
+pub(super) struct Tries(HashMap<i64, Tried>);
+
+struct Tried {
+    retries: u32,
+    overran: Option<Duration>,
+}
+
+impl Tries {
+    /// `overran` is how long the handler had run, if the broker's ack timeout stopped it.
+    pub fn remember(&mut self, delivery: &Delivery, overran: Option<Duration>) {
+        if self.0.len() >= MOST_REMEMBERED {
+            self.0.clear();
+        }
+        self.0.insert(delivery.received.identity(), Tried { retries: delivery.retries, overran });
+    }
+
+    /// Lets a delivery go on where the last one of its message ended.
+    pub fn recall(&self, delivery: &mut Delivery) {
+        if !delivery.received.redelivered || self.0.is_empty() {
+            return;
+        }
+        if let Some(tried) = self.0.get(&delivery.received.identity()) {
+            delivery.retries = delivery.retries.max(tried.retries);
+            delivery.overran = tried.overran;
+            delivery.is_remembered = true;
+        }
+    }
+
+    /// For a delivery that is settled.
+    pub fn forget(&mut self, delivery: &Delivery) {
+        if delivery.is_remembered {
+            self.0.remove(&delivery.received.identity());
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Publishes the copy that is a retry or a dead letter, and keeps trying until it is confirmed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use surehop_core::internal::{Blame, header};
+use surehop_core::{Backoff, Broker, Due, Message, Queue};
+use surehop_producer::{Producer, PublishError};
+use tokio::time::{sleep, timeout};
+use tracing::{error, warn};
+
+use super::meters::Meters;
+use super::session::Session;
+use crate::dispatch::{CopyEnd, CopyTo, Work};
+use crate::handler::catching;
+use crate::waits::Waits;
+use crate::{DeadLetter, slim};
+
+const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) type DeadLetterHook =
+    Arc<dyn Fn(DeadLetter, Message) -> BoxFuture<'static, ()> + Send + Sync>;
+
+pub(crate) struct Copier {
+    pub broker: Broker,
+    pub producer: Producer,
+    pub queue: Queue,
+    pub on_dead_letter: Option<DeadLetterHook>,
+    pub meters: Arc<Meters>,
+    pub waits: Waits,
+}
+
+impl Copier {
+    pub(super) async fn copy(&self, work: &Work, to: CopyTo, session: &Session) -> CopyEnd {
+        let copy = work.received.copy(work.retries);
+        let published = match to {
+            CopyTo::OwnQueue { after } => self.retry(copy, work, after, session).await,
+            CopyTo::DeadLetters(letter) => self.park(copy, &letter, session).await,
+        };
+        published.unwrap_or_else(|error| CopyEnd::Impossible(error.to_string()))
+    }
+
+    pub(super) async fn announce(&self, work: &Work, letter: DeadLetter) {
+        let message = &work.received.message;
+        self.meters.dead_lettered(letter.cause);
+        error!(id = message.id, cause = %letter.cause, reason = letter.reason, "dead-lettered a message");
+        let Some(hook) = &self.on_dead_letter else { return };
+        let alert = async { Ok(timeout(HOOK_TIMEOUT, hook(letter, message.clone())).await?) };
+        if let Err(failure) = catching(alert).await {
+            warn!(%failure, "the dead-letter hook did not finish");
+        }
+    }
+
+    /// The copy goes to the consumer's own queue only. Even with no wait it goes through the
+    /// ladder, which holds it if that queue is full.
+    async fn retry(
+        &self,
+        copy: Message,
+        work: &Work,
+        wait: Duration,
+        session: &Session,
+    ) -> Result<CopyEnd, PublishError> {
+        let queue = self.queue.name();
+        let mut copy = copy.header(header::RETRY_QUEUE, queue);
+        // A consumer of dead letters still needs to know why they were dead-lettered.
+        if let Some(letter) = &work.received.dead_letter {
+            letter.write(&mut copy.headers);
+        }
+        self.publish(&copy.to_queue(queue).delay(wait.min(Due::MAX_DELAY)), session).await
+    }
+
+    /// A dead letter whose headers are too large to publish goes without some of them.
+    async fn park(
+        &self,
+        copy: Message,
+        letter: &DeadLetter,
+        session: &Session,
+    ) -> Result<CopyEnd, PublishError> {
+        let (exchange, routing_key) = self.queue.dead_letter_route();
+        let mut copy = copy.to(exchange, routing_key);
+        letter.write(&mut copy.headers);
+        // Where a reject is sure to arrive, it is the better way out: it keeps the message intact.
+        if !session.can_reject {
+            slim::make_sendable(&mut copy);
+        }
+        loop {
+            let published = self.publish(&copy, session).await;
+            let needs_slimming = matches!(
+                &published,
+                Err(PublishError::Invalid(error)) if error.has_oversize_headers()
+            );
+            if !needs_slimming || !slim::slim(&mut copy) {
+                return published;
+            }
+        }
+    }
+
+    /// Tries until it works or the subscription ends. `Err` means that it can never work.
+    async fn publish(&self, copy: &Message, session: &Session) -> Result<CopyEnd, PublishError> {
+        let backoff = Backoff::exponential(Duration::from_millis(100)).cap(Duration::from_secs(5));
+        let is_dead_letter = copy.due.is_none();
+        let (mut failures, mut place, mut waiting) = (0, None, None);
+        // Once the channel is lost, the original comes again, and a copy would be a duplicate.
+        while let Some(verdict) =
+            session.lost.run_until_cancelled(self.producer.publish(copy.clone())).await
+        {
+            let Err(error) = verdict else { return Ok(CopyEnd::Confirmed) };
+            // The destination is the consumer's choice, so its absence is not the message's fault.
+            let is_missing = matches!(
+                error,
+                PublishError::Unroutable { .. } | PublishError::ExchangeNotFound { .. }
+            );
+            if error.blame() == Blame::Message && !is_missing {
+                return Err(error);
+            }
+            if is_dead_letter && matches!(error, PublishError::Refused) && place.is_none() {
+                place = session.take_place();
+                if place.is_none() && self.hold_in_the_ladder(copy).await {
+                    return Ok(CopyEnd::Confirmed);
+                }
+            }
+            warn!(%error, id = copy.id, "holding a failed message until its copy is confirmed");
+            let is_mended = is_dead_letter && is_missing && self.declare_dead_letter_queue().await;
+            let may_try_at_once = is_mended && failures == 0;
+            if !may_try_at_once {
+                waiting.get_or_insert_with(|| self.waits.begin());
+                let pause = session.draining.run_until_cancelled(sleep(backoff.wait(failures)));
+                if pause.await.is_none() {
+                    break;
+                }
+            }
+            failures = failures.saturating_add(1);
+        }
+        Ok(CopyEnd::GivenUp)
+    }
+
+    async fn declare_dead_letter_queue(&self) -> bool {
+        let declared = self.broker.declare_once(&self.queue.dead_letter_topology()).await;
+        declared.inspect_err(|error| warn!(%error, "cannot declare the dead-letter queue")).is_ok()
+    }
+
+    /// So that dead letters for a full queue never fill the prefetch, further ones wait in the
+    /// ladder's exit queue.
+    async fn hold_in_the_ladder(&self, copy: &Message) -> bool {
+        self.producer.publish(copy.clone().delay(Duration::ZERO)).await.is_ok()
+    }
+}

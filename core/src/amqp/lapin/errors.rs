@@ -1,0 +1,42 @@
+//! AMQP has few reply codes, so some refusals differ only in the broker's words.
+
+use crate::amqp::{Error, ErrorKind};
+
+const ACCESS_REFUSED: u16 = 403;
+const NOT_FOUND: u16 = 404;
+
+/// Not `From`, which would put lapin in the interface.
+pub(super) fn sorted(error: lapin::Error) -> Error {
+    let kind = match error.kind() {
+        lapin::ErrorKind::ProtocolError(reply) => {
+            let text = reply.get_message().as_str();
+            let kind = kind_of_reply(reply.get_id(), text);
+            if error.is_amqp_soft_error() {
+                return Error { kind, text: text.to_owned() };
+            }
+            if kind == ErrorKind::UnknownExchangeType { kind } else { ErrorKind::Lost }
+        }
+        lapin::ErrorKind::ChannelsLimitReached => ErrorKind::NoChannelLeft,
+        _ => ErrorKind::Lost,
+    };
+    Error { kind, text: error.to_string() }
+}
+
+fn kind_of_reply(code: u16, text: &str) -> ErrorKind {
+    // A user's names come later in the text, and may hold any of these words.
+    let words = text.split_once(" - ").map_or(text, |(_code_name, words)| words);
+    let says = |start| words.starts_with(start);
+    match code {
+        NOT_FOUND if says("no queue") => ErrorKind::NoSuchQueue,
+        NOT_FOUND => ErrorKind::NotFound,
+        ACCESS_REFUSED if text.contains("access to exchange") => ErrorKind::ExchangeForbidden,
+        ACCESS_REFUSED => ErrorKind::AccessRefused,
+        _ if says("inequivalent") => ErrorKind::Inequivalent,
+        _ if says("message size") => ErrorKind::MessageTooLarge,
+        _ if says("delivery acknowledgement") => ErrorKind::AckTimeout,
+        _ if says("unknown exchange type") || says("invalid exchange type") => {
+            ErrorKind::UnknownExchangeType
+        }
+        _ => ErrorKind::OtherRefusal,
+    }
+}

@@ -1,0 +1,164 @@
+//! Declares, looks for or deletes one exchange, queue or binding.
+
+use tracing::warn;
+
+use super::declaring_channel::{Answer, DeclaringChannel};
+use crate::amqp::{self, BindingTarget, ErrorKind, QueueDeclaration};
+use crate::topology::Object;
+use crate::{Binding, Difference, Exchange, Headers, Overflow, Queue, TopologyError};
+
+/// On RabbitMQ 4.3, a policy can delay the messages that a consumer requeues, so that later ones
+/// overtake them. The lower of the policy's least delay and this argument counts, and zero is off.
+const LEAST_RETRY_DELAY: &str = "x-delayed-retry-min";
+
+type Result<T> = std::result::Result<T, TopologyError>;
+
+/// What the broker says of a queue or an exchange.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// It exists.
+    There,
+    /// It does not.
+    Missing,
+    /// This login has no permission on it, without which RabbitMQ 4.2.6 and later do not say.
+    Hidden,
+}
+
+impl DeclaringChannel<'_> {
+    /// Gives the difference if the object exists with other settings.
+    pub async fn declare(&mut self, object: &Object) -> Result<Option<Difference>> {
+        let answer = match object {
+            Object::Exchange(exchange) => self.declare_exchange(exchange).await?,
+            Object::Queue(queue) => self.declare_queue(queue).await?,
+            Object::Binding(binding) => {
+                let (to, arguments) = (target(binding), binding.arguments());
+                self.call(|on| on.bind(&binding.exchange, to, &binding.key, &arguments)).await?
+            }
+        };
+        let Err(error) = answer else { return Ok(None) };
+        let detail = &error.text;
+        match error.kind {
+            ErrorKind::UnknownExchangeType if object.needs_plugin() => Err(forbidden(
+                object,
+                "it lacks the rabbitmq_delayed_message_exchange plugin; enable that, or use the \
+                 default delay, which needs no plugin",
+            )),
+            ErrorKind::Inequivalent if object.is_part_of_a_ladder() => {
+                let fix = "surehop needs this name: delete it or use another ladder prefix";
+                Err(forbidden(object, &format!("{detail}; {fix}")))
+            }
+            ErrorKind::Inequivalent => {
+                warn!(%detail, "{object} exists with other settings and is used as it is");
+                Ok(Some(Difference { name: object.name().to_owned(), detail: error.text }))
+            }
+            _ => Err(failure(object, error)),
+        }
+    }
+
+    /// AMQP cannot ask for a binding, so one counts as there.
+    pub async fn presence(&mut self, object: &Object) -> Result<Presence> {
+        let answer = match object {
+            Object::Exchange(exchange) => self.call(|on| on.find_exchange(&exchange.name)).await?,
+            Object::Queue(queue) => self.find_queue(queue).await?,
+            Object::Binding(_) => Ok(()),
+        };
+        match answer {
+            Ok(()) => Ok(Presence::There),
+            Err(error) if error.is_not_found() => Ok(Presence::Missing),
+            Err(error) if error.is_access_refused() => Ok(Presence::Hidden),
+            // An exclusive queue, locked by its owner.
+            Err(error) if error.is_refusal() => Ok(Presence::There),
+            Err(error) => Err(failure(object, error)),
+        }
+    }
+
+    pub async fn delete(&mut self, object: &Object) -> Result<()> {
+        let answer = self.call(|on| match object {
+            Object::Exchange(exchange) => on.delete_exchange(&exchange.name),
+            Object::Queue(queue) => on.delete_queue(&queue.name),
+            Object::Binding(binding) => {
+                on.unbind(&binding.exchange, target(binding), &binding.key, &binding.arguments())
+            }
+        });
+        answer.await?.map_err(|error| failure(object, error))
+    }
+
+    /// Declares the exchange as a direct one: if it is not, the broker's refusal names its type.
+    pub async fn is_delay_exchange(&mut self, name: &str) -> Result<Option<bool>> {
+        Ok(match self.declare_exchange(&Exchange::direct(name)).await? {
+            Ok(()) => Some(false),
+            Err(error) if error.kind == ErrorKind::Inequivalent => {
+                Some(error.text.trim_end_matches('\'').ends_with("'x-delayed-message"))
+            }
+            Err(_) => None,
+        })
+    }
+
+    async fn declare_exchange(&mut self, exchange: &Exchange) -> Result<Answer> {
+        let Exchange { name, existing, .. } = exchange;
+        if *existing {
+            return self.call(|on| on.find_exchange(name)).await;
+        }
+        self.call(|on| on.declare_exchange(name, exchange.amqp_type(), &exchange.arguments())).await
+    }
+
+    async fn declare_queue(&mut self, queue: &Queue) -> Result<Answer> {
+        if queue.overflow == Overflow::DropHead {
+            warn!(
+                queue = queue.name,
+                "with drop-head, the hop to the dead-letter queue is at most once"
+            );
+        }
+        if queue.is_existing() {
+            return self.find_queue(queue).await;
+        }
+        let arguments = queue.all_arguments();
+        let chose_delay = arguments.iter().any(|(name, _)| name.starts_with("x-delayed-retry-"));
+        if queue.has_single_active_consumer() && queue.is_quorum() && !chose_delay {
+            let mut shielded = arguments.clone();
+            shielded.insert(LEAST_RETRY_DELAY, 0_i64);
+            let answer = self.declare_queue_with(queue, &shielded).await?;
+            // A queue that was declared without that argument is the same queue to the user.
+            let differs_in_the_shield = answer.as_ref().is_err_and(|error| {
+                error.kind == ErrorKind::Inequivalent && error.text.contains(LEAST_RETRY_DELAY)
+            });
+            if !differs_in_the_shield {
+                return Ok(answer);
+            }
+        }
+        self.declare_queue_with(queue, &arguments).await
+    }
+
+    async fn declare_queue_with(&mut self, queue: &Queue, arguments: &Headers) -> Result<Answer> {
+        let Queue { ref name, exclusive, auto_delete, .. } = *queue;
+        let declaration = QueueDeclaration { name, arguments, exclusive, auto_delete };
+        self.call(|on| on.declare_queue(declaration)).await
+    }
+
+    async fn find_queue(&mut self, queue: &Queue) -> Result<Answer> {
+        self.call(|on| {
+            let counts = on.find_queue(&queue.name);
+            Box::pin(async { counts.await.map(drop) })
+        })
+        .await
+    }
+}
+
+fn target(binding: &Binding) -> BindingTarget<'_> {
+    match &binding.queue {
+        Some(queue) => BindingTarget::Queue(queue),
+        None => BindingTarget::Exchange(binding.target()),
+    }
+}
+
+fn forbidden(object: &Object, reason: &str) -> TopologyError {
+    TopologyError::Forbidden { object: object.to_string(), reason: reason.to_owned() }
+}
+
+fn failure(object: &Object, error: amqp::Error) -> TopologyError {
+    if error.is_refusal() {
+        forbidden(object, &error.text)
+    } else {
+        TopologyError::Unavailable(error.text)
+    }
+}

@@ -1,0 +1,22 @@
+use super::{HeaderValue, Message};
+use crate::names::header;
+
+/// Moves the ordering key of a received message from its header to its field.
+pub fn with_ordering_key(mut message: Message) -> Message {
+    if let Some(key) = message.headers.get(header::ORDERING_KEY).and_then(key_text) {
+        message.ordering_key = Some(key);
+        message.headers.remove(header::ORDERING_KEY);
+    }
+    message
+}
+
+/// Other clients may well send a key as a number or as bytes.
+fn key_text(value: &HeaderValue) -> Option<String> {
+    match value {
+        HeaderValue::Text(text) => Some(text.clone()),
+        HeaderValue::RawText(bytes) | HeaderValue::Bytes(bytes) => {
+            Some(bytes.escape_ascii().to_string())
+        }
+        other => other.as_i64().map(|number| number.to_string()),
+    }
+}
