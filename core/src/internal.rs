@@ -16,6 +16,8 @@ pub use crate::management::{Api, Harm, Listed, Policy, Role, Severity, harms};
 pub use crate::message::{Limits, check_name, with_ordering_key};
 pub use crate::names::{header, stable_hash};
 pub use crate::reasons::{matches_reason, reason_group};
+#[cfg(feature = "redis")]
+pub use crate::redis_link::RedisFailure;
 pub use crate::spans::{enqueue_span, process_span, record_error, send_span};
 pub use crate::time::millis;
 pub use crate::tls::install_crypto_provider;

@@ -20,6 +20,12 @@ pub struct Table(Arc<str>);
 )]
 pub struct InvalidTable(String);
 
+impl Table {
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
 impl Default for Table {
     fn default() -> Self {
         Self(DEFAULT_NAME.into())

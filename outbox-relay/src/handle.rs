@@ -3,10 +3,10 @@ use std::time::Duration;
 
 use metrics::gauge;
 use surehop_core::Broker;
-use surehop_migrations::{Database, Table};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
-use crate::vitals::{Term, Vitals};
+use crate::outbox_table::OutboxTable;
+use crate::vitals::{LogState, Vitals};
 use crate::{Counts, OutboxAdmin};
 
 /// Together within Prometheus's default scrape timeout.
@@ -21,11 +21,10 @@ pub struct RelayHandle(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     broker: Broker,
-    /// The label and the table, which are known once the relay runs.
-    outbox: OnceLock<(String, Database, Table)>,
-    nudged: Notify,
-    vitals: Vitals,
-    log: watch::Sender<LogState>,
+    /// It is known once the relay runs.
+    outbox: OnceLock<OutboxTable>,
+    nudges: Arc<Notify>,
+    vitals: Arc<Vitals>,
 }
 
 /// How a relay is doing.
@@ -45,20 +44,6 @@ pub struct RelayStatus {
     pub stalled: bool,
 }
 
-/// Whether a relay learns of rows from the database's log. Unless it is following, it polls.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LogState {
-    /// It stands by, or its source is not the log.
-    Unused,
-    /// It is connecting, or catching up.
-    Behind,
-    /// It is up to date.
-    Following,
-    /// Something that a person must mend keeps it from reading on.
-    Stopped,
-}
-
 impl RelayStatus {
     /// Whether it is relaying, or could take over now.
     pub fn is_ready(self) -> bool {
@@ -71,15 +56,14 @@ impl RelayHandle {
         Self(Arc::new(Shared {
             broker: broker.clone(),
             outbox: OnceLock::new(),
-            nudged: Notify::new(),
-            vitals: Vitals::default(),
-            log: watch::Sender::new(LogState::Unused),
+            nudges: Arc::default(),
+            vitals: Arc::default(),
         }))
     }
 
     /// Makes the relay poll now. Call it after a commit, to save the wait for the next poll.
     pub fn nudge(&self) {
-        self.0.nudged.notify_one();
+        self.0.nudges.notify_one();
     }
 
     /// How the relay is doing now.
@@ -90,7 +74,7 @@ impl RelayHandle {
             active: signs.term.is_some(),
             database_ok: signs.database_ok(),
             broker_ok: self.0.broker.is_connected(),
-            log: *self.0.log.borrow(),
+            log: signs.log.unwrap_or(LogState::Unused),
             stalled,
         }
     }
@@ -104,7 +88,7 @@ impl RelayHandle {
 
     /// Counts the rows and sets the `surehop_outbox_` gauges. Call it when you are scraped.
     pub async fn record_gauges(&self) {
-        let Some((label, database, table)) = self.0.outbox.get() else { return };
+        let Some(OutboxTable { database, table, label }) = self.0.outbox.get() else { return };
         let admin = OutboxAdmin::new(database, table.clone());
         let set =
             |metric: &'static str, value: f64| gauge!(metric, "outbox" => label.clone()).set(value);
@@ -132,26 +116,15 @@ impl RelayHandle {
         }
     }
 
-    pub(crate) fn set_outbox(&self, label: String, database: &Database, table: &Table) {
-        let _ = self.0.outbox.set((label, database.clone(), table.clone()));
+    pub(crate) fn set_outbox(&self, outbox: OutboxTable) {
+        let _ = self.0.outbox.set(outbox);
     }
 
-    pub(crate) async fn nudged(&self) {
-        self.0.nudged.notified().await;
+    pub(crate) fn nudges(&self) -> Arc<Notify> {
+        self.0.nudges.clone()
     }
 
-    /// `None` when it stands by.
-    pub(crate) fn set_term(&self, term: Option<Term>) {
-        self.0.vitals.lock().term = term;
-        self.set_log(LogState::Unused);
-    }
-
-    /// Returns the state before.
-    pub(crate) fn set_log(&self, state: LogState) -> LogState {
-        self.0.log.send_replace(state)
-    }
-
-    pub(crate) fn vitals(&self) -> &Vitals {
-        &self.0.vitals
+    pub(crate) fn vitals(&self) -> Arc<Vitals> {
+        self.0.vitals.clone()
     }
 }

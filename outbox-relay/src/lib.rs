@@ -12,38 +12,40 @@
 //!
 //! [`Relay`] does the moving, and [`OutboxAdmin`] shows and mends what is stuck.
 
-// Where to read on: `relay` waits for the `lease`, and then serves a `term`. In a term, `cycle`
-// talks to the `store` and `sender` talks to the broker. Both ask `schedule`, which makes every
-// decision about order and blame and does no I/O. `pace` times the cycle, by the clock or by what
-// the `log` announces. All of them, and the `lookout`, report to the `vitals`.
-mod admin;
-mod cycle;
+// Where to read on: `relay` is the builder. The `standby` waits for the `lease`, and then serves a
+// `term`. In a term, the cycle in `rows` talks to the database and the `sender` talks to the broker.
+// Both ask the schedule in `rows`, which makes every decision about order and blame. `pace` times
+// the cycle, by the clock or by what the `log` announces. All of them, and the `lookout`, report to
+// the `vitals`, which the `handle` shows.
+mod database_backoff;
+mod error;
 mod handle;
 mod lease;
+mod limit;
 #[cfg(feature = "log")]
 mod log;
 mod lookout;
-#[cfg(test)]
-mod model_test;
 #[cfg(feature = "postgres")]
 mod notify;
+mod outbox_table;
 mod pace;
 mod program;
 mod relay;
-mod schedule;
+mod rows;
 mod sender;
-mod store;
+mod standby;
 mod term;
 mod vitals;
 
-pub use admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
-pub use handle::{LogState, RelayHandle, RelayStatus};
-
+pub use error::RelayError;
+pub use handle::{RelayHandle, RelayStatus};
+pub use limit::DestinationLimit;
 #[cfg(feature = "log")]
 pub use log::{Capture, LogAdmin, LogError, LogProblem, LogStatus};
-pub use relay::{DestinationLimit, Relay, RelayError};
-
+pub use relay::Relay;
+pub use rows::admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
 pub use surehop_producer::*;
+pub use vitals::LogState;
 
 /// What the two programs need beyond the API. It may change in any release.
 #[doc(hidden)]
@@ -51,5 +53,5 @@ pub mod internal {
     #[cfg(feature = "log")]
     pub use crate::log::UNGUARDED;
     pub use crate::program::{exit_after_signal, read_settings_file, with_tls_files};
-    pub use crate::store::Obstacle;
+    pub use crate::rows::store::Obstacle;
 }

@@ -1,6 +1,7 @@
 //! Looks for what would stop or harm a message, before one comes to show it.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use surehop_core::Broker;
@@ -8,8 +9,8 @@ use surehop_core::internal::{Listed, Role};
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use crate::RelayHandle;
-use crate::store::Inspector;
+use crate::rows::store::Inspector;
+use crate::vitals::Vitals;
 
 const INSPECT_EVERY: Duration = Duration::from_secs(10);
 const UNTIL_MENDED: Duration = Duration::from_secs(2);
@@ -18,7 +19,7 @@ const POLICIES_EVERY: Duration = Duration::from_secs(3600);
 /// Keeps what the last inspection of the table found.
 pub(crate) struct Lookout {
     pub inspector: Inspector,
-    pub handle: RelayHandle,
+    pub vitals: Arc<Vitals>,
 }
 
 impl Lookout {
@@ -26,7 +27,7 @@ impl Lookout {
     pub async fn inspect(&mut self) -> bool {
         let Ok(obstacles) = self.inspector.obstacles(false).await else { return false };
         let obstacle = obstacles.iter().find(|found| !found.only_timers).map(ToString::to_string);
-        let before = std::mem::replace(&mut self.handle.vitals().lock().obstacle, obstacle.clone());
+        let before = std::mem::replace(&mut self.vitals.lock().obstacle, obstacle.clone());
         match &obstacle {
             _ if obstacle == before => {}
             Some(obstacle) => error!("{obstacle}"),

@@ -1,16 +1,17 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::Postgres;
 use sqlx::postgres::PgListener;
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use crate::Relay;
+use crate::outbox_table::OutboxTable;
 
 /// Turns each `NOTIFY` into a nudge. What it misses while it reconnects, polling finds.
-pub(crate) fn listen(relay: &Relay) -> AbortOnDropHandle<()> {
-    let (database, channel, handle) =
-        (relay.database.clone(), relay.table.to_string(), relay.handle());
+pub(crate) fn listen(outbox: &OutboxTable, nudges: Arc<Notify>) -> AbortOnDropHandle<()> {
+    let (database, channel) = (outbox.database.clone(), outbox.table.to_string());
     AbortOnDropHandle::new(tokio::spawn(async move {
         let Some(pool) = database.pool::<Postgres>() else { return };
         loop {
@@ -18,7 +19,7 @@ pub(crate) fn listen(relay: &Relay) -> AbortOnDropHandle<()> {
                 let mut listener = PgListener::connect_with(pool).await?;
                 listener.listen(&channel).await?;
                 loop {
-                    handle.nudge();
+                    nudges.notify_one();
                     listener.recv().await?;
                 }
             }

@@ -1,18 +1,19 @@
 //! Decides when the cycle takes its next turn.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::Relay;
-use crate::cycle::Progress;
+use crate::rows::cycle::Progress;
 
 const BUSY_POLL: Duration = Duration::from_millis(5);
 /// With thousands of rows in hand, fewer and larger statements cost the database less.
 const STOCKED_POLL: Duration = Duration::from_millis(20);
 const IDLE_AFTER: Duration = Duration::from_secs(1);
-/// For what the log does not show, such as a row written with `sql_log_bin = 0`.
+/// Even with the log, a turn comes this often. It finds what the log does not show, such as a row
+/// written with `sql_log_bin = 0`.
 const LONGEST_REST: Duration = Duration::from_secs(30);
 const FIRST_LOOK_AGAIN: Duration = Duration::from_millis(1);
 
@@ -23,12 +24,13 @@ pub(crate) struct News {
     pub current_until: Option<Instant>,
     /// Counts transactions that wrote rows, which a query may not see yet.
     pub writes: u64,
-    /// Counts times that earlier changes of any kind have become visible.
+    /// Grows when changes to the outbox, such as an operator's, are sure to be visible to a query.
     pub settled_changes: u64,
 }
 
-pub(crate) struct Pace<'a> {
-    relay: &'a Relay,
+pub(crate) struct Pace {
+    idle_poll: Duration,
+    nudges: Arc<Notify>,
     news: watch::Receiver<News>,
     seen: News,
     last_work: Instant,
@@ -38,10 +40,10 @@ pub(crate) struct Pace<'a> {
     sweeps_wanted: u64,
 }
 
-impl<'a> Pace<'a> {
-    pub fn new(relay: &'a Relay, news: watch::Receiver<News>) -> Self {
+impl Pace {
+    pub fn new(idle_poll: Duration, nudges: Arc<Notify>, news: watch::Receiver<News>) -> Self {
         let (seen, last_work) = (News::default(), Instant::now());
-        Self { relay, news, seen, last_work, announced_at: None, sweeps_wanted: 1 }
+        Self { idle_poll, nudges, news, seen, last_work, announced_at: None, sweeps_wanted: 1 }
     }
 
     pub async fn wait_after(&mut self, progress: &Progress) {
@@ -59,7 +61,7 @@ impl<'a> Pace<'a> {
             }
             tokio::select! {
                 () = sleep_until(next_turn) => return,
-                () = self.relay.handle.nudged() => return,
+                () = self.nudges.notified() => return,
                 Ok(()) = self.news.changed() => {}
             }
         }
@@ -80,26 +82,37 @@ impl<'a> Pace<'a> {
         written && !progress.well_stocked
     }
 
+    /// The earliest of the times at which each reason for a turn calls for one.
     fn next_turn(&self, ended: Instant, progress: &Progress) -> Instant {
-        let poll = match ended - self.last_work < IDLE_AFTER {
-            true if progress.well_stocked => STOCKED_POLL,
-            true => BUSY_POLL,
-            false => Duration::MAX,
+        let poll = ended + self.poll_interval(ended, progress);
+        // While the log announces every row and nothing is under way, a poll would find nothing.
+        let next_poll = match self.seen.current_until {
+            Some(log_is_trusted_until) if progress.at_rest => poll.max(log_is_trusted_until),
+            _ => poll,
         };
-        let poll = ended + poll.min(self.relay.idle_poll);
-        let rest = self
-            .seen
-            .current_until
-            .filter(|_| progress.at_rest)
-            .map_or(poll, |until| until.max(poll));
-        let sweep =
-            (progress.sweeps < self.sweeps_wanted).then_some(progress.next_sweep_step.max(poll));
-        // The waits double. An announced timer is never found, so they also end.
-        let look_again = self.announced_at.map(|at| ended - at).filter(|age| *age < IDLE_AFTER);
-        let look_again = look_again
-            .filter(|_| !progress.well_stocked)
-            .map(|age| ended + age.max(FIRST_LOOK_AGAIN));
-        let due = ended + progress.come_back_in.min(LONGEST_REST.max(self.relay.idle_poll));
-        [sweep, look_again].into_iter().flatten().fold(rest.min(due), Instant::min)
+        let longest_rest = LONGEST_REST.max(self.idle_poll);
+        let falls_due = ended + progress.come_back_in.unwrap_or(longest_rest).min(longest_rest);
+        let sweep_is_unfinished = progress.sweeps < self.sweeps_wanted;
+        let sweep_step = sweep_is_unfinished.then_some(progress.next_sweep_step.max(poll));
+        let look_again = self.look_again(ended).filter(|_| !progress.well_stocked);
+        [sweep_step, look_again].into_iter().flatten().fold(next_poll.min(falls_due), Instant::min)
+    }
+
+    fn poll_interval(&self, ended: Instant, progress: &Progress) -> Duration {
+        let is_idle = ended - self.last_work >= IDLE_AFTER;
+        if is_idle {
+            self.idle_poll
+        } else if progress.well_stocked {
+            STOCKED_POLL.min(self.idle_poll)
+        } else {
+            BUSY_POLL.min(self.idle_poll)
+        }
+    }
+
+    /// The log can announce a commit before a query sees it. So turns follow until one finds a row,
+    /// each after twice the wait. They end after a while, as the row may be a timer that is not due.
+    fn look_again(&self, ended: Instant) -> Option<Instant> {
+        let since_announced = ended - self.announced_at?;
+        (since_announced < IDLE_AFTER).then(|| ended + since_announced.max(FIRST_LOOK_AGAIN))
     }
 }

@@ -1,23 +1,23 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-
 use surehop_core::internal::Limits;
 use surehop_core::{Backoff, Broker};
-use surehop_migrations::{Database, DatabaseError, SchemaError, Table, check_schema};
-use surehop_producer::Limiter;
-use tokio::time::sleep;
+use surehop_migrations::internal::Dialect;
+use surehop_migrations::{Database, Table};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, info_span, warn};
+use tracing::{Instrument, info_span};
 
-use crate::lease::{Bid, Lease};
-use crate::lookout::{Lookout, watch_policies};
-use crate::store::Inspector;
-use crate::vitals::Caller;
-use crate::{RelayHandle, term};
+use crate::lease::Lease;
+use crate::lookout::Lookout;
+use crate::outbox_table::OutboxTable;
+use crate::rows::schedule::Policy;
+use crate::rows::store::{Decoder, Inspector};
+use crate::sender::SenderSettings;
+use crate::standby::Standby;
+use crate::term::Terms;
+use crate::{DestinationLimit, RelayError, RelayHandle};
 
-/// Short, so that a standby takes over at once after a clean stop.
-const STANDBY_POLL: Duration = Duration::from_millis(200);
 const HOUR: Duration = Duration::from_secs(3600);
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
@@ -34,70 +34,26 @@ const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 #[derive(Debug)]
 #[must_use]
 pub struct Relay {
-    pub(crate) database: Database,
-    pub(crate) broker: Broker,
-    pub(crate) table: Table,
-    pub(crate) name: Option<String>,
-    pub(crate) max_attempts: u32,
-    pub(crate) backoff: Backoff,
-    pub(crate) max_in_flight: usize,
-    pub(crate) max_body: usize,
-    pub(crate) lease: Duration,
-    pub(crate) idle_poll: Duration,
-    pub(crate) publish_timeout: Duration,
-    pub(crate) grace: Duration,
-    pub(crate) history: Option<Duration>,
-    pub(crate) limits: Vec<DestinationLimit>,
-    pub(crate) handle: RelayHandle,
+    database: Database,
+    broker: Broker,
+    table: Table,
+    name: Option<String>,
+    max_attempts: u32,
+    backoff: Backoff,
+    max_in_flight: usize,
+    max_body: usize,
+    lease: Duration,
+    idle_poll: Duration,
+    publish_timeout: Duration,
+    grace: Duration,
+    history: Option<Duration>,
+    limits: Vec<DestinationLimit>,
+    handle: RelayHandle,
     #[cfg(feature = "log")]
-    pub(crate) captures: Vec<crate::Capture>,
+    captures: Vec<crate::Capture>,
     #[cfg(feature = "log")]
-    pub(crate) follows_log: bool,
+    follows_log: bool,
     notify: bool,
-}
-
-/// A send rate for one destination. Rows over it wait, and hold back no other destination.
-#[derive(Debug, Clone)]
-pub struct DestinationLimit {
-    pub(crate) exchange: String,
-    pub(crate) routing_key: Option<String>,
-    pub(crate) limiter: Limiter,
-}
-
-impl DestinationLimit {
-    /// Limits all rows for `exchange` together.
-    pub fn exchange(exchange: impl Into<String>, limiter: Limiter) -> Self {
-        Self { exchange: exchange.into(), routing_key: None, limiter }
-    }
-
-    /// Limits the rows with exactly this exchange and routing key. It wins over a limit on the
-    /// whole exchange.
-    pub fn route(
-        exchange: impl Into<String>,
-        routing_key: impl Into<String>,
-        limiter: Limiter,
-    ) -> Self {
-        Self { routing_key: Some(routing_key.into()), ..Self::exchange(exchange, limiter) }
-    }
-}
-
-/// Why a relay stopped. An outage of the database or the broker is no such reason.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum RelayError {
-    /// A setting is out of range, or does not go with another.
-    #[error("invalid relay setting: {0}")]
-    Invalid(String),
-    /// The tables are not those that this release works with.
-    #[error(transparent)]
-    Schema(#[from] SchemaError),
-    /// The database cannot work as it is set up.
-    #[error(transparent)]
-    Database(#[from] DatabaseError),
-    /// The database is not ready for its log to be read.
-    #[cfg(feature = "log")]
-    #[error(transparent)]
-    Log(crate::LogError),
 }
 
 impl Relay {
@@ -234,10 +190,17 @@ impl Relay {
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RelayError> {
         self.check()?;
         self.broker.publishing().start();
-        self.handle.set_outbox(self.label(), &self.database, &self.table);
+        let label = self.name.clone().unwrap_or_else(|| self.table.to_string());
+        let span = info_span!("relay", outbox = label);
+        let outbox =
+            OutboxTable { database: self.database.clone(), table: self.table.clone(), label };
+        self.handle.set_outbox(outbox.clone());
+        #[cfg(feature = "postgres")]
+        let _listener = self.notify.then(|| crate::notify::listen(&outbox, self.handle.nudges()));
         let stop = CancellationToken::new();
-        let mut work =
-            self.work(&stop).instrument(info_span!("relay", outbox = self.label())).boxed();
+        let inspector = Inspector::new(&self.database, &self.table, self.history.is_some());
+        let lookout = Lookout { inspector, vitals: self.handle.vitals() };
+        let mut work = self.assemble(outbox).run(lookout, &stop).instrument(span).boxed();
         tokio::select! {
             result = &mut work => return result,
             () = shutdown => stop.cancel(),
@@ -245,13 +208,51 @@ impl Relay {
         work.await
     }
 
-    pub(crate) fn label(&self) -> String {
-        self.name.clone().unwrap_or_else(|| self.table.to_string())
+    /// Gives each part of the running relay the settings that it needs.
+    fn assemble(self, outbox: OutboxTable) -> Standby {
+        let (broker, vitals) = (self.broker, self.handle.vitals());
+        let limiters: Vec<_> = self.limits.iter().map(|limit| limit.limiter.clone()).collect();
+        #[cfg(feature = "log")]
+        let captures = self.follows_log.then_some(self.captures);
+        let terms = Terms {
+            outbox: outbox.clone(),
+            broker: broker.clone(),
+            policy: Policy::new(
+                self.max_attempts,
+                self.backoff,
+                self.max_in_flight,
+                limiters.len(),
+            ),
+            decoder: Decoder::new(self.max_body, self.limits),
+            sending: SenderSettings {
+                label: outbox.label.clone(),
+                publish_timeout: self.publish_timeout,
+                max_body: self.max_body,
+                limiters,
+            },
+            history: self.history,
+            idle_poll: self.idle_poll,
+            grace: self.grace,
+            #[cfg(feature = "log")]
+            captures: captures.clone(),
+            vitals: vitals.clone(),
+            nudges: self.handle.nudges(),
+        };
+        Standby {
+            lease: Lease::new(&outbox, broker.name(), self.lease),
+
+            #[cfg(feature = "log")]
+            captures,
+            outbox,
+            broker,
+            vitals,
+            terms,
+        }
     }
 
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), RelayError> {
-        let is_postgres = self.database.dialect().pick(true, false, false);
+        let is_postgres = self.database.dialect() == Dialect::Postgres;
         let Self { lease, idle_poll, .. } = self;
         Err(RelayError::Invalid(if self.max_attempts == 0 {
             "max_attempts must be at least 1".into()
@@ -272,103 +273,5 @@ impl Relay {
         } else {
             return Ok(());
         }))
-    }
-
-    async fn work(&self, stop: &CancellationToken) -> Result<(), RelayError> {
-        #[cfg(feature = "postgres")]
-        let _listener = self.notify.then(|| crate::notify::listen(self));
-        #[cfg(feature = "log")]
-        if self.follows_log {
-            stop.run_until_cancelled(crate::log::check_at_start(self).boxed()).await.transpose()?;
-        }
-        let inspector = Inspector::new(&self.database, &self.table, self.history.is_some());
-        let mut lookout = Lookout { inspector, handle: self.handle() };
-        let start = async {
-            self.wait_for_schema().await?;
-            Ok::<_, RelayError>(lookout.inspect().await)
-        };
-        let Some(is_well) = stop.run_until_cancelled(start.boxed()).await.transpose()? else {
-            return Ok(());
-        };
-        tokio::select! {
-            result = self.serve_terms(stop).boxed() => result,
-            never = lookout.keep_inspecting(is_well).boxed() => match never {},
-            never = watch_policies(&self.broker).boxed() => match never {},
-        }
-    }
-
-    async fn wait_for_schema(&self) -> Result<(), RelayError> {
-        let mut failures = 0;
-        loop {
-            match check_schema(&self.database, &self.table).await {
-                Err(SchemaError::Database(error)) => {
-                    self.wait_out(Caller::Lease, error, &mut failures).await?
-                }
-                result => return Ok(result?),
-            }
-        }
-    }
-
-    async fn serve_terms(&self, stop: &CancellationToken) -> Result<(), RelayError> {
-        let mut lease = Lease::new(self);
-        while let Some(acquired) = stop.run_until_cancelled(self.stand_by(&mut lease)).await {
-            acquired?;
-            term::serve(self, &mut lease, stop).await?;
-            stop.run_until_cancelled(self.wait_for_schema()).await.transpose()?;
-        }
-        Ok(())
-    }
-
-    async fn stand_by(&self, lease: &mut Lease) -> Result<(), RelayError> {
-        let mut failures = 0;
-        loop {
-            let attempt = async {
-                // A relay that cannot publish leaves the lease to one that can.
-                let bid = lease.try_acquire(self.broker.is_connected()).await?;
-                // The tables may have been migrated during a long wait.
-                if bid == Bid::Won
-                    && let Err(error) = check_schema(&self.database, &self.table).await
-                {
-                    lease.release().await?;
-                    return Err(error);
-                }
-                Ok(bid)
-            };
-            match attempt.await {
-                Ok(bid) => {
-                    self.handle.vitals().lock().lease_is_barred = bid == Bid::Barred;
-                    self.handle.vitals().report(Caller::Lease, true);
-                    if bid == Bid::Won {
-                        return Ok(());
-                    }
-                    failures = 0;
-                    sleep(STANDBY_POLL).await;
-                }
-                Err(SchemaError::Database(error)) => {
-                    self.wait_out(Caller::Lease, error, &mut failures).await?
-                }
-                Err(error) => return Err(error.into()),
-            }
-        }
-    }
-
-    /// Backs off after a database error, unless it is one that waiting cannot mend.
-    pub(crate) async fn wait_out(
-        &self,
-        caller: Caller,
-        error: DatabaseError,
-        failures: &mut u32,
-    ) -> Result<(), DatabaseError> {
-        if matches!(error, DatabaseError::Pooler(_)) {
-            return Err(error);
-        }
-        self.handle.vitals().report(caller, false);
-        let wait = Backoff::exponential(Duration::from_millis(50))
-            .cap(Duration::from_secs(2))
-            .wait(*failures);
-        warn!(error = %error.in_full(), ?wait, "a database call failed; trying again");
-        *failures = failures.saturating_add(1);
-        sleep(wait).await;
-        Ok(())
     }
 }

@@ -13,13 +13,22 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::schedule::{Id, Outcome, Queue, SharedSchedule};
-use crate::{Relay, RelayHandle};
+use crate::rows::schedule::{Id, Outcome, Queue, SharedSchedule};
+use crate::vitals::Vitals;
 
 /// The AMQP client keeps its own copies of what is in flight.
 const MAX_BYTES_IN_FLIGHT: u32 = 8 << 20;
 const AFTER_OUTAGE: Duration = Duration::from_millis(100);
 const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
+
+pub(crate) struct SenderSettings {
+    /// The outbox's name in metrics.
+    pub label: String,
+    pub publish_timeout: Duration,
+    pub max_body: usize,
+    /// One for each [`Queue::Limited`].
+    pub limiters: Vec<Limiter>,
+}
 
 struct Published {
     id: Id,
@@ -29,7 +38,7 @@ struct Published {
 
 pub(crate) struct Sender {
     broker: Broker,
-    handle: RelayHandle,
+    vitals: Arc<Vitals>,
     producer: Producer,
     schedule: SharedSchedule,
     limiters: Vec<Limiter>,
@@ -40,18 +49,24 @@ pub(crate) struct Sender {
 }
 
 impl Sender {
-    pub fn new(relay: &Relay, schedule: SharedSchedule, lease_valid_until: Instant) -> Self {
-        let producer = Producer::builder(&relay.broker)
-            .timeout(relay.publish_timeout)
-            .max_body(relay.max_body)
+    pub fn new(
+        broker: &Broker,
+        settings: &SenderSettings,
+        schedule: SharedSchedule,
+        vitals: Arc<Vitals>,
+        lease_valid_until: Instant,
+    ) -> Self {
+        let producer = Producer::builder(broker)
+            .timeout(settings.publish_timeout)
+            .max_body(settings.max_body)
             .max_bytes_in_flight(MAX_BYTES_IN_FLIGHT);
-        let counter = |outcome| counter!("surehop_outbox_publishes_total", "outbox" => relay.label(), "outcome" => outcome);
+        let counter = |outcome| counter!("surehop_outbox_publishes_total", "outbox" => settings.label.clone(), "outcome" => outcome);
         Self {
-            broker: relay.broker.clone(),
-            handle: relay.handle(),
+            broker: broker.clone(),
+            vitals,
             producer: producer.build(),
             schedule,
-            limiters: relay.limits.iter().map(|limit| limit.limiter.clone()).collect(),
+            limiters: settings.limiters.clone(),
             lease_valid_until: watch::Sender::new(lease_valid_until),
             sent: counter("sent"),
             failed: counter("failed"),
@@ -71,7 +86,7 @@ impl Sender {
             std::iter::once(Queue::Unlimited).chain((0..self.limiters.len()).map(Queue::Limited));
         let dispatchers = join_all(queues.map(|queue| self.dispatch(queue, published.clone())));
         drop(published);
-        let hopeless = async {
+        let stopped_without_broker = async {
             stop.run_until_cancelled(dispatchers).await;
             while self.broker.is_connected() {
                 sleep(AFTER_OUTAGE).await;
@@ -79,7 +94,7 @@ impl Sender {
         };
         tokio::select! {
             () = self.collect(verdicts) => {}
-            () = hopeless => {}
+            () = stopped_without_broker => {}
         }
     }
 
@@ -112,9 +127,9 @@ impl Sender {
     }
 
     async fn collect(&self, mut published: mpsc::UnboundedReceiver<Published>) {
-        let mut calm_after = Instant::now();
+        let mut next_pause_from = Instant::now();
         while let Some(Published { id, has_plugin_header, verdict }) = published.recv().await {
-            let vitals = self.handle.vitals();
+            let vitals = &self.vitals;
             vitals.in_term(|term| _ = term.awaits_verdict_since.get_or_insert_with(Instant::now));
             let outcome = match async { verdict?.await }.await {
                 Ok(()) => Outcome::Sent,
@@ -128,10 +143,11 @@ impl Sender {
                 }
                 Err(error) if error.blame() == Blame::Message => Outcome::Failed(error.to_string()),
                 Err(error) => {
-                    if calm_after <= Instant::now() {
+                    // One pause and one warning serve all the rows that an outage fails at once.
+                    if next_pause_from <= Instant::now() {
                         warn!(%error, "rows will be sent again, at no cost in attempts");
                         sleep(AFTER_OUTAGE).await;
-                        calm_after = Instant::now() + AFTER_OUTAGE;
+                        next_pause_from = Instant::now() + AFTER_OUTAGE;
                     }
                     Outcome::Outage
                 }

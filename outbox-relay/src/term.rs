@@ -1,145 +1,200 @@
-//! One spell as the active relay, from taking the lease to losing or freeing it.
+//! A term: the time for which one relay is the active one, from taking the lease to losing or
+//! freeing it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use surehop_core::Broker;
 use surehop_migrations::DatabaseError;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, warn};
 
-use crate::Relay;
-use crate::cycle::{Cycle, is_connection_loss};
+use crate::database_backoff::DatabaseBackoff;
 use crate::lease::Lease;
+use crate::outbox_table::OutboxTable;
 use crate::pace::{News, Pace};
-use crate::schedule::{Policy, Schedule, SharedSchedule};
-use crate::sender::Sender;
-use crate::store::{SqlEraser, SqlStore, history};
-use crate::vitals::{Caller, Term};
+use crate::rows::cycle::Cycle;
+use crate::rows::schedule::{Policy, Schedule, SharedSchedule};
+use crate::rows::store::{Decoder, SqlEraser, SqlStore, history};
+use crate::sender::{Sender, SenderSettings};
+use crate::vitals::{Caller, Term, Vitals};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The part of the grace period that is spent waiting for confirms. The rest is for deleting the
+/// rows that were confirmed.
+const GRACE_FOR_CONFIRMS: f64 = 0.75;
 
-pub(crate) async fn serve(
-    relay: &Relay,
-    lease: &mut Lease,
-    shutdown: &CancellationToken,
-) -> Result<(), DatabaseError> {
-    info!(token = lease.token, "this relay is now the active one");
-    relay.handle.set_term(Some(Term::new(lease.valid_until)));
-    let stop = shutdown.child_token();
-    let schedule = SharedSchedule::new(Schedule::new(Policy::of(relay)));
-    let sender = Arc::new(Sender::new(relay, schedule.clone(), lease.valid_until));
-    let mut sending =
-        AbortOnDropHandle::new(tokio::spawn(sender.clone().run(stop.clone()).in_current_span()));
-    let mut cycle = Cycle::new(schedule, SqlStore::new(relay, lease.token), SqlEraser::new(relay));
-    let news = watch::Sender::new(News::default());
+type SqlCycle = Cycle<SqlStore, SqlEraser>;
+type Result<T> = std::result::Result<T, DatabaseError>;
+
+/// What each term starts from. Nothing that a term learns of the table outlives it.
+pub(crate) struct Terms {
+    pub outbox: OutboxTable,
+    pub broker: Broker,
+    pub policy: Policy,
+    pub decoder: Decoder,
+    pub sending: SenderSettings,
+    pub history: Option<Duration>,
+    pub idle_poll: Duration,
+    pub grace: Duration,
+    /// `None` if the source is not the log.
     #[cfg(feature = "log")]
-    let follower = relay.follows_log.then(|| crate::log::follow(relay, lease.token, news.clone()));
+    pub captures: Option<Vec<crate::Capture>>,
+    pub vitals: Arc<Vitals>,
+    pub nudges: Arc<Notify>,
+}
 
-    let work = async {
-        let turns = stop.run_until_cancelled(take_turns(relay, &mut cycle, news.subscribe()));
-        let lost_database = turns.await.transpose()?.is_some();
-        stop.cancel();
+/// Why a term's relaying ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    /// The relay is told to stop, or cannot reach the broker.
+    Stop,
+    /// The connection to the database was lost while rows were in memory. After a failover, their
+    /// ids may belong to other rows.
+    DatabaseLost,
+}
 
-        let wind_down = async {
-            // Leaves a part of the grace period for deleting what was confirmed.
-            let _ = timeout(relay.grace.mul_f64(0.75), &mut sending).await;
-            let mut failures = 0;
-            // Marks rest on what was read of a key's other rows, which may be gone.
-            while let Err(error) =
-                if lost_database { cycle.delete_sent().await } else { cycle.flush().await }
-            {
-                relay.wait_out(Caller::Cycle, error, &mut failures).await?;
+impl Terms {
+    /// Relays for as long as this relay keeps `lease`, and then frees that.
+    pub async fn serve(&self, lease: &mut Lease, shutdown: &CancellationToken) -> Result<()> {
+        info!(token = lease.token, "this relay is now the active one");
+        self.vitals.set_term(Some(Term::new(lease.valid_until)));
+        let result = self.work(lease, shutdown).await;
+        self.vitals.set_term(None);
+        if !matches!(timeout(RELEASE_TIMEOUT, lease.release()).await, Ok(Ok(_))) {
+            warn!("cannot free the lease; another relay takes over when it expires");
+        }
+        result
+    }
+
+    /// Every task that it starts ends when it returns.
+    async fn work(&self, lease: &mut Lease, shutdown: &CancellationToken) -> Result<()> {
+        let stop = shutdown.child_token();
+        let schedule = SharedSchedule::new(Schedule::new(self.policy.clone()));
+
+        let (vitals, valid_until) = (self.vitals.clone(), lease.valid_until);
+        let sender =
+            Sender::new(&self.broker, &self.sending, schedule.clone(), vitals, valid_until);
+        let sender = Arc::new(sender);
+        let sending = sender.clone().run(stop.clone()).in_current_span();
+        let mut sending = AbortOnDropHandle::new(tokio::spawn(sending));
+
+        let store = SqlStore::new(&self.outbox, self.decoder.clone(), lease.token);
+        let eraser = SqlEraser::new(&self.outbox, self.history.is_some());
+        let mut cycle = Cycle::new(schedule, store, eraser);
+
+        let news = watch::Sender::new(News::default());
+        let pace = Pace::new(self.idle_poll, self.nudges.clone(), news.subscribe());
+        #[cfg(feature = "log")]
+        let _follower = self.captures.clone().map(|captures| {
+            let (vitals, nudges) = (self.vitals.clone(), self.nudges.clone());
+            crate::log::follow(self.outbox.clone(), captures, lease.token, news, vitals, nudges)
+        });
+
+        let relay = async {
+            let turns = stop.run_until_cancelled(self.take_turns(&mut cycle, pace));
+            let ending = turns.await.unwrap_or(Ok(Ending::Stop))?;
+            stop.cancel();
+            tokio::select! {
+                result = self.wind_down(&mut cycle, &mut sending, ending) => result,
+                () = self.grace_period(ending, shutdown) => Ok(()),
             }
-            Ok(())
-        };
-        let grace = async {
-            if lost_database {
-                shutdown.cancelled().await;
-            }
-            sleep(relay.grace).await;
-            warn!("the grace period is over; rows that were not deleted will be sent again");
         };
         tokio::select! {
-            result = wind_down => result,
-            () = grace => Ok(()),
+            result = relay => result,
+            result = self.keep_lease(lease, &sender, &stop) => result,
+            never = history::clean(&self.outbox, self.history) => match never {},
         }
-    };
-    let result = tokio::select! {
-        result = work => result,
-        result = keep(relay, lease, &sender, &stop) => result,
-        never = history::clean(relay) => match never {},
-    };
-    drop(sending);
-    #[cfg(feature = "log")]
-    drop(follower);
-    relay.handle.set_term(None);
-    if !matches!(timeout(RELEASE_TIMEOUT, lease.release()).await, Ok(Ok(_))) {
-        warn!("cannot free the lease; another relay takes over when it expires");
     }
-    result
-}
 
-/// Returns if the database is lost while rows are in memory: their ids may not hold afterwards.
-async fn take_turns(
-    relay: &Relay,
-    cycle: &mut Cycle<SqlStore, SqlEraser>,
-    news: watch::Receiver<News>,
-) -> Result<(), DatabaseError> {
-    let (mut failures, mut pace) = (0, Pace::new(relay, news));
-    loop {
-        relay.handle.vitals().in_term(|term| term.turn_began = Some(Instant::now()));
-        let progress = match cycle.turn().await {
-            Ok(progress) => progress,
-            Err(error) => {
-                let in_doubt = is_connection_loss(&error) && cycle.knows_rows();
-                relay.wait_out(Caller::Cycle, error, &mut failures).await?;
-                if in_doubt {
-                    info!("starting afresh once the rows that were sent are deleted");
+    async fn take_turns(&self, cycle: &mut SqlCycle, mut pace: Pace) -> Result<Ending> {
+        let mut backoff = DatabaseBackoff::new(&self.vitals, Caller::Cycle);
+        loop {
+            self.vitals.in_term(|term| term.turn_began = Some(Instant::now()));
+            match cycle.turn().await {
+                Ok(progress) => {
+                    backoff.succeeded();
+                    pace.wait_after(&progress).await;
+                }
+                Err(error) => {
+                    let ids_are_in_doubt = error.is_connection_loss() && cycle.knows_rows();
+                    backoff.wait_after(error).await?;
+                    if ids_are_in_doubt {
+                        info!("starting afresh once the rows that were sent are deleted");
+                        return Ok(Ending::DatabaseLost);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Waits for the outstanding verdicts, and brings the table up to date with them.
+    async fn wind_down(
+        &self,
+        cycle: &mut SqlCycle,
+        sending: &mut AbortOnDropHandle<()>,
+        ending: Ending,
+    ) -> Result<()> {
+        let _ = timeout(self.grace.mul_f64(GRACE_FOR_CONFIRMS), sending).await;
+        let mut backoff = DatabaseBackoff::new(&self.vitals, Caller::Cycle);
+        loop {
+            let written = match ending {
+                Ending::Stop => cycle.flush().await,
+                // A mark rests on what was read of its key's other rows, which may now be gone.
+                Ending::DatabaseLost => cycle.delete_sent().await,
+            };
+            match written {
+                Ok(()) => return Ok(()),
+                Err(error) => backoff.wait_after(error).await?,
+            }
+        }
+    }
+
+    /// After a lost database there is no hurry until a shutdown comes: leaving the sent rows
+    /// undeleted would only send them twice.
+    async fn grace_period(&self, ending: Ending, shutdown: &CancellationToken) {
+        if ending == Ending::DatabaseLost {
+            shutdown.cancelled().await;
+        }
+        sleep(self.grace).await;
+        warn!("the grace period is over; rows that were not deleted will be sent again");
+    }
+
+    /// Renews the lease, and returns if another relay has taken it.
+    async fn keep_lease(
+        &self,
+        lease: &mut Lease,
+        sender: &Sender,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let mut backoff = DatabaseBackoff::new(&self.vitals, Caller::Lease);
+        let mut broker_seen = Instant::now();
+        loop {
+            match lease.renew().await {
+                Ok(true) => {
+                    sender.allow_until(lease.valid_until);
+                    self.vitals.in_term(|term| term.lease_valid_until = lease.valid_until);
+                    backoff.succeeded();
+                }
+                Ok(false) => {
+                    warn!("another relay has taken over, or the lease's row is gone");
                     return Ok(());
                 }
-                continue;
+                Err(error) => {
+                    backoff.wait_after(error).await?;
+                    continue;
+                }
             }
-        };
-        failures = 0;
-        relay.handle.vitals().report(Caller::Cycle, true);
-        pace.wait_after(&progress).await;
-    }
-}
-
-/// Renews the lease, and returns if another relay has taken it.
-async fn keep(
-    relay: &Relay,
-    lease: &mut Lease,
-    sender: &Sender,
-    stop: &CancellationToken,
-) -> Result<(), DatabaseError> {
-    let (mut failures, mut broker_seen) = (0, Instant::now());
-    loop {
-        match lease.renew().await {
-            Ok(true) => {
-                sender.allow_until(lease.valid_until);
-                relay.handle.vitals().in_term(|term| term.lease_valid_until = lease.valid_until);
-                relay.handle.vitals().report(Caller::Lease, true);
+            if self.broker.is_connected() {
+                broker_seen = Instant::now();
+            } else if broker_seen.elapsed() > lease.duration && !stop.is_cancelled() {
+                warn!("the broker is out of reach; leaving the lease to a relay that can reach it");
+                stop.cancel();
             }
-            Ok(false) => {
-                warn!("another relay has taken over, or the lease's row is gone");
-                return Ok(());
-            }
-            Err(error) => {
-                relay.wait_out(Caller::Lease, error, &mut failures).await?;
-                continue;
-            }
+            sleep(lease.duration / 6).await;
         }
-        failures = 0;
-        if relay.broker.is_connected() {
-            broker_seen = Instant::now();
-        } else if broker_seen.elapsed() > relay.lease && !stop.is_cancelled() {
-            warn!("the broker is out of reach; leaving the lease to a relay that can reach it");
-            stop.cancel();
-        }
-        sleep(relay.lease / 6).await;
     }
 }

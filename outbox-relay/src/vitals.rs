@@ -14,12 +14,28 @@ pub(crate) struct Vitals(Mutex<Signs>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Signs {
-    /// The last call on the lease, or at the start.
+    /// Whether the last call on the lease, or the last check at the start, worked.
     pub lease_ok: bool,
     /// Whether the lease's row was put back, and nobody may hold it yet.
     pub lease_is_barred: bool,
     pub obstacle: Option<String>,
     pub term: Option<Term>,
+    /// `None` unless a term follows the log.
+    pub log: Option<LogState>,
+}
+
+/// Whether a relay learns of rows from the database's log. Unless it is following, it polls.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogState {
+    /// It stands by, or its source is not the log.
+    Unused,
+    /// It is connecting, or catching up.
+    Behind,
+    /// It is up to date.
+    Following,
+    /// Something that a person must mend keeps it from reading on.
+    Stopped,
 }
 
 /// The signs of an active relay.
@@ -41,6 +57,18 @@ pub(crate) enum Caller {
 impl Vitals {
     pub fn lock(&self) -> MutexGuard<'_, Signs> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` when the relay stands by.
+    pub fn set_term(&self, term: Option<Term>) {
+        let mut signs = self.lock();
+        (signs.term, signs.log) = (term, None);
+    }
+
+    /// Says whether that is a change.
+    #[cfg(feature = "log")]
+    pub fn set_log(&self, state: LogState) -> bool {
+        self.lock().log.replace(state) != Some(state)
     }
 
     pub fn in_term(&self, change: impl FnOnce(&mut Term)) {

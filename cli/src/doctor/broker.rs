@@ -147,10 +147,11 @@ async fn route(
         _ => broker.has(&target.as_existing()).await?,
     };
     if !exists {
-        let found = format!(
-            "{queue} dead-letters to {}, which does not exist",
-            target.to_string().replacen('.', " ", 1)
-        );
+        let (kind, name) = match &target {
+            Destination::Queue(name) => ("queue", name),
+            Destination::Exchange(name) => ("exchange", name),
+        };
+        let found = format!("{queue} dead-letters to {kind} {name}, which does not exist");
         findings.problem(
             ROUTES,
             found,

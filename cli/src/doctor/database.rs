@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use surehop_migrations::sql::Statement;
+use surehop_migrations::internal::{Dialect, Sql};
 use surehop_migrations::{SCHEMA_VERSION, check_schema};
 use surehop_outbox_relay::internal::UNGUARDED;
 use surehop_outbox_relay::{
@@ -14,6 +14,16 @@ use crate::internal::{counted, span};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const OLD_BACKLOG: Duration = Duration::from_secs(60);
+
+/// The clock is in microseconds since the Unix epoch.
+const VERSION_AND_CLOCK: Sql = Sql {
+    postgres: "SELECT current_setting('server_version'),
+                   (1e6 * extract(epoch FROM statement_timestamp()))::bigint",
+    mysql: "SELECT VERSION(),
+                TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))",
+    sqlite: "SELECT sqlite_version(),
+                 CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000",
+};
 
 pub(super) async fn check(deployment: &Deployment) -> Findings {
     let mut findings = Findings::default();
@@ -45,9 +55,8 @@ async fn examine(
         Ok(()) => findings.ok("schema", format!("{table} is at version {SCHEMA_VERSION}")),
         Err(SchemaError::Database(error)) => return Err(error),
         Err(error) => {
-            let text = error.to_string();
-            let (found, fix) =
-                text.split_once("; ").unwrap_or((&text, "run `outbox-relay migrate`"));
+            let otherwise = || [error.to_string(), "run `outbox-relay migrate`".into()];
+            let [found, fix] = error.finding_and_fix().unwrap_or_else(otherwise);
             findings.problem("schema", found, fix);
             return Ok(());
         }
@@ -97,11 +106,8 @@ async fn log(admin: &LogAdmin, expected: bool, findings: &mut Findings) -> Resul
     let Some(status) = status.filter(|_| problems.is_empty()) else { return Ok(()) };
     let found =
         format!("read up to {} ago; captured tables: {}", span(status.lag), status.captured.len());
-    match &status.stopped {
-        Some(reason) => {
-            let (found, fix) = reason.split_once(". Fix: ").unwrap_or((reason, "see the relay's log"));
-            findings.problem("log", found, fix);
-        }
+    match status.stop_problem() {
+        Some(problem) => findings.problem("log", problem.found, problem.fix),
         None if status.lag > OLD_BACKLOG => findings.problem(
             "log",
             found,
@@ -114,18 +120,15 @@ async fn log(admin: &LogAdmin, expected: bool, findings: &mut Findings) -> Resul
 
 async fn server(database: &Database, findings: &mut Findings) -> Result<(), DatabaseError> {
     let (dialect, asked) = (database.dialect(), Utc::now());
-    let version =
-        dialect.pick("current_setting('server_version')", "VERSION()", "sqlite_version()");
-    let now = dialect.micros_between(dialect.epoch(), dialect.now());
-    let query = Statement::once(format!("SELECT {version}, {now}"));
+    let query = VERSION_AND_CLOCK.draft(dialect, &Table::default()).once();
     for row in database.session().timeout(TIMEOUT).query(query).await? {
         let version = row.lossy_text(0)?.unwrap_or_default();
-        let mysql: (_, &[u32]) = if version.contains("MariaDB") {
-            ("MariaDB", &[10, 6])
-        } else {
-            ("MySQL", &[8, 0, 13])
+        let (product, least): (_, &[u32]) = match dialect {
+            Dialect::Postgres => ("PostgreSQL", &[14]),
+            Dialect::MySql if version.contains("MariaDB") => ("MariaDB", &[10, 6]),
+            Dialect::MySql => ("MySQL", &[8, 0, 13]),
+            Dialect::Sqlite => ("SQLite", &[3, 43]),
         };
-        let (product, least) = dialect.pick(("PostgreSQL", &[14][..]), mysql, ("SQLite", &[3, 43]));
         findings.version("database", product, &version, least);
         findings.clock("database clock", asked, row.integer(1)?);
     }

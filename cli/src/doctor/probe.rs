@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use surehop_consumer::{Broker, Ladder, Message, Producer, Queue, QueueAdmin, Topology};
 use surehop_core::internal::{Destination, Piece, Route};
-use surehop_migrations::sql::{Session, Statement};
+use surehop_migrations::internal::{Session, Statement};
 use surehop_outbox_relay::{Database, Outbox, Table};
 use tokio::time::{Instant, sleep};
 

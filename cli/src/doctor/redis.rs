@@ -1,6 +1,7 @@
 use chrono::Utc;
 use redis::{InfoDict, Script, cmd};
 use surehop_consumer::{Redis, RedisError};
+use surehop_core::internal::RedisFailure;
 
 use super::{Findings, Level};
 use crate::Deployment;
@@ -75,25 +76,22 @@ async fn writes(redis: &Redis, findings: &mut Findings) -> Result<(), RedisError
     let release =
         Script::new("redis.call('GET', KEYS[1]); return redis.call('PEXPIRE', KEYS[1], 0)");
     let claim = async {
-        redis.command::<()>(cmd("SET").arg(&key).arg("").arg("NX").arg("PX").arg(1000)).await?;
-        redis.script::<()>(&release.key(&key)).await
+        redis.try_command::<()>(cmd("SET").arg(&key).arg("").arg("NX").arg("PX").arg(1000)).await?;
+        redis.try_script::<()>(&release.key(&key)).await
     };
-    let Err(error) = claim.await else {
+    let Err(RedisFailure { error, code }) = claim.await else {
         findings.ok("redis writes", "a key can be claimed and released");
         return Ok(());
     };
-    let text = error.to_string().to_lowercase();
-    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    let fix = if says(&["maxmemory"]) {
-        "it is out of memory: raise maxmemory, or shorten the dedupe retention"
-    } else if says(&["read only", "readonly", "read-only"]) {
-        "it is a replica: give the primary's address, or Sentinel's"
-    } else if says(&["misconf", "replicas"]) {
-        "it takes no writes until it can save them: see its log"
-    } else if says(&["permission", "noperm", "can't run", "unknown command"]) {
-        "allow this login SET, GET, PEXPIRE and scripts on the keys ~surehop.*"
-    } else {
-        return Err(error);
+    let fix = match code.as_deref() {
+        Some("OOM") => "it is out of memory: raise maxmemory, or shorten the dedupe retention",
+        Some("READONLY") => "it is a replica: give the primary's address, or Sentinel's",
+        Some("MISCONF" | "NOREPLICAS") => "it takes no writes until it can save them: see its log",
+        // A command that is renamed away, or forbidden inside a script, has the general code.
+        Some("NOPERM" | "ERR") => {
+            "allow this login SET, GET, PEXPIRE and scripts on the keys ~surehop.*"
+        }
+        _ => return Err(error),
     };
     findings.problem(
         "redis writes",

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use surehop_migrations::sql::{self, Cause};
+use surehop_migrations::internal::{Cause, Fault, explained};
 use surehop_producer::OutboxError;
 
 use crate::{Failure, FailureKind};
@@ -11,8 +11,8 @@ use crate::{Failure, FailureKind};
 pub(super) fn before_the_handler(error: sqlx::Error) -> Failure {
     match Cause::of(&error) {
         Cause::Data => Failure::transient(error),
-        _ if sql::is_missing_table(&error) => {
-            Failure::new(FailureKind::NotStarted, sql::explained(&error))
+        _ if Fault::of(&error) == Some(Fault::MissingTable) => {
+            Failure::new(FailureKind::NotStarted, explained(&error))
         }
         _ => Failure::new(FailureKind::NotStarted, error),
     }

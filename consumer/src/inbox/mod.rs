@@ -1,13 +1,13 @@
 mod blame;
+mod statements;
 mod transaction;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use sha2::{Digest, Sha256};
 use sqlx::Pool;
-use surehop_migrations::sql::{Cause, Statement};
+use surehop_migrations::internal::{Cause, Transaction};
 use surehop_migrations::{Database, DatabaseError, SqlConnection, SqlDatabase};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
@@ -18,9 +18,8 @@ pub use transaction::InboxTransaction;
 
 use crate::key::Key;
 use crate::{Delivery, Failure, Handler, Payload, Raw};
-use transaction::Open;
+use statements::Statements;
 
-const LONGEST_COLUMN: usize = 255;
 const ROWS_PER_STEP: u64 = 1000;
 const LONGEST_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
 
@@ -42,17 +41,16 @@ const LONGEST_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
 #[must_use]
 pub struct Inbox<DB: sqlx::Database> {
     pool: Pool<DB>,
-    consumer: String,
+    statements: Statements,
     key: Key,
     retention: Duration,
-    pooler: bool,
 }
 
 impl<DB: SqlDatabase> Inbox<DB> {
     /// `consumer` names the work: each name handles a message once.
     pub fn new(pool: &Pool<DB>, consumer: &str) -> Self {
-        let (consumer, retention) = (storable(consumer), Duration::from_secs(7 * 86_400));
-        Self { pool: pool.clone(), consumer, key: Key::default(), retention, pooler: false }
+        let (statements, retention) = (Statements::new(consumer), Duration::from_secs(7 * 86_400));
+        Self { pool: pool.clone(), statements, key: Key::default(), retention }
     }
 
     /// Tells duplicates by a business key. Without one, a message with no id is dead-lettered.
@@ -72,7 +70,7 @@ impl<DB: SqlDatabase> Inbox<DB> {
 
     /// Keeps no statement prepared, for a pooler in transaction mode such as PgBouncer.
     pub fn through_pooler(mut self) -> Self {
-        self.pooler = true;
+        self.statements.pooler = true;
         self
     }
 
@@ -102,7 +100,7 @@ impl<DB: SqlDatabase> Inbox<DB> {
         let no_key = || {
             Failure::fatal("the message has no id for the inbox to record; give the inbox a key")
         };
-        let key = storable(&self.key.of(&delivery)?.ok_or_else(no_key)?);
+        let key = self.key.of(&delivery)?.ok_or_else(no_key)?;
         let mut result = self.transact(&key, delivery.clone().decode()?, &handler).await;
         // An outage and a message that ends its connection look alike. A second try tells them
         // apart: in an outage, it fails before the handler.
@@ -128,8 +126,7 @@ impl<DB: SqlDatabase> Inbox<DB> {
 
         // After an error that the handler passed over, the database may have rolled back, and
         // COMMIT would still report success.
-        let recorded = self
-            .statement("SELECT 1 FROM surehop_inbox WHERE consumer = ? AND message_key = ?", key);
+        let recorded = self.statements.is_recorded(transaction.connection.dialect(), key);
         if transaction.connection.run_query(recorded).await?.is_empty() {
             return Err("the database rolled the handler's transaction back".into());
         }
@@ -137,21 +134,11 @@ impl<DB: SqlDatabase> Inbox<DB> {
     }
 
     /// `None` for a duplicate. A copy that is being handled makes this wait for its outcome.
-    async fn record(&self, key: &str) -> sqlx::Result<Option<Open<DB>>> {
-        let mut transaction = Open::begin(&self.pool).await?;
-        let dialect = transaction.connection.dialect();
-        let insert = format!(
-            "INSERT {} INTO surehop_inbox (consumer, message_key, handled_at) VALUES (?, ?, {}) {}",
-            dialect.pick("", "IGNORE", "OR IGNORE"),
-            dialect.now(),
-            dialect.pick("ON CONFLICT DO NOTHING", "", ""),
-        );
-        Ok((transaction.connection.run_statement(self.statement(&insert, key)).await? > 0)
-            .then_some(transaction))
-    }
-
-    fn statement(&self, text: &str, key: &str) -> Statement {
-        Statement { cached: !self.pooler, ..Statement::once(text) }.text(&self.consumer).text(key)
+    async fn record(&self, key: &str) -> sqlx::Result<Option<Transaction<DB>>> {
+        let mut transaction = Transaction::begin(&self.pool).await?;
+        let record = self.statements.record(transaction.connection.dialect(), key);
+        let is_first = transaction.connection.run_statement(record).await? > 0;
+        Ok(is_first.then_some(transaction))
     }
 
     async fn clean(self: Arc<Self>) {
@@ -166,28 +153,13 @@ impl<DB: SqlDatabase> Inbox<DB> {
 
     async fn delete_old_records(&self) -> Result<(), DatabaseError> {
         let database = Database::from(&self.pool);
-        let mut session = if self.pooler { database.through_pooler() } else { database }.session();
-        let dialect = session.dialect();
-        let cutoff = dialect.plus(dialect.now(), format_args!("-{}", self.retention.as_micros()));
-        let old = format!(
-            "FROM surehop_inbox WHERE consumer = ? AND handled_at < {cutoff} ORDER BY handled_at LIMIT {ROWS_PER_STEP}"
-        );
-        let by =
-            |place| format!("DELETE FROM surehop_inbox WHERE {place} IN (SELECT {place} {old})");
+        let mut session =
+            if self.statements.pooler { database.through_pooler() } else { database }.session();
         let delete =
-            Statement::cached(dialect.pick(by("ctid"), format!("DELETE {old}"), by("rowid")))
-                .text(&self.consumer);
+            self.statements.delete_old_records(session.dialect(), self.retention, ROWS_PER_STEP);
         while session.execute(delete.clone()).await? == ROWS_PER_STEP {
             sleep(Duration::from_millis(10)).await;
         }
         Ok(())
     }
-}
-
-/// Text that a column cannot hold is stored as its digest.
-fn storable(text: &str) -> String {
-    if text.len() <= LONGEST_COLUMN && !text.contains('\0') {
-        return text.to_owned();
-    }
-    format!("sha256:{}", hex::encode(Sha256::digest(text)))
 }

@@ -114,7 +114,7 @@ where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
     let db = ledger(engine).await;
-    let handled_at = engine.plus(engine.now(), "(1 - 2 * (n % 2)) * 3600000000");
+    let handled_at = engine.time_in("(1 - 2 * (n % 2)) * 3600000000");
     for name in ["ledger", "other"] {
         db.execute(&format!(
             "INSERT INTO surehop_inbox SELECT '{name}', n, {handled_at} FROM {}",

@@ -27,6 +27,15 @@ pub enum RedisError {
     Unavailable(String),
 }
 
+/// A failed call, for a caller that tells Redis's refusals apart.
+#[derive(Debug)]
+pub struct RedisFailure {
+    /// The error as users see it.
+    pub error: RedisError,
+    /// Redis's code, such as `OOM`, if it answered.
+    pub code: Option<String>,
+}
+
 /// A link to Redis that reconnects by itself, cheap to clone.
 ///
 /// | Set-up | URL |
@@ -68,10 +77,9 @@ impl Redis {
         self
     }
 
-    // Both box the call, or an application's future would be nested too deeply for the compiler.
     #[doc(hidden)]
     pub async fn command<T: FromRedisValue + Send>(&self, command: &Cmd) -> Result<T, RedisError> {
-        self.call(Request::Command(command)).boxed().await
+        self.try_command(command).await.map_err(|failure| failure.error)
     }
 
     #[doc(hidden)]
@@ -79,10 +87,27 @@ impl Redis {
         &self,
         call: &ScriptInvocation<'_>,
     ) -> Result<T, RedisError> {
+        self.try_script(call).await.map_err(|failure| failure.error)
+    }
+
+    // Both box the call, or an application's future would be nested too deeply for the compiler.
+    #[doc(hidden)]
+    pub async fn try_command<T: FromRedisValue + Send>(
+        &self,
+        command: &Cmd,
+    ) -> Result<T, RedisFailure> {
+        self.call(Request::Command(command)).boxed().await
+    }
+
+    #[doc(hidden)]
+    pub async fn try_script<T: FromRedisValue + Send>(
+        &self,
+        call: &ScriptInvocation<'_>,
+    ) -> Result<T, RedisFailure> {
         self.call(Request::Script(call)).boxed().await
     }
 
-    async fn call<T: FromRedisValue>(&self, request: Request<'_>) -> Result<T, RedisError> {
+    async fn call<T: FromRedisValue>(&self, request: Request<'_>) -> Result<T, RedisFailure> {
         let mut used = None;
         let attempt = async {
             let result = request.send(used.insert(self.connection().await?)).await;
@@ -93,17 +118,20 @@ impl Redis {
             self.discard(used.take()).await;
             request.send(used.insert(self.connection().await?)).await
         };
-        let problem = match tokio::time::timeout(self.timeout, attempt).await {
+        let (problem, code) = match tokio::time::timeout(self.timeout, attempt).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => {
-                // These answers come for as long as the cause lasts, on any connection.
+                // A new connection would get the same answer, so this one is kept.
                 used.take_if(|_| matches!(error.code(), Some("OOM" | "NOPERM" | "MISCONF")));
-                error.to_string()
+                (error.to_string(), error.code().map(str::to_owned))
             }
-            Err(_) => format!("no answer in {:?}", self.timeout),
+            Err(_) => (format!("no answer in {:?}", self.timeout), None),
         };
         self.discard(used).await;
-        Err(RedisError::Unavailable(format!("{}: {problem}", self.hosts)))
+        Err(RedisFailure {
+            error: RedisError::Unavailable(format!("{}: {problem}", self.hosts)),
+            code,
+        })
     }
 
     async fn connection(&self) -> redis::RedisResult<Arc<Connection>> {

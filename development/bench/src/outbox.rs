@@ -32,7 +32,7 @@ pub fn insertion(
 pub const NO_KEYS: (&str, &str) = ("ordering_key", "NULL");
 
 pub async fn insert_timers(db: &TestDatabase, count: u32) {
-    let tomorrow = db.engine.deliver_at(&db.engine.plus(db.engine.now(), "86400000000 + n"));
+    let tomorrow = db.engine.due_in("86400000000 + n");
     insert(db, "tomorrow", count, 100, ("deliver_at", &tomorrow)).await;
     settle(db).await;
 }

@@ -2,7 +2,7 @@
 
 use lapin::BasicProperties;
 use lapin::options::BasicPublishOptions;
-use surehop_migrations::sql::Statement;
+use surehop_migrations::internal::Statement;
 use surehop_testkit::*;
 use tokio::time::Instant;
 

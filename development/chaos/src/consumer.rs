@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use sqlx::pool::PoolOptions;
 use surehop_consumer::*;
-use surehop_migrations::sql::Statement;
+use surehop_migrations::internal::Statement;
 use surehop_testkit::{millis, seconds};
 
 use crate::trickle::POISON;

@@ -1,7 +1,7 @@
 //! The private servers of one run.
 
 use anyhow::{Context, Result};
-use surehop_testkit::{Engine, Server, Servers, eventually};
+use surehop_testkit::{Engine, Fragments, Server, Servers, eventually};
 
 /// So that a channel that leaks with each bad message shows soon.
 const FEW_CHANNELS: &str = "channel_max = 32";

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use surehop_migrations::sql::{Session, Statement};
-use surehop_testkit::{TestDatabase, millis, seconds};
+use surehop_migrations::internal::{Session, Statement};
+use surehop_testkit::{Fragments, TestDatabase, millis, seconds};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;

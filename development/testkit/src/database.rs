@@ -1,10 +1,10 @@
 use futures_util::future::BoxFuture;
 use sqlx::{MySql, MySqlPool, PgPool, Postgres, Sqlite, SqlitePool};
-use surehop_migrations::sql::{Dialect, Rows, Statement};
+use surehop_migrations::internal::{Dialect, Rows, Statement};
 use surehop_producer::{Database, Message, Outbox, SqlConnection, Table, migrate};
 use tempfile::TempDir;
 
-use crate::{HOW_TO_START, PATIENCE, address, clean_up, eventually, unique};
+use crate::{Fragments, HOW_TO_START, PATIENCE, address, clean_up, eventually, unique};
 
 /// A kind of database. `MySql` is MySQL or MariaDB, whichever the stack has.
 pub type Engine = Dialect;

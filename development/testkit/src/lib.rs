@@ -3,6 +3,7 @@
 
 mod certificates;
 mod database;
+mod fragments;
 mod managed;
 mod process;
 mod proxy;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use certificates::Certificates;
 pub use database::{Engine, TestDatabase, Transaction};
+pub use fragments::Fragments;
 pub use managed::ManagedBroker;
 pub use nix::sys::signal::Signal;
 pub use process::{Process, memory, python};

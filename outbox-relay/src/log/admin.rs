@@ -4,7 +4,8 @@ use surehop_migrations::{Database, Table};
 
 use super::bookmark::{Bookmarks, Captured};
 use super::checks::{Checks, lost, not_set_up};
-use super::{Capture, LogError, LogProblem, Result, engine};
+use super::choose_engine::engine_for;
+use super::{Capture, LogError, LogProblem, Result};
 
 /// What it means if [`LogAdmin::is_guarded`] is false.
 pub const UNGUARDED: &str = "no event trigger guards the publication, as only a superuser can make \
@@ -29,6 +30,14 @@ pub struct LogStatus {
     pub captured: Vec<String>,
     /// Why the relay does not read on, and what to do.
     pub stopped: Option<String>,
+}
+
+impl LogStatus {
+    /// [`stopped`](Self::stopped), with the fix apart.
+    #[doc(hidden)]
+    pub fn stop_problem(&self) -> Option<LogProblem> {
+        self.stopped.as_deref().map(LogProblem::from_stored)
+    }
 }
 
 impl LogAdmin {
@@ -104,7 +113,7 @@ impl LogAdmin {
             return Err(LogProblem::new(found, format!("give one of {names:?}")).into());
         }
         bookmarks.set_captured(captured).await?;
-        let (mut engine, mut carried) = (engine::open(&self.database, &self.table)?, Vec::new());
+        let (mut engine, mut carried) = (engine_for(&self.database, &self.table)?, Vec::new());
         for table in bookmark.tables() {
             // Publishing a table again would hide that its changes were missed.
             if engine.carries(&bookmark.origin, &table.quoted('"')).await? {
@@ -118,7 +127,7 @@ impl LogAdmin {
     /// this outbox. No outbox row is lost, but changes that were not yet read are never sent.
     pub async fn remove(&self) -> Result<()> {
         let (mut engine, mut bookmarks) =
-            (engine::open(&self.database, &self.table)?, self.bookmarks());
+            (engine_for(&self.database, &self.table)?, self.bookmarks());
         let bookmark = bookmarks.load().await?;
         // First, so that a running relay does not make the slot again.
         bookmarks.delete().await?;
@@ -162,7 +171,7 @@ impl LogAdmin {
     #[doc(hidden)]
     pub async fn is_guarded(&self) -> Result<bool> {
         let Some(bookmark) = self.bookmarks().load().await? else { return Ok(true) };
-        engine::open(&self.database, &self.table)?.is_guarded(&bookmark.origin).await
+        engine_for(&self.database, &self.table)?.is_guarded(&bookmark.origin).await
     }
 
     fn bookmarks(&self) -> Bookmarks {

@@ -2,47 +2,39 @@
 
 use std::sync::Arc;
 
-use surehop_migrations::sql::{Session, Statement};
-use surehop_migrations::{Database, SchemaError, Table, check_schema};
-use tracing::warn;
+use surehop_migrations::internal::{Session, Sql};
+use surehop_migrations::{Database, Table};
 
 use super::bookmark::{Bookmark, Bookmarks};
 use super::capture::{TableName, Watched};
-use super::engine::{self, Engine, texts};
+use super::catalog::texts;
+use super::choose_engine::engine_for;
+use super::engine::Engine;
 use super::{Capture, LogError, LogProblem, Result};
-use crate::vitals::Caller;
-use crate::{Relay, RelayError};
+use crate::outbox_table::OutboxTable;
+
+const FIND_COLUMNS: Sql = Sql {
+    postgres: "SELECT table_schema::text, table_name::text, column_name::text
+               FROM information_schema.columns
+               WHERE lower(table_schema) = lower(COALESCE(NULLIF(:schema, ''), current_schema()))
+                   AND lower(table_name) = lower(:name)",
+    mysql: "SELECT table_schema, table_name, column_name
+            FROM information_schema.columns
+            WHERE lower(table_schema) = lower(COALESCE(NULLIF(:schema, ''), DATABASE()))
+                AND lower(table_name) = lower(:name)",
+    ..Sql::NOWHERE
+};
 
 pub(super) const SET_UP: &str = "run `outbox-relay migrate --source log` with the relay's settings";
 
-/// Waits for the database. A lost log does not keep a relay from starting, as its outbox can go on.
-pub(crate) async fn check_at_start(relay: &Relay) -> std::result::Result<(), RelayError> {
-    let mut failures = 0;
-    loop {
-        let error = match check_schema(&relay.database, &relay.table).await {
-            Err(SchemaError::Database(error)) => error,
-            Err(error) => return Err(error.into()),
-            Ok(()) => match check(relay).await {
-                Ok(()) => return Ok(()),
-                Err(LogError::Database(error)) => error,
-                Err(error @ LogError::Connection(_)) => {
-                    warn!(%error, "starting without the log; the outbox is polled meanwhile");
-                    return Ok(());
-                }
-                Err(error) => return Err(RelayError::Log(error)),
-            },
-        };
-        relay.wait_out(Caller::Lease, error, &mut failures).await?;
-    }
-}
-
-async fn check(relay: &Relay) -> Result<()> {
-    let mut checks = Checks::new(&relay.database, &relay.table)?;
-    let bookmark = Bookmarks::new(&relay.database, &relay.table).load().await?;
-    LogError::unless_empty(checks.server(!relay.captures.is_empty()).await?)?;
+/// Fails unless the log is set up for exactly these captures.
+pub(crate) async fn check_set_up(outbox: &OutboxTable, captures: &[Capture]) -> Result<()> {
+    let mut checks = Checks::new(&outbox.database, &outbox.table)?;
+    let bookmark = Bookmarks::new(&outbox.database, &outbox.table).load().await?;
+    LogError::unless_empty(checks.server(!captures.is_empty()).await?)?;
     let bookmark = bookmark.ok_or_else(not_set_up)?;
     checks.engine.guard(&bookmark.origin).await?;
-    checks.watch(&relay.captures, &bookmark).await.map(drop)
+    checks.watch(captures, &bookmark).await.map(drop)
 }
 
 pub(super) fn not_set_up() -> LogProblem {
@@ -65,7 +57,7 @@ pub(super) struct Checks {
 
 impl Checks {
     pub fn new(database: &Database, outbox: &Table) -> Result<Self> {
-        let engine = engine::open(database, outbox)?;
+        let engine = engine_for(database, outbox)?;
         Ok(Self { engine, session: database.session(), outbox: outbox.clone() })
     }
 
@@ -160,14 +152,9 @@ impl Checks {
     /// The table that a person means, and its columns. Letter case matters only between twins.
     async fn find(&mut self, typed: &str) -> Result<(TableName, Vec<String>)> {
         let (schema, name) = typed.split_once('.').unwrap_or(("", typed));
-        let dialect = self.session.dialect();
-        let (text, own_schema) =
-            dialect.pick(("::text", "current_schema()"), ("", "DATABASE()"), ("", ""));
-        let query = Statement::once(format!(
-            "SELECT table_schema{text}, table_name{text}, column_name{text} FROM information_schema.columns \
-             WHERE lower(table_schema) = lower(COALESCE(NULLIF(?, ''), {own_schema})) AND lower(table_name) = lower(?)"
-        ));
-        let mut rows = texts(&mut self.session, query.text(schema).text(name)).await?;
+        let query = FIND_COLUMNS.draft(self.session.dialect(), &self.outbox);
+        let query = query.with("schema", schema).with("name", name).once();
+        let mut rows = texts(&mut self.session, query).await?;
         let is_exact = |[s, n, _]: &[String; 3]| n == name && (schema.is_empty() || s == schema);
         if rows.iter().any(is_exact) {
             rows.retain(is_exact);

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use surehop_migrations::sql::{Dialect, Session, Statement};
-use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
 use super::bookmark::Bookmark;
@@ -87,49 +85,4 @@ pub(super) trait Engine: Send {
         watched: Vec<Arc<Watched>>,
         saved: watch::Receiver<u64>,
     ) -> Result<Entries>;
-}
-
-pub(super) fn open(database: &Database, table: &Table) -> Result<Box<dyn Engine>> {
-    surehop_core::internal::install_crypto_provider();
-    let problem = match database.dialect() {
-        _ if database.is_pooled() => LogProblem::new(
-            "the log cannot be read through a pooler",
-            "give the relay a direct connection, without the `pooler` setting",
-        ),
-        #[cfg(feature = "log-postgres")]
-        Dialect::Postgres => return Ok(Box::new(super::postgres::Postgres::new(database, table)?)),
-        #[cfg(feature = "log-mysql")]
-        Dialect::MySql => return Ok(Box::new(super::mysql::MySql::new(database, table)?)),
-        Dialect::Sqlite => LogProblem::new("SQLite has no log to read", "use `--source poll`"),
-        #[allow(unreachable_patterns)]
-        _ => LogProblem::new(
-            "this build cannot read this database's log",
-            "turn on the cargo feature `log-postgres` or `log-mysql`",
-        ),
-    };
-    Err(problem.into())
-}
-
-/// The first `N` columns of each row, which are all text. NULL is empty.
-pub(super) async fn texts<const N: usize>(
-    session: &mut Session,
-    query: Statement,
-) -> Result<Vec<[String; N]>> {
-    let mut found = Vec::new();
-    for row in session.query(query).await? {
-        let mut texts = [const { String::new() }; N];
-        for (column, text) in texts.iter_mut().enumerate() {
-            *text = row.lossy_text(column)?.unwrap_or_default();
-        }
-        found.push(texts);
-    }
-    Ok(found)
-}
-
-/// The same for a query that gives one row.
-pub(super) async fn first<const N: usize>(
-    session: &mut Session,
-    query: Statement,
-) -> Result<[String; N]> {
-    Ok(texts(session, query).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
 }

@@ -2,6 +2,9 @@ use std::fmt;
 
 use surehop_migrations::DatabaseError;
 
+/// The column `stopped` holds a problem as it prints, so this is a part of a stored format.
+const BEFORE_FIX: &str = ". Fix: ";
+
 /// Why the database's log cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -32,6 +35,12 @@ impl LogProblem {
         Self { found: found.into(), fix: fix.into() }
     }
 
+    /// Reads the column `stopped`, which may also hold an error that has no known fix.
+    pub(super) fn from_stored(text: &str) -> Self {
+        let (found, fix) = text.split_once(BEFORE_FIX).unwrap_or((text, "see the relay's log"));
+        Self::new(found, fix)
+    }
+
     /// A change is in the log for good, so the way on is to skip it.
     pub(super) fn unfollowable(table: impl fmt::Display, what: impl fmt::Display) -> Self {
         Self::new(
@@ -56,7 +65,7 @@ impl LogProblem {
 
 impl fmt::Display for LogProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. Fix: {}", self.found, self.fix)
+        write!(f, "{}{BEFORE_FIX}{}", self.found, self.fix)
     }
 }
 

@@ -3,13 +3,14 @@
 
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use metrics::{Counter, counter};
 use surehop_core::{Backoff, Message};
 use surehop_migrations::{Database, Table};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, error, info, warn};
@@ -19,8 +20,9 @@ use super::change::Mark;
 use super::checks::{Checks, lost, not_set_up};
 use super::engine::{Entries, Entry};
 use super::{Capture, LogError, LogProblem, Result};
+use crate::outbox_table::OutboxTable;
 use crate::pace::News;
-use crate::{LogState, Relay, RelayHandle};
+use crate::vitals::{LogState, Vitals};
 
 /// Each save is also a heartbeat, as it comes back through the log.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -34,17 +36,22 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(15);
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
 
+/// `token` is the lease's.
 pub(crate) fn follow(
-    relay: &Relay,
+    outbox: OutboxTable,
+    captures: Vec<Capture>,
     token: i64,
     news: watch::Sender<News>,
+    vitals: Arc<Vitals>,
+    nudges: Arc<Notify>,
 ) -> AbortOnDropHandle<Infallible> {
     let follower = Follower {
-        database: relay.database.clone(),
-        table: relay.table.clone(),
-        captures: relay.captures.clone(),
-        handle: relay.handle.clone(),
-        captured: counter!("surehop_outbox_captured_total", "outbox" => relay.label()),
+        database: outbox.database,
+        table: outbox.table,
+        captures,
+        vitals,
+        nudges,
+        captured: counter!("surehop_outbox_captured_total", "outbox" => outbox.label),
         token,
         news,
         patience: FIRST_PATIENCE,
@@ -57,7 +64,8 @@ struct Follower {
     database: Database,
     table: Table,
     captures: Vec<Capture>,
-    handle: RelayHandle,
+    vitals: Arc<Vitals>,
+    nudges: Arc<Notify>,
     captured: Counter,
     token: i64,
     news: watch::Sender<News>,
@@ -87,7 +95,7 @@ struct Reading {
 
 impl Follower {
     async fn run(mut self) -> Infallible {
-        self.handle.set_log(LogState::Behind);
+        self.vitals.set_log(LogState::Behind);
         loop {
             // The decoders are other people's code, and read whatever a column may hold.
             let Err(error) =
@@ -101,10 +109,10 @@ impl Follower {
                 let mut bookmarks = Bookmarks::new(&self.database, &self.table);
                 // Only for those who look. The next round tries again.
                 let _ = bookmarks.note_stop(self.token, &error.to_string()).await;
-                self.handle.set_log(LogState::Stopped);
+                self.vitals.set_log(LogState::Stopped);
                 sleep(AFTER_STOP).await;
             } else {
-                self.handle.set_log(LogState::Behind);
+                self.vitals.set_log(LogState::Behind);
                 let wait = Backoff::exponential(Duration::from_millis(50))
                     .cap(AFTER_STOP)
                     .wait(self.failures);
@@ -271,8 +279,8 @@ impl Follower {
         let is_current =
             self.news.borrow().current_until.is_some_and(|until| Instant::now() < until);
         if !is_current {
-            self.handle.set_log(LogState::Behind);
-        } else if self.handle.set_log(LogState::Following) != LogState::Following {
+            self.vitals.set_log(LogState::Behind);
+        } else if self.vitals.set_log(LogState::Following) {
             info!("following the database's log");
         }
         Ok(())
@@ -289,7 +297,7 @@ impl Follower {
         reading.saved.send_replace(bookmark.resume_at);
         if !marks.is_empty() {
             self.captured.increment(marks.len() as u64);
-            self.handle.nudge();
+            self.nudges.notify_one();
         }
         Ok(())
     }

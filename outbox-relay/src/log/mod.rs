@@ -7,8 +7,10 @@
 mod admin;
 mod bookmark;
 mod capture;
+mod catalog;
 mod change;
 mod checks;
+mod choose_engine;
 mod engine;
 mod error;
 mod follower;
@@ -21,7 +23,7 @@ mod url_parts;
 
 pub use admin::{LogAdmin, LogStatus, UNGUARDED};
 pub use capture::Capture;
-pub(crate) use checks::check_at_start;
+pub(crate) use checks::check_set_up;
 pub use error::{LogError, LogProblem};
 pub(crate) use follower::follow;
 

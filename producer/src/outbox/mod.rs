@@ -2,14 +2,15 @@
 //!
 //! Nothing here begins a transaction: a nested `begin` that fails can roll back the caller's.
 
-mod insert;
+mod statements;
 mod timers;
 
 use surehop_core::internal::{Limits, enqueue_span};
 use surehop_core::{InvalidMessage, Message};
-use surehop_migrations::sql::{Statement, explained};
+use surehop_migrations::internal::explained;
 use surehop_migrations::{SqlConnection, Table};
 
+use statements::Statements;
 pub use timers::{Timer, TimerChange};
 
 /// Stores messages in the caller's transaction, for the relay to publish once that commits.
@@ -28,11 +29,7 @@ pub use timers::{Timer, TimerChange};
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Outbox {
-    table: Table,
-    limits: Limits,
-    mysql_packet: usize,
-    notify: bool,
-    pooler: bool,
+    statements: Statements,
 }
 
 /// Why a call on the [`Outbox`] failed.
@@ -56,13 +53,14 @@ impl From<sqlx::Error> for OutboxError {
 
 impl Default for Outbox {
     fn default() -> Self {
-        Self {
+        let statements = Statements {
             table: Table::default(),
             limits: Limits::DEFAULT,
             mysql_packet: 16 << 20,
             notify: false,
             pooler: false,
-        }
+        };
+        Self { statements }
     }
 }
 
@@ -74,33 +72,33 @@ impl Outbox {
 
     /// Uses another table.
     pub fn table(mut self, table: Table) -> Self {
-        self.table = table;
+        self.statements.table = table;
         self
     }
 
     /// The largest body. Match it to the relay's and the broker's. Default: 16 MiB.
     pub fn max_body(mut self, bytes: usize) -> Self {
-        self.limits.body = bytes;
+        self.statements.limits.body = bytes;
         self
     }
 
     /// The server's `max_allowed_packet`, past which MySQL would close the connection. A larger row
     /// is refused instead. Default: 16 MiB, as on MariaDB.
     pub fn mysql_max_packet(mut self, bytes: usize) -> Self {
-        self.mysql_packet = bytes;
+        self.statements.mysql_packet = bytes;
         self
     }
 
     /// Wakes a listening relay with PostgreSQL's `NOTIFY`. That makes all notifying transactions
     /// commit one at a time, so it suits only a quiet database. Other databases ignore it.
     pub fn notify(mut self) -> Self {
-        self.notify = true;
+        self.statements.notify = true;
         self
     }
 
     /// Keeps no statement prepared, for a pooler in transaction mode such as PgBouncer.
     pub fn through_pooler(mut self) -> Self {
-        self.pooler = true;
+        self.statements.pooler = true;
         self
     }
 
@@ -126,15 +124,11 @@ impl Outbox {
             spans.push(enqueue_span(&mut message));
             message
         });
-        for statement in insert::statements(self, transaction.dialect(), messages)? {
+        for statement in self.statements.enqueue(transaction.dialect(), messages)? {
             transaction.run_statement(statement).await?;
         }
-        metrics::counter!("surehop_outbox_enqueued_total", "table" => self.table.to_string())
+        metrics::counter!("surehop_outbox_enqueued_total", "table" => self.statements.table.to_string())
             .increment(spans.len() as u64);
         Ok(())
-    }
-
-    fn statement(&self, text: String) -> Statement {
-        Statement { cached: !self.pooler, ..Statement::once(text) }
     }
 }

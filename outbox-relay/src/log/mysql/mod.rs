@@ -12,13 +12,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use surehop_migrations::sql::{Row, Session, Statement};
+use surehop_migrations::internal::{Row, Session, Statement};
 use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched, quoted};
-use super::engine::{Engine, Entries, first, texts};
+use super::catalog::{first, texts};
+use super::engine::{Engine, Entries};
 use super::{LogError, LogProblem, Result};
 use connection::Place;
 use reader::Reader;

@@ -6,7 +6,7 @@ use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig,
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgSslMode;
 use surehop_migrations::Database;
-use surehop_migrations::sql::PASS_STRAY_BYTES;
+use surehop_migrations::internal::PASS_STRAY_BYTES;
 use tokio::time::timeout;
 
 use crate::log::capture::quoted;

@@ -1,11 +1,11 @@
 //! Keeps the publication from failing the application's statements. `guard.sql` does the work: in
 //! an event trigger if the login may create one, and otherwise whenever a relay runs it.
 
-use surehop_migrations::sql::{Session, Statement};
+use surehop_migrations::internal::{Session, Statement};
 
 use crate::log::capture::quoted;
+use crate::log::catalog::texts;
 use crate::log::checks::SET_UP;
-use crate::log::engine::texts;
 use crate::log::{LogError, LogProblem, Result};
 
 pub(super) struct Guard<'a> {

@@ -12,13 +12,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use pgwire_replication::ReplicationConfig;
-use surehop_migrations::sql::{Session, Statement};
+use surehop_migrations::internal::{Session, Statement};
 use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched, quoted};
-use super::engine::{Engine, Entries, first, texts};
+use super::catalog::{first, texts};
+use super::engine::{Engine, Entries};
 use super::{LogProblem, Result};
 use guard::{Guard, check_origin};
 

@@ -9,7 +9,7 @@ use pg_walstream::{
 };
 use pgwire_replication::{Lsn, ReplicationEvent};
 use serde_json::{Value, json};
-use surehop_migrations::sql::{Session, Statement};
+use surehop_migrations::internal::{Session, Statement};
 use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
@@ -17,8 +17,9 @@ use super::connection::Client;
 use super::shared_keys::SharedKeys;
 use super::values::Kind;
 use crate::log::capture::Watched;
+use crate::log::catalog::{first, texts};
 use crate::log::change::{Change, Image, Mark, UNCHANGED};
-use crate::log::engine::{Entries, Entry, first, texts};
+use crate::log::engine::{Entries, Entry};
 use crate::log::{LogError, LogProblem, Result};
 
 const MICROS_UNTIL_2000: i64 = 946_684_800_000_000;

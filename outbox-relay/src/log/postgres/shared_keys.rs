@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use pg_walstream::{ColumnData, TupleData};
 use serde_json::{Map, Value};
-use surehop_migrations::sql::{Session, Statement};
+use surehop_migrations::internal::{Session, Statement};
 
 use crate::log::capture::{TableName, quoted};
 use crate::log::{LogProblem, Result};

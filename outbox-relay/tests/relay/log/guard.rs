@@ -32,7 +32,7 @@ async fn a_virtual_generated_column_is_refused_or_stops_the_capture_and_fails_no
     let f = Fixture::capturing(Engine::Postgres, ITEMS).await;
     let add = "ALTER TABLE items ADD twice INT GENERATED ALWAYS AS (id * 2) VIRTUAL";
     if !publishes_generated_columns(&f).await {
-        let statement = surehop_migrations::sql::Statement::once(add);
+        let statement = surehop_migrations::internal::Statement::once(add);
         assert!(f.db.database.session().execute(statement).await.is_err(), "it has none to test");
         return;
     }

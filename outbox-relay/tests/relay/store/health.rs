@@ -1,6 +1,6 @@
 //! `migrate` and readiness say "well" only if a committed row would be sent and deleted.
 
-use surehop_migrations::sql::Statement;
+use surehop_migrations::internal::Statement;
 use surehop_outbox_relay::*;
 use surehop_testkit::*;
 

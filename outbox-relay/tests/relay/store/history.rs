@@ -9,8 +9,8 @@ on_database_servers!(polling_reads_no_history_timers_or_parked_rows);
 async fn fill(f: &Fixture) {
     let (dialect, day) = (f.db.engine, 86_400_000_000_i64);
     let numbers = TestDatabase::numbers;
-    let sent_at = dialect.plus(dialect.now(), format!("(n % 2) * -2 * {day}"));
-    let tomorrow = dialect.deliver_at(&dialect.plus(dialect.now(), day));
+    let sent_at = dialect.time_in(format!("(n % 2) * -2 * {day}"));
+    let tomorrow = dialect.due_in(day);
     let outbox = "INSERT INTO surehop_outbox (exchange, routing_key, body";
     for statement in [
         format!(
@@ -75,8 +75,9 @@ async fn polling_reads_no_history_timers_or_parked_rows(engine: Engine) {
             .await[0]
         }
         _ => {
-            let status =
-                surehop_migrations::sql::Statement::once("SHOW GLOBAL STATUS LIKE 'Handler_read%'");
+            let status = surehop_migrations::internal::Statement::once(
+                "SHOW GLOBAL STATUS LIKE 'Handler_read%'",
+            );
             let rows = f.db.database.session().query(status).await.unwrap();
             rows.iter().map(|row| row.integer(1).unwrap()).sum()
         }

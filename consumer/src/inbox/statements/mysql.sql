@@ -1,0 +1,14 @@
+-- The inbox, on MySQL and MariaDB.
+
+-- name: record
+-- It changes no row for a duplicate, and waits for a transaction that is recording the same key.
+INSERT IGNORE INTO surehop_inbox (consumer, message_key, handled_at)
+VALUES (:consumer, :key, UTC_TIMESTAMP(6))
+
+-- name: is_recorded
+SELECT 1 FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+
+-- name: delete_old_records
+DELETE FROM surehop_inbox
+WHERE consumer = :consumer AND handled_at < UTC_TIMESTAMP(6) - INTERVAL :retention MICROSECOND
+ORDER BY handled_at LIMIT :limit

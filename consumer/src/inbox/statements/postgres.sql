@@ -1,0 +1,17 @@
+-- The inbox, on PostgreSQL.
+
+-- name: record
+-- It changes no row for a duplicate, and waits for a transaction that is recording the same key.
+INSERT INTO surehop_inbox (consumer, message_key, handled_at)
+VALUES (:consumer, :key, statement_timestamp())
+ON CONFLICT DO NOTHING
+
+-- name: is_recorded
+SELECT 1 FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+
+-- name: delete_old_records
+DELETE FROM surehop_inbox WHERE ctid IN (
+    SELECT ctid FROM surehop_inbox
+    WHERE consumer = :consumer
+        AND handled_at < statement_timestamp() - :retention * interval '1 microsecond'
+    ORDER BY handled_at LIMIT :limit)

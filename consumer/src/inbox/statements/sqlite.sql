@@ -1,0 +1,16 @@
+-- The inbox, on SQLite.
+
+-- name: record
+-- It changes no row for a duplicate.
+INSERT OR IGNORE INTO surehop_inbox (consumer, message_key, handled_at)
+VALUES (:consumer, :key, CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)
+
+-- name: is_recorded
+SELECT 1 FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+
+-- name: delete_old_records
+DELETE FROM surehop_inbox WHERE rowid IN (
+    SELECT rowid FROM surehop_inbox
+    WHERE consumer = :consumer AND handled_at <
+        CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 - :retention
+    ORDER BY handled_at LIMIT :limit)

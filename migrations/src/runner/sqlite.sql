@@ -1,0 +1,19 @@
+-- The migration runner, on SQLite.
+
+-- name: begin_migration
+PRAGMA busy_timeout = 60000;
+BEGIN IMMEDIATE
+
+-- name: create_version_table
+CREATE TABLE IF NOT EXISTS surehop_outbox_schema (version INTEGER PRIMARY KEY)
+
+-- name: read_version
+SELECT COALESCE(MAX(version), 0) FROM surehop_outbox_schema
+
+-- name: find_lease
+SELECT token FROM surehop_outbox_lease WHERE id = 1
+
+-- name: restore_lease
+INSERT OR IGNORE INTO surehop_outbox_lease (id, token, holder, expires_at)
+SELECT 1, now, '', now + :wait
+FROM (SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS now)

@@ -1,0 +1,87 @@
+//! Makes statements, with no driver in sight.
+//!
+//! Code that talks to a database keeps its SQL beside it, in `postgres.sql`, `mysql.sql` and
+//! `sqlite.sql`. Each statement there is whole, under a line `-- name: NAME`. `named` finds one at
+//! compile time, and a `draft` fills in its values.
+
+mod draft;
+mod named;
+
+pub use draft::{Draft, Value, Values};
+pub use named::{Sql, named};
+
+/// The kinds of database that need statements of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// PostgreSQL.
+    Postgres,
+    /// MySQL and MariaDB.
+    MySql,
+    /// SQLite.
+    Sqlite,
+}
+
+/// SQL that is ready to run, with `?` for each parameter. Whatever came from a user is a parameter.
+#[derive(Debug, Clone)]
+pub struct Statement {
+    /// The SQL. It may hold several statements if it has no parameters and returns no rows.
+    pub text: String,
+    /// The parameters, in order.
+    pub params: Vec<Param>,
+    /// Whether the connection should keep it prepared.
+    pub cached: bool,
+}
+
+/// The value of one parameter.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Param {
+    /// A number or NULL.
+    Integer(Option<i64>),
+    /// Text or NULL.
+    Text(Option<String>),
+    /// Bytes.
+    Bytes(Vec<u8>),
+    /// True or false.
+    Bool(bool),
+}
+
+impl Statement {
+    /// A statement whose text will come again.
+    pub fn cached(text: impl Into<String>) -> Self {
+        Self { text: text.into(), params: Vec::new(), cached: true }
+    }
+
+    /// A statement that is not worth keeping prepared.
+    pub fn once(text: impl Into<String>) -> Self {
+        Self { cached: false, ..Self::cached(text) }
+    }
+
+    /// Adds a number.
+    #[must_use]
+    pub fn integer(mut self, value: i64) -> Self {
+        self.params.push(Param::Integer(Some(value)));
+        self
+    }
+
+    /// Adds text.
+    #[must_use]
+    pub fn text(mut self, value: impl Into<String>) -> Self {
+        self.params.push(Param::Text(Some(value.into())));
+        self
+    }
+}
+
+impl Dialect {
+    /// `text` with its parameters written as this database wants them: `$1`, `$2` on PostgreSQL.
+    pub fn with_own_placeholders(self, text: String) -> String {
+        if self != Self::Postgres {
+            return text;
+        }
+        let mut parts = text.split('?');
+        let mut numbered = parts.next().unwrap_or_default().to_owned();
+        for (number, part) in (1_u32..).zip(parts) {
+            numbered.extend(["$", &number.to_string(), part]);
+        }
+        numbered
+    }
+}

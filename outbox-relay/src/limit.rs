@@ -1,0 +1,26 @@
+use surehop_producer::Limiter;
+
+/// A send rate for one destination. Rows over it wait, and hold back no other destination.
+#[derive(Debug, Clone)]
+pub struct DestinationLimit {
+    pub(crate) exchange: String,
+    pub(crate) routing_key: Option<String>,
+    pub(crate) limiter: Limiter,
+}
+
+impl DestinationLimit {
+    /// Limits all rows for `exchange` together.
+    pub fn exchange(exchange: impl Into<String>, limiter: Limiter) -> Self {
+        Self { exchange: exchange.into(), routing_key: None, limiter }
+    }
+
+    /// Limits the rows with exactly this exchange and routing key. It wins over a limit on the
+    /// whole exchange.
+    pub fn route(
+        exchange: impl Into<String>,
+        routing_key: impl Into<String>,
+        limiter: Limiter,
+    ) -> Self {
+        Self { routing_key: Some(routing_key.into()), ..Self::exchange(exchange, limiter) }
+    }
+}

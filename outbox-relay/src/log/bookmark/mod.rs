@@ -1,0 +1,159 @@
+//! The row that says what is captured and how far the log was read.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use surehop_core::Message;
+use surehop_migrations::internal::{Dialect, Draft, Session, Sql, Statement, Value, sql};
+use surehop_migrations::{Database, Table};
+use surehop_producer::{Outbox, OutboxError};
+
+use super::capture::TableName;
+use super::change::Mark;
+use super::{LogError, LogProblem, Result};
+
+#[derive(Debug, Clone)]
+pub(super) struct Bookmark {
+    pub origin: String,
+    pub captured: Vec<Captured>,
+    pub resume_at: u64,
+    /// The last change that is in the outbox. It may lie in a transaction after `resume_at`.
+    pub stored: Mark,
+    pub lag: Duration,
+    pub stopped: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Captured {
+    #[serde(flatten)]
+    pub table: TableName,
+    pub since: u64,
+}
+
+impl Bookmark {
+    pub fn tables(&self) -> Vec<TableName> {
+        self.captured.iter().map(|captured| captured.table.clone()).collect()
+    }
+}
+
+pub(super) struct Bookmarks {
+    session: Session,
+    table: Table,
+}
+
+impl Bookmarks {
+    pub fn new(database: &Database, table: &Table) -> Self {
+        Self { session: database.session(), table: table.clone() }
+    }
+
+    /// `None` if the log is not set up.
+    pub async fn load(&mut self) -> Result<Option<Bookmark>> {
+        if self.session.dialect() == Dialect::Sqlite {
+            return Ok(None);
+        }
+        let rows = self.session.query(self.draft(sql!("load" in postgres, mysql)).once()).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let damaged = |error: serde_json::Error| sqlx::Error::Decode(error.into());
+        Ok(Some(Bookmark {
+            origin: row.lossy_text(0)?.unwrap_or_default(),
+            captured: serde_json::from_slice(row.bytes(1)?.unwrap_or_default()).map_err(damaged)?,
+            resume_at: row.integer(2)?.cast_unsigned(),
+            stored: serde_json::from_slice(row.bytes(3)?.unwrap_or_default()).map_err(damaged)?,
+            lag: Duration::from_micros(row.integer(4)?.max(0).cast_unsigned()),
+            stopped: row.lossy_text(5)?,
+        }))
+    }
+
+    pub async fn create(&mut self, origin: &str, position: u64) -> Result<()> {
+        let insert = self
+            .draft(sql!("create" in postgres, mysql))
+            .with("origin", origin)
+            .with("resume_at", position.cast_signed())
+            .with("last_change", json(&Mark::default()));
+        self.run(insert).await
+    }
+
+    /// Also takes the row from a relay that reads by the old list, so that it starts again.
+    pub async fn set_captured(&mut self, captured: &[Captured]) -> Result<()> {
+        let update = self.draft(sql!("set_captured" in postgres, mysql));
+        self.run(update.with("captured", json(&captured))).await
+    }
+
+    pub async fn delete(&mut self) -> Result<()> {
+        self.run(self.draft(sql!("delete" in postgres, mysql))).await
+    }
+
+    /// Fences out earlier relays, if `token` still holds the lease.
+    pub async fn claim(&mut self, token: i64) -> Result<()> {
+        let update = self.draft(sql!("claim" in postgres, mysql));
+        self.run(update.with("token", Value::number(token))).await
+    }
+
+    pub async fn note_stop(&mut self, token: i64, reason: &str) -> Result<()> {
+        let update = self.draft(sql!("note_stop" in postgres, mysql));
+        self.run(update.with("stopped", reason).with("token", token)).await
+    }
+
+    fn draft(&self, sql: Sql) -> Draft {
+        sql.draft(self.session.dialect(), &self.table)
+    }
+
+    async fn run(&mut self, draft: Draft) -> Result<()> {
+        Ok(self.session.execute(draft.once()).await.map(drop)?)
+    }
+
+    /// Writes the bookmark and the messages, or neither. `lag` is given when it is newly known.
+    pub async fn save(
+        &mut self,
+        token: i64,
+        bookmark: &Bookmark,
+        lag: Option<Duration>,
+        messages: Vec<Message>,
+    ) -> Result<()> {
+        let update = self
+            .draft(sql!("save" in postgres, mysql))
+            .with("origin", &*bookmark.origin)
+            .with("resume_at", bookmark.resume_at.cast_signed())
+            .with("last_change", json(&bookmark.stored))
+            .with("stopped", bookmark.stopped.clone())
+            .with("lag", lag.map(|lag| lag.as_micros() as i64))
+            .with("token", token)
+            .cached();
+        self.run(self.draft(sql!("begin_saving" in postgres, mysql))).await?;
+        let written = async {
+            self.enqueue(messages).await?;
+            match self.session.execute(update).await? {
+                0 => Err(LogError::connection("its set-up or its reader has changed")),
+                _ => Ok(()),
+            }
+        };
+        let written = written.await;
+        let end = if written.is_ok() { "COMMIT" } else { "ROLLBACK" };
+        let ended = self.session.execute(Statement::once(end)).await;
+        written.and(ended.map(drop).map_err(Into::into))
+    }
+
+    async fn enqueue(&mut self, messages: Vec<Message>) -> Result<()> {
+        if messages.is_empty() {
+            return Ok(());
+        }
+        // The relay parks a body that is too large for the broker.
+        let mut outbox = Outbox::new().table(self.table.clone()).max_body(usize::MAX);
+        if self.session.dialect() == Dialect::MySql {
+            let packet = self.session.integer(Statement::cached("SELECT @@max_allowed_packet"));
+            outbox = outbox.mysql_max_packet(packet.await?.unwrap_or_default() as usize);
+        }
+        outbox.enqueue_all(&mut self.session, messages).await.map_err(|error| match error {
+            OutboxError::Database(error) => error.into(),
+            error => LogProblem::new(
+                format!("a captured change does not fit in the outbox: {error}"),
+                "raise the server's limit, or add the large column to the capture's `exclude`",
+            )
+            .into(),
+        })
+    }
+}
+
+fn json(value: &impl Serialize) -> String {
+    serde_json::json!(value).to_string()
+}

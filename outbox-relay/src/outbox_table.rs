@@ -1,0 +1,10 @@
+use surehop_migrations::{Database, Table};
+
+/// The outbox that a relay works on.
+#[derive(Debug, Clone)]
+pub(crate) struct OutboxTable {
+    pub database: Database,
+    pub table: Table,
+    /// Its name in logs and metrics.
+    pub label: String,
+}

@@ -1,0 +1,87 @@
+//! A row as an operator sees it.
+
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+/// What a row waits for. [`Counts`](crate::Counts) explains each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum RowState {
+    /// The relay.
+    Ready,
+    /// Its time. A timer that is due is listed here until the relay takes it.
+    Scheduled,
+    /// Its next attempt.
+    Retrying,
+    /// A full queue or a rate limit.
+    Deferred,
+    /// An earlier row of its ordering key.
+    Held,
+    /// An operator.
+    Parked,
+}
+
+impl fmt::Display for RowState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// An outbox row, without its body and headers. A name that is over its limit is cut, and ends in `…`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct OutboxRow {
+    /// The row's id, by which to retry, discard or cancel it.
+    pub id: i64,
+    /// What it waits for.
+    pub state: RowState,
+    /// Its message id.
+    pub message_id: String,
+    /// Its exchange.
+    pub exchange: String,
+    /// Its routing key.
+    pub routing_key: String,
+    /// The key whose later rows wait for it.
+    pub ordering_key: Option<String>,
+    /// The name of its timer.
+    pub timer_key: Option<String>,
+    /// How often it failed.
+    pub attempts: u32,
+    /// Why it failed last. Empty if it never did.
+    pub reason: String,
+    /// When it was enqueued, or fell due if it was a timer.
+    pub created_at: DateTime<Utc>,
+    /// When a timer fires, or a retry comes.
+    pub due_at: Option<DateTime<Utc>>,
+}
+
+/// The rest of a row, as it is stored, with up to 1 MiB of each JSON column. In a parked row, any of it may be what is wrong.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RowContent {
+    /// The `content_type` column.
+    pub content_type: Option<String>,
+    /// The `headers` column.
+    pub headers: Option<String>,
+    /// The `properties` column.
+    pub properties: Option<String>,
+    /// The start of the body.
+    pub body: Vec<u8>,
+    /// The size of the whole body.
+    pub body_bytes: u64,
+}
+
+/// Picks rows. A row must meet every condition that is set.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RowFilter {
+    /// Its message id.
+    pub message_id: Option<String>,
+    /// Its timer key.
+    pub timer_key: Option<String>,
+    /// A part of its reason in any letter case, or the reason's group.
+    pub reason: Option<String>,
+}

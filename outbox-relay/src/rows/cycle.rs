@@ -1,0 +1,268 @@
+//! The database side of a term: write the marks, delete what was sent, and read what can go next.
+//!
+//! Marks and reads follow each other in one task, so a read never sees half of a change.
+//! Deletes overlap with them, and their rows stay known until the turn ends.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use surehop_migrations::DatabaseError;
+use tokio::time::Instant;
+
+use crate::rows::MAX_LIST;
+use crate::rows::schedule::{Id, Listed, Mark, Origin, SharedSchedule};
+use crate::rows::store::{Eraser, Store};
+use crate::rows::sweep::Sweep;
+
+/// New rows are listed far ahead of reading them, as a listing may first walk over deleted rows.
+const PAGES_PER_LISTING: usize = 10;
+const DESTINATIONS_PER_TURN: usize = 8;
+
+pub(crate) struct Cycle<S, E> {
+    intake: Intake<S>,
+    eraser: E,
+}
+
+struct Intake<S> {
+    schedule: SharedSchedule,
+    store: S,
+    /// New rows, in an order that keeps each key's.
+    upcoming: VecDeque<Listed>,
+    sources: [Origin; 4],
+    sweep: Sweep,
+}
+
+/// What a turn found, by which the next one is timed.
+pub(crate) struct Progress {
+    /// Whether it read, wrote or deleted any row.
+    pub worked: bool,
+    /// When there will be more to do, if that is known.
+    pub come_back_in: Option<Duration>,
+    pub read_rows: bool,
+    /// Whether so many rows are in memory that the broker will be busy for a while.
+    pub well_stocked: bool,
+    /// Whether nothing can happen before `come_back_in`, unless the table is changed.
+    pub at_rest: bool,
+    /// How many rounds the sweep has made.
+    pub sweeps: u64,
+    pub next_sweep_step: Instant,
+}
+
+impl<S: Store, E: Eraser> Cycle<S, E> {
+    pub fn new(schedule: SharedSchedule, store: S, eraser: E) -> Self {
+        let sources = [Origin::Held, Origin::Retrying, Origin::Deferred, Origin::New];
+        let sweep = Sweep::new();
+        Self {
+            intake: Intake { schedule, store, upcoming: VecDeque::new(), sources, sweep },
+            eraser,
+        }
+    }
+
+    pub async fn turn(&mut self) -> Result<Progress, DatabaseError> {
+        let mut progress = self.run(true).await?;
+        let schedule = self.intake.schedule.lock();
+        progress.well_stocked = schedule.is_well_stocked();
+        progress.at_rest &= schedule.is_empty() && self.intake.upcoming.is_empty();
+        Ok(progress)
+    }
+
+    /// Writes and deletes, and reads nothing.
+    pub async fn flush(&mut self) -> Result<(), DatabaseError> {
+        self.run(false).await.map(drop)
+    }
+
+    /// Deletes, and neither writes nor reads.
+    pub async fn delete_sent(&mut self) -> Result<(), DatabaseError> {
+        let sent = self.intake.schedule.lock().sent();
+        self.eraser.delete(&sent).await.map(drop)
+    }
+
+    pub fn knows_rows(&self) -> bool {
+        self.intake.schedule.lock().known() > 0
+    }
+
+    async fn run(&mut self, read: bool) -> Result<Progress, DatabaseError> {
+        let Self { intake, eraser } = self;
+        let (sent, marks) = {
+            let schedule = intake.schedule.lock();
+            (schedule.sent(), schedule.unwritten())
+        };
+        let write_and_read = async {
+            // A row that someone has locked must not keep new rows from being read.
+            let written = intake.write(&marks).await;
+            let progress = if read { intake.read().await? } else { intake.no_progress() };
+            written.map(|()| progress)
+        };
+        let (deleted, progress) = tokio::join!(eraser.delete(&sent), write_and_read);
+        if deleted.is_ok() {
+            intake.schedule.update(|schedule| schedule.deleted(sent.len()));
+        }
+        // Rows that were listed may have been passed over: after an error, or because they had
+        // taken over the ids of sent rows and so looked known.
+        let ids_were_reused = matches!(deleted, Ok(false));
+        if ids_were_reused || progress.is_err() {
+            intake.upcoming.clear();
+            intake.store.start_over();
+        }
+        let mut progress = match (deleted, progress) {
+            (Ok(_), progress) => progress?,
+            // Of two errors, the caller must learn of a lost connection.
+            (Err(error), Err(other)) if !error.is_connection_loss() => return Err(other),
+            (Err(error), _) => return Err(error),
+        };
+        progress.worked |= !sent.is_empty() || !marks.is_empty();
+        Ok(progress)
+    }
+}
+
+impl<S: Store> Intake<S> {
+    async fn write(&mut self, marks: &[(Id, Mark)]) -> Result<(), DatabaseError> {
+        for marks in marks.chunks(MAX_LIST) {
+            self.store.set_aside(marks).await?;
+            self.schedule.lock().written(marks);
+        }
+        Ok(())
+    }
+
+    fn no_progress(&self) -> Progress {
+        Progress {
+            worked: false,
+            come_back_in: None,
+            read_rows: false,
+            well_stocked: false,
+            at_rest: false,
+            sweeps: self.sweep.rounds,
+            next_sweep_step: self.sweep.next_step,
+        }
+    }
+
+    async fn read(&mut self) -> Result<Progress, DatabaseError> {
+        let looks_for_new = self.upcoming.is_empty();
+        let mut outlook = self.store.look(looks_for_new).await?;
+        let took_timers =
+            outlook.next_timer == Some(Duration::ZERO) && self.store.take_timers().await?;
+        if took_timers {
+            outlook = self.store.look(self.upcoming.is_empty()).await?;
+        }
+        self.sweep.step(&mut self.store, &self.schedule).await?;
+
+        let mut read = 0;
+        // Whichever goes first may fill the memory, so they take turns at that.
+        self.sources.rotate_left(1);
+        for origin in self.sources {
+            read += match origin {
+                _ if self.schedule.lock().room() == 0 => 0,
+                Origin::New => self.read_new().await?,
+                Origin::Held => self.read_held().await?,
+                Origin::Deferred => self.read_deferred().await?,
+                Origin::Retrying if outlook.next_retry == Some(Duration::ZERO) => {
+                    self.read_retries().await?
+                }
+                Origin::Retrying => 0,
+            };
+        }
+
+        let more_timers = took_timers && outlook.next_timer == Some(Duration::ZERO);
+        let come_back_in = if more_timers || read >= self.schedule.lock().page() {
+            Some(Duration::ZERO)
+        } else {
+            // What is due and was not taken is locked or in memory, and no reason to spin.
+            let upcoming = [outlook.next_timer, outlook.next_retry].into_iter().flatten();
+            upcoming.filter(|wait| !wait.is_zero()).min()
+        };
+        let worked = took_timers || read > 0;
+        let overdue = [outlook.next_timer, outlook.next_retry].contains(&Some(Duration::ZERO));
+        let at_rest = looks_for_new && !worked && !overdue;
+        Ok(Progress { worked, come_back_in, read_rows: read > 0, at_rest, ..self.no_progress() })
+    }
+
+    async fn read_new(&mut self) -> Result<usize, DatabaseError> {
+        if self.upcoming.is_empty() {
+            let (known, page) = {
+                let schedule = self.schedule.lock();
+                (schedule.known(), schedule.page())
+            };
+            let listed = self.store.list_new(known + PAGES_PER_LISTING * page).await?;
+            self.upcoming = self.unknown(listed).into();
+        }
+        let count = self.schedule.lock().fitting(&self.upcoming, usize::MAX);
+        let chosen: Vec<_> = self.upcoming.drain(..count).collect();
+        self.load(&chosen, Origin::New).await
+    }
+
+    async fn read_held(&mut self) -> Result<usize, DatabaseError> {
+        let keys = self.schedule.lock().keys_to_refill();
+        if keys.is_empty() {
+            return Ok(0);
+        }
+        let listings = self.store.list_aside(&keys).await?;
+        let mut chosen = Vec::new();
+        {
+            let mut schedule = self.schedule.lock();
+            for (&(key, limit), listed) in keys.iter().zip(&listings) {
+                schedule.choose_held(key, limit, listed, &mut chosen);
+            }
+        }
+        self.load_fitting(&chosen, Origin::Held).await
+    }
+
+    async fn read_deferred(&mut self) -> Result<usize, DatabaseError> {
+        let mut read = 0;
+        for _ in 0..DESTINATIONS_PER_TURN {
+            let Some((destination, limit)) = self.schedule.lock().destination_to_refill() else {
+                break;
+            };
+            let listed = self.store.list_deferred(destination, limit).await?;
+            let chosen = self.schedule.lock().choose_deferred(destination, limit, listed);
+            read += self.load(&chosen, Origin::Deferred).await?;
+            if read >= self.schedule.lock().page() {
+                break;
+            }
+        }
+        Ok(read)
+    }
+
+    async fn read_retries(&mut self) -> Result<usize, DatabaseError> {
+        let limit = {
+            let schedule = self.schedule.lock();
+            schedule.known() + schedule.page()
+        };
+        let listed = self.store.list_due_retries(limit).await?;
+        self.load_fitting(&self.unknown(listed), Origin::Retrying).await
+    }
+
+    fn unknown(&self, mut listed: Vec<Listed>) -> Vec<Listed> {
+        let schedule = self.schedule.lock();
+        listed.retain(|row| !schedule.knows(row.id));
+        listed
+    }
+
+    async fn load_fitting(
+        &mut self,
+        rows: &[Listed],
+        origin: Origin,
+    ) -> Result<usize, DatabaseError> {
+        let count = self.schedule.lock().fitting(rows, usize::MAX);
+        self.load(&rows[..count], origin).await
+    }
+
+    async fn load(&mut self, rows: &[Listed], origin: Origin) -> Result<usize, DatabaseError> {
+        if rows.is_empty() {
+            return Ok(0);
+        }
+        let loaded = self.store.load(rows).await?;
+        // A new row must wait if its key has rows set aside, which the schedule may have forgotten.
+        let mut aside = Vec::new();
+        if origin == Origin::New {
+            let keys = self.schedule.lock().unfamiliar_keys(&loaded);
+            if !keys.is_empty() {
+                aside = self.store.keys_with_rows_aside(&keys).await?;
+            }
+        }
+        self.schedule.update(|schedule| {
+            schedule.note_aside(&aside);
+            loaded.into_iter().for_each(|row| schedule.admit(row, origin));
+        });
+        Ok(rows.len())
+    }
+}

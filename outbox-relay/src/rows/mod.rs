@@ -1,0 +1,19 @@
+//! All that knows the states of an outbox row, which `state` lists.
+//!
+//! The `schedule` decides which row goes next and which state a row enters, and does no I/O. The
+//! `store` has the SQL that reads and writes those states. The `cycle` moves rows between the two.
+//! `admin` shows and mends rows for an operator.
+
+pub(crate) mod admin;
+pub(crate) mod cycle;
+#[cfg(test)]
+mod model_test;
+pub(crate) mod schedule;
+mod state;
+pub(crate) mod store;
+mod sweep;
+
+use state::State;
+
+/// The most ids in one `IN` list. From 1,000 on, MariaDB turns the list into a join.
+const MAX_LIST: usize = 999;

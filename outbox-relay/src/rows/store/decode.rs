@@ -1,0 +1,160 @@
+//! From a row, which a person may have typed, to a message or to what is wrong with it.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use surehop_core::internal::{Limits, stable_hash};
+use surehop_core::{InvalidMessage, Message, Properties};
+use surehop_migrations::internal::{Dialect, Row};
+
+use crate::DestinationLimit;
+use crate::rows::schedule::{Listed, Loaded, Queue};
+
+/// Headers within their limit take no more than this as JSON.
+const JSON_ALLOWANCE: usize = 1 << 20;
+/// Less JSON than this cannot make headers that are over their limit.
+const HARMLESS_JSON: usize = 16 << 10;
+/// The statement `load` cuts a name after this many bytes, which is far over its limit.
+const NAME_ALLOWANCE: usize = 1024;
+
+/// The columns of a load, by position.
+#[derive(Clone, Copy)]
+enum Column {
+    Attempts = 1,
+    Mandatory,
+    Exchange,
+    RoutingKey,
+    MessageId,
+    ContentType,
+    OrderingKey,
+    UnreadableTime,
+    Headers,
+    Properties,
+    Body,
+    Fingerprint,
+}
+
+#[derive(Clone)]
+pub(crate) struct Decoder {
+    max_body: usize,
+    limits: Vec<DestinationLimit>,
+}
+
+impl Decoder {
+    pub fn new(max_body: usize, limits: Vec<DestinationLimit>) -> Self {
+        Self { max_body, limits }
+    }
+
+    /// The body of such a row is never read.
+    pub fn is_oversize(&self, row: &Listed) -> bool {
+        row.bytes > self.max_body.saturating_add(JSON_ALLOWANCE)
+    }
+
+    pub fn decode(&self, dialect: Dialect, listed: Listed, row: &dyn Row) -> sqlx::Result<Loaded> {
+        let bytes = |column: Column| row.bytes(column as usize).map(Option::unwrap_or_default);
+        let (exchange, routing_key) = (bytes(Column::Exchange)?, bytes(Column::RoutingKey)?);
+        let route = stable_hash(&[exchange, routing_key]);
+        let route_limit = self.limit_on(exchange, Some(routing_key));
+        let (destination, queue) = match (route_limit, self.limit_on(exchange, None)) {
+            (Some(index), _) => (route, Queue::Limited(index)),
+            (None, Some(index)) => (stable_hash(&[exchange]), Queue::Limited(index)),
+            (None, None) => (route, Queue::Unlimited),
+        };
+        let key = Some(bytes(Column::OrderingKey)?).filter(|key| !key.is_empty());
+        let oversize = self.is_oversize(&listed);
+        let message = if oversize {
+            Err(InvalidMessage::too_large("row", listed.bytes, self.max_body))
+        } else {
+            message(row)
+        };
+        let fingerprint = match dialect {
+            Dialect::Sqlite => {
+                format!("'{}'", String::from_utf8_lossy(bytes(Column::Fingerprint)?))
+            }
+            _ => row.integer(Column::Fingerprint as usize)?.to_string(),
+        };
+        Ok(Loaded {
+            id: listed.id,
+            fingerprint: fingerprint.into(),
+            bytes: if oversize { 0 } else { listed.bytes },
+            attempts: u32::try_from(row.integer(Column::Attempts as usize)?).unwrap_or_default(),
+            key: key.map(|key| stable_hash(&[key])),
+            route,
+            destination,
+            queue,
+            content: message,
+        })
+    }
+
+    fn limit_on(&self, exchange: &[u8], routing_key: Option<&[u8]>) -> Option<usize> {
+        self.limits.iter().position(|limit| {
+            limit.exchange.as_bytes() == exchange
+                && limit.routing_key.as_ref().map(String::as_bytes) == routing_key
+        })
+    }
+}
+
+fn message(row: &dyn Row) -> Result<Message, InvalidMessage> {
+    let text = |field, column| match text(row, field, column)? {
+        Some(cut) if cut.len() > NAME_ALLOWANCE => {
+            Err(InvalidMessage::new(field, "it is far over the limit of 255 bytes"))
+        }
+        text => Ok(text.map(str::to_owned)),
+    };
+    if let Some(time) = text("deliver_at", Column::UnreadableTime)? {
+        let problem = format!("{time:?} is no time; write it like 2030-01-31 12:00:00");
+        return Err(InvalidMessage::new("deliver_at", problem));
+    }
+    let id = text("message_id", Column::MessageId)?.ok_or_else(|| {
+        InvalidMessage::new("message_id", "it is empty; leave it out to have one made")
+    })?;
+    let body =
+        row.bytes(Column::Body as usize).map_err(|error| InvalidMessage::new("body", error))?;
+    let mut message = Message::with_id(id, Bytes::copy_from_slice(body.unwrap_or_default())).to(
+        text("exchange", Column::Exchange)?.unwrap_or_default(),
+        text("routing_key", Column::RoutingKey)?.unwrap_or_default(),
+    );
+    message.ordering_key = text("ordering_key", Column::OrderingKey)?;
+    message.mandatory = row.integer(Column::Mandatory as usize).ok() != Some(0);
+    message.headers = json(row, "headers", Column::Headers)?;
+    message.properties = json::<Properties>(row, "properties", Column::Properties)?;
+    if let Some(content_type) = text("content_type", Column::ContentType)? {
+        message.properties.content_type = Some(content_type);
+    }
+    // Parsed headers take many times their text, so those that will be refused are not kept.
+    let headers_json = row.bytes(Column::Headers as usize).ok().flatten().unwrap_or_default();
+    if headers_json.len() > HARMLESS_JSON {
+        Limits { body: usize::MAX, ..Limits::DEFAULT }.check(&message)?;
+    }
+    Ok(message)
+}
+
+/// `None` for NULL and for the empty string.
+fn text<'r>(
+    row: &'r dyn Row,
+    field: &'static str,
+    column: Column,
+) -> Result<Option<&'r str>, InvalidMessage> {
+    let bytes = row.bytes(column as usize).map_err(|error| InvalidMessage::new(field, error))?;
+    let text = bytes.filter(|bytes| !bytes.is_empty()).map(str::from_utf8).transpose();
+    text.map_err(|_| InvalidMessage::new(field, "it is not UTF-8"))
+}
+
+fn json<T: DeserializeOwned + Default>(
+    row: &dyn Row,
+    field: &'static str,
+    column: Column,
+) -> Result<T, InvalidMessage> {
+    let invalid = |problem: String| InvalidMessage::new(field, problem);
+    match text(row, field, column)?.map(str::trim) {
+        None | Some("" | "null") => Ok(T::default()),
+        Some(text) if text.len() > JSON_ALLOWANCE => {
+            Err(InvalidMessage::too_large(field, text.len(), JSON_ALLOWANCE))
+        }
+        Some(text) if !text.starts_with('{') => {
+            Err(invalid("it must be a JSON object, like {\"name\": 1}".into()))
+        }
+        Some(text) => {
+            serde_json::from_str(text).map_err(|error| invalid(format!("in its JSON, {error}")))
+        }
+    }
+}

@@ -1,0 +1,178 @@
+-- What the relay does to the outbox, on MySQL and MariaDB.
+-- Statements that return rows for the schedule give each id with its size in bytes. A fingerprint
+-- tells a row from another that got its id after a failover. Times are in microseconds.
+-- A script runs in one round trip, so that a client that freezes holds no lock.
+-- `waits_for = 0` is always true where it stands, but the index `by_state` needs to be told.
+
+-- name: look_at_times
+-- The time until the first timer, and until the first retry.
+-- MariaDB takes the date 0000-00-00, and gives NULL for the time until it.
+SELECT
+    (SELECT COALESCE(TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), deliver_at), 0)
+     FROM surehop_outbox FORCE INDEX (by_state)
+     WHERE state = 'pending' AND waits_for = 0 AND deliver_at IS NOT NULL ORDER BY deliver_at LIMIT 1),
+    (SELECT COALESCE(TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), deliver_at), 0)
+     FROM surehop_outbox FORCE INDEX (by_state)
+     WHERE state = 'retrying' AND waits_for = 0 AND deliver_at IS NOT NULL ORDER BY deliver_at LIMIT 1)
+
+-- name: look_at_head
+-- The same times, then the id of any ready row.
+SELECT
+    (SELECT COALESCE(TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), deliver_at), 0)
+     FROM surehop_outbox FORCE INDEX (by_state)
+     WHERE state = 'pending' AND waits_for = 0 AND deliver_at IS NOT NULL ORDER BY deliver_at LIMIT 1),
+    (SELECT COALESCE(TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), deliver_at), 0)
+     FROM surehop_outbox FORCE INDEX (by_state)
+     WHERE state = 'retrying' AND waits_for = 0 AND deliver_at IS NOT NULL ORDER BY deliver_at LIMIT 1),
+    (SELECT id FROM surehop_outbox FORCE INDEX (by_state)
+     WHERE state = 'pending' AND waits_for = 0 AND deliver_at IS NULL LIMIT 1)
+
+-- name: list_from_head
+-- The order is that of the ids, written so that the index gives it.
+SELECT id, size
+FROM surehop_outbox FORCE INDEX (by_state)
+WHERE state = 'pending' AND waits_for = 0 AND deliver_at IS NULL
+ORDER BY state, waits_for, deliver_at, id LIMIT :limit
+
+-- name: list_due
+-- Timers are `pending`, and retries `retrying`.
+SELECT id, size
+FROM surehop_outbox FORCE INDEX (by_state)
+WHERE state = :state AND waits_for = 0 AND deliver_at IS NOT NULL
+    AND deliver_at <= UTC_TIMESTAMP(6)
+ORDER BY deliver_at, id LIMIT :limit
+
+-- name: take_timers
+-- Gives due timers new ids, which puts each at the tail of its key and out of reach of a cancel.
+-- It skips those that an application's open transaction has cancelled or moved.
+START TRANSACTION;
+UPDATE (
+    SELECT id FROM surehop_outbox FORCE INDEX (by_state)
+    WHERE state = 'pending' AND waits_for = 0 AND deliver_at IS NOT NULL
+        AND deliver_at <= UTC_TIMESTAMP(6)
+    ORDER BY deliver_at, id LIMIT :limit FOR UPDATE SKIP LOCKED) due
+STRAIGHT_JOIN surehop_outbox FORCE INDEX (PRIMARY) ON surehop_outbox.id = due.id
+SET surehop_outbox.state = 'taken';
+INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
+                            properties, mandatory, ordering_key)
+SELECT exchange, routing_key, body, message_id, content_type, headers,
+       properties, mandatory, ordering_key
+FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'taken' ORDER BY deliver_at, id;
+DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'taken';
+COMMIT
+
+-- name: list_deferred
+SELECT id, size
+FROM surehop_outbox FORCE INDEX (by_state)
+WHERE state = 'deferred' AND waits_for = :destination
+ORDER BY state, waits_for, deliver_at, id LIMIT :limit
+
+-- name: list_set_aside_by_key
+-- Only a row that is set aside has a `key_hash`.
+-- repeat UNION ALL
+SELECT * FROM (
+    SELECT id, size AS bytes,
+        CASE WHEN state = 'held' THEN 1 ELSE 0 END AS is_held, :position AS key_position
+    FROM surehop_outbox FORCE INDEX (by_key)
+    WHERE key_hash = :key
+    ORDER BY id LIMIT :limit) first_rows
+-- end
+ORDER BY id
+
+-- name: list_waited_for
+-- No DISTINCT, which might read all the rows of one key. The next call skips those.
+SELECT waits_for FROM surehop_outbox FORCE INDEX (by_state)
+WHERE state = :state AND waits_for > :after
+ORDER BY waits_for LIMIT 500
+
+-- name: find_keys_set_aside
+SELECT asked.value FROM JSON_TABLE('[:keys]', '$[*]' COLUMNS (value BIGINT PATH '$')) AS asked
+WHERE (SELECT key_hash FROM surehop_outbox FORCE INDEX (by_key)
+       WHERE key_hash = asked.value LIMIT 1) IS NOT NULL
+
+-- name: load
+-- Names are cut, as a column may hold far more than can be sent.
+SELECT id, attempts, mandatory,
+    CASE WHEN octet_length(exchange) > 1024 THEN substr(exchange, 1, 1025) ELSE exchange END,
+    CASE WHEN octet_length(routing_key) > 1024 THEN substr(routing_key, 1, 1025)
+        ELSE routing_key END,
+    CASE WHEN octet_length(message_id) > 1024 THEN substr(message_id, 1, 1025)
+        ELSE message_id END,
+    CASE WHEN octet_length(content_type) > 1024 THEN substr(content_type, 1, 1025)
+        ELSE content_type END,
+    CASE WHEN octet_length(ordering_key) > 1024 THEN substr(ordering_key, 1, 1025)
+        ELSE ordering_key END,
+    NULL AS unreadable_time,
+    headers, properties, body,
+    CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
+FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
+
+-- name: load_oversize
+-- The same for rows that are too large to read.
+SELECT id, attempts, mandatory,
+    CASE WHEN octet_length(exchange) > 1024 THEN substr(exchange, 1, 1025) ELSE exchange END,
+    CASE WHEN octet_length(routing_key) > 1024 THEN substr(routing_key, 1, 1025)
+        ELSE routing_key END,
+    CASE WHEN octet_length(message_id) > 1024 THEN substr(message_id, 1, 1025)
+        ELSE message_id END,
+    CASE WHEN octet_length(content_type) > 1024 THEN substr(content_type, 1, 1025)
+        ELSE content_type END,
+    CASE WHEN octet_length(ordering_key) > 1024 THEN substr(ordering_key, 1, 1025)
+        ELSE ordering_key END,
+    NULL AS unreadable_time,
+    NULL AS headers, NULL AS properties, NULL AS body,
+    CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
+FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
+
+-- name: set_aside
+-- Where the rows differ in a value, it is a `CASE WHEN id IN (...) THEN ... END`. The lease's token
+-- fences out a relay that was frozen.
+UPDATE surehop_outbox FORCE INDEX (PRIMARY)
+SET state = :state, key_hash = COALESCE(:key, key_hash), waits_for = :waits_for,
+    attempts = :attempts, last_error = COALESCE(:reason, last_error), timer_key = NULL,
+    deliver_at = UTC_TIMESTAMP(6) + INTERVAL (:retry_in) MICROSECOND
+WHERE id IN (:ids) AND
+    CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
+    IN (:fingerprints)
+    AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token LOCK IN SHARE MODE)
+
+-- name: delete_sent
+START TRANSACTION;
+-- repeat
+DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
+WHERE id IN (:ids) AND
+    CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
+    IN (:fingerprints);
+-- end
+COMMIT
+
+-- name: record_and_delete_sent
+START TRANSACTION;
+-- repeat
+INSERT INTO surehop_outbox_sent (message_id, exchange, routing_key, sent_at)
+SELECT message_id, exchange, routing_key, UTC_TIMESTAMP(6)
+FROM surehop_outbox FORCE INDEX (PRIMARY)
+WHERE id IN (:ids) AND
+    CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
+    IN (:fingerprints);
+DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
+WHERE id IN (:ids) AND
+    CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
+    IN (:fingerprints);
+-- end
+COMMIT
+
+-- name: find_undeleted
+-- 1 for a sent row that is still there, and 0 for another row that has taken its id.
+SELECT CASE WHEN
+    CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
+    IN (:fingerprints) THEN 1 ELSE 0 END
+FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
+
+-- name: list_old_history
+SELECT id FROM surehop_outbox_sent FORCE INDEX (by_sent_at)
+WHERE sent_at < UTC_TIMESTAMP(6) - INTERVAL :retention MICROSECOND
+ORDER BY sent_at LIMIT :limit
+
+-- name: delete_history
+DELETE surehop_outbox_sent FROM surehop_outbox_sent FORCE INDEX (PRIMARY) WHERE id IN (:ids)

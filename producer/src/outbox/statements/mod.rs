@@ -1,0 +1,111 @@
+//! Turns messages and timers into statements. It knows no driver, and runs nothing.
+
+mod insert;
+
+use std::time::Duration;
+
+use surehop_core::internal::Limits;
+use surehop_core::{Due, InvalidMessage};
+use surehop_migrations::Table;
+use surehop_migrations::internal::{Dialect, Draft, Statement, Value, sql};
+
+const MAX_TIMER_YEARS: u64 = 100;
+const MAX_TIMER: Duration = Duration::from_secs(MAX_TIMER_YEARS * 365 * 86_400);
+
+/// The settings of an outbox, which its statements follow from.
+#[derive(Debug, Clone)]
+pub(super) struct Statements {
+    pub table: Table,
+    pub limits: Limits,
+    pub mysql_packet: usize,
+    pub notify: bool,
+    pub pooler: bool,
+}
+
+/// The column by which timers are named.
+#[derive(Clone, Copy)]
+pub(super) enum By {
+    Id,
+    Key,
+}
+
+/// What to do to timers.
+#[derive(Clone, Copy)]
+pub(super) enum Change {
+    Cancel,
+    Reschedule(DueTime),
+}
+
+/// A time for `deliver_at`, in microseconds. With neither part, the row is no timer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct DueTime {
+    delay: Option<i64>,
+    due_at: Option<i64>,
+}
+
+impl DueTime {
+    /// It is rounded up, so that no timer is early.
+    pub fn new(due: Due) -> Result<Self, InvalidMessage> {
+        if due.remaining() > MAX_TIMER {
+            let problem = format!("it is over the limit of {MAX_TIMER_YEARS} years");
+            return Err(InvalidMessage::new("delay", problem));
+        }
+        Ok(match due {
+            Due::After(delay) => {
+                Self { delay: i64::try_from(delay.as_nanos().div_ceil(1000)).ok(), due_at: None }
+            }
+            Due::At(instant) => {
+                let rounded_up = i64::from(!instant.timestamp_subsec_nanos().is_multiple_of(1000));
+                Self { delay: None, due_at: Some(instant.timestamp_micros().max(0) + rounded_up) }
+            }
+        })
+    }
+}
+
+impl Statements {
+    /// For PostgreSQL and SQLite, which change timers in one step.
+    pub fn change_timers(
+        &self,
+        dialect: Dialect,
+        change: Change,
+        by: By,
+        timer: String,
+    ) -> Statement {
+        let sql = match (change, by) {
+            (Change::Cancel, By::Id) => sql!("cancel_by_id" in postgres, sqlite),
+            (Change::Cancel, By::Key) => sql!("cancel_by_key" in postgres, sqlite),
+            (Change::Reschedule(_), By::Id) => sql!("reschedule_by_id" in postgres, sqlite),
+            (Change::Reschedule(_), By::Key) => sql!("reschedule_by_key" in postgres, sqlite),
+        };
+        self.finish(with_time(sql.draft(dialect, &self.table), change).with("timer", timer))
+    }
+
+    /// The first step on MySQL. It gives the ids for `change_found_timers`.
+    pub fn find_timers(&self, by: By, timer: String) -> Statement {
+        let sql = match by {
+            By::Id => sql!("find_timers_by_id" in mysql),
+            By::Key => sql!("find_timers_by_key" in mysql),
+        };
+        self.finish(sql.draft(Dialect::MySql, &self.table).with("timer", timer))
+    }
+
+    pub fn change_found_timers(&self, change: Change, ids: Vec<i64>) -> Statement {
+        let sql = match change {
+            Change::Cancel => sql!("cancel_found" in mysql),
+            Change::Reschedule(_) => sql!("reschedule_found" in mysql),
+        };
+        let draft = sql.draft(Dialect::MySql, &self.table);
+        with_time(draft, change).with("ids", Value::list(ids)).once()
+    }
+
+    fn finish(&self, draft: Draft) -> Statement {
+        if self.pooler { draft.once() } else { draft.cached() }
+    }
+}
+
+fn with_time(draft: Draft, change: Change) -> Draft {
+    match change {
+        Change::Cancel => draft,
+        Change::Reschedule(time) => draft.with("delay", time.delay).with("due_at", time.due_at),
+    }
+}
