@@ -61,11 +61,18 @@ async fn capturing_a_table() {
 #[tokio::test]
 async fn the_marketing_run() {
     let output = Process::succeed(&mut example!("marketing-run")).await;
-    let seconds = output
-        .lines()
-        .filter_map(|line| line.split_once(" s ")?.1.split_whitespace().next()?.parse().ok());
-    let counts: Vec<u32> = seconds.collect();
-    assert!(counts.len() >= 5 && counts.iter().sum::<u32>() == 500, "{output}");
+    let bar = |line: &str| {
+        let (second, rest) = line.split_once(" s ")?;
+        let count = rest.split_whitespace().next()?;
+        Some((second.trim().parse::<u32>().ok()?, count.parse::<u32>().ok()?))
+    };
+    let mut arrived = 0;
+    // A mail can be late on a busy machine, but never ahead of the rate that both senders share.
+    for (second, count) in output.lines().filter_map(bar) {
+        arrived += count;
+        assert!(arrived <= 100 * (second + 1), "{output}");
+    }
+    assert_eq!(arrived, 500, "{output}");
 }
 
 #[tokio::test]

@@ -69,12 +69,16 @@ impl Standby {
     async fn check_log(&mut self) -> Result<(), RelayError> {
         use crate::LogError;
 
-        let Some(captures) = &self.captures else { return Ok(()) };
-        let mut backoff = DatabaseBackoff::new(&self.vitals, Caller::Lease);
+        let Some(captures) = self.captures.clone() else { return Ok(()) };
+        let vitals = self.vitals.clone();
+        let mut backoff = DatabaseBackoff::new(&vitals, Caller::Lease);
         loop {
-            match crate::log::check_set_up(&self.outbox, captures).boxed().await {
+            match crate::log::check_set_up(&self.outbox, &captures).boxed().await {
                 Ok(()) => return Ok(()),
-                Err(LogError::Database(error)) => backoff.wait_after(error).await?,
+                Err(LogError::Database(error)) => {
+                    backoff.wait_after(error).await?;
+                    self.wait_for_schema().await?;
+                }
                 Err(error @ LogError::Connection(_)) => {
                     tracing::warn!(%error, "starting without the log; the outbox is polled meanwhile");
                     return Ok(());

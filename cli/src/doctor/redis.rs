@@ -70,6 +70,14 @@ async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisErro
     Ok(())
 }
 
+const ALLOW_CLAIMS: &str = "allow this login SET, GET, PEXPIRE and scripts on the keys ~surehop.*";
+
+/// Redis has no code of its own for a command that is renamed away, or forbidden inside a script.
+fn names_a_missing_command(error: &RedisError) -> bool {
+    let text = error.to_string().to_lowercase();
+    ["permission", "can't run", "unknown command"].iter().any(|words| text.contains(words))
+}
+
 /// Does what a claim does, on a key that is gone at once. An error is a Redis that is out of reach.
 async fn writes(redis: &Redis, findings: &mut Findings) -> Result<(), RedisError> {
     let key = format!("surehop.dedupe:doctor:{}", Utc::now().timestamp_micros());
@@ -87,10 +95,8 @@ async fn writes(redis: &Redis, findings: &mut Findings) -> Result<(), RedisError
         Some("OOM") => "it is out of memory: raise maxmemory, or shorten the dedupe retention",
         Some("READONLY") => "it is a replica: give the primary's address, or Sentinel's",
         Some("MISCONF" | "NOREPLICAS") => "it takes no writes until it can save them: see its log",
-        // A command that is renamed away, or forbidden inside a script, has the general code.
-        Some("NOPERM" | "ERR") => {
-            "allow this login SET, GET, PEXPIRE and scripts on the keys ~surehop.*"
-        }
+        Some("NOPERM") => ALLOW_CLAIMS,
+        Some("ERR") if names_a_missing_command(&error) => ALLOW_CLAIMS,
         _ => return Err(error),
     };
     findings.problem(

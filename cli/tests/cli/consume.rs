@@ -155,6 +155,8 @@ async fn until_gone(process_id: &str) {
 
 #[tokio::test]
 async fn a_command_ends_with_its_parent_however_that_ends() {
+    // Under nohup, children would inherit that SIGHUP is ignored. A handler is not inherited.
+    let _hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
     let sandbox = Sandbox::new().await;
     let queue = sandbox.queue("work").await;
     sandbox.send([Message::bytes("x").to_queue(&queue)]).await;

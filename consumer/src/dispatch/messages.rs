@@ -39,7 +39,9 @@ pub(crate) enum Event {
         reason: String,
     },
     /// The same, because the broker waited too long for an ack.
-    TimedOut,
+    TimedOut {
+        reason: String,
+    },
     /// Answers `HandBack`.
     HandedBack,
 

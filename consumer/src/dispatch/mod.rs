@@ -120,7 +120,7 @@ impl Dispatcher {
             Event::AcksArrived => self.acks_arrived(),
             Event::Cancelled => self.cancelled(),
             Event::Lost { reason } => self.lose_subscription(&reason),
-            Event::TimedOut => self.time_out(now),
+            Event::TimedOut { reason } => self.time_out(&reason, now),
             Event::HandedBack => self.link = Link::Unsubscribed,
 
             Event::Delivered { tag, received } => self.admit(tag, received, now),
@@ -213,7 +213,7 @@ impl Dispatcher {
 
     /// Forgets a delivery, and lets the next of its key go.
     fn remove(&mut self, id: Id) {
-        self.set_state(id, State::GivenUp);
+        self.take_state(id);
         let Some(delivery) = self.deliveries.remove(&id) else { return };
         let key = self.rules.key_of(&delivery.received);
         if let Some(next) = key.and_then(|key| self.backlog.leave_key(key)) {
@@ -238,6 +238,11 @@ impl Dispatcher {
         }
         self.alarms.extend(alarm.map(|at| (at, id)));
         old
+    }
+
+    /// Takes a delivery out of its state. It counts as given up until it gets another.
+    fn take_state(&mut self, id: Id) -> State {
+        self.set_state(id, State::GivenUp)
     }
 
     fn delivery(&mut self, id: Id) -> &mut Delivery {

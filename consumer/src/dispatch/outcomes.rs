@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::Dispatcher;
 use super::delivery::{Settlement, State};
 use super::messages::{Command, CopyEnd, CopyTo, Id, RunEnd};
-use super::subscription::Acks;
+use super::subscription::{AckProgress, Phase};
 use crate::{Cause, ConsumeError, DeadLetter, Failure, FailureKind};
 
 /// The wait of a message that did not get to run.
@@ -23,6 +23,10 @@ const MAX_REASON_BYTES: usize = 4096;
 impl Dispatcher {
     pub(super) fn run_ended(&mut self, id: Id, end: RunEnd, holds_claim: bool, now: Instant) {
         self.suspect_is_running = false;
+        if let RunEnd::Stopped { ran } = end {
+            // At once, as the message may come again before its claim is freed.
+            self.remember_overrun(id, ran);
+        }
         let blame = self.judge(id, &end, now);
         if holds_claim {
             self.set_state(id, State::EndingClaim { end, blame });
@@ -32,7 +36,7 @@ impl Dispatcher {
     }
 
     pub(super) fn claim_ended(&mut self, id: Id, now: Instant) {
-        if let State::EndingClaim { end, blame } = self.set_state(id, State::GivenUp) {
+        if let State::EndingClaim { end, blame } = self.take_state(id) {
             self.after_run(id, end, blame, now);
         }
     }
@@ -66,15 +70,14 @@ impl Dispatcher {
             RunEnd::Done | RunEnd::Duplicate => self.settle(id, Settlement::Ack),
             RunEnd::Failed(failure) => self.after_failure(id, &failure, blame, now),
             RunEnd::Busy => self.try_again(id, SHORT_WAIT, now),
-            RunEnd::NotRun => self.give_up(id),
-            RunEnd::Stopped { ran } => {
-                // A handler that started late ran out of time through those before it.
-                let took_most_of = |timeout: Duration| ran > timeout.mul_f64(0.75);
-                if self.broker_ack_timeout.is_some_and(took_most_of) {
-                    self.tries.remember(&self.deliveries[&id], Some(ran));
-                }
-                self.give_up(id);
-            }
+            RunEnd::NotRun | RunEnd::Stopped { .. } => self.give_up(id),
+        }
+    }
+
+    /// A handler that started late ran out of time through those before it, and is not blamed.
+    fn remember_overrun(&mut self, id: Id, ran: Duration) {
+        if self.broker_ack_timeout.is_some_and(|timeout| ran > timeout.mul_f64(0.75)) {
+            self.tries.remember(&self.deliveries[&id], Some(ran));
         }
     }
 
@@ -188,12 +191,17 @@ impl Dispatcher {
     }
 
     pub(super) fn copy_ended(&mut self, id: Id, end: CopyEnd, now: Instant) {
-        let State::Copying(to) = self.set_state(id, State::GivenUp) else { return };
+        let State::Copying(to) = self.take_state(id) else { return };
         match (to, end) {
             (CopyTo::OwnQueue { .. }, CopyEnd::Confirmed) => self.settle(id, Settlement::Ack),
             (CopyTo::OwnQueue { after }, CopyEnd::Impossible(error)) => {
                 warn!(error, "cannot publish a retry, so the message waits in this process");
                 self.rest(id, after, now);
+                // A drain would otherwise try to renew it again, and never end.
+                let subscription = self.link.subscription_of(id);
+                if subscription.is_some_and(|open| open.phase == Phase::Draining) {
+                    self.give_up(id);
+                }
             }
             (CopyTo::DeadLetters(letter), CopyEnd::Confirmed) => {
                 self.announce(id, letter, Settlement::Ack);
@@ -239,7 +247,7 @@ impl Dispatcher {
         let delivery = &self.deliveries[&id];
         self.tries.forget(delivery);
         if let Some(subscription) = self.link.subscription_of(id) {
-            subscription.acks = Acks::MayBeOnTheirWay;
+            subscription.acks = AckProgress::MayBeOnTheirWay;
             self.commands.push_back(match settlement {
                 Settlement::Ack => Command::Ack(delivery.tag),
                 Settlement::Reject => Command::Reject(delivery.tag),

@@ -1,5 +1,7 @@
 //! Which delivery may run now.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -29,7 +31,8 @@ impl Dispatcher {
                 Gate::Closed => return None,
             }
             let id = self.backlog.pop()?;
-            if self.has_waited_too_long(id, now) {
+            let waited = now - std::mem::replace(&mut self.delivery(id).last_turn_at, now);
+            if self.lower_prefetch_after(waited) {
                 self.drain();
                 return None;
             }
@@ -56,14 +59,14 @@ impl Dispatcher {
             None => Gate::Open,
             Some(time) if time > now => Gate::ClosedUntil(time),
             Some(_) if self.running > 0 => Gate::Closed,
-            Some(_) if suspects_from.is_some() => self.gate_for_suspect(),
+            Some(_) if suspects_from.is_some() => self.clear_way_for_suspect(),
             Some(_) => Gate::Open,
         }
     }
 
     /// If a suspect kills the process, the broker counts that against every unacked message. So the
     /// broker must first have the acks of all that ran before.
-    fn gate_for_suspect(&mut self) -> Gate {
+    fn clear_way_for_suspect(&mut self) -> Gate {
         // A copy that waits for room in a full queue may wait for ever, so it holds nothing up.
         let copies_have_ended = self.settling <= self.blocked;
         if copies_have_ended && self.sync_acks() { Gate::Open } else { Gate::Closed }
@@ -71,8 +74,8 @@ impl Dispatcher {
 
     /// If a delivery has waited for a good part of the ack timeout, those behind it would run into
     /// that. Then all go back to the queue, and fewer are fetched until handlers are quick again.
-    fn has_waited_too_long(&mut self, id: Id, now: Instant) -> bool {
-        let waited = now - std::mem::replace(&mut self.delivery(id).last_turn_at, now);
+    /// Says whether it has lowered the prefetch.
+    fn lower_prefetch_after(&mut self, waited: Duration) -> bool {
         let ack_timeout = self.rules.ack_timeout;
         if waited <= ack_timeout / 600 {
             self.handlers_are_slow = false;

@@ -32,7 +32,7 @@ pub(super) struct Subscription {
     prefetch: u16,
     /// Lowering the prefetch takes back no delivery, so it may still hold this many.
     pub largest_prefetch: u16,
-    pub acks: Acks,
+    pub acks: AckProgress,
     pub order_watch: OrderWatch,
 }
 
@@ -47,7 +47,7 @@ pub(super) enum Phase {
 
 /// What is known of the acks that were ordered so far. The broker does not answer an ack.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Acks {
+pub(super) enum AckProgress {
     MayBeOnTheirWay,
     /// `SyncAcks` was ordered after the last of them.
     Syncing,
@@ -148,7 +148,7 @@ impl Dispatcher {
             can_reject,
             prefetch,
             largest_prefetch: prefetch,
-            acks: Acks::Arrived,
+            acks: AckProgress::Arrived,
             order_watch: OrderWatch::new(self.rules.is_ordered),
         });
     }
@@ -156,16 +156,18 @@ impl Dispatcher {
     /// Whether the broker has every ack. If that is not known, it asks.
     pub(super) fn sync_acks(&mut self) -> bool {
         let Some(subscription) = self.link.open() else { return false };
-        if subscription.acks == Acks::MayBeOnTheirWay {
-            subscription.acks = Acks::Syncing;
+        if subscription.acks == AckProgress::MayBeOnTheirWay {
+            subscription.acks = AckProgress::Syncing;
             self.commands.push_back(Command::SyncAcks);
         }
-        subscription.acks == Acks::Arrived
+        subscription.acks == AckProgress::Arrived
     }
 
     pub(super) fn acks_arrived(&mut self) {
-        if let Some(subscription) = self.link.open().filter(|open| open.acks == Acks::Syncing) {
-            subscription.acks = Acks::Arrived;
+        if let Some(subscription) =
+            self.link.open().filter(|open| open.acks == AckProgress::Syncing)
+        {
+            subscription.acks = AckProgress::Arrived;
         }
     }
 
@@ -183,6 +185,7 @@ impl Dispatcher {
     }
 
     /// Renews the waiting messages that need it. Once none is left, it hands the others back.
+    /// Nothing starts during a drain, so the backlog is not kept up to date until that clears it.
     fn finish_draining(&mut self, now: Instant) {
         let to_renew: Vec<(Id, Duration)> = (self.deliveries.iter())
             .filter(|(_, delivery)| matches!(delivery.state, State::Ready | State::Suspect))
@@ -215,11 +218,11 @@ impl Dispatcher {
     }
 
     /// The running handlers are stopped, as their messages go to another consumer.
-    pub(super) fn time_out(&mut self, now: Instant) {
+    pub(super) fn time_out(&mut self, reason: &str, now: Instant) {
         if self.link.open().is_some() {
             self.broker_ack_timeout = self.oldest_arrival().map(|arrived_at| now - arrived_at);
             self.commands.push_back(Command::StopHandlers);
-            self.lose_subscription(TIMED_OUT);
+            self.lose_subscription(&format!("{TIMED_OUT}: {reason}"));
         }
     }
 
@@ -228,7 +231,7 @@ impl Dispatcher {
     /// real one itself by handing all its deliveries back.
     pub(super) fn enforce_ack_timeout(&mut self, now: Instant) {
         if self.ack_deadline().is_some_and(|deadline| deadline <= now) {
-            self.time_out(now);
+            self.time_out("this consumer's ack_timeout has passed", now);
         }
     }
 

@@ -271,12 +271,12 @@ fn poll_subscription(
     dispatcher: &mut Dispatcher,
     context: &mut Context<'_>,
 ) -> bool {
-    let (now, mut progress) = (Instant::now(), false);
+    let mut progress = false;
     while let Poll::Ready(event) = subscription.poll_event(context) {
         progress = true;
         let Some(event) = event else { continue };
-        let is_last = matches!(event, Event::Lost { .. } | Event::TimedOut);
-        dispatcher.handle(event, now);
+        let is_last = matches!(event, Event::Lost { .. } | Event::TimedOut { .. });
+        dispatcher.handle(event, Instant::now());
         if is_last {
             break;
         }

@@ -179,7 +179,9 @@ impl Subscription {
         while let Some(consumer) = self.consumers.front_mut() {
             let event = match ready!(consumer.stream.poll_next_unpin(context)) {
                 Some(Ok(incoming)) => self.delivered(incoming),
-                Some(Err(error)) if error.kind == ErrorKind::AckTimeout => Event::TimedOut,
+                Some(Err(error)) if error.kind == ErrorKind::AckTimeout => {
+                    Event::TimedOut { reason: error.text }
+                }
                 Some(Err(error)) => Event::Lost { reason: error.text },
                 None => {
                     self.consumers.pop_front();
@@ -208,7 +210,7 @@ impl Subscription {
             self.call = Some(Box::pin(async { find_queue.await.map(|_| None) }));
             Event::Cancelled
         } else if self.was_cancelled && self.channel.is_open() {
-            Event::TimedOut
+            Event::TimedOut { reason: "the broker cancelled the subscription".into() }
         } else {
             Event::Lost { reason: "the broker cancelled it, as when the queue is deleted".into() }
         }

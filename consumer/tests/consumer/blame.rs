@@ -80,6 +80,7 @@ where
         .await;
         running.until(ConsumerStatus::Consuming).await;
     }
+    running.stop().await;
     assert_drained(&sandbox, &queue).await;
 }
 

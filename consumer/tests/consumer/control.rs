@@ -45,12 +45,21 @@ async fn many_changes_of_prefetch_do_not_pile_messages_up() {
     let sandbox = Sandbox::new().await;
     let (queue, runs) = (sandbox.queue("work").await, Runs::default());
     sandbox.send((0..200).map(|n| message(&queue, n))).await;
-    let running = start(consumer(&sandbox, &queue).prefetch(10), runs.gated().0);
-    running.until(ConsumerStatus::Consuming).await;
-    for prefetch in [11, 10].repeat(10) {
+    let (handler, gate) = runs.gated();
+    let running = start(consumer(&sandbox, &queue).concurrency(1).prefetch(10), handler);
+    sandbox.until_depth(&queue, 200 - 10).await;
+    running.control.set_prefetch(11).unwrap();
+    sandbox.until_depth(&queue, 200 - 21).await;
+
+    for (prefetch, concurrency) in [10, 11].repeat(8).into_iter().zip(2..) {
         running.control.set_prefetch(prefetch).unwrap();
-        assert!(sandbox.depth(&queue).await >= 200 - 21);
+        // One more run shows that the consumer has seen both changes.
+        running.control.set_concurrency(concurrency).unwrap();
+        runs.until_started(concurrency).await;
+        assert_eq!(sandbox.depth(&queue).await, 200 - 21);
     }
+    gate.add_permits(200);
+    assert_eq!(runs.until_done(200).await.distinct_done(), 200);
 }
 
 #[tokio::test]

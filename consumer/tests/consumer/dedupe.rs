@@ -1,3 +1,5 @@
+use std::io::{Read, Write};
+
 use surehop_consumer::*;
 use surehop_testkit::*;
 use tokio::time::sleep;
@@ -47,7 +49,7 @@ async fn a_copy_that_meets_a_live_claim_is_put_off_and_runs_if_the_first_fails()
             Err(Failure::discard("it did not work"))
         })
     };
-    let _both = [(); 2].map(|()| {
+    let both = [(); 2].map(|()| {
         start(consumer(&sandbox, &queue).retry(Retry::none()).dedupe(dedupe(&redis)), handler())
     });
     sandbox.send([message(&queue, "first").id("pay-3")]).await;
@@ -56,6 +58,9 @@ async fn a_copy_that_meets_a_live_claim_is_put_off_and_runs_if_the_first_fails()
 
     let record = runs.until_done(1).await;
     assert_eq!((record.retry_counts("pay-3"), record.most_at_once), (vec![0, 0], 1));
+    for running in both {
+        running.stop().await;
+    }
     assert_drained(&sandbox, &queue).await;
 }
 
@@ -90,6 +95,14 @@ async fn a_business_key_tells_duplicates_within_one_queue_until_it_is_forgotten(
     assert_eq!(handle(&billing, &brief, &["9", "8"]).await, 1);
 }
 
+fn has_other_clients(redis: &Server) -> bool {
+    let mut link = std::net::TcpStream::connect(("127.0.0.1", redis.port)).unwrap();
+    link.write_all(b"INFO clients\r\nQUIT\r\n").unwrap();
+    let mut info = String::new();
+    link.read_to_string(&mut info).unwrap();
+    !info.contains("connected_clients:1\r")
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_redis_outage_uses_no_retries_and_is_never_read_as_a_duplicate() {
     let (servers, sandbox) = (Servers::take_turn().await, Sandbox::new().await);
@@ -101,6 +114,7 @@ async fn a_redis_outage_uses_no_retries_and_is_never_read_as_a_duplicate() {
         start(consumer(&sandbox, &queue).retry(Retry::none()).dedupe(dedupe(&redis)), handler);
     let send =
         async |round| sandbox.send((0..100).map(|n| message(&queue, format!("{round}-{n}")))).await;
+    // An outage lasts for three leases.
     let outage = || sleep(seconds(3));
 
     // Down between the handlers' success and their marks, and for the claims behind them.
@@ -115,11 +129,13 @@ async fn a_redis_outage_uses_no_retries_and_is_never_read_as_a_duplicate() {
 
     server.process().signal(Signal::SIGSTOP);
     send(2).await;
+    running.until(ConsumerStatus::Waiting).await;
     outage().await;
+    assert_eq!(runs.now().started.len(), 100, "a Redis that is silent lets nothing run");
     server.process().signal(Signal::SIGCONT);
     runs.until_done(200).await;
 
-    outage().await; // Redis closes the idle connection.
+    eventually("Redis has closed the idle connection", async || !has_other_clients(&server)).await;
     send(3).await;
     runs.until_done(300).await;
     running.stop().await;

@@ -173,6 +173,12 @@ pub async fn dead_letters(sandbox: &Sandbox, queue: &str, count: usize) -> Vec<D
     runs.now().started.into_iter().map(|(delivery, _)| delivery).collect()
 }
 
+/// Checks that no message is left: none unacked, none waiting for a retry, and no dead letter.
+/// A queue's depth leaves out what its consumers hold, so they must have been stopped.
 pub async fn assert_drained(sandbox: &Sandbox, queue: &str) {
-    assert_eq!([sandbox.depth(queue).await, sandbox.depth(&dlq(queue)).await], [0, 0]);
+    eventually("no consumer is left", async || sandbox.stats(queue).await.1 == 0).await;
+    assert_eq!(sandbox.delayed().await, 0, "messages wait for a retry");
+    for queue in [queue, &dlq(queue)] {
+        sandbox.tap(queue).await.assert_empty().await;
+    }
 }

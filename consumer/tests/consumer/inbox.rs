@@ -162,12 +162,13 @@ async fn a_database_outage_uses_no_retries() {
         .unwrap();
     proxy.set(Link::Cut);
     let (behind_proxy, broker_link) = consumer_behind_proxy(&sandbox, &queue).await;
-    let _running =
+    let running =
         start(behind_proxy.retry(Retry::none()), Inbox::new(&pool, "ledger").handler(book));
     sandbox.send([message(&queue, 1)]).await;
 
     eventually("it was put off twice", async || broker_link.count_sent("x-retry-count") >= 2).await;
     proxy.restore();
     db.until_count("1 = 1", 1).await;
+    running.stop().await;
     assert_drained(&sandbox, &queue).await;
 }

@@ -10,6 +10,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
+use crate::soon;
+
 /// How the proxy treats traffic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Link {
@@ -86,6 +88,13 @@ impl Proxy {
     /// Passes traffic on again.
     pub fn restore(&self) {
         self.set(Link::Open(Duration::ZERO));
+    }
+
+    /// Closes every connection, and then lets new ones through.
+    pub async fn interrupt(&self) {
+        self.set(Link::Cut);
+        soon("the proxy's connections to close", self.shared.link.closed()).await;
+        self.restore();
     }
 
     /// All that clients have sent, as they sent it, one connection after the other.

@@ -130,6 +130,21 @@ impl Sandbox {
         self.stats(queue).await.0
     }
 
+    /// The number of messages that wait in this test's ladder.
+    pub async fn delayed(&self) -> u32 {
+        let (names, tiers) =
+            (self.names.lock().unwrap().clone(), self.tiers.lock().unwrap().clone());
+        let mut delayed = 0;
+        for name in self.ladder.names_with(&names, &tiers) {
+            if self.ladder.owns(&name) {
+                // A level is declared at its first use, and asking for a missing one ends the channel.
+                let channel = self.broker.consuming().channel().await.unwrap();
+                delayed += channel.find_queue(&name).await.map_or(0, |counts| counts.messages);
+            }
+        }
+        delayed
+    }
+
     /// Waits until exactly so many messages wait.
     pub async fn until_depth(&self, queue: &str, depth: u32) {
         eventually(&format!("{queue} holds {depth}"), async || self.depth(queue).await == depth)

@@ -53,22 +53,21 @@ async fn main() -> Result<()> {
             arrivals.send_modify(|times| times.push(Instant::now()));
             async { Ok(()) }
         };
-        // The broker may deliver a little late and so bunch, which a hard limit must smooth out.
-        let consumer = stage.consumer(&queue).limit(Limiter::window(RATE.parse()?));
+        let (consumer, start) = (stage.consumer(&queue), Instant::now());
         let all_arrived =
             async { drop(arrived.wait_for(|times| times.len() >= 2 * MAILS_EACH).await) };
         tokio::try_join!(sender(), sender(), async {
             Ok(consumer.run(deliver, all_arrived).await?)
         })?;
 
-        print_histogram(&arrived.borrow());
+        print_histogram(start, &arrived.borrow());
         Ok(())
     })
     .await
 }
 
-fn print_histogram(times: &[Instant]) {
-    let second = |time: &Instant| (*time - times[0]).as_secs();
+fn print_histogram(start: Instant, times: &[Instant]) {
+    let second = |time: &Instant| (*time - start).as_secs();
     println!("arrivals in each second, with a limit of {RATE}:");
     for same in times.chunk_by(|a, b| second(a) == second(b)) {
         println!("{:3} s {:4} {}", second(&same[0]), same.len(), "█".repeat(same.len() / 2));

@@ -36,7 +36,7 @@ impl Cause {
         if let Some(number) = mysql_number(answer) {
             return Self::of_mysql(number, &answer.code().unwrap_or_default());
         }
-        answer.code().and_then(|code| code.parse().ok()).map_or(Self::Other, Self::of_sqlite)
+        sqlite_code(answer).map_or(Self::Other, Self::of_sqlite)
     }
 
     /// By the SQLSTATE, which PostgreSQL always fills in.
@@ -111,22 +111,40 @@ impl Fault {
     /// `None` for any other failure.
     pub fn of(error: &sqlx::Error) -> Option<Self> {
         let answer = error.as_database_error()?;
+        let message = answer.message();
         match mysql_number(answer) {
+            // Access is denied to a database, a table, a column or a routine.
             Some(1044 | 1045 | 1142 | 1143 | 1227 | 1370) => return Some(Self::Denied),
+            // NO_DEFAULT_FOR_FIELD.
             Some(1364) => return Some(Self::MissingValue),
             _ => {}
         }
-        // A SQLSTATE has five characters, and SQLite's result codes have fewer.
+        match sqlite_code(answer) {
+            // ERROR, which covers any mistake in a statement.
+            Some(1) if message.starts_with("no such table") => return Some(Self::MissingTable),
+            // CONSTRAINT_NOTNULL.
+            Some(1299) => return Some(Self::MissingValue),
+            // BUSY and LOCKED, with the extended codes that a wait can end.
+            Some(5 | 6 | 261 | 262 | 517) => return Some(Self::FileLocked),
+            _ => {}
+        }
         match &*answer.code()? {
+            // undefined_table, as PostgreSQL and MySQL number it.
             "42P01" | "42S02" => Some(Self::MissingTable),
-            "1" if answer.message().starts_with("no such table") => Some(Self::MissingTable),
+            // insufficient_privilege, unless a row-level policy is behind it.
             "42501" if Cause::of_answer(answer) == Cause::Database => Some(Self::Denied),
-            "23502" | "1299" => Some(Self::MissingValue),
+            // not_null_violation.
+            "23502" => Some(Self::MissingValue),
+            // The two codes with which PostgreSQL refuses to write to a published table.
             "55000" | "42P10" => Some(Self::ReplicaIdentity),
-            "5" | "6" | "261" | "262" | "517" => Some(Self::FileLocked),
             _ => None,
         }
     }
+}
+
+/// A SQLSTATE has five characters, and SQLite's result codes have fewer.
+fn sqlite_code(answer: &dyn sqlx::error::DatabaseError) -> Option<i32> {
+    answer.code().filter(|code| code.len() < 5)?.parse().ok()
 }
 
 #[allow(unused_variables)] // Without the feature.

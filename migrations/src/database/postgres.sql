@@ -8,7 +8,7 @@ SET default_transaction_isolation = 'read committed';
 SET enable_seqscan = off;
 SET enable_bitmapscan = off;
 SET jit = off;
-SET lock_timeout = '1s';
+SET lock_timeout = '1s'
 
 -- name: begin
 -- It repeats the session's settings, which a pooler does not keep. The last one frees the locks of a

@@ -161,7 +161,7 @@ async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
         let mut set_up =
             sql!("set_up_session" in postgres, mysql).draft(dialect, &Table::default()).once();
         if dialect == Dialect::Postgres {
-            set_up.text += PASS_STRAY_BYTES;
+            set_up.text.extend(["; ", PASS_STRAY_BYTES]);
         }
         connection.run_statement(set_up).await?;
     }

@@ -93,12 +93,12 @@ impl Draft {
     pub fn once(self) -> Statement {
         let Self { text, table, values, repeats } = self;
         let mut statement = Statement::once(String::with_capacity(text.len()));
-        let Some((before, rest)) = text.split_once("-- repeat") else {
+        let Some((before, rest)) = split_at_marker(text, "\n-- repeat") else {
             fill(&mut statement, &pieces(text, &table), values);
             return statement;
         };
         let (separator, rest) = rest.split_once('\n').unwrap_or_default();
-        let (repeated, after) = rest.split_once("-- end").unwrap_or((rest, ""));
+        let (repeated, after) = split_at_marker(rest, "\n-- end").unwrap_or((rest, ""));
         fill(&mut statement, &pieces(before, &table), values.clone());
         let repeated = pieces(repeated, &table);
         for (index, values) in repeats.into_iter().enumerate() {
@@ -110,6 +110,13 @@ impl Draft {
         fill(&mut statement, &pieces(after, &table), values);
         statement
     }
+}
+
+/// The text before and after a marker, which must be a whole word.
+fn split_at_marker<'a>(text: &'a str, marker: &str) -> Option<(&'a str, &'a str)> {
+    let mut splits =
+        text.match_indices(marker).map(|(at, _)| (&text[..at], &text[at + marker.len()..]));
+    splits.find(|(_, after)| !after.starts_with(char::is_alphanumeric))
 }
 
 /// Plain text, and the name of the value that follows it, if one does.

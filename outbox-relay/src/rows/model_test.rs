@@ -1,5 +1,5 @@
 //! Runs the real cycle and schedule against a model of the table and the broker, in seeded random
-//! interleavings with late commits, every kind of verdict, lost replies and crashes.
+//! interleavings with late commits, timers, every kind of verdict, lost replies and crashes.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -50,6 +50,11 @@ struct World {
     table: BTreeMap<Id, Stored>,
     open_transactions: Vec<Vec<Stored>>,
     written: Vec<Stored>,
+    /// When each waiting timer is due.
+    timers: Vec<Instant>,
+    /// As on PostgreSQL: a pending row is listed once, and then not again until `start_over`.
+    lists_once: bool,
+    listed: HashSet<Id>,
     in_flight: Vec<Id>,
     /// Delivered, or discarded by the operator.
     done: HashSet<Id>,
@@ -74,9 +79,9 @@ fn schedule(rng: &mut Rng) -> SharedSchedule {
 }
 
 impl World {
-    fn begin(&mut self) {
+    fn new_rows(&mut self, count: usize) -> Vec<Stored> {
         let mut rows: Vec<Stored> = Vec::new();
-        for _ in 0..self.rng.usize(1..6) {
+        for _ in 0..count {
             let id = self.written.len() as Id + 1;
             let (key, route) =
                 (Some(self.rng.i64(..).rem_euclid(6)).filter(|&key| key > 0), self.rng.i64(1..8));
@@ -109,7 +114,41 @@ impl World {
             rows.push(Stored { loaded, mark: None, due: None, after });
             self.written.extend(rows.last().cloned());
         }
+        rows
+    }
+
+    fn begin(&mut self) {
+        let count = self.rng.usize(1..6);
+        let rows = self.new_rows(count);
         self.open_transactions.push(rows);
+    }
+
+    fn set_timers(&mut self) {
+        let due = Instant::now() + Duration::from_millis(self.rng.u64(..2000));
+        self.timers.extend(vec![due; self.rng.usize(1..5)]);
+    }
+
+    /// Turns at most two due timers into new rows.
+    fn take_timers(&mut self) -> bool {
+        self.timers.sort();
+        let count = self.timers.partition_point(|&due| due <= Instant::now()).min(2);
+        self.timers.drain(..count);
+        let rows = self.new_rows(count);
+        self.table.extend(rows.into_iter().map(|row| (row.loaded.id, row)));
+        count > 0
+    }
+
+    fn list_new(&mut self, limit: usize) -> Vec<Listed> {
+        let is_spent = |row: &Stored| self.lists_once && self.listed.contains(&row.loaded.id);
+        let rows = self.listing(limit, |row| row.mark.is_none() && !is_spent(row));
+        self.listed.extend(rows.iter().map(|row| row.id));
+        rows
+    }
+
+    /// After a failover, a row can have the id of a sent one, and so be taken for known.
+    fn pass_over_a_row(&mut self) -> bool {
+        let mut keyless = self.table.values().filter(|row| row.loaded.key.is_none());
+        keyless.any(|row| self.listed.insert(row.loaded.id))
     }
 
     fn commit(&mut self) {
@@ -176,6 +215,9 @@ impl World {
                 1 => self.commit(),
                 2 if self.rng.u8(..4) == 0 => self.operate(self.stuck),
                 3..=4 => self.publish(Queue::Limited(0)),
+                5 if self.faults && self.written.len() < 150 && self.rng.u8(..8) == 0 => {
+                    self.set_timers()
+                }
                 5..=12 => self.publish(Queue::Unlimited),
                 _ => self.judge(),
             }
@@ -229,20 +271,25 @@ impl Model {
 impl Store for Model {
     async fn look(&mut self, _: bool) -> Result<Outlook> {
         self.statement(|world| {
-            let first = world.table.values().filter_map(|row| row.due).min();
-            Outlook { next_timer: None, next_retry: first.map(|due| due - Instant::now()) }
+            let time_until = |due: Instant| due - Instant::now();
+            Outlook {
+                next_timer: world.timers.iter().copied().min().map(time_until),
+                next_retry: world.table.values().filter_map(|row| row.due).min().map(time_until),
+            }
         })
         .await
     }
 
     async fn list_new(&mut self, limit: usize) -> Result<Vec<Listed>> {
-        self.statement(|world| world.listing(limit, |row| row.mark.is_none())).await
+        self.statement(|world| world.list_new(limit)).await
     }
 
-    fn start_over(&mut self) {}
+    fn start_over(&mut self) {
+        self.0.borrow_mut().listed.clear();
+    }
 
     async fn take_timers(&mut self) -> Result<bool> {
-        Ok(false)
+        self.statement(World::take_timers).await
     }
 
     async fn list_due_retries(&mut self, limit: usize) -> Result<Vec<Listed>> {
@@ -314,13 +361,15 @@ impl Store for Model {
 }
 
 impl Eraser for Model {
-    async fn delete(&mut self, rows: &[(Id, crate::rows::schedule::Fingerprint)]) -> Result<bool> {
+    async fn delete(&mut self, rows: &[(Id, Fingerprint)]) -> Result<bool> {
         self.statement(|world| {
             for (id, _) in rows {
                 assert!(world.done.contains(id), "row {id} was deleted without a confirm");
                 world.table.remove(id);
             }
-            true
+            let ids_were_reused =
+                world.faults && world.rng.u8(..30) == 0 && world.pass_over_a_row();
+            !ids_were_reused
         })
         .await
     }
@@ -336,7 +385,11 @@ async fn turn_until(
         if reached(&model.0.borrow()) {
             return;
         }
-        cycle.turn().await.unwrap();
+        let progress = cycle.turn().await.unwrap();
+        if let Some(&due) = model.0.borrow().timers.iter().min() {
+            let is_in_time = progress.come_back_in.is_some_and(|wait| wait <= due - Instant::now());
+            assert!(is_in_time, "the relay would sleep past a timer");
+        }
         tokio::time::advance(Duration::from_millis(40)).await;
     }
     panic!("never reached: {what}");
@@ -350,6 +403,9 @@ async fn run(seed: u64) {
         table: BTreeMap::new(),
         open_transactions: Vec::new(),
         written: Vec::new(),
+        timers: Vec::new(),
+        lists_once: rng.bool(),
+        listed: HashSet::new(),
         in_flight: Vec::new(),
         done: HashSet::new(),
         own_failures: HashMap::new(),
@@ -364,6 +420,7 @@ async fn run(seed: u64) {
             let mut world = model.0.borrow_mut();
             world.schedule = schedule(&mut rng);
             world.in_flight.clear();
+            world.listed.clear();
             drop(world);
             cycle = start();
         }
@@ -380,7 +437,9 @@ async fn run(seed: u64) {
                         || row.key.is_some() && other.loaded.key == row.key)
             })
         };
-        world.open_transactions.is_empty() && world.table.values().all(|row| waits(&row.loaded))
+        world.open_transactions.is_empty()
+            && world.timers.is_empty()
+            && world.table.values().all(|row| waits(&row.loaded))
     })
     .await;
 

@@ -28,7 +28,9 @@ async fn an_outage_an_alarm_or_an_oversize_neighbour_costs_no_attempt() {
 
     rabbit.memory_alarm(true).await;
     f.db.enqueue(f.numbered(50..100, 5)).await;
-    sleep(seconds(3)).await; // Several publish timeouts.
+    let states = async || rabbit.rabbitmqctl(&["list_connections", "state"]).await;
+    eventually("the relay has met the alarm", async || states().await.contains("blocked")).await;
+    sleep(seconds(3)).await; // The alarm lasts for several publish timeouts.
     assert_eq!(f.db.count("attempts > 0").await, 0);
     rabbit.memory_alarm(false).await;
     assert_in_key_order(&tap.take_distinct(50).await.0);

@@ -123,7 +123,11 @@ async fn timers_are_cancelled_and_moved_by_id_or_key_with_the_transaction(engine
     transaction.commit().await;
 
     assert_eq!(db.texts("SELECT message_id FROM surehop_outbox ORDER BY id").await, ["c", "plain"]);
-    let due = engine.micros_between(engine.epoch(), engine.due());
+    let due = engine.pick(
+        "(1e6 * extract(epoch FROM deliver_at))::bigint",
+        "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', deliver_at)",
+        "due",
+    );
     let stored = db.integers(&format!("SELECT {due} FROM surehop_outbox")).await[0];
     assert!((0..=1000).contains(&(stored - instant.timestamp_micros())), "{stored}");
 }

@@ -46,9 +46,7 @@ async fn a_publish_is_sent_again_after_a_lost_connection_unless_that_is_off() {
             .await
             .unwrap();
         eventually("it is on the wire", async || proxy.count_sent("swallowed") == 1).await;
-        proxy.set(Link::Cut);
-        tokio::time::sleep(millis(50)).await;
-        proxy.restore();
+        proxy.interrupt().await;
 
         if resend {
             verdict.await.unwrap();
@@ -146,9 +144,7 @@ async fn a_refused_resend_leaves_the_outcome_unknown() {
         let verdict =
             producer.pipeline(Message::bytes(body.clone()).to_queue(queue)).await.unwrap();
         eventually("it is on the wire", async || proxy.count_sent(&body) == 1).await;
-        proxy.set(Link::Cut);
-        tokio::time::sleep(millis(50)).await;
-        proxy.restore();
+        proxy.interrupt().await;
         let verdict = soon("the verdict", verdict).await;
         assert!(matches!(verdict, Err(PublishError::Unknown { .. })), "{verdict:?}");
         producer.publish(Message::bytes("x").to("amq.fanout", "").mandatory(false)).await.unwrap();

@@ -178,7 +178,7 @@ impl World {
         let Some(channel) = &mut self.channel else { return };
         let event = match self.rng.u8(..3) {
             0 if !channel.is_cancelled => Event::Cancelled,
-            1 => Event::TimedOut,
+            1 => Event::TimedOut { reason: "too slow".into() },
             _ => Event::Lost { reason: "cut".into() },
         };
         channel.is_cancelled = true;
@@ -407,6 +407,10 @@ impl World {
 
     fn end_copy(&mut self, work: &Work, to: &CopyTo) -> CopyEnd {
         let number = number_of(work);
+        // Some messages can never be sent again, as when their headers are too large.
+        if number.is_multiple_of(10) && matches!(to, CopyTo::OwnQueue { .. }) {
+            return CopyEnd::Impossible("too large".into());
+        }
         match self.rng.u8(..12) {
             0..3 if self.is_ending(work.id) => return CopyEnd::GivenUp,
             3 if self.has_faults => {

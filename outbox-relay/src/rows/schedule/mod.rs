@@ -82,7 +82,7 @@ impl Schedule {
             let id = self.ready[queue.index()].pop_front()?;
             self.in_flight += 1;
             let Phase::Moving(content) = &self.row(id).phase else {
-                unreachable!("a row leaves its queue before it is sent or set mark")
+                unreachable!("a row leaves its queue before it is sent or set aside")
             };
             match Result::clone(content) {
                 Ok(message) => return Some((id, message)),

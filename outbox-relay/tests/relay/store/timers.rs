@@ -67,18 +67,28 @@ async fn a_timer_joins_its_keys_tail_when_it_falls_due(engine: Engine) {
 async fn a_timer_is_either_cancelled_or_sent(engine: Engine) {
     let f = Fixture::new(engine).await;
     let (_relay, mut tap) = (start(f.relay()).until_active().await, f.tap().await);
-    let mut too_late = Vec::new();
-    for n in 0..150 {
-        f.db.enqueue([f.message(n).timer_key(n).delay(millis(5))]).await;
-        tokio::time::sleep(millis(n % 15)).await;
-        let mut transaction = f.db.begin().await;
-        if Outbox::new().cancel(&mut transaction, Timer::key(n)).await.unwrap()
-            == TimerChange::TooLate
-        {
-            too_late.push(n.to_string());
+    let (mut cancelled, mut too_late) = (0, Vec::new());
+    // Each outcome moves the next cancel towards the other one, so the two race on any machine.
+    let mut head_start_ms: i64 = 0;
+    for n in 0..2000 {
+        if cancelled >= 50 && too_late.len() >= 50 {
+            break;
         }
+        let delay = millis(1 + head_start_ms.max(0).unsigned_abs());
+        f.db.enqueue([f.message(n).timer_key(n).delay(delay)]).await;
+        tokio::time::sleep(millis(head_start_ms.min(0).unsigned_abs())).await;
+        let mut transaction = f.db.begin().await;
+        let change = Outbox::new().cancel(&mut transaction, Timer::key(n)).await.unwrap();
         transaction.commit().await;
+        if change == TimerChange::TooLate {
+            too_late.push(n.to_string());
+            head_start_ms += 2;
+        } else {
+            cancelled += 1;
+            head_start_ms -= 2;
+        }
     }
+    assert!(cancelled >= 50 && too_late.len() >= 50, "{cancelled} against {}", too_late.len());
     f.db.until_empty().await;
     assert_eq!(Vec::from_iter(tap.rest().await.iter().map(Arrival::text)), too_late);
 }

@@ -34,7 +34,7 @@ SELECT
          UNION ALL
          SELECT (SELECT MIN(created_at) FROM surehop_outbox FORCE INDEX (by_state)
                  WHERE state = 'held')) oldest
-     WHERE since IS NOT NULL) AS backlog_age,
+    ) AS backlog_age,
     (SELECT holder FROM surehop_outbox_lease
      WHERE holder <> '' AND expires_at > UTC_TIMESTAMP(6)) AS active_relay
 

@@ -34,7 +34,7 @@ SELECT
          UNION ALL
          SELECT (SELECT MIN(created_at) FROM surehop_outbox
                  WHERE state = 'held')) oldest
-     WHERE since IS NOT NULL) AS backlog_age,
+    ) AS backlog_age,
     (SELECT holder FROM surehop_outbox_lease
      WHERE holder <> '' AND expires_at > CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)
     AS active_relay

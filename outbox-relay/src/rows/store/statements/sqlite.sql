@@ -133,6 +133,8 @@ FROM surehop_outbox WHERE id IN (:ids)
 -- Where the rows differ in a value, it is a `CASE WHEN id IN (...) THEN ... END`. The lease's token
 -- fences out a relay that was frozen.
 -- A time that SQLite cannot read stays, or retrying the parked row would send it early.
+-- SQLite's clock drops the part of a millisecond. Adding 1999 microseconds makes up for that, and
+-- rounds up.
 UPDATE surehop_outbox
 SET state = :state, key_hash = COALESCE(:key, key_hash), waits_for = :waits_for,
     attempts = :attempts, last_error = COALESCE(:reason, last_error), timer_key = NULL,
