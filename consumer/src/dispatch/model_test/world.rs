@@ -75,6 +75,8 @@ pub struct World {
     awaited: Vec<Awaited>,
     /// The numbers of the messages that were handled, discarded or parked.
     finished: BTreeSet<usize>,
+    /// The numbers of the messages whose handler was stopped at the ack timeout.
+    timed_out: BTreeSet<usize>,
 }
 
 fn number_of(work: &Work) -> usize {
@@ -98,6 +100,7 @@ impl World {
             deliveries_so_far: 0,
             awaited: Vec::new(),
             finished: BTreeSet::new(),
+            timed_out: BTreeSet::new(),
         };
         world.advance();
         world
@@ -268,13 +271,10 @@ impl World {
         let unacked = self.unacked(work.id).expect("ran a delivery that is settled");
         let is_first_run = !std::mem::replace(&mut unacked.has_had_a_run, true);
         let was_early = !unacked.message.early_by.is_zero();
-        // The test cannot see whether an ack timeout has used up a suspect's first turn.
-        let is_alone = work.received.is_suspect() && self.dispatcher.suspect_is_running;
-        let must_be_alone = is_first_run && !was_early && work.retries == work.received.retries;
-        if work.received.is_suspect()
-            && must_be_alone
-            && self.dispatcher.broker_ack_timeout.is_none()
-        {
+        // Waiting out a delay, or answering for a run that timed out, uses up a suspect's turn alone.
+        let has_had_a_turn = !is_first_run || was_early || self.timed_out.contains(&number);
+        let is_alone = work.received.is_suspect() && !has_had_a_turn;
+        if is_alone {
             assert!(self.runs().count() == 0, "a suspect ran beside another message");
             assert!(acks_have_arrived, "a suspect ran before the broker had the acks");
         }
@@ -390,6 +390,9 @@ impl World {
             10 if self.is_ending(work.id) => RunEnd::NotRun,
             _ => RunEnd::Done,
         };
+        if is_stopped {
+            self.timed_out.insert(number_of(work));
+        }
         let is_finished = match &end {
             RunEnd::Failed(failure) => failure.kind() == FailureKind::Discard,
             end => matches!(end, RunEnd::Done | RunEnd::Duplicate),
