@@ -1,93 +1,21 @@
 //! The pages of dead letters. They show a sample, which only an operator's look renews.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use askama::Template;
 use axum::extract::{Query, State};
-use chrono::{DateTime, Utc};
 use serde::Deserialize;
-use surehop_consumer::Queued;
 
+use super::figures::Figures;
+use super::format::number;
+use super::lock::lock;
 use super::order::{Action, Order};
-use super::page::{DetailPage, Frame, Page, Refusal, View, number, render};
-use super::{App, lock};
+use super::page::{DetailPage, Frame, Layout, Page, Refusal, render};
+use super::samples::{Letter, Sample, Samples};
+use super::servers::Servers;
+use super::view::View;
 use crate::QueueSummary;
-use crate::internal::{Detail, address, relative};
-use crate::internal::{Group, Groups};
-
-pub(super) const SAMPLE_SIZE: u32 = 1000;
-const SAMPLES_KEPT: usize = 4;
-
-#[derive(Default)]
-pub(super) struct Samples(VecDeque<Sample>);
-
-#[derive(Clone)]
-pub(super) struct Sample {
-    pub queue: String,
-    pub depth: u32,
-    pub taken_at: DateTime<Utc>,
-    pub letters: Vec<Arc<Letter>>,
-    /// Whether the operator has accepted that each pass counts towards a delivery limit.
-    pub despite_limit: bool,
-}
-
-pub(super) struct Letter {
-    fingerprint: String,
-    id: String,
-    address: String,
-    group: String,
-    since: Option<DateTime<Utc>>,
-    detail: Detail,
-}
-
-impl Letter {
-    pub fn new(queued: &Queued) -> Self {
-        let (message, mut detail) = (queued.message(), Detail::of_message(queued));
-        if detail.reason.is_empty() {
-            detail.reason = queued.reason().to_owned();
-        }
-        Self {
-            fingerprint: queued.fingerprint(),
-            id: message.id.clone(),
-            address: address(&message.exchange, &message.routing_key),
-            group: queued.group(),
-            since: queued.since(),
-            detail,
-        }
-    }
-}
-
-impl Samples {
-    pub fn get(&self, queue: &str) -> Option<&Sample> {
-        self.0.iter().find(|sample| sample.queue == queue)
-    }
-
-    pub fn keep(&mut self, sample: Sample) {
-        self.forget(&sample.queue);
-        self.0.push_front(sample);
-        self.0.truncate(SAMPLES_KEPT);
-    }
-
-    pub fn forget(&mut self, queue: &str) {
-        self.0.retain(|sample| sample.queue != queue);
-    }
-
-    /// Takes out the `count` messages that `order` took out of the queue.
-    pub fn apply(&mut self, order: &Order, count: u32) {
-        let Some(sample) =
-            self.0.iter_mut().find(|sample| Some(&sample.queue) == order.queue.as_ref())
-        else {
-            return;
-        };
-        let picked = |letter: &mut Arc<Letter>| {
-            order.message.as_ref().is_none_or(|own| *own == letter.fingerprint)
-                && order.group.as_ref().is_none_or(|own| *own == letter.group)
-        };
-        sample.letters.extract_if(.., picked).take(count as usize).for_each(drop);
-        sample.depth = sample.depth.saturating_sub(count);
-    }
-}
+use crate::internal::{Group, Groups, relative};
 
 #[derive(Template)]
 #[template(path = "dead_letter_queues.html")]
@@ -110,39 +38,41 @@ struct Letters {
     matches: usize,
 }
 
-pub(super) async fn list(State(shared): App, Query(view): Query<View>) -> Page {
-    shared.queues()?;
+/// Lists the sample of the queue that `view` names, or else the dead-letter queues.
+pub(super) async fn list(
+    State(layout): State<Layout>,
+    State(servers): State<Arc<Servers>>,
+    State(figures): State<Arc<Mutex<Figures>>>,
+    State(samples): State<Arc<Samples>>,
+    Query(view): Query<View>,
+) -> Page {
+    // Without a broker, the page is refused.
+    servers.queues()?;
     let (mut queues, error) = {
-        let reading = &lock(&shared.figures).queues;
+        let reading = &lock(&figures).queues;
         (reading.value().cloned().unwrap_or_default(), reading.error().cloned())
     };
     let Some(queue) = view.queue.clone() else {
         queues.retain(|queue| queue.holds_dead_letters);
-        return render(&Queues {
-            frame: shared.frame("Dead letters", "/dead-letters", None),
-            queues,
-            error,
-        });
+        let frame = layout.frame("Dead letters", "/dead-letters", None);
+        return render(&Queues { frame, queues, error });
     };
-    let (sample, mut groups) = (lock(&shared.samples).get(&queue).cloned(), Groups::default());
-    let mut letters = sample.as_ref().map(|sample| sample.letters.clone()).unwrap_or_default();
-    letters.iter().for_each(|letter| groups.add(letter.group.clone(), letter.since));
-    letters.retain(|letter| {
-        let Detail { reason, headers, body, .. } = &letter.detail;
-        let texts = [&letter.id, &letter.address, reason, body]
-            .into_iter()
-            .chain(headers.iter().map(|(_, value)| value));
-        view.matches(&letter.group, texts.map(String::as_str))
-    });
+    let summary = queues.iter().find(|summary| summary.name == queue);
+    let sample = samples.get(&queue);
+    let mut groups = Groups::default();
+    let mut matching = Vec::new();
+    for letter in sample.iter().flat_map(|sample| &sample.letters) {
+        groups.add(letter.group.clone(), letter.since);
+        if view.matches(&letter.group, letter.searchable_texts()) {
+            matching.push(letter.clone());
+        }
+    }
     render(&Letters {
-        frame: shared.frame(&queue, "/dead-letters", view.job),
-        waiting: queues
-            .iter()
-            .find(|summary| summary.name == queue)
-            .map(|summary| summary.messages),
+        frame: layout.frame(&queue, "/dead-letters", view.job),
+        waiting: summary.map(|summary| summary.messages),
         groups: groups.largest_first(),
-        matches: letters.len(),
-        letters: letters.into_iter().take(view.places().end).skip(view.places().start).collect(),
+        matches: matching.len(),
+        letters: view.page_of(matching),
         view,
         queue,
         sample,
@@ -150,26 +80,24 @@ pub(super) async fn list(State(shared): App, Query(view): Query<View>) -> Page {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Which {
+pub(super) struct DetailQuery {
     queue: String,
+    /// Its fingerprint.
     message: String,
 }
 
 pub(super) async fn detail(
-    State(shared): App,
-    Query(Which { queue, message }): Query<Which>,
+    State(layout): State<Layout>,
+    State(samples): State<Arc<Samples>>,
+    Query(DetailQuery { queue, message }): Query<DetailQuery>,
 ) -> Page {
-    let find = |sample: &Sample| {
-        sample.letters.iter().find(|letter| letter.fingerprint == message).cloned()
-    };
-    let letter = lock(&shared.samples).get(&queue).and_then(find);
-    let letter = letter.ok_or_else(|| {
+    let letter = samples.letter(&queue, &message).ok_or_else(|| {
         Refusal::missing("That message is not in the sample. Look into its queue again.")
     })?;
     let orders = [Action::Replay, Action::Drop]
         .map(|action| Order::new(action).queue(&queue).message(&message));
     render(&DetailPage {
-        frame: shared.frame("Dead letter", "/dead-letters", None),
+        frame: layout.frame("Dead letter", "/dead-letters", None),
         back: orders[0].home(None),
         detail: letter.detail.clone(),
         orders: orders.into(),

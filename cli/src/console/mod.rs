@@ -1,42 +1,48 @@
-//! The web console. `guard` decides who gets in, `watch` keeps the figures, and `jobs` makes every
-//! change. The other modules are pages, with their markup in `templates`.
+//! The web console. Start reading at `routes`.
+//!
+//! - `guard` decides who gets in.
+//! - `overview`, `letters`, `rows`, `activity` and `prometheus` answer requests. Their markup is in
+//!   `templates`, and what they share is in `page` and `view`.
+//! - `runner` carries out each `order`.
+//! - `figures`, `jobs` and `samples` hold what the console remembers.
 
+mod activity;
 mod chart;
+mod figures;
+mod format;
 mod guard;
 mod jobs;
 mod letters;
+mod lock;
 mod order;
 mod overview;
 mod page;
+mod prometheus;
+mod routes;
 mod rows;
-mod watch;
+mod runner;
+mod samples;
+mod servers;
+mod view;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use axum::extract::DefaultBodyLimit;
-use axum::http::header::CONTENT_TYPE;
-use axum::routing::{get, post};
-use axum::{Router, middleware};
-use surehop_consumer::QueueAdmin;
-use surehop_outbox_relay::OutboxAdmin;
 use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::Deployment;
-use page::Refusal;
+use guard::Access;
+use routes::App;
 
 const SHORTEST_TOKEN: usize = 16;
-const REQUEST_BYTES: usize = 16 << 10;
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The web console for one [`Deployment`].
 #[must_use]
 pub struct Console {
     deployment: Deployment,
-    token: Option<String>,
-    hosts: Vec<String>,
+    access: Access,
     read_only: bool,
 }
 
@@ -59,31 +65,21 @@ pub enum ConsoleError {
     Listen(SocketAddr, std::io::Error),
 }
 
-struct Shared {
-    console: Console,
-    outbox: Option<OutboxAdmin>,
-    figures: Mutex<watch::Figures>,
-    samples: Mutex<letters::Samples>,
-    jobs: jobs::Jobs,
-}
-
-type App = axum::extract::State<Arc<Shared>>;
-
 impl Console {
     /// A console that anyone on this machine may use.
     pub fn new(deployment: Deployment) -> Self {
-        Self { deployment, token: None, hosts: Vec::new(), read_only: false }
+        Self { deployment, access: Access::default(), read_only: false }
     }
 
     /// Asks for this token, on a sign-in page or as a bearer token.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(token.into());
+        self.access.token = Some(token.into());
         self
     }
 
     /// Answers to this host name, beside `localhost` and IP addresses. It needs a token.
     pub fn host(mut self, name: impl Into<String>) -> Self {
-        self.hosts.push(name.into());
+        self.access.hosts.push(name.into());
         self
     }
 
@@ -99,39 +95,32 @@ impl Console {
         address: SocketAddr,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), ConsoleError> {
-        let exposure = self
-            .hosts
-            .first()
-            .cloned()
-            .or((!address.ip().is_loopback()).then(|| address.to_string()));
-        match (&self.token, exposure) {
-            (None, Some(exposure)) => return Err(ConsoleError::NeedsToken(exposure)),
-            (Some(token), _) if token.trim().chars().count() < SHORTEST_TOKEN => {
-                return Err(ConsoleError::ShortToken);
-            }
-            _ => {}
-        }
+        self.check_token(address)?;
         let failed = |error| ConsoleError::Listen(address, error);
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         info!("the console is at http://{}/", listener.local_addr().map_err(failed)?);
-        let shared = Arc::new(Shared {
-            outbox: self
-                .deployment
-                .outbox
-                .clone()
-                .map(|(database, table)| OutboxAdmin::new(database, table)),
-            console: self,
-            figures: Mutex::default(),
-            samples: Mutex::default(),
-            jobs: jobs::Jobs::default(),
-        });
-        let routes = routes(&shared).into_make_service_with_connect_info::<SocketAddr>();
+        let app = App::new(self.deployment, self.access, self.read_only);
+        let service = app.router().into_make_service_with_connect_info::<SocketAddr>();
         tokio::select! {
-            result = axum::serve(listener, routes) => result.map_err(failed)?,
-            () = watch::keep_figures(&shared) => {}
+            result = axum::serve(listener, service) => result.map_err(failed)?,
+            () = figures::keep_up_to_date(&app.servers, &app.figures) => {}
             () = shutdown => {}
         }
-        let _ = tokio::time::timeout(STOP_TIMEOUT, shared.jobs.stop()).await;
+        let _ = tokio::time::timeout(STOP_TIMEOUT, app.runner.stop()).await;
+        Ok(())
+    }
+
+    /// A console that other machines can reach needs a token, and any token must be long enough.
+    fn check_token(&self, address: SocketAddr) -> Result<(), ConsoleError> {
+        if let Some(token) = &self.access.token {
+            if token.trim().chars().count() < SHORTEST_TOKEN {
+                return Err(ConsoleError::ShortToken);
+            }
+        } else if let Some(host) = self.access.hosts.first() {
+            return Err(ConsoleError::NeedsToken(host.clone()));
+        } else if !address.ip().is_loopback() {
+            return Err(ConsoleError::NeedsToken(address.to_string()));
+        }
         Ok(())
     }
 }
@@ -140,51 +129,4 @@ impl std::fmt::Debug for Console {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Console").field("read_only", &self.read_only).finish_non_exhaustive()
     }
-}
-
-fn routes(shared: &Arc<Shared>) -> Router {
-    let asset =
-        |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
-    Router::new()
-        .route("/", get(overview::page))
-        .route("/live", get(overview::live))
-        .route("/metrics", get(watch::metrics))
-        .route("/parked", get(rows::parked))
-        .route("/timers", get(rows::timers))
-        .route("/row/{id}", get(rows::detail))
-        .route("/dead-letters", get(letters::list))
-        .route("/message", get(letters::detail))
-        .route("/confirm", get(order::confirm))
-        .route("/act", post(jobs::start))
-        .route("/job/{id}", get(jobs::banner))
-        .route("/activity", get(jobs::activity))
-        .route("/login", get(guard::login_page).post(guard::login))
-        .route("/assets/console.css", asset("text/css", include_str!("../../assets/console.css")))
-        .route(
-            "/assets/console.js",
-            asset("text/javascript", include_str!("../../assets/console.js")),
-        )
-        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("../../assets/icon.svg")))
-        .fallback(async || Refusal::missing("There is no such page."))
-        .layer(DefaultBodyLimit::max(REQUEST_BYTES))
-        .layer(middleware::from_fn_with_state(shared.clone(), guard::guard))
-        .with_state(shared.clone())
-}
-
-impl Shared {
-    fn outbox(&self) -> Result<&OutboxAdmin, Refusal> {
-        self.outbox.as_ref().ok_or_else(|| {
-            Refusal::missing("The console has no database. Start it with DATABASE_URL set.")
-        })
-    }
-
-    fn queues(&self) -> Result<QueueAdmin, Refusal> {
-        self.console.deployment.queue_admin().ok_or_else(|| {
-            Refusal::missing("The console has no broker. Start it with AMQP_URL set.")
-        })
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,12 +1,8 @@
-//! What an operator asks for, and the page that asks whether they mean it.
+//! What an operator asks the console to do.
 
-use askama::Template;
-use axum::extract::{Query, State};
-use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::page::{Frame, Page, Refusal, query, render};
-use super::{App, Shared};
+use super::format::query;
 use crate::internal::RowAction;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
@@ -19,7 +15,9 @@ pub(super) enum Action {
     Cancel,
 }
 
-/// An unknown field is refused, as a misspelt one would widen the order to all.
+/// An action, and the messages or rows that it applies to.
+///
+/// An unknown field is refused: ignoring a misspelt one would apply the action to everything.
 #[derive(Debug, Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Order {
@@ -89,12 +87,22 @@ impl Order {
     }
 
     pub fn needs_confirming(&self) -> bool {
-        self.destroys() || !self.is_single() && !self.is_look()
+        self.destroys() || self.changes_many()
+    }
+
+    fn changes_many(&self) -> bool {
+        !self.is_single() && !self.is_look()
     }
 
     pub fn label(&self) -> String {
-        let many = if self.group.is_some() { " group" } else { " all" };
-        format!("{:?}{}", self.action, if self.is_single() || self.is_look() { "" } else { many })
+        let scope = if !self.changes_many() {
+            ""
+        } else if self.group.is_some() {
+            " group"
+        } else {
+            " all"
+        };
+        format!("{:?}{scope}", self.action)
     }
 
     pub fn describe(&self) -> String {
@@ -107,49 +115,42 @@ impl Order {
             (_, _, Action::Retry | Action::Discard) => "every parked row".into(),
             (_, _, Action::Replay | Action::Drop) => format!("every dead letter in {queue}"),
         };
-        what.extend(self.group.iter().map(|group| format!(" with the reason “{group}”")));
-        what.extend(self.timer_key.iter().map(|key| format!(" with the key “{key}”")));
+        if let Some(group) = &self.group {
+            what += &format!(" with the reason “{group}”");
+        }
+        if let Some(key) = &self.timer_key {
+            what += &format!(" with the key “{key}”");
+        }
         format!("{:?} {what}", self.action)
     }
 
-    /// As a query. A form sends it this way too, as a browser would change line ends in a field.
+    /// The order as a query string. Forms also put it in their URL, because a browser would change
+    /// the line ends in a form field.
     pub fn query(&self) -> String {
         query(self)
     }
 
-    /// The list that it belongs to, showing `job`.
+    /// The link to the list that the order applies to, with `job` shown above that list.
     pub fn home(&self, job: Option<u64>) -> String {
         let path = match self.action {
             Action::Cancel => "/timers",
             Action::Retry | Action::Discard => "/parked",
             Action::Look | Action::Replay | Action::Drop => "/dead-letters",
         };
-        path.to_owned()
-            + &query(&[("queue", self.queue.clone()), ("job", job.map(|id| id.to_string()))])
+        let fields = [("queue", self.queue.clone()), ("job", job.map(|id| id.to_string()))];
+        format!("{path}{}", query(&fields))
     }
 
-    pub fn check(&self, shared: &Shared) -> Result<(), Refusal> {
-        if shared.console.read_only && (!self.is_look() || self.despite_limit.is_some()) {
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "This console is read-only."));
-        }
-        let fits = match self.action.on_rows() {
+    /// A look changes nothing, unless it goes ahead despite a delivery limit.
+    pub fn is_read_only(&self) -> bool {
+        self.is_look() && self.despite_limit.is_none()
+    }
+
+    /// An action on rows names no queue or message. One on a queue names it, and no row or timer.
+    pub fn is_well_formed(&self) -> bool {
+        match self.action.on_rows() {
             Some(_) => self.queue.is_none() && self.message.is_none(),
             None => self.queue.is_some() && self.row.is_none() && self.timer_key.is_none(),
-        };
-        fits.then_some(()).ok_or_else(|| {
-            Refusal::new(StatusCode::BAD_REQUEST, "The action does not fit what it names.")
-        })
+        }
     }
-}
-
-#[derive(Template)]
-#[template(path = "confirm.html")]
-struct Confirm {
-    frame: Frame,
-    order: Order,
-}
-
-pub(super) async fn confirm(State(shared): App, Query(order): Query<Order>) -> Page {
-    order.check(&shared)?;
-    render(&Confirm { frame: shared.frame("Are you sure?", "", None), order })
 }

@@ -1,12 +1,17 @@
+//! The first page, and the part of it that a script reloads.
+
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use askama::Template;
 use axum::extract::State;
 
 use super::chart::Chart;
-use super::page::{Frame, Page, number, render};
-use super::watch::OutboxFigures;
-use super::{App, Shared, lock};
+use super::figures::{Figures, OutboxFigures};
+use super::format::number;
+use super::lock::lock;
+use super::page::{Frame, Layout, Page, render};
+use super::servers::Servers;
 use crate::QueueSummary;
 use crate::internal::{address, relative, span};
 
@@ -32,20 +37,23 @@ struct Live {
 }
 
 impl Live {
-    fn new(shared: &Shared) -> Self {
-        let figures = lock(&shared.figures);
-        let (outbox, queues) = (&figures.outbox, &figures.queues);
+    fn new(servers: &Servers, figures: &Figures) -> Self {
+        let Figures { outbox, queues } = figures;
         Self {
             charts: [
-                Chart::new("Outbox backlog", outbox, 0, u64::MAX, number),
-                Chart::new("Backlog age", outbox, 1, OLD_BACKLOG_SECONDS, |seconds| {
-                    span(Duration::from_secs(seconds))
-                }),
-                Chart::new("Waiting in queues", queues, 0, u64::MAX, number),
-                Chart::new("Dead letters", queues, 1, 1, number),
+                Chart::new("Outbox backlog", outbox, |point| point.backlog, None, number),
+                Chart::new(
+                    "Backlog age",
+                    outbox,
+                    |point| point.backlog_age_seconds,
+                    Some(OLD_BACKLOG_SECONDS),
+                    |seconds| span(Duration::from_secs(seconds)),
+                ),
+                Chart::new("Waiting in queues", queues, |point| point.waiting, None, number),
+                Chart::new("Dead letters", queues, |point| point.dead_letters, Some(1), number),
             ],
-            has_database: shared.outbox.is_some(),
-            has_broker: shared.queues().is_ok(),
+            has_database: servers.outbox().is_ok(),
+            has_broker: servers.queues().is_ok(),
             outbox: outbox.value().cloned(),
             outbox_error: outbox.error().cloned(),
             queues: queues.value().cloned(),
@@ -54,10 +62,19 @@ impl Live {
     }
 }
 
-pub(super) async fn page(State(shared): App) -> Page {
-    render(&Overview { frame: shared.frame("Overview", "/", None), live: Live::new(&shared) })
+pub(super) async fn page(
+    State(layout): State<Layout>,
+    State(servers): State<Arc<Servers>>,
+    State(figures): State<Arc<Mutex<Figures>>>,
+) -> Page {
+    let live = Live::new(&servers, &lock(&figures));
+    render(&Overview { frame: layout.frame("Overview", "/", None), live })
 }
 
-pub(super) async fn live(State(shared): App) -> Page {
-    render(&Live::new(&shared))
+pub(super) async fn live(
+    State(servers): State<Arc<Servers>>,
+    State(figures): State<Arc<Mutex<Figures>>>,
+) -> Page {
+    let live = Live::new(&servers, &lock(&figures));
+    render(&live)
 }

@@ -1,15 +1,18 @@
 //! The pages of parked rows and timers.
 
+use std::sync::Arc;
+
 use askama::Template;
 use axum::extract::{Path, Query, State};
 use surehop_core::internal::reason_group;
 use surehop_outbox_relay::{OutboxRow, RowFilter, RowState};
 
-use super::App;
+use super::format::number;
 use super::order::{Action, Order};
-use super::page::{DetailPage, Frame, Page, Refusal, View, number, render};
-use crate::internal::{BODY_BYTES, Detail, address, relative};
-use crate::internal::{Group, Groups};
+use super::page::{DetailPage, Frame, Layout, Page, Refusal, render};
+use super::servers::Servers;
+use super::view::View;
+use crate::internal::{BODY_BYTES, Detail, Group, Groups, address, relative};
 
 const MOST_SCANNED: usize = 50_000;
 
@@ -33,8 +36,15 @@ struct Timers {
     matches: usize,
 }
 
-pub(super) async fn parked(State(shared): App, Query(view): Query<View>) -> Page {
-    let (mut groups, mut rows, mut scanned, mut matches) = (Groups::default(), Vec::new(), 0, 0);
+pub(super) async fn parked(
+    State(layout): State<Layout>,
+    State(servers): State<Arc<Servers>>,
+    Query(view): Query<View>,
+) -> Page {
+    let mut groups = Groups::default();
+    let mut rows = Vec::new();
+    let mut scanned = 0;
+    let mut matches = 0;
     let each = |row: OutboxRow| {
         let group = reason_group(&row.reason);
         let texts = [&row.message_id, &row.exchange, &row.routing_key, &row.reason]
@@ -42,19 +52,29 @@ pub(super) async fn parked(State(shared): App, Query(view): Query<View>) -> Page
             .chain(&row.ordering_key);
         let wanted = view.matches(&group, texts.map(String::as_str));
         groups.add(group, Some(row.created_at));
-        rows.extend((wanted && view.places().contains(&matches)).then_some(row));
-        matches += usize::from(wanted);
+        if wanted {
+            if view.places().contains(&matches) {
+                rows.push(row);
+            }
+            matches += 1;
+        }
         scanned += 1;
         scanned < MOST_SCANNED
     };
-    shared.outbox()?.scan(RowState::Parked, &RowFilter::default(), each).await?;
-    let frame = shared.frame("Parked rows", "/parked", view.job);
+    servers.outbox()?.scan(RowState::Parked, &RowFilter::default(), each).await?;
+    let frame = layout.frame("Parked rows", "/parked", view.job);
     render(&Parked { frame, view, groups: groups.largest_first(), rows, scanned, matches })
 }
 
 /// There may be millions of timers, so a search is for a whole key or id, which have indexes.
-pub(super) async fn timers(State(shared): App, Query(view): Query<View>) -> Page {
-    let (admin, limit) = (shared.outbox()?, (view.places().end + 1).min(MOST_SCANNED));
+pub(super) async fn timers(
+    State(layout): State<Layout>,
+    State(servers): State<Arc<Servers>>,
+    Query(view): Query<View>,
+) -> Page {
+    let admin = servers.outbox()?;
+    // One row more than the page shows tells whether there is a next page.
+    let limit = (view.places().end + 1).min(MOST_SCANNED);
     let mut filter = RowFilter::default();
     filter.timer_key = Some(view.text().to_owned()).filter(|text| !text.is_empty());
     let mut rows = admin.list(RowState::Scheduled, &filter, limit).await?;
@@ -63,12 +83,16 @@ pub(super) async fn timers(State(shared): App, Query(view): Query<View>) -> Page
         rows = admin.list(RowState::Scheduled, &filter, limit).await?;
     }
     let matches = rows.len();
-    let rows = rows.into_iter().take(view.places().end).skip(view.places().start).collect();
-    render(&Timers { frame: shared.frame("Timers", "/timers", view.job), view, rows, matches })
+    let rows = view.page_of(rows);
+    render(&Timers { frame: layout.frame("Timers", "/timers", view.job), view, rows, matches })
 }
 
-pub(super) async fn detail(State(shared): App, Path(id): Path<i64>) -> Page {
-    let found = shared.outbox()?.show(id, BODY_BYTES as u32).await?;
+pub(super) async fn detail(
+    State(layout): State<Layout>,
+    State(servers): State<Arc<Servers>>,
+    Path(id): Path<i64>,
+) -> Page {
+    let found = servers.outbox()?.show(id, BODY_BYTES as u32).await?;
     let (row, content) = found
         .ok_or_else(|| Refusal::missing(format!("Row {id} is gone: it was sent or deleted.")))?;
     let (tab, actions): (_, &[_]) = match row.state {
@@ -77,7 +101,7 @@ pub(super) async fn detail(State(shared): App, Path(id): Path<i64>) -> Page {
         _ => ("/", &[]),
     };
     render(&DetailPage {
-        frame: shared.frame(format!("Row {id}"), tab, None),
+        frame: layout.frame(format!("Row {id}"), tab, None),
         back: tab.to_owned(),
         detail: Detail::of_row(&row, &content),
         orders: actions.iter().map(|&action| Order::new(action).row(&id)).collect(),

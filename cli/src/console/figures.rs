@@ -1,0 +1,130 @@
+//! The figures of the overview. Counting is all that the console does on a timer.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use surehop_outbox_relay::{Counts, DatabaseError, OutboxAdmin, OutboxRow, RowFilter, RowState};
+use tokio::time::{Instant, sleep};
+
+use super::lock::lock;
+use super::servers::Servers;
+use crate::QueueSummary;
+
+pub(super) const HISTORY: Duration = Duration::from_secs(600);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const QUEUES_TIMEOUT: Duration = Duration::from_secs(15);
+const TIMERS_SHOWN: usize = 5;
+
+#[derive(Default)]
+pub(super) struct Figures {
+    pub outbox: Reading<OutboxFigures, OutboxPoint>,
+    pub queues: Reading<Vec<QueueSummary>, QueuesPoint>,
+}
+
+#[derive(Clone)]
+pub(super) struct OutboxFigures {
+    pub counts: Counts,
+    pub timers: Vec<OutboxRow>,
+}
+
+pub(super) struct OutboxPoint {
+    pub backlog: u64,
+    pub backlog_age_seconds: u64,
+}
+
+pub(super) struct QueuesPoint {
+    pub waiting: u64,
+    pub dead_letters: u64,
+}
+
+/// A server's latest answer `T`, and a point `P` to chart for each recent one.
+pub(super) struct Reading<T, P> {
+    /// `None` before the first answer.
+    latest: Option<Result<T, String>>,
+    /// Oldest first.
+    pub history: VecDeque<(Instant, P)>,
+}
+
+impl<T, P> Default for Reading<T, P> {
+    fn default() -> Self {
+        Self { latest: None, history: VecDeque::new() }
+    }
+}
+
+impl<T, P> Reading<T, P> {
+    pub fn value(&self) -> Option<&T> {
+        self.latest.as_ref()?.as_ref().ok()
+    }
+
+    pub fn error(&self) -> Option<&String> {
+        self.latest.as_ref()?.as_ref().err()
+    }
+
+    fn record(&mut self, latest: Result<T, String>, point_of: fn(&T) -> P) {
+        self.history.retain(|(at, _)| at.elapsed() < HISTORY);
+        if let Ok(value) = &latest {
+            self.history.push_back((Instant::now(), point_of(value)));
+        }
+        self.latest = Some(latest);
+    }
+}
+
+/// Never returns.
+pub(super) async fn keep_up_to_date(servers: &Servers, figures: &Mutex<Figures>) {
+    tokio::join!(
+        repeat(|| count_outbox(servers, figures)),
+        repeat(|| count_queues(servers, figures))
+    );
+}
+
+/// Counting a large table is costly, so the pause after a count grows with the time that it took.
+async fn repeat<F: Future<Output = ()>>(count: impl Fn() -> F) {
+    loop {
+        let started = Instant::now();
+        count().await;
+        sleep((started.elapsed() * 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+    }
+}
+
+async fn count_outbox(servers: &Servers, figures: &Mutex<Figures>) {
+    let Some((database, table)) = &servers.deployment.outbox else { return };
+    let Ok(admin) = servers.outbox() else { return };
+    let mut latest = read_outbox(admin).await.map_err(|error| error.to_string());
+    // A missing or outdated table explains a failure better than the failed query does.
+    if latest.is_err()
+        && let Err(error) = surehop_migrations::check_schema(database, table).await
+    {
+        latest = Err(error.to_string());
+    }
+    lock(figures).outbox.record(latest, |outbox| OutboxPoint {
+        backlog: outbox.counts.backlog(),
+        backlog_age_seconds: outbox.counts.backlog_age.as_secs(),
+    });
+}
+
+async fn read_outbox(admin: &OutboxAdmin) -> Result<OutboxFigures, DatabaseError> {
+    let timers = admin.list(RowState::Scheduled, &RowFilter::default(), TIMERS_SHOWN).await?;
+    Ok(OutboxFigures { counts: admin.counts().await?, timers })
+}
+
+async fn count_queues(servers: &Servers, figures: &Mutex<Figures>) {
+    let deployment = &servers.deployment;
+    let Some(broker) = &deployment.broker else { return };
+    let latest = match tokio::time::timeout(QUEUES_TIMEOUT, deployment.queues()).await {
+        Ok(queues) => queues.map_err(|error| error.to_string()),
+        Err(_) => Err(broker.consuming().trouble()),
+    };
+    lock(figures).queues.record(latest, |queues| {
+        let mut point = QueuesPoint { waiting: 0, dead_letters: 0 };
+        for queue in queues {
+            if queue.holds_dead_letters {
+                point.dead_letters += u64::from(queue.messages);
+            } else {
+                point.waiting += u64::from(queue.messages);
+            }
+        }
+        point
+    });
+}
