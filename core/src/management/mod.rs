@@ -8,6 +8,7 @@ mod api;
 mod api;
 mod listed;
 mod policies;
+mod role;
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,8 @@ use tracing::warn;
 
 pub use api::Api;
 pub use listed::Listed;
-pub use policies::{Harm, Role, Severity, harms};
+pub use policies::{Harm, Severity, harms};
+pub use role::Role;
 
 /// A policy or an operator policy.
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::Listed;
+use super::{Listed, Role};
 
 /// A length or a count that no queue reaches.
 const NO_LIMIT: i64 = 1_000_000_000;
@@ -43,19 +43,6 @@ const HARMLESS_KEYS: [&str; 26] = [
     "stream-max-segment-size-bytes",
     "target-group-size",
 ];
-
-/// What a queue is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    /// A level, a tier or an exit of a ladder.
-    Wait,
-    /// Dead letters, or parked delays.
-    DeadLetters,
-    /// Work, for one consumer at a time.
-    Ordered,
-    /// Any other work.
-    Work,
-}
 
 /// How bad a [`Harm`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

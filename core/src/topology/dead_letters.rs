@@ -2,8 +2,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Exchange, Queue, Topology};
-
 pub(super) const SUFFIX: &str = ".dlq";
 
 /// Where the dead letters of a queue `Q` go. Default: the unbounded quorum queue `Q.dlq`.
@@ -14,9 +12,9 @@ pub struct DeadLetters {
     queue: Option<String>,
     exchange: Option<String>,
     key: Option<String>,
-    max_length: Option<u32>,
+    pub(super) max_length: Option<u32>,
     #[serde(with = "humantime_serde")]
-    ttl: Option<Duration>,
+    pub(super) ttl: Option<Duration>,
 }
 
 impl DeadLetters {
@@ -55,25 +53,14 @@ impl DeadLetters {
         self
     }
 
-    pub(super) fn queue_for(&self, source: &str) -> Queue {
-        let name = self.queue.clone().unwrap_or_else(|| format!("{source}{SUFFIX}"));
-        Queue { max_length: self.max_length, ttl: self.ttl, ..Queue::terminal(name) }
+    pub(super) fn queue_name_for(&self, source: &str) -> String {
+        self.queue.clone().unwrap_or_else(|| format!("{source}{SUFFIX}"))
     }
 
     /// The exchange and routing key.
     pub(super) fn route_for(&self, source: &str) -> (String, String) {
-        let key = self.key.clone().unwrap_or_else(|| self.queue_for(source).name);
+        let key = self.key.clone().unwrap_or_else(|| self.queue_name_for(source));
         (self.exchange.clone().unwrap_or_default(), key)
-    }
-
-    pub(super) fn topology_for(&self, source: &str) -> Topology {
-        let (queue, (exchange, key)) = (self.queue_for(source), self.route_for(source));
-        let mut topology = Topology::new();
-        if !exchange.is_empty() {
-            topology =
-                topology.exchange(Exchange::direct(&exchange)).bind(exchange, key, &queue.name);
-        }
-        topology.queue(queue)
     }
 
     pub(super) fn problem_for(&self, source: &str) -> Option<&'static str> {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{DeadLetters, Topology, TopologyError, check_object, dead_letters};
+use super::{DeadLetters, Exchange, Topology, TopologyError, check_object, dead_letters};
 use crate::message::MAX_TTL;
 use crate::time::millis;
 use crate::{HeaderValue, Headers};
@@ -163,7 +163,9 @@ impl Queue {
 
     /// The queue that holds this queue's dead letters.
     pub fn dead_letter_queue(&self) -> Queue {
-        self.dead_letter_settings().queue_for(&self.name)
+        let settings = self.dead_letter_settings();
+        let name = settings.queue_name_for(&self.name);
+        Self { max_length: settings.max_length, ttl: settings.ttl, ..Self::terminal(name) }
     }
 
     fn dead_letter_settings(&self) -> DeadLetters {
@@ -300,6 +302,13 @@ impl Queue {
     }
 
     pub fn dead_letter_topology(&self) -> Topology {
-        self.dead_letter_settings().topology_for(&self.name)
+        let queue = self.dead_letter_queue();
+        let (exchange, key) = self.dead_letter_route();
+        let mut topology = Topology::new();
+        if !exchange.is_empty() {
+            topology =
+                topology.exchange(Exchange::direct(&exchange)).bind(exchange, key, &queue.name);
+        }
+        topology.queue(queue)
     }
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use surehop_migrations::{Database, Table};
 
 use super::bookmark::{Bookmarks, Captured};
-use super::checks::{Checks, lost, not_set_up};
+use super::checks::Checks;
 use super::choose_engine::engine_for;
 use super::{Capture, LogError, LogProblem, Result};
 
@@ -69,7 +69,7 @@ impl LogAdmin {
         let (origin, mut captured) = match bookmark {
             Some(bookmark) if !bookmark.captured.is_empty() => {
                 match engine.loss(&bookmark).await? {
-                    Some(why) => return Err(lost(&why).into()),
+                    Some(why) => return Err(LogProblem::position_lost(&why).into()),
                     None => (bookmark.origin, bookmark.captured),
                 }
             }
@@ -100,7 +100,7 @@ impl LogAdmin {
     /// Ends the capture of one table. Its changes that were not yet read are never sent.
     pub async fn stop_capturing(&self, table: &str) -> Result<()> {
         let mut bookmarks = self.bookmarks();
-        let mut bookmark = bookmarks.load().await?.ok_or_else(not_set_up)?;
+        let mut bookmark = bookmarks.load().await?.ok_or_else(LogProblem::not_set_up)?;
         let (tables, captured) = (bookmark.tables(), &mut bookmark.captured);
         let has_twins = tables.iter().filter(|name| name.answers_to(table)).count() > 1;
         captured.retain(|kept| match has_twins {
@@ -159,9 +159,13 @@ impl LogAdmin {
         let bookmark = self.bookmarks().load().await?;
         let capturing = bookmark.as_ref().is_some_and(|bookmark| !bookmark.captured.is_empty());
         let mut problems = checks.server(capturing).await?;
-        let Some(bookmark) = bookmark else { return Ok([problems, vec![not_set_up()]].concat()) };
+        let Some(bookmark) = bookmark else {
+            return Ok([problems, vec![LogProblem::not_set_up()]].concat());
+        };
         if capturing && problems.is_empty() {
-            problems.extend(checks.engine.loss(&bookmark).await?.as_deref().map(lost));
+            problems.extend(
+                checks.engine.loss(&bookmark).await?.as_deref().map(LogProblem::position_lost),
+            );
         }
         problems.extend(checks.tables(&bookmark).await?);
         Ok(problems)

@@ -10,6 +10,7 @@ use super::capture::{TableName, Watched};
 use super::catalog::texts;
 use super::choose_engine::engine_for;
 use super::engine::Engine;
+use super::error::SET_UP_FIX;
 use super::{Capture, LogError, LogProblem, Result};
 use crate::outbox_table::OutboxTable;
 
@@ -25,28 +26,14 @@ const FIND_COLUMNS: Sql = Sql {
     ..Sql::NOWHERE
 };
 
-pub(super) const SET_UP: &str = "run `outbox-relay migrate --source log` with the relay's settings";
-
 /// Fails unless the log is set up for exactly these captures.
 pub(crate) async fn check_set_up(outbox: &OutboxTable, captures: &[Capture]) -> Result<()> {
     let mut checks = Checks::new(&outbox.database, &outbox.table)?;
     let bookmark = Bookmarks::new(&outbox.database, &outbox.table).load().await?;
     LogError::unless_empty(checks.server(!captures.is_empty()).await?)?;
-    let bookmark = bookmark.ok_or_else(not_set_up)?;
+    let bookmark = bookmark.ok_or_else(LogProblem::not_set_up)?;
     checks.engine.guard(&bookmark.origin).await?;
     checks.watch(captures, &bookmark).await.map(drop)
-}
-
-pub(super) fn not_set_up() -> LogProblem {
-    LogProblem::new("the log is not set up for this outbox", SET_UP)
-}
-
-pub(super) fn lost(why: &str) -> LogProblem {
-    LogProblem::new(
-        format!("{why}, so changes to the captured tables may have been missed"),
-        "capture again from now on with `outbox-relay remove-log --yes` and \
-         `outbox-relay migrate --source log`, and bring the consumers up to date from the tables",
-    )
 }
 
 pub(super) struct Checks {
@@ -79,7 +66,7 @@ impl Checks {
         if !self.engine.carries(&bookmark.origin, &outbox).await? {
             problems.push(LogProblem::new(
                 format!("{outbox} is not in the publication {}", bookmark.origin),
-                SET_UP,
+                SET_UP_FIX,
             ));
         }
         Ok(problems)
@@ -119,8 +106,10 @@ impl Checks {
                 Some(set_up) => {
                     watched.push(Arc::new(Watched { capture, table, since: set_up.since }))
                 }
-                None => problems
-                    .push(LogProblem::new(format!("{table} is not set up for capture"), SET_UP)),
+                None => problems.push(LogProblem::new(
+                    format!("{table} is not set up for capture"),
+                    SET_UP_FIX,
+                )),
             }
         }
         LogError::unless_empty(problems).map(|()| watched)

@@ -5,6 +5,9 @@ use surehop_migrations::DatabaseError;
 /// The column `stopped` holds a problem as it prints, so this is a part of a stored format.
 const BEFORE_FIX: &str = ". Fix: ";
 
+pub(super) const SET_UP_FIX: &str =
+    "run `outbox-relay migrate --source log` with the relay's settings";
+
 /// Why the database's log cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -41,7 +44,21 @@ impl LogProblem {
         Self::new(found, fix)
     }
 
-    /// A change is in the log for good, so the way on is to skip it.
+    pub(super) fn not_set_up() -> Self {
+        Self::new("the log is not set up for this outbox", SET_UP_FIX)
+    }
+
+    /// The server no longer has the log from the saved position.
+    pub(super) fn position_lost(why: &str) -> Self {
+        Self::new(
+            format!("{why}, so changes to the captured tables may have been missed"),
+            "capture again from now on with `outbox-relay remove-log --yes` and \
+             `outbox-relay migrate --source log`, and bring the consumers up to date from the tables",
+        )
+    }
+
+    /// The relay cannot turn a change into a message. The change stays in the log, so the only fix
+    /// is to skip it.
     pub(super) fn unfollowable(table: impl fmt::Display, what: impl fmt::Display) -> Self {
         Self::new(
             format!("a change to {table} cannot be followed: {what}"),

@@ -17,7 +17,7 @@ use tracing::{Instrument, error, info, warn};
 
 use super::bookmark::{Bookmark, Bookmarks};
 use super::change::Mark;
-use super::checks::{Checks, lost, not_set_up};
+use super::checks::Checks;
 use super::engine::{Entries, Entry};
 use super::{Capture, LogError, LogProblem, Result};
 use crate::outbox_table::OutboxTable;
@@ -137,7 +137,7 @@ impl Follower {
         let mut checks = Checks::new(&self.database, &self.table)?;
         let mut bookmarks = Bookmarks::new(&self.database, &self.table);
         bookmarks.claim(self.token).await?;
-        let mut bookmark = bookmarks.load().await?.ok_or_else(not_set_up)?;
+        let mut bookmark = bookmarks.load().await?.ok_or_else(LogProblem::not_set_up)?;
         LogError::unless_empty(checks.server(!self.captures.is_empty()).await?)?;
         checks.engine.guard(&bookmark.origin).await?;
         let is_guarded = checks.engine.is_guarded(&bookmark.origin).await?;
@@ -148,7 +148,7 @@ impl Follower {
                 // A binlog that was reset would in time grow back to the old position.
                 bookmark.resume_at = 0;
                 bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
-                return Err(lost(&why).into());
+                return Err(LogProblem::position_lost(&why).into());
             }
             Some(why) => {
                 warn!("{why}; nothing is lost, as the outbox is read from its table");

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use anyhow::{anyhow, bail};
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
-use surehop_core::internal::{any_case, parse_toml};
+use surehop_core::internal::parse_toml;
 use surehop_outbox_relay::internal::read_settings_file;
 
-use crate::options::{Location, Outbox};
+use crate::options::{Location, Outbox, optional_any_case};
 
 /// The flags that all commands share.
 #[derive(Args)]
@@ -30,7 +30,7 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// How to write logs [default: human]
     #[arg(long, env = "SUREHOP_LOG_FORMAT", ignore_case = true, value_name = "FORMAT")]
-    #[serde(deserialize_with = "some_word")]
+    #[serde(deserialize_with = "optional_any_case")]
     pub log_format: Option<LogFormat>,
     /// Redis's URL, for limits that are shared
     #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
@@ -46,12 +46,6 @@ pub enum LogFormat {
     #[default]
     Human,
     Json,
-}
-
-pub fn some_word<'de, D: serde::Deserializer<'de>, T: serde::de::DeserializeOwned>(
-    from: D,
-) -> Result<Option<T>, D::Error> {
-    any_case(from).map(Some)
 }
 
 impl Config {

@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use humantime::parse_duration;
 use serde::Deserialize;
 use surehop_core::Redis;
+use surehop_core::internal::any_case;
 use surehop_outbox_relay::internal::with_tls_files;
 use surehop_outbox_relay::{
     Backoff, Broker, BrokerBuilder, Capture, Database, DestinationLimit, Relay, Table,
@@ -29,7 +30,7 @@ pub struct Outbox {
     #[serde(rename = "limit")]
     limits: Vec<Limit>,
     #[arg(skip)]
-    #[serde(deserialize_with = "crate::config::some_word")]
+    #[serde(deserialize_with = "optional_any_case")]
     source: Option<Source>,
     #[arg(skip)]
     #[serde(rename = "capture")]
@@ -128,6 +129,13 @@ struct Limit {
     rate: String,
     /// The name under which Redis counts it.
     shared: Option<String>,
+}
+
+/// Reads an optional keyword from the file, in any letter case.
+pub fn optional_any_case<'de, D: serde::Deserializer<'de>, T: serde::de::DeserializeOwned>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    any_case(from).map(Some)
 }
 
 impl Outbox {

@@ -5,7 +5,7 @@ use surehop_migrations::internal::{Session, Statement};
 
 use crate::log::capture::quoted;
 use crate::log::catalog::texts;
-use crate::log::checks::SET_UP;
+use crate::log::error::SET_UP_FIX;
 use crate::log::{LogError, LogProblem, Result};
 
 pub(super) struct Guard<'a> {
@@ -69,7 +69,7 @@ impl<'a> Guard<'a> {
         let problem = |[table, hazard]: [String; 2]| {
             let found =
                 format!("UPDATE and DELETE on {table} fail, as it is published with {hazard}");
-            LogProblem::new(found, format!("as the tables' owner, {SET_UP}"))
+            LogProblem::new(found, format!("as the tables' owner, {SET_UP_FIX}"))
         };
         Ok(texts(session, query).await?.into_iter().map(problem).collect())
     }

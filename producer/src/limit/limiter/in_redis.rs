@@ -1,13 +1,12 @@
 //! The limiter that a fleet shares, and what it does without Redis.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use surehop_core::Redis;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Counting, Limiter};
 use crate::limit::shared::Shared;
 use crate::limit::{Admission, LimitError, Rate};
 
@@ -22,6 +21,11 @@ pub(super) struct InRedis {
 }
 
 impl InRedis {
+    pub fn new(redis: &Redis, name: String, fallback: Option<Rate>) -> Self {
+        let shared = Shared { redis: redis.clone(), name };
+        Self { shared, fallback, failed_at: Mutex::default() }
+    }
+
     /// `None` hands the decision to the fallback.
     pub async fn admit(
         &self,
@@ -43,25 +47,5 @@ impl InRedis {
                 Ok(None)
             }
         }
-    }
-}
-
-impl Limiter {
-    /// An exact sliding window for all processes that give this `name`, on Redis's clock.
-    /// While Redis is down it gives errors, never permits.
-    pub fn shared(redis: &Redis, name: impl Into<String>, rate: Rate) -> Self {
-        Self::in_redis(redis, name.into(), rate, None)
-    }
-
-    /// Like [`shared`](Self::shared), but while Redis is down each process keeps to `fallback`
-    /// by itself.
-    pub fn shared_or(redis: &Redis, name: impl Into<String>, rate: Rate, fallback: Rate) -> Self {
-        Self::in_redis(redis, name.into(), rate, Some(fallback))
-    }
-
-    fn in_redis(redis: &Redis, name: String, rate: Rate, fallback: Option<Rate>) -> Self {
-        let shared = Shared { redis: redis.clone(), name };
-        let in_redis = InRedis { shared, fallback, failed_at: Mutex::default() };
-        Self::new(rate, Counting::Shared(Arc::new(in_redis)))
     }
 }

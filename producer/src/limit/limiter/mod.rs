@@ -4,6 +4,8 @@ mod in_redis;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+#[cfg(feature = "redis")]
+use surehop_core::Redis;
 use tokio::time::{Instant, sleep};
 
 use super::lanes::{Lane, Lanes};
@@ -152,5 +154,25 @@ impl Limiter {
                 }
             }
         })
+    }
+}
+
+#[cfg(feature = "redis")]
+impl Limiter {
+    /// An exact sliding window for all processes that give this `name`, on Redis's clock.
+    /// While Redis is down it gives errors, never permits.
+    pub fn shared(redis: &Redis, name: impl Into<String>, rate: Rate) -> Self {
+        Self::in_redis(redis, name.into(), rate, None)
+    }
+
+    /// Like [`shared`](Self::shared), but while Redis is down each process keeps to `fallback`
+    /// by itself.
+    pub fn shared_or(redis: &Redis, name: impl Into<String>, rate: Rate, fallback: Rate) -> Self {
+        Self::in_redis(redis, name.into(), rate, Some(fallback))
+    }
+
+    fn in_redis(redis: &Redis, name: String, rate: Rate, fallback: Option<Rate>) -> Self {
+        let in_redis = in_redis::InRedis::new(redis, name, fallback);
+        Self::new(rate, Counting::Shared(Arc::new(in_redis)))
     }
 }
