@@ -1,4 +1,4 @@
-//! The ways in which a pass can end.
+//! What a pass can do with the messages that it picks.
 
 use std::io;
 use std::path::Path;
@@ -24,7 +24,8 @@ impl Pass {
     /// Sends dead letters back to the queue that each failed in, and to no other, with a fresh
     /// allowance of retries.
     pub async fn replay(self) -> Result<Tally, AdminError> {
-        let (producer, queue) = (self.producer(&self.admin.broker), self.queue.clone());
+        let producer = self.producer(&self.admin.broker);
+        let queue = self.queue.clone();
         self.run(Republish { producer, copy: |queued: &Queued| queued.replay(&queue) }).await
     }
 
@@ -67,7 +68,13 @@ impl<F: FnMut(Queued) -> io::Result<()> + Send> Action for Look<F> {
     }
 
     async fn apply(&mut self, batch: Vec<Queued>) -> Result<Vec<Outcome>, AdminError> {
-        batch.into_iter().map(|queued| Ok(self.0(queued).map(|()| Outcome::Done)?)).collect()
+        let Self(each) = self;
+        let mut outcomes = Vec::new();
+        for queued in batch {
+            each(queued)?;
+            outcomes.push(Outcome::Done);
+        }
+        Ok(outcomes)
     }
 }
 
@@ -85,6 +92,7 @@ impl Action for Remove {
 
 struct Republish<F> {
     producer: Producer,
+    /// Gives `None` for a message that has nowhere to go.
     copy: F,
 }
 
@@ -95,26 +103,32 @@ impl<F: Fn(&Queued) -> Option<Message> + Send + Sync> Action for Republish<F> {
 
     async fn apply(&mut self, batch: Vec<Queued>) -> Result<Vec<Outcome>, AdminError> {
         let copies: Vec<_> = batch.iter().map(&self.copy).collect();
-        let addressed: Vec<_> = copies.iter().map(Option::is_some).collect();
+        let has_copy: Vec<_> = copies.iter().map(Option::is_some).collect();
         let copies: Vec<_> = copies.into_iter().flatten().collect();
         let mut verdicts = self.producer.publish_batch(copies).await.into_iter();
         let no_origin = || {
             InvalidMessage::new("dead letter", "it names no queue to go back to; move it instead")
         };
-        let outcome = |(queued, addressed): (&Queued, bool)| {
-            let verdict = if addressed { verdicts.next() } else { None };
-            let Err(error) = verdict.unwrap_or_else(|| Err(no_origin().into())) else {
-                return Outcome::Done;
-            };
-            let reason = failure(queued, &error);
-            match error {
-                PublishError::Refused
-                | PublishError::Unknown { .. }
-                | PublishError::NotSent { .. } => Outcome::Hopeless(reason),
-                _ => Outcome::Failed(reason),
-            }
-        };
-        Ok(batch.iter().zip(addressed).map(outcome).collect())
+        let mut outcomes = Vec::new();
+        for (queued, has_copy) in batch.iter().zip(has_copy) {
+            let verdict = if has_copy { verdicts.next() } else { None };
+            outcomes.push(match verdict {
+                Some(Ok(())) => Outcome::Done,
+                Some(Err(error)) => failed_publish(queued, error),
+                None => failed_publish(queued, no_origin().into()),
+            });
+        }
+        Ok(outcomes)
+    }
+}
+
+fn failed_publish(queued: &Queued, error: PublishError) -> Outcome {
+    let reason = failure(queued, &error);
+    match error {
+        PublishError::Refused | PublishError::Unknown { .. } | PublishError::NotSent { .. } => {
+            Outcome::Fatal(reason)
+        }
+        _ => Outcome::Failed(reason),
     }
 }
 
@@ -158,6 +172,7 @@ async fn create(path: &Path) -> io::Result<File> {
     let named =
         |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
     let file = File::create_new(path).await.map_err(named)?;
+    // The new file survives a crash only once its folder is synced.
     #[cfg(unix)]
     if let Some(folder) = std::path::absolute(path)?.parent() {
         File::open(folder).await?.sync_all().await?;

@@ -28,7 +28,7 @@ impl Queued {
     /// Its line in an export, without the line end. It holds no control character.
     pub fn to_json(&self) -> Result<String, InvalidMessage> {
         let message = &self.verbatim;
-        // JSON has no exact form for some of what this refuses.
+        // Some of the values that this check refuses have no exact form in JSON.
         Limits::FORWARDING.check(message)?;
         let is_plain = |c: char| !c.is_control() || matches!(c, '\n' | '\r' | '\t');
         let text = str::from_utf8(&message.body).ok().filter(|text| text.chars().all(is_plain));
@@ -62,9 +62,11 @@ impl Queued {
             _ => return Err(invalid("it needs one of body and body_base64".into())),
         };
         let mut message = Message::bytes(body).to(line.exchange, line.routing_key);
-        message.id = line.id.map_or(message.id, Cow::into_owned);
-        (message.properties, message.headers) =
-            (line.properties.into_owned(), line.headers.into_owned());
+        if let Some(id) = line.id {
+            message.id = id.into_owned();
+        }
+        message.properties = line.properties.into_owned();
+        message.headers = line.headers.into_owned();
         Ok(Self::new(message))
     }
 }

@@ -70,28 +70,33 @@ impl Filter {
 
     pub(super) fn picks(&self, queued: &Queued) -> bool {
         let age = || queued.since().map(|time| (Utc::now() - time).to_std().unwrap_or_default());
-        let has_id = |id: &String| {
-            *id == queued.message().id || id.starts_with('@') && *id == queued.fingerprint()
-        };
-        let has_reason = |text: &String| {
-            matches_reason(queued.reason(), text)
-                || queued
-                    .dead_letter()
-                    .is_some_and(|letter| letter.cause.to_string().eq_ignore_ascii_case(text))
-        };
-        let has_header = |(name, wanted): &(String, String)| {
-            queued.verbatim.headers.get(name).is_some_and(|value| reads_as(value, wanted))
-        };
-        (self.ids.is_empty() || self.ids.iter().any(has_id))
-            && self.reason.as_ref().is_none_or(has_reason)
+        (self.ids.is_empty() || self.ids.iter().any(|id| has_id(queued, id)))
+            && self.reason.as_ref().is_none_or(|text| has_reason(queued, text))
             && self.group.as_ref().is_none_or(|group| *group == queued.group())
-            && self.failed_in.as_ref().is_none_or(|queue| {
-                queued.dead_letter().is_some_and(|letter| letter.queue == *queue)
-            })
+            && self.failed_in.as_ref().is_none_or(|queue| has_failed_in(queued, queue))
             && self.older_than.is_none_or(|least| age().is_some_and(|age| age >= least))
             && self.newer_than.is_none_or(|most| age().is_some_and(|age| age < most))
-            && self.headers.iter().all(has_header)
+            && self.headers.iter().all(|(name, text)| has_header(queued, name, text))
     }
+}
+
+fn has_id(queued: &Queued, id: &str) -> bool {
+    id == queued.message().id || (id.starts_with('@') && id == queued.fingerprint())
+}
+
+fn has_reason(queued: &Queued, text: &str) -> bool {
+    matches_reason(queued.reason(), text)
+        || queued
+            .dead_letter()
+            .is_some_and(|letter| letter.cause.to_string().eq_ignore_ascii_case(text))
+}
+
+fn has_failed_in(queued: &Queued, queue: &str) -> bool {
+    queued.dead_letter().is_some_and(|letter| letter.queue == queue)
+}
+
+fn has_header(queued: &Queued, name: &str, text: &str) -> bool {
+    queued.verbatim.headers.get(name).is_some_and(|value| reads_as(value, text))
 }
 
 fn reads_as(value: &HeaderValue, text: &str) -> bool {

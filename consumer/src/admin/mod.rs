@@ -1,16 +1,19 @@
 //! An operator's tools for a queue.
 //!
 //! AMQP has no peek, so every tool is a `pass`: it takes messages in `batches`, lets `actions` work
-//! on those that the `filter` picks, and gives the others back. A message is acked only after its
-//! action has succeeded.
+//! on those that the `filter` picks, and gives the others back (`give_back`). A message is acked
+//! only after its action has succeeded.
 
 mod actions;
+mod backup;
 mod batches;
 pub(crate) mod escapes;
 mod export;
 mod filter;
-mod net;
+mod give_back;
+mod held;
 mod pass;
+mod purge;
 mod queued;
 mod settings;
 
@@ -25,8 +28,12 @@ use surehop_core::{Broker, InvalidMessage};
 
 pub use filter::Filter;
 pub use pass::{Pass, Tally};
+#[doc(hidden)]
+pub use purge::PurgeMethod;
 pub use queued::Queued;
 pub use settings::QueueSettings;
+
+use settings::LastSettings;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -44,8 +51,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone)]
 pub struct QueueAdmin {
     broker: Broker,
-    /// Queues that are looked at together were most often declared alike.
-    last_settings: Arc<Mutex<Option<(String, QueueSettings)>>>,
+    /// The first guess for the next queue, as queues that are used together are often declared alike.
+    last_settings: Arc<Mutex<Option<LastSettings>>>,
 }
 
 /// What a login sees of a queue.
@@ -56,19 +63,6 @@ pub enum Sight {
     Missing,
     /// It has no permission on the queue.
     Hidden(AdminError),
-}
-
-/// How a queue is emptied. RabbitMQ 4.3's purge also deletes held dead letters, which AMQP does not
-/// count.
-#[doc(hidden)]
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum PurgeMethod {
-    /// The broker's purge, which deletes only what waits.
-    Broker,
-    /// A pass.
-    OneByOne,
-    /// The broker's purge, as a pass would get no message.
-    BrokerWithHeld,
 }
 
 /// How full and how busy a queue is.
@@ -178,16 +172,7 @@ impl QueueAdmin {
             return Ok(PurgeMethod::Broker);
         }
         let settings = self.settings(queue).boxed().await?;
-        let is_single = settings.arguments.get("x-single-active-consumer") == Some(&true.into());
-        // The broker's purge also takes a message that this client cannot read.
-        let holds_none = settings.complete && settings.dead_letter_route().is_none();
-        Ok(if holds_none || matches!(settings.kind(), Some("classic" | "stream")) {
-            PurgeMethod::Broker
-        } else if consumers > 0 && (is_single || !settings.complete) {
-            PurgeMethod::BrokerWithHeld
-        } else {
-            PurgeMethod::OneByOne
-        })
+        Ok(PurgeMethod::sparing_held_dead_letters(&settings, consumers))
     }
 
     async fn existing(&self, queue: &str) -> Result<QueueStats, AdminError> {
@@ -203,7 +188,7 @@ impl QueueAdmin {
         tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| self.trouble())
     }
 
-    /// A call whose failure needs no closer look.
+    /// Like `call`, and also turns any AMQP error into an [`AdminError`].
     async fn ask<T>(&self, call: Call<T>) -> Result<T, AdminError> {
         self.call(call).await?.map_err(AdminError::amqp)
     }

@@ -3,12 +3,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde::Serialize;
-use surehop_core::internal::amqp::Incoming;
+use surehop_core::internal::Listed;
 use surehop_producer::Rate;
 use tracing::warn;
 
-use super::batches::{Batches, Held};
-use super::net::Net;
+use super::backup::Backup;
+use super::batches::{Batch, Batches, Fetch};
+use super::held::Held;
 use super::{AdminError, Filter, QueueAdmin, Queued};
 
 const FIRST_BATCH: usize = 8;
@@ -27,7 +28,9 @@ pub struct Pass {
     pub(super) queue: String,
     pub(super) rate: Option<Rate>,
     filter: Filter,
+    /// How many more messages it may take.
     first: u32,
+    /// How many more messages it may pick.
     count: u32,
     despite_delivery_limit: bool,
     on_progress: Box<dyn FnMut(&Tally) + Send + Sync>,
@@ -64,8 +67,14 @@ pub(super) trait Action: Send {
 pub(super) enum Outcome {
     Done,
     Failed(String),
-    /// Later messages would fail too.
-    Hopeless(String),
+    /// Later messages would fail too, so the pass stops.
+    Fatal(String),
+}
+
+struct Opened {
+    batches: Batches,
+    /// Whether giving a message back could make the queue drop it.
+    needs_backup: bool,
 }
 
 impl Pass {
@@ -127,17 +136,20 @@ impl Pass {
             return Ok(tally);
         }
         let takes_all = action.removes() && self.filter == Filter::new();
-        let (batches, needs_net) = self.open(takes_all).boxed().await?;
+        let Opened { batches, needs_backup } = self.open(takes_all).boxed().await?;
         self.first = self.first.min(tally.depth);
         let mut held = Held::default();
-        held.net = (needs_net && at_start.consumers == 0).then(Net::new);
+        if needs_backup && at_start.consumers == 0 {
+            held.backup = Some(Backup::new());
+        }
         let worked = self.work(&mut action, &batches, &mut held, &mut tally).boxed().await;
-        // Also after an error: what a closing channel hands back counts on every version.
+        // This runs after an error too. If the channel just closed, every version of RabbitMQ would
+        // count that as a delivery of each held message.
         let closed = batches.close(held, at_start).boxed().await;
         match (worked, closed) {
-            (Err(error @ AdminError::Broker(_)), _) | (_, Err(error)) | (Err(error), _) => {
-                Err(error)
-            }
+            // A failed broker also makes closing fail, so the first error is the cause.
+            (Err(error @ AdminError::Broker(_)), _) => Err(error),
+            (_, Err(error)) | (Err(error), Ok(())) => Err(error),
             (Ok(()), Ok(())) => Ok(tally),
         }
     }
@@ -149,34 +161,40 @@ impl Pass {
         held: &mut Held,
         tally: &mut Tally,
     ) -> Result<(), AdminError> {
-        let mut batch = batches.take(self.next_size(&[])).boxed().await?;
-        while !batch.is_empty() {
-            let sizes: Vec<_> = batch.iter().map(|delivery| delivery.message.body.len()).collect();
-            let (tags, messages) = read(batch);
-            let (picked_tags, picked) = self.pick(&tags, &messages);
+        let mut deliveries = batches.take(self.next_size(&[])).boxed().await?;
+        while !deliveries.is_empty() {
+            let sizes: Vec<_> =
+                deliveries.iter().map(|delivery| delivery.message.body.len()).collect();
+            let batch = Batch::new(deliveries);
+            let Batch { tags: picked_tags, messages: picked } = self.pick(&batch);
             // Boxed, or a caller's future would be nested too deeply for the compiler.
             let (outcomes, next) = tokio::join!(
                 action.apply(picked).boxed(),
                 batches.take(self.next_size(&sizes)).boxed()
             );
-            let done = (picked_tags.iter().zip(outcomes.iter().flatten()))
-                .filter(|(_, outcome)| matches!(outcome, Outcome::Done));
-            let removed: Vec<_> = done.map(|(&tag, _)| tag).filter(|_| action.removes()).collect();
-            batches.settle(&tags, &messages, &removed, held).await?;
-            let go_on = outcomes.map(|outcomes| tally.add(tags.len(), outcomes));
+            let removed = match &outcomes {
+                Ok(outcomes) if action.removes() => tags_done(&picked_tags, outcomes),
+                _ => Vec::new(),
+            };
+            batches.settle(&batch, &removed, held).await?;
+            let must_stop = match &outcomes {
+                Ok(outcomes) => outcomes.iter().any(|outcome| matches!(outcome, Outcome::Fatal(_))),
+                Err(_) => true,
+            };
+            let result = outcomes.map(|outcomes| tally.add(batch.tags.len(), outcomes));
             (self.on_progress)(tally);
-            batch = next?;
-            if !matches!(go_on, Ok(true)) {
-                let (untouched, messages) = read(batch);
-                batches.settle(&untouched, &messages, &[], held).await?;
-                return go_on.map(drop);
+            deliveries = next?;
+            if must_stop {
+                // The next batch is already taken, so it is held to be given back.
+                batches.settle(&Batch::new(deliveries), &[], held).await?;
+                return result;
             }
         }
         Ok(())
     }
 
-    /// Also says whether giving a message back could make the queue drop it.
-    async fn open(&self, takes_all: bool) -> Result<(Batches, bool), AdminError> {
+    /// A pass that `takes_all` means to give nothing back, so a delivery limit does not stop it.
+    async fn open(&self, takes_all: bool) -> Result<Opened, AdminError> {
         let Self { admin, queue, .. } = self;
         let settings = admin.settings(queue).await?;
         if settings.kind() == Some("stream") {
@@ -184,75 +202,87 @@ impl Pass {
                 "{queue:?} is a stream, which gives up no message"
             )));
         }
-        let mut needs_net = false;
-        if settings.kind() != Some("classic")
-            && admin.broker.version().await.is_none_or(|version| version.counts_nacks())
-        {
-            let listed = match admin.broker.management() {
-                Some(api) => api.queue(admin.broker.vhost(), queue).await.unwrap_or_else(|error| {
-                    warn!(error, "cannot read the queue's policies from the management API");
-                    None
-                }),
-                None => None,
-            };
-            let by_policy =
+        let may_count_returns = settings.kind() != Some("classic")
+            && admin.broker.version().await.is_none_or(|version| version.counts_nacks());
+        let mut needs_backup = false;
+        if may_count_returns {
+            let listed = self.listing().await;
+            let policy_limit =
                 listed.as_ref().and_then(|listed| listed.by_policy("delivery-limit").as_u64());
-            let risk = settings.risk_of_looking(by_policy.map(u64::cast_signed));
+            let risk = settings.risk_of_looking(policy_limit.map(u64::cast_signed));
             let is_safe = risk.is_none() && listed.is_some_and(|listed| listed.knows_policies());
-            needs_net = !is_safe && settings.dead_letter_route().is_none();
-            if let Some(risk) = risk.filter(|_| !takes_all && !self.despite_delivery_limit) {
+            needs_backup = !is_safe && settings.dead_letter_route().is_none();
+            if let Some(risk) = risk
+                && !takes_all
+                && !self.despite_delivery_limit
+            {
                 return Err(AdminError::DeliveryLimit { queue: queue.clone(), risk });
             }
         }
-        let outlives_us =
-            settings.kind() == Some("quorum") || settings.complete && !settings.auto_delete;
-        Ok((Batches::open(admin, queue, outlives_us).await?, needs_net))
+        let fetch = if settings.may_auto_delete() { Fetch::Get } else { Fetch::Consume };
+        Ok(Opened { batches: Batches::open(admin, queue, fetch).await?, needs_backup })
     }
 
-    fn pick(&mut self, tags: &[u64], messages: &[Queued]) -> (Vec<u64>, Vec<Queued>) {
-        self.first = self.first.saturating_sub(tags.len() as u32);
-        let picked = tags.iter().zip(messages).filter(|(_, queued)| self.filter.picks(queued));
-        let (tags, picked): (Vec<_>, Vec<_>) =
-            picked.take(self.count as usize).map(|(&tag, queued)| (tag, queued.share())).unzip();
-        self.count -= picked.len() as u32;
-        (tags, picked)
+    /// What the management API says of the queue, if there is one and it answers.
+    async fn listing(&self) -> Option<Listed> {
+        let broker = &self.admin.broker;
+        broker.management()?.queue(broker.vhost(), &self.queue).await.unwrap_or_else(|error| {
+            warn!(error, "cannot read the queue's policies from the management API");
+            None
+        })
     }
 
-    /// Grows while the last batch's messages were small.
+    /// The messages that the action gets. It also counts the batch against `first` and `count`.
+    fn pick(&mut self, batch: &Batch) -> Batch {
+        let (tags, messages): (Vec<_>, Vec<_>) = batch
+            .iter()
+            .filter(|(_, queued)| self.filter.picks(queued))
+            .take(self.count as usize)
+            .map(|(tag, queued)| (tag, queued.share()))
+            .unzip();
+        self.first = self.first.saturating_sub(batch.tags.len() as u32);
+        self.count -= tags.len() as u32;
+        Batch { tags, messages }
+    }
+
+    /// Batches grow while their messages are small. 0 ends the pass.
     fn next_size(&self, last_sizes: &[usize]) -> u16 {
-        let by_bytes = BATCH_BYTES / last_sizes.iter().copied().max().unwrap_or(0).max(1);
-        let by_rate = self.rate.map_or(f64::MAX, |rate| {
-            f64::from(rate.count()) * PACED_BATCH.div_duration_f64(rate.window())
-        });
-        let size = (last_sizes.len() * 4)
-            .clamp(FIRST_BATCH, LARGEST_BATCH)
-            .min(by_bytes)
-            .min(by_rate as usize);
-        let wanted =
-            if self.count == 0 || self.filter == Filter::new() { self.count } else { u32::MAX };
-        (size.max(1) as u32).min(self.first).min(wanted) as u16
+        if self.count == 0 {
+            return 0;
+        }
+        let grown = (last_sizes.len() * 4).clamp(FIRST_BATCH, LARGEST_BATCH);
+        let largest_body = last_sizes.iter().copied().max().unwrap_or(0);
+        let mut size = grown.min(BATCH_BYTES / largest_body.max(1));
+        if let Some(rate) = self.rate {
+            let paced = f64::from(rate.count()) * PACED_BATCH.div_duration_f64(rate.window());
+            size = size.min(paced as usize);
+        }
+        let mut size = (size.max(1) as u32).min(self.first);
+        // With a filter, it is unknown how many messages must be taken to pick `count`.
+        if self.filter == Filter::new() {
+            size = size.min(self.count);
+        }
+        size as u16
     }
 }
 
-fn read(batch: Vec<Incoming>) -> (Vec<u64>, Vec<Queued>) {
-    batch.into_iter().map(|delivery| (delivery.tag, Queued::new(delivery.message))).unzip()
+fn tags_done(tags: &[u64], outcomes: &[Outcome]) -> Vec<u64> {
+    let done = tags.iter().zip(outcomes).filter(|(_, outcome)| matches!(outcome, Outcome::Done));
+    done.map(|(&tag, _)| tag).collect()
 }
 
 impl Tally {
-    /// Returns whether the pass should go on.
-    fn add(&mut self, seen: usize, outcomes: Vec<Outcome>) -> bool {
+    fn add(&mut self, seen: usize, outcomes: Vec<Outcome>) {
         self.seen += seen as u32;
-        let go_on = !outcomes.iter().any(|outcome| matches!(outcome, Outcome::Hopeless(_)));
         for outcome in outcomes {
             match outcome {
                 Outcome::Done => self.done += 1,
-                Outcome::Failed(reason) | Outcome::Hopeless(reason) => {
+                Outcome::Failed(reason) | Outcome::Fatal(reason) => {
                     self.failed += 1;
                     self.failure.get_or_insert(reason);
                 }
             }
         }
-        go_on
     }
 }
 

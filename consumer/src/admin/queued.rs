@@ -21,7 +21,7 @@ pub struct Queued {
 impl Queued {
     pub(super) fn new(mut verbatim: Message) -> Self {
         let returns = count(&verbatim.headers, DELIVERY_COUNTS[0]);
-        // Each look changes them, so they are no part of the message.
+        // The broker changes these headers at each look, so they are not kept.
         verbatim.headers.retain(|name| !DELIVERY_COUNTS.contains(&name));
         let mut received = Received::new(with_ordering_key(verbatim.clone()), "", false);
         // The broker addresses its own dead letters to the dead-letter queue.
@@ -67,14 +67,12 @@ impl Queued {
 
     /// When it was dead-lettered, or else its timestamp, or else the time in its UUIDv7 id.
     pub fn since(&self) -> Option<DateTime<Utc>> {
+        if let Some(at) = self.dead_letter().and_then(|letter| letter.at) {
+            return Some(at);
+        }
         let message = self.message();
-        let in_id = || Some(uuid::Uuid::try_parse(&message.id).ok()?.get_timestamp()?.to_unix().0);
-        self.dead_letter().and_then(|letter| letter.at).or_else(|| {
-            DateTime::from_timestamp(
-                message.properties.timestamp.or_else(in_id)?.try_into().ok()?,
-                0,
-            )
-        })
+        let seconds = message.properties.timestamp.or_else(|| seconds_in_uuid(&message.id))?;
+        DateTime::from_timestamp(seconds.try_into().ok()?, 0)
     }
 
     /// A name, starting with `@`, that tells it from others with the same id or with none.
@@ -87,10 +85,12 @@ impl Queued {
 
     /// A copy for `queue`, which a handler there sees as it would have seen this one.
     pub fn copy_to(&self, queue: &str) -> Message {
-        let (mut copy, stored) = (self.received.publishable(), &self.verbatim.headers);
+        let mut copy = self.received.publishable();
         // These are kept as they were sent, whatever their type.
         for name in [header::RETRY_COUNT, header::RETRY_QUEUE, header::ORDERING_KEY] {
-            stored.get(name).into_iter().for_each(|value| copy.headers.insert(name, value.clone()));
+            if let Some(value) = self.verbatim.headers.get(name) {
+                copy.headers.insert(name, value.clone());
+            }
         }
         if let Some(letter) = self.dead_letter() {
             letter.write(&mut copy.headers);
@@ -103,20 +103,27 @@ impl Queued {
     pub(super) fn replay(&self, dead_letter_queue: &str) -> Option<Message> {
         let mut copy = self.received.publishable();
         copy.properties.expiration = None;
+        match self.replay_destination(dead_letter_queue)? {
+            Destination::Queue(queue) => {
+                self.note_origin(&mut copy);
+                Some(copy.to_queue(queue))
+            }
+            Destination::Exchange(exchange) => {
+                copy.exchange = exchange;
+                Some(copy)
+            }
+        }
+    }
+
+    /// The queue that it failed in, or else `Q` for a message in `Q.dlq`, or else where it was
+    /// delayed to.
+    fn replay_destination(&self, dead_letter_queue: &str) -> Option<Destination> {
         let failed_in =
             self.dead_letter().map(|letter| &*letter.queue).filter(|name| !name.is_empty());
-        let queue = match (failed_in.or(dead_letter_queue.strip_suffix(".dlq")), self.delayed_to())
-        {
-            (Some(queue), _) => queue.to_owned(),
-            (None, Some(Destination::Queue(queue))) => queue,
-            (None, Some(Destination::Exchange(exchange))) => {
-                copy.exchange = exchange;
-                return Some(copy);
-            }
-            (None, None) => return None,
-        };
-        self.note_origin(&mut copy);
-        Some(copy.to_queue(queue))
+        match failed_in.or(dead_letter_queue.strip_suffix(".dlq")) {
+            Some(queue) => Some(Destination::Queue(queue.to_owned())),
+            None => self.delayed_to(),
+        }
     }
 
     fn note_origin(&self, copy: &mut Message) {
@@ -133,4 +140,9 @@ impl Queued {
     fn delayed_to(&self) -> Option<Destination> {
         Destination::parse(self.verbatim.headers.text(header::DELAY_DESTINATION)?)
     }
+}
+
+fn seconds_in_uuid(id: &str) -> Option<u64> {
+    let (seconds, _nanos) = uuid::Uuid::try_parse(id).ok()?.get_timestamp()?.to_unix();
+    Some(seconds)
 }

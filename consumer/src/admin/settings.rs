@@ -1,6 +1,8 @@
-//! AMQP cannot ask how a queue was declared. But a declaration that differs is refused with the
-//! first setting that does and its value, so a few declarations learn them all. The broker logs
-//! each refusal, so the likely settings are tried first.
+//! Finds out how a queue was declared, which AMQP cannot ask.
+//!
+//! The broker refuses a declaration that differs from the queue, and names the first setting that
+//! differs and its value. So a few declarations reveal all the settings. The broker logs each
+//! refusal, so the likely settings are tried first.
 
 use std::sync::{MutexGuard, PoisonError};
 
@@ -10,7 +12,7 @@ use surehop_core::{HeaderValue, Headers, Queue};
 use super::{AdminError, QueueAdmin};
 
 const MOST_SETTINGS: usize = 24;
-/// No one looks this often.
+/// A delivery limit that no number of looks will reach.
 const HARMLESS_LIMIT: i64 = 1_000_000;
 
 /// How a queue was declared. Policies do not show in it.
@@ -25,6 +27,13 @@ pub struct QueueSettings {
     pub complete: bool,
 }
 
+/// The queue whose settings were last found in full.
+#[derive(Debug, Clone)]
+pub(super) struct LastSettings {
+    queue: String,
+    settings: QueueSettings,
+}
+
 impl QueueSettings {
     /// `classic`, `quorum` or `stream`, if that is known.
     pub fn kind(&self) -> Option<&str> {
@@ -37,12 +46,17 @@ impl QueueSettings {
         self.arguments.text("x-dead-letter-exchange").map(|exchange| (exchange, key))
     }
 
-    /// What may happen to a message that is given back on a broker that counts that, if anything
-    /// can. `by_policy` is a policy's delivery limit.
-    pub(super) fn risk_of_looking(&self, by_policy: Option<i64>) -> Option<String> {
+    pub(super) fn may_auto_delete(&self) -> bool {
+        self.kind() != Some("quorum") && (self.auto_delete || !self.complete)
+    }
+
+    /// What may happen to a message that is given back, on a broker that counts that as a delivery.
+    /// `None` if it is safe.
+    pub(super) fn risk_of_looking(&self, policy_limit: Option<i64>) -> Option<String> {
         let fate = if self.dead_letter_route().is_some() { "dead-letters" } else { "drops" };
         let own = self.arguments.integer("x-delivery-limit");
-        let by_policy = by_policy.filter(|limit| own.is_none_or(|own| *limit < own));
+        // The lower of the two limits applies.
+        let by_policy = policy_limit.filter(|limit| own.is_none_or(|own| *limit < own));
         match (self.kind(), by_policy.or(own)) {
             (Some("classic"), _) | (_, Some(HARMLESS_LIMIT..)) => None,
             (_, Some(limit)) => {
@@ -56,8 +70,9 @@ impl QueueSettings {
         }
     }
 
-    /// The same settings on the queue `to`, whose dead-letter queue is named as that of `from` is.
-    fn moved(mut self, from: &str, to: &str) -> Self {
+    /// The settings that the queue `to` would have if it was declared like `from`: a dead-letter
+    /// routing key such as `from.dlq` becomes `to.dlq`.
+    fn renamed(mut self, from: &str, to: &str) -> Self {
         const KEY: &str = "x-dead-letter-routing-key";
         if let Some(suffix) = self.arguments.text(KEY).and_then(|key| key.strip_prefix(from)) {
             self.arguments.insert(KEY, format!("{to}{suffix}"));
@@ -71,14 +86,8 @@ impl QueueAdmin {
     /// for each setting.
     pub async fn settings(&self, queue: &str) -> Result<QueueSettings, AdminError> {
         self.existing(queue).await?;
-        let usual = QueueSettings {
-            arguments: Queue::new(queue).all_arguments(),
-            auto_delete: false,
-            complete: true,
-        };
-        let last = self.last_settings().clone().map(|(name, last)| last.moved(&name, queue));
         let mut found = None;
-        for guess in last.filter(|last| *last != usual).into_iter().chain([usual]) {
+        for guess in self.guesses(queue) {
             if self.refusal(queue, &guess).await?.is_none() {
                 found = Some(guess);
                 break;
@@ -88,15 +97,31 @@ impl QueueAdmin {
             Some(guess) => guess,
             None => self.learn_settings(queue).await?,
         };
-        *self.last_settings() = settings.complete.then(|| (queue.to_owned(), settings.clone()));
+        *self.last_settings() = settings
+            .complete
+            .then(|| LastSettings { queue: queue.to_owned(), settings: settings.clone() });
         Ok(settings)
     }
 
-    fn last_settings(&self) -> MutexGuard<'_, Option<(String, QueueSettings)>> {
+    /// The likely settings, with the most likely first.
+    fn guesses(&self, queue: &str) -> Vec<QueueSettings> {
+        let usual = QueueSettings {
+            arguments: Queue::new(queue).all_arguments(),
+            auto_delete: false,
+            complete: true,
+        };
+        let last = self.last_settings().clone();
+        match last.map(|last| last.settings.renamed(&last.queue, queue)) {
+            Some(like_last) if like_last != usual => vec![like_last, usual],
+            _ => vec![usual],
+        }
+    }
+
+    fn last_settings(&self) -> MutexGuard<'_, Option<LastSettings>> {
         self.last_settings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The broker's words, unless it takes a declaration with these settings.
+    /// Declares the queue with these settings, and returns the broker's words if it refuses.
     async fn refusal(
         &self,
         queue: &str,
@@ -137,10 +162,10 @@ impl QueueAdmin {
 
 /// Reads `inequivalent arg 'NAME' for … but current is [the value ]'VALUE'[ of type 'TYPE']`.
 fn difference(refusal: &str) -> Option<(&str, HeaderValue)> {
-    let (name, rest) = refusal.split_once("inequivalent arg '")?.1.split_once('\'')?;
-    let current = rest.rsplit_once(" but current is ")?.1;
-    let current =
-        current.trim_start_matches("the value ").strip_prefix('\'')?.strip_suffix('\'')?;
+    let (_, rest) = refusal.split_once("inequivalent arg '")?;
+    let (name, rest) = rest.split_once('\'')?;
+    let (_, quoted) = rest.rsplit_once(" but current is ")?;
+    let current = quoted.trim_start_matches("the value ").strip_prefix('\'')?.strip_suffix('\'')?;
     let (text, kind) = current.rsplit_once("' of type '").unwrap_or((current, "longstr"));
     Some(match kind {
         "longstr" => (name, text.into()),
