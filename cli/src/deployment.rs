@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -7,9 +7,11 @@ use surehop_consumer::{AdminError, Broker, Ladder, QueueAdmin, Redis};
 use surehop_core::internal::{Api, Listed};
 use surehop_outbox_relay::{Database, Table};
 
-use crate::Management;
+use crate::error::DiscoveryError;
+use crate::management::Management;
 
 const QUEUES_AT_ONCE: usize = 8;
+const LONGEST_QUEUE_NAME: usize = 255;
 
 /// The servers and queues that an operator watches. Each part may be left out.
 #[derive(Debug, Clone, Default)]
@@ -49,16 +51,19 @@ pub struct Survey {
     pub hidden: Vec<String>,
 }
 
-/// Why the queues cannot be listed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum DiscoveryError {
-    /// The management API failed, or its URL is malformed.
-    #[error("the management API: {0}")]
-    Management(String),
-    /// The broker failed.
-    #[error(transparent)]
-    Broker(#[from] AdminError),
+/// Which queues a [`Survey`] covers.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub enum Scope {
+    /// Those that were named, and their dead-letter queues.
+    Named,
+    /// Also those that the management API lists, if there is one.
+    All,
+}
+
+struct WatchedQueue {
+    name: String,
+    holds_dead_letters: bool,
 }
 
 impl Deployment {
@@ -118,13 +123,15 @@ impl Deployment {
     /// The watched queues, by name. From RabbitMQ 4.2.6 on, that leaves out those on which the login
     /// has no permission, and it is an error if one of them was named.
     pub async fn queues(&self) -> Result<Vec<QueueSummary>, DiscoveryError> {
-        Ok(self.survey(true).await?.queues)
+        Ok(self.survey(Scope::All).await?.queues)
     }
 
-    /// With `discovers`, it has every queue that the management API lists.
     #[doc(hidden)]
-    pub async fn survey(&self, discovers: bool) -> Result<Survey, DiscoveryError> {
-        let listed = if discovers { self.discover().await? } else { None };
+    pub async fn survey(&self, scope: Scope) -> Result<Survey, DiscoveryError> {
+        let listed = match scope {
+            Scope::Named => None,
+            Scope::All => self.discover().await?,
+        };
         let survey = self.summarise(listed.as_deref()).await?;
         match survey.hidden.iter().find(|name| self.was_named(name)) {
             Some(name) => {
@@ -135,16 +142,18 @@ impl Deployment {
     }
 
     pub(crate) fn api(&self) -> Option<&Api> {
-        self.management
-            .as_ref()
-            .map(|management| &management.api)
-            .or(self.broker.as_ref()?.management())
+        match &self.management {
+            Some(management) => Some(&management.api),
+            None => self.broker.as_ref()?.management(),
+        }
     }
 
-    /// With it, a pass knows a queue's policies beforehand.
+    /// Also hands the management API to the broker, so that a pass can read a queue's policies.
     pub(crate) fn queue_admin(&self) -> Option<QueueAdmin> {
         let broker = self.broker.as_ref()?;
-        self.api().into_iter().for_each(|api| broker.use_management(api.clone()));
+        if let Some(api) = self.api() {
+            broker.use_management(api.clone());
+        }
         Some(QueueAdmin::new(broker))
     }
 
@@ -160,23 +169,20 @@ impl Deployment {
     /// The figures come over AMQP, as those of the management API are seconds old.
     pub(crate) async fn summarise(&self, listed: Option<&[Listed]>) -> Result<Survey, AdminError> {
         let Some(admin) = &self.queue_admin() else { return Ok(Survey::default()) };
-        let known: Option<HashSet<_>> =
+        let existing: Option<HashSet<_>> =
             listed.map(|all| all.iter().map(|queue| &queue.name).collect());
-        let known = &known;
-        let sights = stream::iter(self.watched(listed.unwrap_or_default())).map(
-            |(name, is_dead)| async move {
-                // Asking for a missing queue leaves an error in the broker's log.
-                let sight = match known.as_ref().is_some_and(|known| !known.contains(&name)) {
-                    true => Sight::Missing,
-                    false => admin.sight(&name).await?,
-                };
-                Ok::<_, AdminError>((name, is_dead, sight))
-            },
-        );
+        let existing = &existing;
+        let look_up = |queue: WatchedQueue| async move {
+            // Asking for a missing queue leaves an error in the broker's log.
+            let is_missing = existing.as_ref().is_some_and(|names| !names.contains(&queue.name));
+            let sight = if is_missing { Sight::Missing } else { admin.sight(&queue.name).await? };
+            Ok::<_, AdminError>((queue, sight))
+        };
+        let watched = self.watched(listed.unwrap_or_default());
+        let sights: Vec<_> =
+            stream::iter(watched).map(look_up).buffered(QUEUES_AT_ONCE).try_collect().await?;
         let mut survey = Survey::default();
-        for (name, holds_dead_letters, sight) in
-            sights.buffered(QUEUES_AT_ONCE).try_collect::<Vec<_>>().await?
-        {
+        for (WatchedQueue { name, holds_dead_letters }, sight) in sights {
             let (exists, messages, consumers) = match sight {
                 Sight::Seen(stats) => (true, stats.messages, stats.consumers),
                 Sight::Missing if self.was_named(&name) => (false, 0, 0),
@@ -197,20 +203,26 @@ impl Deployment {
         Ok(survey)
     }
 
-    /// Each name, with whether it holds dead letters.
-    fn watched(&self, listed: &[Listed]) -> BTreeMap<String, bool> {
-        let listed =
-            || listed.iter().filter(|queue| !queue.is_exclusive() && !queue.is_wait_queue());
-        let names = self.queues.iter().chain(listed().map(|queue| &queue.name));
-        let mut watched: BTreeMap<_, _> =
-            names.map(|name| (name.clone(), name.ends_with(".dlq"))).collect();
-        let dead_letter_queues = (self.queues.iter().map(|name| format!("{name}.dlq")))
-            .chain(listed().filter_map(Listed::dead_letter_queue))
-            .chain(self.dead_letter_queues.iter().cloned())
-            .chain([self.ladder.parked_queue()]);
-        // A name has at most 255 bytes, so a longer one is of no queue.
-        watched
-            .extend(dead_letter_queues.filter(|name| name.len() <= 255).map(|name| (name, true)));
-        watched
+    /// Sorted by name, each once.
+    fn watched(&self, listed: &[Listed]) -> Vec<WatchedQueue> {
+        let listed: Vec<_> =
+            listed.iter().filter(|queue| !queue.is_exclusive() && !queue.is_wait_queue()).collect();
+
+        let mut dead_letter_queues = BTreeSet::from([self.ladder.parked_queue()]);
+        dead_letter_queues.extend(self.queues.iter().map(|name| format!("{name}.dlq")));
+        dead_letter_queues.extend(listed.iter().filter_map(|queue| queue.dead_letter_queue()));
+        dead_letter_queues.extend(self.dead_letter_queues.iter().cloned());
+        dead_letter_queues.retain(|name| name.len() <= LONGEST_QUEUE_NAME);
+
+        let mut names = dead_letter_queues.clone();
+        names.extend(self.queues.iter().cloned());
+        names.extend(listed.iter().map(|queue| queue.name.clone()));
+        names
+            .into_iter()
+            .map(|name| WatchedQueue {
+                holds_dead_letters: name.ends_with(".dlq") || dead_letter_queues.contains(&name),
+                name,
+            })
+            .collect()
     }
 }

@@ -6,16 +6,18 @@
 mod console;
 mod deployment;
 mod doctor;
+mod error;
 #[doc(hidden)]
 pub mod internal;
 mod management;
 mod orphans;
 
 pub use console::{Console, ConsoleError};
+pub use deployment::{Deployment, QueueSummary};
 #[doc(hidden)]
-pub use deployment::Survey;
-pub use deployment::{Deployment, DiscoveryError, QueueSummary};
+pub use deployment::{Scope, Survey};
 pub use doctor::{Finding, Level};
+pub use error::DiscoveryError;
 pub use management::Management;
 pub use surehop_consumer::{AdminError, Broker, Ladder, Redis};
 pub use surehop_outbox_relay::{Database, Table};

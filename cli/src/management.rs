@@ -1,6 +1,6 @@
 use surehop_core::internal::Api;
 
-use crate::DiscoveryError;
+use crate::error::DiscoveryError;
 
 /// RabbitMQ's management API, which surehop only reads.
 #[derive(Debug, Clone)]

@@ -1,4 +1,5 @@
-//! The exits and tiers of a ladder stay when their destination is deleted.
+//! Finds and deletes the wait queues, such as a ladder's exits and tiers, that stay behind when
+//! their destination is deleted.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -15,7 +16,7 @@ const UNTIL_COUNTED: Duration = Duration::from_secs(11);
 /// A wait queue whose destination is gone.
 pub(crate) struct Orphan {
     pub name: String,
-    /// A count that is missing is not zero.
+    /// False if the management API has no count for it.
     pub is_empty: bool,
     topology: Topology,
 }
@@ -23,7 +24,8 @@ pub(crate) struct Orphan {
 impl Deployment {
     /// The ladder's empty wait queues whose destination is gone. It needs the management API.
     pub async fn unused_wait_queues(&self) -> Result<Vec<String>, DiscoveryError> {
-        Ok(self.empty_orphans().await?.1.into_iter().map(|orphan| orphan.name).collect())
+        let (_, orphans) = self.empty_orphans().await?;
+        Ok(orphans.into_iter().map(|orphan| orphan.name).collect())
     }
 
     /// Deletes those of `names` that are still [unused](Self::unused_wait_queues), and returns them.
@@ -39,15 +41,17 @@ impl Deployment {
         if orphans.is_empty() {
             return Ok(Vec::new());
         }
-        // A quorum queue cannot be deleted "if empty", so nothing may enter it after its count.
-        let still_unused = async {
+        // A quorum queue cannot be deleted "if empty". So each is unbound first and counted again,
+        // and those that are no longer unused get their bindings back.
+        let unbind_and_recount = async {
             for orphan in &orphans {
                 broker.delete(&orphan.topology.only_bindings()).await.map_err(failed)?;
             }
             sleep(UNTIL_COUNTED).await;
             self.unused_wait_queues().await
         };
-        let (still_unused, mut deleted) = (still_unused.await, Vec::new());
+        let still_unused = unbind_and_recount.await;
+        let mut deleted = Vec::new();
         for Orphan { name, topology, .. } in orphans {
             if still_unused.as_ref().is_ok_and(|unused| unused.contains(&name)) {
                 broker.delete(&topology).await.map_err(failed)?;
@@ -77,8 +81,8 @@ impl Deployment {
         broker: &Broker,
         listed: &[Listed],
     ) -> Result<Vec<Orphan>, TopologyError> {
-        let (names, mut orphans): (HashSet<_>, _) =
-            (listed.iter().map(|queue| &queue.name).collect(), Vec::new());
+        let names: HashSet<_> = listed.iter().map(|queue| &queue.name).collect();
+        let mut orphans = Vec::new();
         for queue in listed {
             let Some((topology, destination)) = queue.last_piece_of(&self.ladder) else { continue };
             let is_gone = match &destination {

@@ -1,15 +1,14 @@
-use std::collections::HashMap;
 use std::time::Duration;
 
-use surehop_consumer::{Broker, QueueAdmin};
-use surehop_core::internal::{Destination, Listed};
+use surehop_consumer::Broker;
 
-use super::{Findings, Level, delays, literally, policies, some_of, word};
+use super::findings::{Findings, Level};
+use super::routes::{ROUTES, Routes};
+use super::text::{shell_quote, some_of};
+use super::{delays, policies};
 use crate::{Deployment, QueueSummary, Survey};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const ROUTES: &str = "dead-letter routes";
-
 const NAME_QUEUES: &str = "name them with --queue, or set SUREHOP_MANAGEMENT_URL";
 
 pub(super) async fn check(deployment: &Deployment) -> Findings {
@@ -64,33 +63,24 @@ async fn examine(
             format!("this login may not see {}", some_of(hidden.iter().map(String::as_str)));
         findings.add(Level::Skipped, "queues", found, "give it read permission on them");
     }
-    let by_name: Option<HashMap<_, _>> =
-        listed.as_ref().map(|all| all.iter().map(|queue| (&*queue.name, queue)).collect());
-    let admin = QueueAdmin::new(broker);
+    let routes = Routes::new(broker, listed.as_deref());
     for queue in &queues {
-        let QueueSummary { name, messages, .. } = queue;
         if !queue.exists {
             findings.problem(
                 "queues",
-                format!("{name} does not exist"),
+                format!("{} does not exist", queue.name),
                 "start its consumer, or run: surehop topology apply FILE",
             );
-        } else if !queue.holds_dead_letters {
-            route(broker, &admin, name, by_name.as_ref(), findings).await?;
-            if *messages > 0 && queue.consumers == 0 {
-                findings.add(
-                    Level::Warning,
-                    "queues",
-                    format!("{name} holds {messages} and has no consumer"),
-                    "start its consumer",
-                );
-            }
-        } else if *messages > 0 {
-            let fix = format!("surehop dlq list --dlq {}, then dlq replay or dlq drop", word(name));
-            findings.problem("dead letters", format!("{name} holds {messages}"), fix);
+        } else if queue.holds_dead_letters {
+            check_dead_letters(queue, findings);
+        } else {
+            routes.check(&queue.name, findings).await?;
+            check_consumers(queue, findings);
         }
     }
-    if queues.iter().all(|queue| queue.holds_dead_letters) && listed.is_none() {
+    let knows_work_queues =
+        listed.is_some() || queues.iter().any(|queue| !queue.holds_dead_letters);
+    if !knows_work_queues {
         for check in ["dead letters", ROUTES] {
             findings.add(Level::Skipped, check, "AMQP cannot list queues", NAME_QUEUES);
         }
@@ -105,58 +95,19 @@ async fn examine(
     Ok(())
 }
 
-async fn route(
-    broker: &Broker,
-    admin: &QueueAdmin,
-    queue: &str,
-    all: Option<&HashMap<&str, &Listed>>,
-    findings: &mut Findings,
-) -> anyhow::Result<()> {
-    let listed = all.and_then(|all| all.get(queue));
-    let settings;
-    let route = match listed {
-        Some(listed) => listed.dead_letter_route(),
-        None => {
-            settings = admin.settings(queue).await?;
-            if settings.dead_letter_route().is_none() && !settings.complete {
-                let found = format!("the settings of {queue} cannot be read");
-                findings.add(Level::Skipped, ROUTES, found, "set SUREHOP_MANAGEMENT_URL");
-                return Ok(());
-            }
-            settings.dead_letter_route()
-        }
-    };
-    let target = match route {
-        Some(("", key)) => Destination::Queue(key.unwrap_or(queue).to_owned()),
-        Some((exchange, _)) => Destination::Exchange(exchange.to_owned()),
-        None => {
-            let unless = if listed.is_some() { "" } else { ", unless a policy gives it one" };
-            let found =
-                format!("{queue} has none{unless}: what expires or keeps coming back is dropped");
-            let pattern = literally(queue);
-            let policy = serde_json::json!({"dead-letter-exchange": "", "dead-letter-routing-key": format!("{queue}.dlq")});
-            let words = [broker.vhost(), queue, &format!("^{pattern}$"), &policy.to_string()]
-                .map(word)
-                .join(" ");
-            findings.problem(ROUTES, found, format!("declare {queue}.dlq, and run: rabbitmqctl set_policy --apply-to queues -p {words}"));
-            return Ok(());
-        }
-    };
-    let exists = match (&target, all) {
-        (Destination::Queue(name), Some(all)) => all.contains_key(&**name),
-        _ => broker.has(&target.as_existing()).await?,
-    };
-    if !exists {
-        let (kind, name) = match &target {
-            Destination::Queue(name) => ("queue", name),
-            Destination::Exchange(name) => ("exchange", name),
-        };
-        let found = format!("{queue} dead-letters to {kind} {name}, which does not exist");
-        findings.problem(
-            ROUTES,
-            found,
-            "restart its consumer, or run: surehop topology apply FILE",
-        );
+fn check_consumers(queue: &QueueSummary, findings: &mut Findings) {
+    let QueueSummary { name, messages, consumers, .. } = queue;
+    if *messages > 0 && *consumers == 0 {
+        let found = format!("{name} holds {messages} and has no consumer");
+        findings.add(Level::Warning, "queues", found, "start its consumer");
     }
-    Ok(())
+}
+
+fn check_dead_letters(queue: &QueueSummary, findings: &mut Findings) {
+    let QueueSummary { name, messages, .. } = queue;
+    if *messages > 0 {
+        let fix =
+            format!("surehop dlq list --dlq {}, then dlq replay or dlq drop", shell_quote(name));
+        findings.problem("dead letters", format!("{name} holds {messages}"), fix);
+    }
 }

@@ -8,7 +8,7 @@ use surehop_outbox_relay::{
     Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError, Table,
 };
 
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::Deployment;
 use crate::internal::{counted, span};
 
@@ -50,7 +50,7 @@ async fn examine(
     expects_log: bool,
     findings: &mut Findings,
 ) -> Result<(), DatabaseError> {
-    server(database, findings).await?;
+    check_server(database, findings).await?;
     match check_schema(database, table).await {
         Ok(()) => findings.ok("schema", format!("{table} is at version {SCHEMA_VERSION}")),
         Err(SchemaError::Database(error)) => return Err(error),
@@ -62,21 +62,16 @@ async fn examine(
         }
     }
     let admin = OutboxAdmin::new(database, table.clone());
-    let obstacles = admin.obstacles(false).await?;
-    obstacles.iter().for_each(|obstacle| findings.problem("table", &obstacle.found, &obstacle.fix));
-    if obstacles.is_empty() {
-        for obstacle in admin.obstacles(true).await? {
-            let found = format!("with the setting `history`, {}", obstacle.found);
-            findings.add(Level::Warning, "table", found, obstacle.fix);
-        }
-    }
-    findings.otherwise_ok("table", "this login can see, set aside and delete a row");
+    let is_usable = check_table(&admin, findings).await?;
     match admin.counts().await {
-        Ok(counts) => rows(&counts, findings),
-        Err(_) if !obstacles.is_empty() => return Ok(()),
+        Ok(counts) => check_rows(&counts, findings),
+        // The finding about the table explains this failure.
+        Err(_) if !is_usable => return Ok(()),
         Err(error) => return Err(error),
     }
-    if let Err(error) = log(&LogAdmin::new(database, table.clone()), expects_log, findings).await {
+    if let Err(error) =
+        check_log(&LogAdmin::new(database, table.clone()), expects_log, findings).await
+    {
         findings.problem(
             "log",
             error,
@@ -86,7 +81,32 @@ async fn examine(
     Ok(())
 }
 
-async fn log(admin: &LogAdmin, expected: bool, findings: &mut Findings) -> Result<(), LogError> {
+/// Rehearses the relay's statements, and returns whether a relay can use the table.
+///
+/// The doctor cannot know whether the relay keeps a history, which takes other statements. So those
+/// are rehearsed too, and their failure is only a warning.
+async fn check_table(admin: &OutboxAdmin, findings: &mut Findings) -> Result<bool, DatabaseError> {
+    let without_history = admin.obstacles(false).await?;
+    if !without_history.is_empty() {
+        for obstacle in without_history {
+            findings.problem("table", obstacle.found, obstacle.fix);
+        }
+        return Ok(false);
+    }
+    let with_history = admin.obstacles(true).await?;
+    for obstacle in with_history {
+        let found = format!("with the setting `history`, {}", obstacle.found);
+        findings.add(Level::Warning, "table", found, obstacle.fix);
+    }
+    findings.otherwise_ok("table", "this login can see, set aside and delete a row");
+    Ok(true)
+}
+
+async fn check_log(
+    admin: &LogAdmin,
+    expected: bool,
+    findings: &mut Findings,
+) -> Result<(), LogError> {
     let status = admin.status().await?;
     if status.is_none() && !expected {
         return Ok(());
@@ -103,7 +123,10 @@ async fn log(admin: &LogAdmin, expected: bool, findings: &mut Findings) -> Resul
             "run `outbox-relay migrate --source log` as a superuser",
         );
     }
-    let Some(status) = status.filter(|_| problems.is_empty()) else { return Ok(()) };
+    if !problems.is_empty() {
+        return Ok(());
+    }
+    let Some(status) = status else { return Ok(()) };
     let found =
         format!("read up to {} ago; captured tables: {}", span(status.lag), status.captured.len());
     match status.stop_problem() {
@@ -118,8 +141,9 @@ async fn log(admin: &LogAdmin, expected: bool, findings: &mut Findings) -> Resul
     Ok(())
 }
 
-async fn server(database: &Database, findings: &mut Findings) -> Result<(), DatabaseError> {
-    let (dialect, asked) = (database.dialect(), Utc::now());
+async fn check_server(database: &Database, findings: &mut Findings) -> Result<(), DatabaseError> {
+    let dialect = database.dialect();
+    let asked = Utc::now();
     let query = VERSION_AND_CLOCK.draft(dialect, &Table::default()).once();
     for row in database.session().timeout(TIMEOUT).query(query).await? {
         let version = row.lossy_text(0)?.unwrap_or_default();
@@ -135,7 +159,7 @@ async fn server(database: &Database, findings: &mut Findings) -> Result<(), Data
     Ok(())
 }
 
-fn rows(counts: &Counts, findings: &mut Findings) {
+fn check_rows(counts: &Counts, findings: &mut Findings) {
     match &counts.active_relay {
         Some(relay) => findings.ok("relay", format!("{relay} is active")),
         None => findings.problem(

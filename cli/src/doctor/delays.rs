@@ -1,8 +1,11 @@
+//! Finds delayed messages that are due but cannot leave the ladder, and unused wait queues.
+
 use surehop_consumer::internal::Sight;
 use surehop_consumer::{Broker, QueueAdmin};
 use surehop_core::internal::{Destination, Listed, Piece};
 
-use super::{Findings, Level, some_of};
+use super::findings::{Findings, Level};
+use super::text::some_of;
 use crate::internal::counted;
 use crate::{Deployment, QueueSummary};
 

@@ -5,20 +5,43 @@ use std::collections::{BTreeMap, HashSet};
 use surehop_consumer::Broker;
 use surehop_core::internal::{Harm, Listed, Policy, Role, Severity, harms};
 
-use super::{Findings, Level, literally, some_of, word};
+use super::findings::{Findings, Level};
+use super::text::{escape_regex, shell_quote, some_of};
 use crate::{Deployment, QueueSummary};
 
 const CHECK: &str = "policies";
-/// A policy must set something. This suits every kind of queue and policy, and is never reached.
+/// A policy must set something. Every kind of queue and policy accepts this limit, and no queue
+/// reaches it.
 const HARMLESS: &str = r#"{"max-length":2000000000}"#;
 const SHIELD_PRIORITY: i64 = 1000;
+const MOST_NAMES_IN_PATTERN: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum PolicyKind {
+    Ordinary,
+    Operator,
+}
 
 /// The policy that sets a key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Source {
-    is_operators: bool,
+    kind: PolicyKind,
     label: String,
     priority: i64,
+}
+
+/// Queues that are harmed for the same cause share one finding.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Cause {
+    source: Source,
+    key: String,
+    role: Role,
+    effect: &'static str,
+}
+
+struct Harmed<'a> {
+    harm: Harm,
+    queues: Vec<&'a str>,
 }
 
 pub(super) async fn check(
@@ -36,20 +59,24 @@ pub(super) async fn check(
             "set SUREHOP_MANAGEMENT_URL",
         );
     };
-    let dead: HashSet<_> =
+    let dead_letter_queues: HashSet<_> =
         queues.iter().filter(|queue| queue.holds_dead_letters).map(|queue| &queue.name).collect();
     let policies = api.policies(broker.vhost()).await;
-    let mut found = BTreeMap::<_, (Harm, Vec<&str>)>::new();
+    let mut by_cause = BTreeMap::new();
     for queue in listed.iter().filter(|queue| !queue.is_exclusive()) {
-        let role = if dead.contains(&queue.name) { Role::DeadLetters } else { queue.role() };
+        let role =
+            if dead_letter_queues.contains(&queue.name) { Role::DeadLetters } else { queue.role() };
         for harm in harms(queue, role) {
             for source in sources(queue, &harm, policies.as_ref()) {
-                let kind = (source, harm.key.clone(), role, harm.effect);
-                found.entry(kind).or_insert_with(|| (harm.clone(), Vec::new())).1.push(&queue.name);
+                let cause = Cause { source, key: harm.key.clone(), role, effect: harm.effect };
+                let harmed = by_cause
+                    .entry(cause)
+                    .or_insert_with(|| Harmed { harm: harm.clone(), queues: Vec::new() });
+                harmed.queues.push(&queue.name);
             }
         }
     }
-    for ((source, ..), (harm, names)) in found {
+    for (Cause { source, .. }, Harmed { harm, queues: names }) in by_cause {
         let level = match harm.severity {
             Severity::Unknown => Level::Skipped,
             Severity::Trouble => Level::Warning,
@@ -73,35 +100,56 @@ pub(super) async fn check(
 
 /// Both the policy and the operator policy may set the key, and then each must be overridden.
 fn sources(queue: &Listed, harm: &Harm, policies: Option<&[Vec<Policy>; 2]>) -> Vec<Source> {
-    let kinds = [("policy", &queue.policy), ("operator policy", &queue.operator_policy)];
-    let source = |(index, (kind, name)): (usize, (&str, &Option<String>))| {
-        let name = name.as_ref()?;
-        let known = policies.and_then(|all| all[index].iter().find(|policy| policy.name == *name));
-        let sets_it =
-            known.is_none_or(|policy| policy.definition.get(&harm.key) == Some(&harm.value));
-        let (label, priority) =
-            (format!("{kind} {name:?}"), known.map_or(0, |policy| policy.priority));
-        sets_it.then_some(Source { is_operators: index == 1, label, priority })
-    };
-    let found: Vec<_> = kinds.into_iter().enumerate().filter_map(source).collect();
-    let unnamed = || vec![Source { is_operators: false, label: queue.policy_names(), priority: 0 }];
-    if found.is_empty() { unnamed() } else { found }
+    let candidates = [
+        (PolicyKind::Ordinary, &queue.policy, policies.map(|[ordinary, _]| ordinary)),
+        (PolicyKind::Operator, &queue.operator_policy, policies.map(|[_, operator]| operator)),
+    ];
+    let mut sources = Vec::new();
+    for (kind, name, all_of_kind) in candidates {
+        let Some(name) = name else { continue };
+        let policy = all_of_kind.and_then(|all| all.iter().find(|policy| policy.name == *name));
+        // A policy whose definition cannot be read is assumed to set the key.
+        if policy.is_none_or(|policy| policy.definition.get(&harm.key) == Some(&harm.value)) {
+            let label = match kind {
+                PolicyKind::Ordinary => format!("policy {name:?}"),
+                PolicyKind::Operator => format!("operator policy {name:?}"),
+            };
+            sources.push(Source {
+                kind,
+                label,
+                priority: policy.map_or(0, |policy| policy.priority),
+            });
+        }
+    }
+    if sources.is_empty() {
+        sources.push(Source {
+            kind: PolicyKind::Ordinary,
+            label: queue.policy_names(),
+            priority: 0,
+        });
+    }
+    sources
 }
 
-/// Only the policy of the highest priority counts, so a harmless one shields the queues.
+/// The command that overrides `source` with a harmless policy. That works because only the policy
+/// of the highest priority applies to a queue.
 fn shield(deployment: &Deployment, broker: &Broker, source: &Source, names: &[&str]) -> String {
     let prefix = format!("{}.", deployment.ladder.prefix());
     let others: Vec<_> =
         names.iter().filter(|name| !name.starts_with(&prefix) && !name.ends_with(".dlq")).collect();
     let (name, pattern) = match others.first() {
-        None => ("surehop-shield".to_owned(), format!("^{}|\\.dlq$", literally(&prefix))),
+        None => ("surehop-shield".to_owned(), format!("^{}|\\.dlq$", escape_regex(&prefix))),
         Some(first) => {
-            let names: Vec<_> = others.iter().take(100).map(|name| literally(name)).collect();
+            let names: Vec<_> =
+                others.iter().take(MOST_NAMES_IN_PATTERN).map(|name| escape_regex(name)).collect();
             (format!("shield-{first}"), format!("^({})$", names.join("|")))
         }
     };
-    let command = if source.is_operators { "set_operator_policy" } else { "set_policy" };
+    let command = match source.kind {
+        PolicyKind::Ordinary => "set_policy",
+        PolicyKind::Operator => "set_operator_policy",
+    };
     let priority = source.priority.saturating_add(1).max(SHIELD_PRIORITY);
-    let words = [broker.vhost(), &name, &pattern, HARMLESS].map(word).join(" ");
+    let words = [broker.vhost(), &name, &pattern, HARMLESS].map(shell_quote).join(" ");
     format!("rabbitmqctl {command} --apply-to queues --priority {priority} -p {words}")
 }

@@ -1,4 +1,5 @@
-//! Sends a canary along each way, to a queue of its own, and then removes all that it made.
+//! Sends a canary through the outbox and one through the ladder, each to a temporary queue, and
+//! then removes all that it made.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use surehop_outbox_relay::{Database, Outbox, Table};
 use tokio::time::{Instant, sleep};
 
 use super::broker::reach;
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::Deployment;
 
 const OUTBOX: &str = "probe: outbox";
@@ -20,8 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const DELAY: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(10);
 
-/// An exclusive queue, which goes with this process if nothing else removes it.
-struct Nest<'a> {
+/// Where a canary is sent. It is exclusive, so the broker deletes it if this process dies.
+struct ProbeQueue<'a> {
     broker: &'a Broker,
     queue: Queue,
 }
@@ -35,15 +36,16 @@ pub(super) async fn run(deployment: &Deployment) -> Findings {
     match &deployment.outbox {
         None => findings.add(Level::Skipped, OUTBOX, "no database was given", "set DATABASE_URL"),
         Some((database, table)) => {
-            let sent = in_nest(deployment, broker, async |nest| {
-                through_outbox(nest, database, table).await
+            let sent = with_probe_queue(deployment, broker, async |target| {
+                through_outbox(target, database, table).await
             });
             let fix = "see the other findings, and the relay's log and /readyz; its login needs write permission on amq.default";
             report(OUTBOX, "committed, relayed and deleted", sent.await, fix, &mut findings);
         }
     }
-    let sent =
-        in_nest(deployment, broker, async |nest| through_ladder(nest, &deployment.ladder).await);
+    let sent = with_probe_queue(deployment, broker, async |target| {
+        through_ladder(target, &deployment.ladder).await
+    });
     let fix = "see the other findings; the login needs all permissions on the ladder's names, and write on amq.default";
     report(LADDER, &format!("delayed by {DELAY:?}"), sent.await, fix, &mut findings);
     findings
@@ -63,39 +65,43 @@ fn report(
     }
 }
 
-async fn in_nest(
+async fn with_probe_queue(
     deployment: &Deployment,
     broker: &Broker,
-    send: impl AsyncFnOnce(&Nest) -> anyhow::Result<Duration>,
+    send: impl AsyncFnOnce(&ProbeQueue) -> anyhow::Result<Duration>,
 ) -> anyhow::Result<Duration> {
     reach(broker).await?;
-    let nest = Nest {
+    let target = ProbeQueue {
         broker,
         queue: Queue::per_instance(&format!("{}.probe", deployment.ladder.prefix())),
     };
-    let topology = Topology::new().queue(nest.queue.clone());
+    let topology = Topology::new().queue(target.queue.clone());
     broker.declare_once(&topology).await?;
-    let took = send(&nest).await;
+    let took = send(&target).await;
     let removed = broker.delete(&topology).await;
-    took.and_then(|took| Ok(removed.map(|()| took)?))
+    let took = took?;
+    removed?;
+    Ok(took)
 }
 
 async fn through_outbox(
-    nest: &Nest<'_>,
+    target: &ProbeQueue<'_>,
     database: &Database,
     table: &Table,
 ) -> anyhow::Result<Duration> {
-    // Not mandatory, so that one which is left behind is never parked.
-    let canary = nest.canary().mandatory(false);
-    let (mut session, id, started) = (database.session(), canary.id.clone(), Instant::now());
+    // Not mandatory, so that the relay does not park a canary whose queue is already gone.
+    let canary = target.canary().mandatory(false);
+    let mut session = database.session();
+    let id = canary.id.clone();
+    let started = Instant::now();
     Outbox::new().table(table.clone()).enqueue(&mut session, canary).await?;
-    let mut row = OwnRow { session, table, id: &id };
+    let mut row = CanaryRow { session, table, id: &id };
     let result = async {
-        let arrived = nest.arrival(started).await?;
-        match (arrived, row.fate(started).await?) {
+        let arrived = target.arrival(started).await?;
+        match (arrived, row.state_if_stuck(started).await?) {
             (Some(took), None) => Ok(took),
-            (Some(_), Some(fate)) => bail!("the canary arrived, but its row stays ({fate})"),
-            (None, Some(fate)) => bail!("no relay sent the canary within {PATIENCE:?} ({fate})"),
+            (Some(_), Some(state)) => bail!("the canary arrived, but its row stays ({state})"),
+            (None, Some(state)) => bail!("no relay sent the canary within {PATIENCE:?} ({state})"),
             (None, None) => bail!(
                 "the canary left the table and never arrived, so the relay publishes to another broker or vhost"
             ),
@@ -103,18 +109,20 @@ async fn through_outbox(
     };
     let result = result.await;
     let removed = row.remove().await.context("cannot remove the canary's row");
-    result.and_then(|took| removed.map(|()| took))
+    let took = result?;
+    removed?;
+    Ok(took)
 }
 
-struct OwnRow<'a> {
+struct CanaryRow<'a> {
     session: Session,
     table: &'a Table,
     id: &'a str,
 }
 
-impl OwnRow<'_> {
-    /// Its state and its last error, unless it goes in time.
-    async fn fate(&mut self, started: Instant) -> anyhow::Result<Option<String>> {
+impl CanaryRow<'_> {
+    /// Waits for the relay to delete the row. If it stays, returns its state and its last error.
+    async fn state_if_stuck(&mut self, started: Instant) -> anyhow::Result<Option<String>> {
         let query =
             format!("SELECT id, state, last_error FROM {} WHERE message_id = ?", self.table);
         loop {
@@ -128,14 +136,19 @@ impl OwnRow<'_> {
         }
     }
 
-    /// By its id, so that it locks no other row. A login needs no right to what is not there.
+    /// Deletes the row from the outbox and from its history. It finds the row first and deletes it
+    /// by id, so that it locks no other row, and needs no right to delete if the row is gone.
     async fn remove(&mut self) -> anyhow::Result<()> {
-        for (table, is_needed) in
-            [(self.table.to_string(), true), (format!("{}_sent", self.table), false)]
-        {
+        let history = format!("{}_sent", self.table);
+        for table in [&self.table.to_string(), &history] {
             let find = Statement::once(format!("SELECT id FROM {table} WHERE message_id = ?"));
-            let found = self.session.integers(find.text(self.id)).await;
-            for id in if is_needed { found? } else { found.unwrap_or_default() } {
+            let ids = match self.session.integers(find.text(self.id)).await {
+                Ok(ids) => ids,
+                // The history is optional, so this login may be unable to read it.
+                Err(_) if *table == history => continue,
+                Err(error) => return Err(error.into()),
+            };
+            for id in ids {
                 let delete = format!("DELETE FROM {table} WHERE id = {id} AND message_id = ?");
                 self.session.execute(Statement::once(delete).text(self.id)).await?;
             }
@@ -144,26 +157,29 @@ impl OwnRow<'_> {
     }
 }
 
-/// Levels that are missing could not be removed again, as someone may just have begun to use them.
-/// So then the canary climbs a ladder of its own, whose names the same permissions and policies match.
-async fn through_ladder(nest: &Nest<'_>, shared: &Ladder) -> anyhow::Result<Duration> {
-    let (broker, destination) = (nest.broker, Destination::Queue(nest.queue.name().to_owned()));
+/// Uses the shared ladder only if its levels exist. Levels that the probe added to it could not be
+/// removed safely, as someone may just have begun to use them. Otherwise the probe builds its own
+/// ladder under the same prefix, so that the same permissions and policies apply.
+async fn through_ladder(target: &ProbeQueue<'_>, shared: &Ladder) -> anyhow::Result<Duration> {
+    let broker = target.broker;
+    let destination = Destination::Queue(target.queue.name().to_owned());
     let mut pieces = Route::Climb(DELAY).pieces(destination);
     let is_exit = |piece: &Piece| matches!(piece, Piece::Exit(_));
-    let mut is_built = true;
+    let mut uses_shared = true;
     for piece in pieces.iter().filter(|piece| !is_exit(piece)) {
-        is_built = is_built && broker.has(&shared.topology(piece)).await?;
+        uses_shared = uses_shared && broker.has(&shared.topology(piece)).await?;
     }
-    let ladder = if is_built { shared.clone() } else { Ladder::with_prefix(nest.queue.name()) };
+    let ladder =
+        if uses_shared { shared.clone() } else { Ladder::with_prefix(target.queue.name()) };
     let producer = Producer::builder(broker).ladder(ladder.clone()).timeout(PATIENCE).build();
     let result = async {
-        // Declaring takes time, which would come off the wait.
+        // Declared before the clock starts, so that this does not count as a part of the delay.
         for piece in &pieces {
             broker.declare_once(&ladder.topology(piece)).await?;
         }
         let started = Instant::now();
-        producer.publish(nest.canary().delay(DELAY)).await?;
-        let took = nest.arrival(started).await?;
+        producer.publish(target.canary().delay(DELAY)).await?;
+        let took = target.arrival(started).await?;
         let took = took.with_context(|| {
             format!("a canary with a delay of {DELAY:?} did not arrive within {PATIENCE:?}")
         })?;
@@ -173,15 +189,20 @@ async fn through_ladder(nest: &Nest<'_>, shared: &Ladder) -> anyhow::Result<Dura
         );
         Ok(took)
     };
-    let (result, mut removed) = (result.await, Ok(()));
-    pieces.retain(|piece| !is_built || is_exit(piece));
+    let result = result.await;
+    if uses_shared {
+        pieces.retain(is_exit);
+    }
+    let mut removed = Ok(());
     for piece in pieces.iter().rev() {
         removed = removed.and(broker.delete(&ladder.topology(piece)).await);
     }
-    result.and_then(|took| Ok(removed.map(|()| took)?))
+    let took = result?;
+    removed?;
+    Ok(took)
 }
 
-impl Nest<'_> {
+impl ProbeQueue<'_> {
     fn canary(&self) -> Message {
         Message::bytes("surehop doctor --probe").to_queue(self.queue.name())
     }

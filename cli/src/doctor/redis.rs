@@ -1,9 +1,9 @@
 use chrono::Utc;
-use redis::{InfoDict, Script, cmd};
+use redis::{Cmd, InfoDict, Script, cmd};
 use surehop_consumer::{Redis, RedisError};
 use surehop_core::internal::RedisFailure;
 
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::Deployment;
 
 pub(super) async fn check(deployment: &Deployment) -> Findings {
@@ -22,12 +22,20 @@ pub(super) async fn check(deployment: &Deployment) -> Findings {
 }
 
 async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisError> {
-    writes(redis, findings).await?;
-    // A cluster sends a script to one node, where it would send INFO to all.
-    let ask =
-        |command: &str| cmd("EVAL").arg(format!("return redis.call('{command}')")).arg(0).clone();
+    check_writes(redis, findings).await?;
+    check_clock(redis, findings).await;
+    check_info(redis, findings).await;
+    Ok(())
+}
+
+/// A cluster sends a script to one node, but would send a plain INFO to all of them.
+fn in_script(command: &str) -> Cmd {
+    cmd("EVAL").arg(format!("return redis.call('{command}')")).arg(0).clone()
+}
+
+async fn check_clock(redis: &Redis, findings: &mut Findings) {
     let asked = Utc::now();
-    match redis.command::<(i64, i64)>(&ask("TIME")).await {
+    match redis.command::<(i64, i64)>(&in_script("TIME")).await {
         Ok((seconds, micros)) => {
             findings.clock(
                 "redis clock",
@@ -41,7 +49,10 @@ async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisErro
             "shared limits need EVAL, EVALSHA, SCRIPT LOAD and TIME",
         ),
     }
-    let Ok(info) = redis.command::<InfoDict>(&ask("INFO")).await else {
+}
+
+async fn check_info(redis: &Redis, findings: &mut Findings) {
+    let Ok(info) = redis.command::<InfoDict>(&in_script("INFO")).await else {
         let found = "this login may not read its version and its eviction policy";
         findings.add(
             Level::Skipped,
@@ -49,7 +60,7 @@ async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisErro
             found,
             "allow it INFO, or see that maxmemory-policy is noeviction",
         );
-        return Ok(());
+        return;
     };
     findings.version(
         "redis",
@@ -58,7 +69,8 @@ async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisErro
         &[6],
     );
     let policy: String = info.get("maxmemory_policy").unwrap_or_default();
-    if policy != "noeviction" && info.get::<u64>("maxmemory") > Some(0) {
+    let has_memory_limit = info.get::<u64>("maxmemory").is_some_and(|bytes| bytes > 0);
+    if has_memory_limit && policy != "noeviction" {
         let found = format!("with {policy}, it can forget what was handled");
         findings.add(
             Level::Warning,
@@ -67,7 +79,6 @@ async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisErro
             "redis-cli config set maxmemory-policy noeviction",
         );
     }
-    Ok(())
 }
 
 const ALLOW_CLAIMS: &str = "allow this login SET, GET, PEXPIRE and scripts on the keys ~surehop.*";
@@ -78,8 +89,9 @@ fn names_a_missing_command(error: &RedisError) -> bool {
     ["permission", "can't run", "unknown command"].iter().any(|words| text.contains(words))
 }
 
-/// Does what a claim does, on a key that is gone at once. An error is a Redis that is out of reach.
-async fn writes(redis: &Redis, findings: &mut Findings) -> Result<(), RedisError> {
+/// Claims and releases a key, as deduplication does. A refused write is a finding, and any other
+/// failure is an error.
+async fn check_writes(redis: &Redis, findings: &mut Findings) -> Result<(), RedisError> {
     let key = format!("surehop.dedupe:doctor:{}", Utc::now().timestamp_micros());
     let release =
         Script::new("redis.call('GET', KEYS[1]); return redis.call('PEXPIRE', KEYS[1], 0)");

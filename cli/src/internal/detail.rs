@@ -1,13 +1,12 @@
-//! A message or a row, laid out for a person. No text in it holds a character that steers.
-
-use std::time::Duration;
+//! A message or a row, laid out for a person. Characters that could steer a terminal are escaped.
 
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 use surehop_consumer::Queued;
-
-use super::printable;
 use surehop_outbox_relay::{OutboxRow, RowContent};
+
+use super::printable::printable;
+use super::text::{address, counted};
 
 /// How much of a body is shown.
 pub const BODY_BYTES: usize = 32 << 10;
@@ -37,30 +36,13 @@ impl Detail {
             ("ordering key", message.ordering_key.clone()),
         ]);
         fields.extend(entries(serde_json::to_value(&message.properties).ok()));
-        let deaths = queued.deaths().iter().rev().map(|death| {
-            (
-                time(death.at),
-                format!(
-                    "the broker took it out of {}: {} ({}×)",
-                    death.queue, death.cause, death.count
-                ),
-            )
-        });
-        let parked = queued.dead_letter().filter(|_| queued.deaths().is_empty()).map(|letter| {
-            (
-                time(letter.at),
-                format!(
-                    "dead-lettered from {}: {}; retries: {}",
-                    letter.queue, letter.cause, letter.retries
-                ),
-            )
-        });
-        let (body, body_note) = body(&message.body, message.body.len() as u64);
+        let Body { text: body, note: body_note } =
+            Body::new(&message.body, message.body.len() as u64);
         Self {
             reason: queued.dead_letter().map(|letter| lines(&letter.reason)).unwrap_or_default(),
             fields,
             headers: entries(serde_json::to_value(&message.headers).ok()),
-            history: deaths.chain(parked).map(|(time, event)| (time, printable(&event))).collect(),
+            history: history_of_message(queued),
             body,
             body_note,
         }
@@ -82,42 +64,36 @@ impl Detail {
             _ => pairs([("(as stored)", content.headers.clone())]),
         };
         let mut history = vec![(time(Some(row.created_at)), "enqueued".to_owned())];
-        history.extend(
-            (row.attempts > 0).then(|| (time(None), format!("failed attempts: {}", row.attempts))),
-        );
-        history.extend(row.due_at.map(|due| (time(Some(due)), "due".to_owned())));
-        let (body, body_note) = body(&content.body, content.body_bytes);
+        if row.attempts > 0 {
+            history.push((time(None), format!("failed attempts: {}", row.attempts)));
+        }
+        if row.due_at.is_some() {
+            history.push((time(row.due_at), "due".to_owned()));
+        }
+        let Body { text: body, note: body_note } = Body::new(&content.body, content.body_bytes);
         Self { reason: lines(&row.reason), fields, headers, history, body, body_note }
     }
 }
 
-/// An exchange and routing key, or the queue that they name.
-pub fn address(exchange: &str, key: &str) -> String {
-    printable(&if exchange.is_empty() {
-        format!("queue {key}")
-    } else {
-        format!("{exchange} → {key}")
-    })
-}
-
-/// A duration in its two largest units.
-pub fn span(duration: Duration) -> String {
-    let text = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
-    text.split(' ').take(2).collect::<Vec<_>>().join(" ")
-}
-
-/// Such as "1 row" or "2 rows".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Such as "5m 2s ago" or "in 30m".
-pub fn relative(time: Option<DateTime<Utc>>) -> String {
-    let Some(ahead) = time.map(|time| time - Utc::now()) else { return "unknown".into() };
-    match ahead.to_std() {
-        Ok(ahead) => format!("in {}", span(ahead)),
-        Err(_) => format!("{} ago", span(ahead.abs().to_std().unwrap_or_default())),
+fn history_of_message(queued: &Queued) -> Pairs {
+    let mut history = Vec::new();
+    for death in queued.deaths().iter().rev() {
+        let event = format!(
+            "the broker took it out of {}: {} ({}×)",
+            death.queue, death.cause, death.count
+        );
+        history.push((time(death.at), printable(&event)));
     }
+    if history.is_empty()
+        && let Some(letter) = queued.dead_letter()
+    {
+        let event = format!(
+            "dead-lettered from {}: {}; retries: {}",
+            letter.queue, letter.cause, letter.retries
+        );
+        history.push((time(letter.at), printable(&event)));
+    }
+    history
 }
 
 fn time(time: Option<DateTime<Utc>>) -> String {
@@ -143,37 +119,48 @@ fn lines(text: &str) -> String {
     text.lines().map(|line| printable(&line.replace('\t', "    "))).collect::<Vec<_>>().join("\n")
 }
 
-fn body(bytes: &[u8], whole: u64) -> (String, String) {
-    let start = &bytes[..bytes.len().min(BODY_BYTES)];
-    let text = match str::from_utf8(start) {
-        // The cut fell inside a character.
-        Err(error) if error.error_len().is_none() && (start.len() as u64) < whole => {
-            str::from_utf8(&start[..error.valid_up_to()])
+struct Body {
+    text: String,
+    /// Its kind and size, and how much of it `text` shows.
+    note: String,
+}
+
+impl Body {
+    /// `bytes` may be only the start of a body of `size` bytes.
+    fn new(bytes: &[u8], size: u64) -> Self {
+        let start = &bytes[..bytes.len().min(BODY_BYTES)];
+        let is_cut = (start.len() as u64) < size;
+        let decoded = match str::from_utf8(start) {
+            // The cut fell inside a character.
+            Err(error) if is_cut && error.error_len().is_none() => {
+                str::from_utf8(&start[..error.valid_up_to()])
+            }
+            decoded => decoded,
+        };
+        let (text, kind, shown) = match decoded {
+            Ok(json) if serde_json::from_str::<Value>(json).is_ok() => {
+                // Indented as text, since printing the parsed value would rewrite its numbers.
+                let indented = jsonxf::pretty_print(json).unwrap_or_else(|_| json.to_owned());
+                (lines(&indented), "JSON", json.len())
+            }
+            Ok(text) => (lines(text), "text", text.len()),
+            Err(_) => {
+                let start = &start[..start.len().min(BINARY_BYTES)];
+                (hex_dump(start), "binary", start.len())
+            }
+        };
+        let mut note = format!("{kind}, {}", counted(size, "byte"));
+        if (shown as u64) < size {
+            note += &format!(", of which the first {shown} are shown");
         }
-        text => text,
-    };
-    let (shown, kind, length) = match text {
-        // Indented as text, since printing the parsed value would rewrite its numbers.
-        Ok(text) if serde_json::from_str::<Value>(text).is_ok() => (
-            lines(&jsonxf::pretty_print(text).unwrap_or_else(|_| text.to_owned())),
-            "JSON",
-            text.len(),
-        ),
-        Ok(text) => (lines(text), "text", text.len()),
-        Err(_) => {
-            let start = &start[..start.len().min(BINARY_BYTES)];
-            let row = |row: &[u8]| {
-                row.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
-            };
-            (start.chunks(16).map(row).collect::<Vec<_>>().join("\n"), "binary", start.len())
-        }
-    };
-    let cut = if (length as u64) < whole {
-        format!(", of which the first {length} are shown")
-    } else {
-        String::new()
-    };
-    (shown, format!("{kind}, {}{cut}", counted(whole, "byte")))
+        Self { text, note }
+    }
+}
+
+fn hex_dump(bytes: &[u8]) -> String {
+    let line =
+        |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ");
+    bytes.chunks(16).map(line).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]
@@ -182,7 +169,10 @@ mod tests {
 
     #[test]
     fn a_body_is_shown_as_it_is_and_steers_nothing() {
-        let shown = |bytes: &[u8]| body(bytes, bytes.len() as u64);
+        let shown = |bytes: &[u8]| {
+            let Body { text, note } = Body::new(bytes, bytes.len() as u64);
+            (text, note)
+        };
         assert_eq!(shown(br#"{"z":1.10,"a":1e2}"#).0, "{\n  \"z\": 1.10,\n  \"a\": 1e2\n}");
         assert_eq!(shown(b"\x1b[2Jhi"), ("\\u{1b}[2Jhi".into(), "text, 6 bytes".into()));
         assert_eq!(shown(&[0xff, 0]), ("ff 00".into(), "binary, 2 bytes".into()));

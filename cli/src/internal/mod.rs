@@ -4,8 +4,10 @@ mod detail;
 mod groups;
 mod printable;
 mod row_action;
+mod text;
 
-pub use detail::{BODY_BYTES, Detail, address, counted, relative, span};
+pub use detail::{BODY_BYTES, Detail};
 pub use groups::{Group, Groups};
 pub use printable::printable;
 pub use row_action::{MOST_ROWS, RowAction};
+pub use text::{address, counted, relative, span};

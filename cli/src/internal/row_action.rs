@@ -26,7 +26,9 @@ impl RowAction {
     ) -> Result<Vec<i64>, DatabaseError> {
         let mut ids = Vec::new();
         let pick = |row: OutboxRow| {
-            ids.extend(wanted(&row).then_some(row.id));
+            if wanted(&row) {
+                ids.push(row.id);
+            }
             ids.len() < MOST_ROWS
         };
         admin.scan(self.state(), filter, pick).await?;

@@ -33,8 +33,12 @@ pub struct Console {
 impl Console {
     pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
         let mut console = surehop::Console::new(servers.deployment(&self.watched)?);
-        console = self.token.into_iter().fold(console, surehop::Console::token);
-        console = self.host.into_iter().fold(console, surehop::Console::host);
+        if let Some(token) = self.token {
+            console = console.token(token);
+        }
+        for host in self.host {
+            console = console.host(host);
+        }
         if self.read_only {
             console = console.read_only();
         }

@@ -9,9 +9,12 @@ use humantime::parse_duration;
 use surehop_consumer::{Breaker, Consumer, Retry, Topology, shutdown_signal, with_state};
 use surehop_outbox_relay::internal::exit_after_signal;
 
-use crate::TIME_TO_CLOSE;
 use crate::command::Command;
-use crate::servers::{Limit, Servers};
+use crate::limit::Limit;
+use crate::servers::Servers;
+
+/// What a stop may take beyond its grace period.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(3);
 
 /// Run a command once for each message, until SIGTERM or Ctrl-C.
 #[derive(Args)]
@@ -86,13 +89,15 @@ impl Consume {
             consumer = consumer.prefetch(prefetch);
         }
         if self.dedupe {
-            consumer = consumer
-                .dedupe(servers.redis().await?.context("--dedupe needs REDIS_URL or --redis-url")?);
+            let redis =
+                servers.redis().await?.context("--dedupe needs REDIS_URL or --redis-url")?;
+            consumer = consumer.dedupe(redis);
         }
         if self.ordered {
             consumer = consumer.ordered();
         }
-        if let Some(limiter) = self.limit.limiter(self.limit.sharing(servers).await?.as_ref()) {
+        let sharing = self.limit.sharing(servers).await?;
+        if let Some(limiter) = self.limit.limiter(sharing.as_ref()) {
             consumer = consumer.limit(limiter);
         }
         if let Some(failures) = self.breaker {

@@ -1,7 +1,8 @@
 use clap::{Args, Subcommand};
 
 use crate::look::About;
-use crate::passes::{Pick, Selection};
+use crate::passes::Selection;
+use crate::pick::Pick;
 use crate::servers::Servers;
 use crate::terminal::Terminal;
 
@@ -48,18 +49,25 @@ pub struct Change {
     letters: DeadLetters,
 }
 
+impl DeadLetters {
+    fn dead_letter_queue(&self, servers: &Servers) -> String {
+        if let Some(name) = &self.dlq {
+            return name.clone();
+        }
+        let queue = self.queue.clone().unwrap_or_default();
+        let holds_dead_letters =
+            queue.ends_with(".dlq") || queue == servers.ladder().parked_queue();
+        if holds_dead_letters { queue } else { queue + ".dlq" }
+    }
+}
+
 impl Dlq {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
-        let (Self::List(letters)
-        | Self::Show(letters)
-        | Self::Replay(Change { letters, .. })
-        | Self::Drop(Change { letters, .. })) = &self;
-        let queue = letters.queue.clone().unwrap_or_default();
-        let name = match &letters.dlq {
-            Some(name) => name.clone(),
-            None if queue.ends_with(".dlq") || queue == servers.ladder().parked_queue() => queue,
-            None => queue + ".dlq",
+        let letters = match &self {
+            Self::List(letters) | Self::Show(letters) => letters,
+            Self::Replay(change) | Self::Drop(change) => &change.letters,
         };
+        let name = letters.dead_letter_queue(servers);
         let mut selection = Selection::new(servers.broker().await?, name, &letters.pick, terminal);
         if let (Some(queue), Some(_)) = (&letters.queue, &letters.dlq) {
             selection.filter = selection.filter.failed_in(queue);

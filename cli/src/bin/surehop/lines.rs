@@ -1,4 +1,4 @@
-//! The lines of a file, as people save it, read without holding it all.
+//! Streams the lines of a file, with either kind of line end and with or without byte-order marks.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -9,34 +9,41 @@ use tokio::io::AsyncRead;
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 
 const READ_BYTES: usize = 256 << 10;
+/// The codec's limit counts a byte-order mark and a carriage return, which are no part of the text.
+const OVERHEAD_BYTES: usize = 4;
 
-/// A line's number, and its text or what is wrong with it.
-pub type Line = (u64, Result<String, String>);
+pub struct Line {
+    /// From 1.
+    pub number: u64,
+    /// Its text, or what is wrong with it.
+    pub text: Result<String, String>,
+}
+
+impl Line {
+    fn is_blank(&self) -> bool {
+        self.text.as_ref().is_ok_and(|text| text.trim().is_empty())
+    }
+}
 
 /// All but the blank lines. `-` is standard input.
 pub async fn read(path: &Path, longest: usize) -> anyhow::Result<impl Stream<Item = Line> + use<>> {
     let source: Box<dyn AsyncRead + Unpin> = if path == "-" {
         Box::new(tokio::io::stdin())
     } else {
-        Box::new(
-            tokio::fs::File::open(path)
-                .await
-                .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?,
-        )
+        let file = tokio::fs::File::open(path).await;
+        Box::new(file.map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?)
     };
-    // The codec counts a byte-order mark and a carriage return, and a body does not.
-    let codec = LinesCodec::new_with_max_length(longest.saturating_add(4));
-    let lines = FramedRead::with_capacity(source, codec, READ_BYTES).enumerate().map(
-        move |(index, line)| {
-            (index as u64 + 1, line.map_err(|error| describe(&error, longest)).and_then(clean))
-        },
-    );
-    Ok(lines
-        .filter(|(_, line)| future::ready(!line.as_ref().is_ok_and(|text| text.trim().is_empty()))))
+    let codec = LinesCodec::new_with_max_length(longest.saturating_add(OVERHEAD_BYTES));
+    let decoded = FramedRead::with_capacity(source, codec, READ_BYTES);
+    let lines = decoded.enumerate().map(move |(index, text)| Line {
+        number: index as u64 + 1,
+        text: text.map_err(|error| describe(&error, longest)).and_then(clean),
+    });
+    Ok(lines.filter(|line| future::ready(!line.is_blank())))
 }
 
 fn clean(line: String) -> Result<String, String> {
-    // Files that were joined have a mark at the start of each.
+    // Any line may start with a byte-order mark, if several files were concatenated.
     let text = line.trim_start_matches('\u{feff}').trim_end_matches('\r');
     if text.contains(['\r', '\0']) {
         return Err("it holds a lone carriage return or a NUL; save the file as UTF-8 with LF or CRLF line ends".into());

@@ -8,13 +8,14 @@ use surehop_consumer::{Queued, Tally};
 use crate::passes::Selection;
 use crate::terminal::{detail_text, excerpt, groups_table, table};
 
-const FIRST: u32 = 1000;
+/// How far a look goes without `--first`.
+const DEFAULT_FIRST: u32 = 1000;
 const LISTED_FOR_PEOPLE: u32 = 20;
 const MOST_LISTED: u32 = 10_000;
 const MOST_SHOWN: u32 = 100;
 
 /// What a list says of each message.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum About {
     Reasons,
     Bodies,
@@ -22,44 +23,28 @@ pub enum About {
 
 impl Selection<'_> {
     pub async fn list(&self, about: About) -> anyhow::Result<()> {
-        let listed = if self.terminal.json { FIRST } else { LISTED_FOR_PEOPLE };
-        let listed = self.pick.count.unwrap_or(listed).min(MOST_LISTED) as usize;
-        let (mut groups, mut values, mut rows) = (Groups::default(), Vec::new(), Vec::new());
-        let tally = self
-            .look(u32::MAX, |queued| {
-                groups.add(queued.group(), queued.since());
-                if rows.len() < listed {
-                    let message = queued.message();
-                    let id = if message.id.is_empty() {
-                        queued.fingerprint()
-                    } else {
-                        message.id.clone()
-                    };
-                    let last = if about == About::Reasons {
-                        excerpt(queued.reason())
-                    } else {
-                        body_excerpt(&queued)
-                    };
-                    rows.push([
-                        id,
-                        relative(queued.since()),
-                        address(&message.exchange, &message.routing_key),
-                        last,
-                    ]);
-                    values.push(summary(&queued));
-                }
-            })
-            .await?;
-        let mut value = self.heading(&tally, values);
+        let by_default = if self.terminal.json { DEFAULT_FIRST } else { LISTED_FOR_PEOPLE };
+        let most_listed = self.pick.count.unwrap_or(by_default).min(MOST_LISTED) as usize;
+        let mut groups = Groups::default();
+        let mut summaries = Vec::new();
+        let mut rows = Vec::new();
+        let each = |queued: Queued| {
+            groups.add(queued.group(), queued.since());
+            if rows.len() < most_listed {
+                rows.push(table_row(&queued, about));
+                summaries.push(summary(&queued));
+            }
+        };
+        let tally = self.look(self.pick.count.unwrap_or(u32::MAX), each).await?;
+        let mut value = self.json_report(&tally, summaries);
         value["groups"] = json!(groups.largest_first());
         self.terminal.report(value, || {
-            let (groups, last) = if about == About::Reasons {
-                (groups_table(&groups), "REASON")
-            } else {
-                (String::new(), "BODY")
+            let (groups, last_column) = match about {
+                About::Reasons => (groups_table(&groups), "REASON"),
+                About::Bodies => (String::new(), "BODY"),
             };
             let listed = rows.len();
-            let messages = table(["ID", "WHEN", "PUBLISHED TO", last], rows);
+            let messages = table(["ID", "WHEN", "PUBLISHED TO", last_column], rows);
             format!(
                 "{groups}{messages}{}; {} match, {listed} listed",
                 self.looked_at(&tally),
@@ -69,47 +54,55 @@ impl Selection<'_> {
     }
 
     pub async fn show(&self) -> anyhow::Result<()> {
-        let (mut values, mut texts) = (Vec::new(), Vec::new());
-        let tally = self
-            .look(self.pick.count.unwrap_or(1).min(MOST_SHOWN), |queued| {
-                if self.terminal.json {
-                    let mut value = summary(&queued);
-                    value["deaths"] = json!(queued.deaths());
-                    value["message"] = queued
-                        .to_json()
-                        .ok()
-                        .and_then(|line| line.parse().ok())
-                        .unwrap_or_default();
-                    values.push(value);
-                } else {
-                    texts.push(detail_text(&Detail::of_message(&queued)));
-                }
-            })
-            .await?;
+        let mut values = Vec::new();
+        let mut texts = Vec::new();
+        let each = |queued: Queued| {
+            if self.terminal.json {
+                values.push(in_full(&queued));
+            } else {
+                texts.push(detail_text(&Detail::of_message(&queued)));
+            }
+        };
+        let tally = self.look(self.pick.count.unwrap_or(1).min(MOST_SHOWN), each).await?;
         let further = if tally.seen < tally.depth { "; --first N looks further" } else { "" };
         ensure!(tally.done > 0, "no message matches: {}{further}", self.looked_at(&tally));
-        self.terminal.report(self.heading(&tally, values), || {
+        self.terminal.report(self.json_report(&tally, values), || {
             format!("{}\n{}", texts.join("\n"), self.looked_at(&tally))
         })
     }
 
-    async fn look(&self, most: u32, mut each: impl FnMut(Queued) + Send) -> anyhow::Result<Tally> {
-        let (first, limit) =
-            (self.pick.first.unwrap_or(FIRST), self.pick.count.unwrap_or(most).min(most));
+    async fn look(&self, count: u32, mut each: impl FnMut(Queued) + Send) -> anyhow::Result<Tally> {
+        let first = self.pick.first.unwrap_or(DEFAULT_FIRST);
         let mut each = |queued| {
             each(queued);
             Ok(())
         };
-        self.run(async |pass| pass.first(first).count(limit).look(&mut each).await).await
+        self.run(async |pass| pass.first(first).count(count).look(&mut each).await).await
     }
 
-    fn heading(&self, tally: &Tally, messages: Vec<Value>) -> Value {
-        json!({"queue": self.queue, "depth": tally.depth, "seen": tally.seen, "matched": tally.done, "messages": messages})
+    fn json_report(&self, tally: &Tally, messages: Vec<Value>) -> Value {
+        json!({
+            "queue": self.queue,
+            "depth": tally.depth,
+            "seen": tally.seen,
+            "matched": tally.done,
+            "messages": messages,
+        })
     }
 
     fn looked_at(&self, tally: &Tally) -> String {
         format!("looked at {} of {} in {}", tally.seen, tally.depth, self.queue)
     }
+}
+
+fn table_row(queued: &Queued, about: About) -> [String; 4] {
+    let message = queued.message();
+    let id = if message.id.is_empty() { queued.fingerprint() } else { message.id.clone() };
+    let text = match about {
+        About::Reasons => excerpt(queued.reason()),
+        About::Bodies => body_excerpt(queued),
+    };
+    [id, relative(queued.since()), address(&message.exchange, &message.routing_key), text]
 }
 
 fn body_excerpt(queued: &Queued) -> String {
@@ -118,7 +111,7 @@ fn body_excerpt(queued: &Queued) -> String {
 }
 
 fn summary(queued: &Queued) -> Value {
-    let (message, letter) = (queued.message(), queued.dead_letter());
+    let message = queued.message();
     json!({
         "id": message.id,
         "fingerprint": queued.fingerprint(),
@@ -127,6 +120,14 @@ fn summary(queued: &Queued) -> Value {
         "since": queued.since(),
         "body_bytes": message.body.len(),
         "body_start": body_excerpt(queued),
-        "dead_letter": letter,
+        "dead_letter": queued.dead_letter(),
     })
+}
+
+fn in_full(queued: &Queued) -> Value {
+    let exported: Option<Value> = queued.to_json().ok().and_then(|line| line.parse().ok());
+    let mut value = summary(queued);
+    value["deaths"] = json!(queued.deaths());
+    value["message"] = exported.unwrap_or(Value::Null);
+    value
 }

@@ -5,10 +5,13 @@ mod console;
 mod consume;
 mod dlq;
 mod doctor;
+mod limit;
 mod lines;
 mod look;
 mod outbox;
+mod parsers;
 mod passes;
+mod pick;
 mod publish;
 mod queue;
 mod sending;
@@ -30,8 +33,6 @@ use terminal::Terminal;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// What a stop may take beyond its grace period.
-const TIME_TO_CLOSE: std::time::Duration = std::time::Duration::from_secs(3);
 const DEFAULT_LOG: &str = "warn,lapin=off,pgwire_replication=off,surehop::console=info";
 
 /// Reliable messaging on RabbitMQ: send and handle messages, see what is stuck, and mend it.
@@ -79,6 +80,24 @@ enum Action {
 async fn main() {
     let Arguments { action, terminal, servers } = Arguments::parse();
     surehop_core::internal::install_crypto_provider();
+    start_logging();
+    let result = run(action, &servers, &terminal).await;
+    servers.close().await;
+    let exit_code = match result {
+        Ok(()) => 0,
+        // The reader of the output, such as `head`, has seen enough.
+        Err(error) if is_broken_pipe(&error) => 0,
+        Err(error) => {
+            let lines: Vec<_> = error.to_string().lines().map(printable).collect();
+            let _ = writeln!(io::stderr(), "surehop: {}", lines.join("\n"));
+            1
+        }
+    };
+    // Returning would wait for a read of standard input that may never end.
+    std::process::exit(exit_code)
+}
+
+fn start_logging() {
     tracing_subscriber::fmt()
         .with_env_filter(
             EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG)),
@@ -88,16 +107,10 @@ async fn main() {
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    let result = run(action, &servers, &terminal).await;
-    servers.close().await;
-    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    let failure = result.err().filter(|error| !error.downcast_ref().is_some_and(is_closed_pipe));
-    if let Some(error) = &failure {
-        let lines: Vec<_> = error.to_string().lines().map(printable).collect();
-        let _ = writeln!(io::stderr(), "surehop: {}", lines.join("\n"));
-    }
-    // Returning would wait for a read of standard input that may never end.
-    std::process::exit(failure.is_some().into())
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 async fn run(action: Action, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {

@@ -7,7 +7,7 @@ use surehop::internal::{
 use surehop_core::internal::reason_group;
 use surehop_outbox_relay::{OutboxAdmin, OutboxRow, RowFilter, RowState};
 
-use crate::passes::not_blank;
+use crate::parsers::not_blank;
 use crate::servers::Servers;
 use crate::terminal::{Terminal, detail_text, excerpt, groups_table, progress_bar, table};
 
@@ -91,8 +91,9 @@ pub struct Rows {
 impl Filter {
     fn build(self) -> RowFilter {
         let mut filter = RowFilter::default();
-        (filter.message_id, filter.timer_key, filter.reason) =
-            (self.id, self.timer_key, self.reason);
+        filter.message_id = self.id;
+        filter.timer_key = self.timer_key;
+        filter.reason = self.reason;
         filter
     }
 }
@@ -108,27 +109,25 @@ impl Outbox {
             Self::List { state, count, filter } => {
                 list(admin, state, count, &filter.build(), terminal).await
             }
-            Self::Show { row } => {
-                let found = admin.show(row, BODY_BYTES as u32).await?;
-                let (row, content) = found
-                    .with_context(|| format!("there is no row {row}; it was sent or deleted"))?;
-                let mut value = json!(row);
-                value["content_type"] = json!(content.content_type);
-                value["headers"] = json!(content.headers);
-                value["properties"] = json!(content.properties);
-                value["body_bytes"] = json!(content.body_bytes);
-                value["body_start"] = json!(String::from_utf8_lossy(&content.body));
-                terminal.report(value, || detail_text(&Detail::of_row(&row, &content)))
-            }
-            Self::Retry(rows) => rows.change(admin, RowAction::Retry, "retried", terminal).await,
-            Self::Discard(rows) => {
-                rows.change(admin, RowAction::Discard, "discarded", terminal).await
-            }
-            Self::Cancel(rows) => {
-                rows.change(admin, RowAction::Cancel, "cancelled", terminal).await
-            }
+            Self::Show { row } => show(admin, row, terminal).await,
+            Self::Retry(rows) => rows.change(admin, RowAction::Retry, terminal).await,
+            Self::Discard(rows) => rows.change(admin, RowAction::Discard, terminal).await,
+            Self::Cancel(rows) => rows.change(admin, RowAction::Cancel, terminal).await,
         }
     }
+}
+
+async fn show(admin: &OutboxAdmin, id: i64, terminal: &Terminal) -> anyhow::Result<()> {
+    let found = admin.show(id, BODY_BYTES as u32).await?;
+    let (row, content) =
+        found.with_context(|| format!("there is no row {id}; it was sent or deleted"))?;
+    let mut value = json!(row);
+    value["content_type"] = json!(content.content_type);
+    value["headers"] = json!(content.headers);
+    value["properties"] = json!(content.properties);
+    value["body_bytes"] = json!(content.body_bytes);
+    value["body_start"] = json!(String::from_utf8_lossy(&content.body));
+    terminal.report(value, || detail_text(&Detail::of_row(&row, &content)))
 }
 
 async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> {
@@ -172,50 +171,56 @@ async fn list(
         State::Parked => RowState::Parked,
     };
     let has_reasons = matches!(state, RowState::Parked | RowState::Retrying);
-    let (mut groups, mut rows, mut more) = (Groups::default(), Vec::new(), false);
+    let mut groups = Groups::default();
+    let mut rows = Vec::new();
+    let mut more = false;
     let each = |row: OutboxRow| {
         if has_reasons {
             groups.add(reason_group(&row.reason), Some(row.created_at));
         }
-        more = rows.len() == count as usize;
-        rows.extend((!more).then_some(row));
+        if rows.len() < count as usize {
+            rows.push(row);
+        } else {
+            more = true;
+        }
+        // The groups count every row, so their scan goes on past the listed ones.
         has_reasons || !more
     };
     admin.scan(state, filter, each).await?;
-    terminal.report(
-        json!({"state": state, "groups": groups.largest_first(), "rows": rows, "more": more}),
-        || {
-            let timers = state == RowState::Scheduled;
-            let cells = rows.iter().map(|row| {
-                let key = if timers { &row.timer_key } else { &row.ordering_key };
-                let when = relative(
-                    row.due_at.filter(|_| state != RowState::Parked).or(Some(row.created_at)),
-                );
-                [
-                    row.id.to_string(),
-                    row.message_id.clone(),
-                    when,
-                    address(&row.exchange, &row.routing_key),
-                    key.clone().unwrap_or_default(),
-                    excerpt(&row.reason),
-                ]
-            });
-            let key = if timers { "TIMER KEY" } else { "ORDERING KEY" };
-            let listing = table(["ROW", "MESSAGE ID", "WHEN", "TO", key, "REASON"], cells);
-            let rest = match (rows.is_empty(), more) {
-                (true, _) => {
-                    "; `surehop outbox status` counts each state, and --state lists another"
-                }
-                (_, true) => "; --count N lists more",
-                _ => "",
-            };
-            format!(
-                "{}{listing}{} listed{rest}",
-                groups_table(&groups),
-                rows_in(state, rows.len() as u64)
-            )
-        },
-    )
+    let value =
+        json!({"state": state, "groups": groups.largest_first(), "rows": rows, "more": more});
+    terminal.report(value, || {
+        let hint = if rows.is_empty() {
+            "; `surehop outbox status` counts each state, and --state lists another"
+        } else if more {
+            "; --count N lists more"
+        } else {
+            ""
+        };
+        let listed = rows_in(state, rows.len() as u64);
+        format!("{}{}{listed} listed{hint}", groups_table(&groups), rows_table(state, &rows))
+    })
+}
+
+fn rows_table(state: RowState, rows: &[OutboxRow]) -> String {
+    let are_timers = state == RowState::Scheduled;
+    let cells = rows.iter().map(|row| {
+        let key = if are_timers { &row.timer_key } else { &row.ordering_key };
+        let when = match state {
+            RowState::Parked => row.created_at,
+            _ => row.due_at.unwrap_or(row.created_at),
+        };
+        [
+            row.id.to_string(),
+            row.message_id.clone(),
+            relative(Some(when)),
+            address(&row.exchange, &row.routing_key),
+            key.clone().unwrap_or_default(),
+            excerpt(&row.reason),
+        ]
+    });
+    let key = if are_timers { "TIMER KEY" } else { "ORDERING KEY" };
+    table(["ROW", "MESSAGE ID", "WHEN", "TO", key, "REASON"], cells)
 }
 
 fn rows_in(state: RowState, count: u64) -> String {
@@ -227,21 +232,21 @@ impl Rows {
         self,
         admin: &OutboxAdmin,
         action: RowAction,
-        done: &str,
         terminal: &Terminal,
     ) -> anyhow::Result<()> {
-        let (mut ids, state) = (self.rows, action.state());
+        let state = action.state();
+        let done = match action {
+            RowAction::Retry => "retried",
+            RowAction::Discard => "discarded",
+            RowAction::Cancel => "cancelled",
+        };
+        let mut ids = self.rows;
         if ids.is_empty() {
             ids = action.find(admin, &self.filter.build(), |_| true).await?;
         } else {
             ids.sort_unstable();
             ids.dedup();
-            for &id in &ids {
-                let found = admin.show(id, 0).await?.map(|(row, _)| row.state);
-                let found =
-                    found.with_context(|| format!("there is no row {id}; nothing was changed"))?;
-                ensure!(found == state, "row {id} is {found}, not {state}; nothing was changed");
-            }
+            ensure_all_in_state(admin, &ids, state).await?;
         }
         let count = ids.len() as u64;
         let rows = rows_in(state, count);
@@ -268,4 +273,18 @@ impl Rows {
         ensure!(ids.len() < MOST_ROWS, "that is the most for one run; run it again for the rest");
         reported
     }
+}
+
+async fn ensure_all_in_state(
+    admin: &OutboxAdmin,
+    ids: &[i64],
+    state: RowState,
+) -> anyhow::Result<()> {
+    for &id in ids {
+        let Some((row, _)) = admin.show(id, 0).await? else {
+            bail!("there is no row {id}; nothing was changed");
+        };
+        ensure!(row.state == state, "row {id} is {}, not {state}; nothing was changed", row.state);
+    }
+    Ok(())
 }

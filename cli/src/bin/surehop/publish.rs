@@ -5,8 +5,10 @@ use clap::{ArgGroup, Args, ValueEnum};
 use humantime::parse_duration;
 use surehop_consumer::{Message, OverLimit, Producer, PublishError, Stagger};
 
+use crate::limit::{Limit, Sharing};
+use crate::parsers::parse_header;
 use crate::sending::send_lines;
-use crate::servers::{Limit, Servers};
+use crate::servers::Servers;
 
 /// Send messages. Exit 0 means that the broker confirmed and routed every one.
 #[derive(Args)]
@@ -76,12 +78,6 @@ enum Answer {
     Defer,
 }
 
-pub fn parse_header(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.into(), value.into()))
-        .ok_or("write it as NAME=VALUE")
-}
-
 struct Sender {
     producer: Producer,
     stagger: Option<Stagger>,
@@ -111,24 +107,27 @@ impl Publish {
             producer = producer.limited(limiter, over_limit);
         }
         let stagger = self.stagger.map(Stagger::every).map(|stagger| match &sharing {
-            Some((redis, name)) => stagger.shared(redis, *name),
+            Some(Sharing { redis, name }) => stagger.shared(redis, *name),
             None => stagger,
         });
         let sender = Sender { producer, stagger };
         match &self.lines {
             Some(path) => {
-                let read = |number, text| {
-                    Ok(self.message(text, self.id.as_ref().map(|id| format!("{id}-{number}"))))
+                let read = |line_number, text| {
+                    let id = self.id.as_ref().map(|id| format!("{id}-{line_number}"));
+                    Ok(self.message(text, id))
                 };
                 send_lines(path, self.max_body, read, async |batch| sender.send(batch).await)
-                    .await
-                    .map(drop)
+                    .await?;
             }
             None => {
                 let message = self.message(self.body.clone().unwrap_or_default(), self.id.clone());
-                sender.send(vec![message]).await.into_iter().try_for_each(|verdict| Ok(verdict?))
+                for verdict in sender.send(vec![message]).await {
+                    verdict?;
+                }
             }
         }
+        Ok(())
     }
 
     fn message(&self, body: String, id: Option<String>) -> Message {

@@ -4,13 +4,14 @@ use anyhow::ensure;
 use clap::{Args, Subcommand};
 use serde_json::json;
 use surehop::internal::counted;
-use surehop::{Deployment, DiscoveryError, Survey};
+use surehop::{Deployment, DiscoveryError, Scope, Survey};
 use surehop_consumer::internal::PurgeMethod;
 use surehop_consumer::{AdminError, Broker, Producer, QueueAdmin, Queued};
 use tracing::warn;
 
 use crate::look::About;
-use crate::passes::{Pick, Selection};
+use crate::passes::{Selection, depth};
+use crate::pick::Pick;
 use crate::sending::send_lines;
 use crate::servers::Servers;
 use crate::terminal::{Terminal, table};
@@ -130,14 +131,7 @@ impl Queue {
             }
             Self::Export { from, file, remove } => export(&select(from), file, *remove).await,
             Self::Import { queue, file, max_line } => {
-                depth(broker, queue).await?;
-                let producer = Producer::builder(broker).forwarding().build();
-                let read = |_, line: String| Ok(Queued::from_json(&line)?.copy_to(queue));
-                let sent = send_lines(file, *max_line, read, async |batch| {
-                    producer.publish_batch(batch).await
-                })
-                .await?;
-                terminal.report(json!({"done": sent}), || format!("imported {sent} into {queue}"))
+                import(broker, queue, file, *max_line, terminal).await
             }
             Self::Remove { from, dry_run } => {
                 ensure!(
@@ -148,38 +142,58 @@ impl Queue {
             }
             Self::Purge { queue } => purge(broker, queue, terminal).await,
             Self::Prune { dry_run } => {
-                prune(
-                    &Deployment::new().broker(broker).ladder(servers.ladder()),
-                    *dry_run,
-                    terminal,
-                )
-                .await
+                let deployment = Deployment::new().broker(broker).ladder(servers.ladder());
+                prune(&deployment, *dry_run, terminal).await
             }
         }
     }
 }
 
+async fn import(
+    broker: &Broker,
+    queue: &str,
+    file: &Path,
+    max_line: usize,
+    terminal: &Terminal,
+) -> anyhow::Result<()> {
+    // Fails early if the queue is missing.
+    depth(&QueueAdmin::new(broker), queue).await?;
+    let producer = Producer::builder(broker).forwarding().build();
+    let read = |_, line: String| Ok(Queued::from_json(&line)?.copy_to(queue));
+    let sent =
+        send_lines(file, max_line, read, async |batch| producer.publish_batch(batch).await).await?;
+    terminal.report(json!({"done": sent}), || format!("imported {sent} into {queue}"))
+}
+
 async fn purge(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Result<()> {
-    let (admin, depth) = (QueueAdmin::new(broker), depth(broker, queue).await?);
+    let admin = QueueAdmin::new(broker);
+    let depth = depth(&admin, queue).await?;
     let mut question =
         format!("this deletes all messages that wait in {queue}, now {depth}, for good");
+    // This only words the question. `purge` chooses again, as the answer may take long to come.
     if admin.purge_method(queue).await? == PurgeMethod::BrokerWithHeld {
-        let listed = match broker.management() {
-            Some(api) => {
-                api.queue(broker.vhost(), queue).await.map_err(DiscoveryError::Management)?
-            }
-            None => None,
-        };
-        let not_delivered =
-            listed.and_then(|listed| listed.messages?.checked_sub(listed.messages_unacknowledged?));
         question += ", and the dead letters that it holds for a full or missing queue, ";
-        question += &not_delivered.map_or("which only the management API counts".into(), |all| {
-            format!("now {}", all.saturating_sub(depth.into()))
-        });
+        match held_dead_letters(broker, queue, depth).await? {
+            Some(held) => question += &format!("now {held}"),
+            None => question += "which only the management API counts",
+        }
     }
     terminal.agree(&question)?;
     let purged = admin.purge(queue).await?;
     terminal.report(json!({"done": purged}), || format!("deleted {purged} from {queue}"))
+}
+
+/// The messages that the management API counts, less those that wait or that a consumer has.
+async fn held_dead_letters(
+    broker: &Broker,
+    queue: &str,
+    waiting: u32,
+) -> Result<Option<u64>, DiscoveryError> {
+    let Some(api) = broker.management() else { return Ok(None) };
+    let listed = api.queue(broker.vhost(), queue).await.map_err(DiscoveryError::Management)?;
+    let undelivered =
+        listed.and_then(|listed| listed.messages?.checked_sub(listed.messages_unacknowledged?));
+    Ok(undelivered.map(|undelivered| undelivered.saturating_sub(waiting.into())))
 }
 
 async fn prune(deployment: &Deployment, dry_run: bool, terminal: &Terminal) -> anyhow::Result<()> {
@@ -199,11 +213,6 @@ async fn prune(deployment: &Deployment, dry_run: bool, terminal: &Terminal) -> a
     })
 }
 
-async fn depth(broker: &Broker, queue: &str) -> Result<u32, AdminError> {
-    let stats = QueueAdmin::new(broker).stats(queue).await?;
-    Ok(stats.ok_or_else(|| AdminError::NoQueue(queue.to_owned()))?.messages)
-}
-
 async fn stats(
     servers: &Servers,
     broker: &Broker,
@@ -216,7 +225,8 @@ async fn stats(
     );
     let deployment = Deployment::new().broker(broker).ladder(servers.ladder());
     let deployment = names.iter().fold(deployment, Deployment::queue);
-    let Survey { queues, hidden } = deployment.survey(names.is_empty()).await?;
+    let scope = if names.is_empty() { Scope::All } else { Scope::Named };
+    let Survey { queues, hidden } = deployment.survey(scope).await?;
     if !hidden.is_empty() {
         warn!("this login has no permission to see {}", hidden.join(", "));
     }

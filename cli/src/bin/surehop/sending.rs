@@ -7,7 +7,7 @@ use anyhow::bail;
 use futures_util::StreamExt;
 use surehop_consumer::{InvalidMessage, Message, PublishError};
 
-use crate::lines;
+use crate::lines::{self, Line};
 use crate::terminal::progress_bar;
 
 const LINES_PER_BATCH: usize = 10_000;
@@ -21,31 +21,42 @@ pub async fn send_lines(
     send: impl AsyncFn(Vec<Message>) -> Vec<Result<(), PublishError>>,
 ) -> anyhow::Result<u64> {
     let mut batches = pin!(lines::read(path, longest).await?.ready_chunks(LINES_PER_BATCH));
-    let (mut sent, bar) = (0, progress_bar(None));
+    let mut sent = 0;
+    let bar = progress_bar(None);
     while let Some(batch) = batches.next().await {
-        let (mut numbers, mut messages, mut unreadable) = (Vec::new(), Vec::new(), None);
-        for (number, line) in batch {
-            match line.and_then(|text| read(number, text).map_err(|error| error.to_string())) {
+        let mut numbers = Vec::new();
+        let mut messages = Vec::new();
+        let mut bad_line = None;
+        let mut last_read = 0;
+        for Line { number, text } in batch {
+            last_read = number;
+            match text.and_then(|text| read(number, text).map_err(|error| error.to_string())) {
                 Ok(message) => {
                     numbers.push(number);
                     messages.push(message);
                 }
                 Err(problem) => {
-                    unreadable = Some((number, problem));
+                    bad_line = Some((number, problem));
                     break;
                 }
             }
         }
         let mut failures = Failures::default();
-        for (&number, verdict) in numbers.iter().zip(send(messages).await) {
-            sent += u64::from(verdict.is_ok());
-            failures.note(number, verdict.err().map(|error| error.to_string()));
+        for (number, verdict) in numbers.into_iter().zip(send(messages).await) {
+            match verdict {
+                Ok(()) => {
+                    sent += 1;
+                    failures.end_run();
+                }
+                Err(error) => failures.add(number, error.to_string()),
+            }
         }
-        let last = unreadable.as_ref().map(|(number, _)| *number).or(numbers.last().copied());
-        unreadable.into_iter().for_each(|(number, problem)| failures.note(number, Some(problem)));
-        if let Some(last) = last.filter(|_| !failures.runs.is_empty()) {
+        if let Some((number, problem)) = bad_line {
+            failures.add(number, problem);
+        }
+        if !failures.runs.is_empty() {
             bail!(
-                "{failures}{sent} sent: the other lines up to line {last}. Nothing after it was sent."
+                "{failures}{sent} sent: the other lines up to line {last_read}. Nothing after it was sent."
             );
         }
         bar.set_position(sent);
@@ -53,34 +64,44 @@ pub async fn send_lines(
     Ok(sent)
 }
 
-/// Failed lines, with neighbours that failed alike taken together.
 #[derive(Default)]
 struct Failures {
-    runs: Vec<(u64, u64, String)>,
+    runs: Vec<Run>,
+    /// Whether the latest line failed, so that the next may join its run.
     run_is_open: bool,
 }
 
+/// Neighbouring lines that failed for the same reason.
+struct Run {
+    first: u64,
+    last: u64,
+    reason: String,
+}
+
 impl Failures {
-    fn note(&mut self, line: u64, failure: Option<String>) {
-        let was_open = std::mem::replace(&mut self.run_is_open, failure.is_some());
-        match (failure, self.runs.last_mut()) {
-            (Some(failure), Some((_, last, same))) if was_open && *same == failure => *last = line,
-            (Some(failure), _) => self.runs.push((line, line, failure)),
-            (None, _) => {}
+    fn add(&mut self, line: u64, reason: String) {
+        match self.runs.last_mut() {
+            Some(run) if self.run_is_open && run.reason == reason => run.last = line,
+            _ => self.runs.push(Run { first: line, last: line, reason }),
         }
+        self.run_is_open = true;
+    }
+
+    fn end_run(&mut self) {
+        self.run_is_open = false;
     }
 }
 
 impl std::fmt::Display for Failures {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        for (index, (first, last, failure)) in self.runs.iter().enumerate() {
+        for (index, Run { first, last, reason }) in self.runs.iter().enumerate() {
             let lines = if first == last {
                 format!("line {first}")
             } else {
                 format!("lines {first}-{last}")
             };
-            let failure = if index < FAILURES_SHOWN { failure } else { "failed" };
-            writeln!(f, "{lines}: {failure}")?;
+            let reason = if index < FAILURES_SHOWN { reason } else { "failed" };
+            writeln!(f, "{lines}: {reason}")?;
         }
         Ok(())
     }

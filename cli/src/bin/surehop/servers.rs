@@ -3,11 +3,10 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::Args;
 use surehop::{Deployment, Management};
-use surehop_consumer::{Broker, BrokerBuilder, Ladder, Limiter, Rate, Redis};
+use surehop_consumer::{Broker, BrokerBuilder, Ladder, Redis};
 use surehop_outbox_relay::internal::with_tls_files;
 use surehop_outbox_relay::{Database, Table};
 use tokio::sync::OnceCell;
-use tracing::warn;
 
 #[derive(Args)]
 #[command(next_help_heading = "Servers")]
@@ -62,16 +61,6 @@ pub struct Watched {
     dead_letter_queues: Vec<String>,
 }
 
-#[derive(Args)]
-pub struct Limit {
-    /// At most N messages in any span of D, such as 100/1s
-    #[arg(long, value_name = "N/D")]
-    limit: Option<Rate>,
-    /// With REDIS_URL, share the limit or the stagger with all who give this name
-    #[arg(long, value_name = "NAME")]
-    limit_key: Option<String>,
-}
-
 /// A variable that is set to nothing counts as unset.
 fn given(url: &Option<String>) -> Option<&str> {
     url.as_deref().filter(|url| !url.is_empty())
@@ -81,8 +70,11 @@ impl Servers {
     pub async fn broker(&self) -> anyhow::Result<&Broker> {
         let url = given(&self.amqp_url).context("no broker: set AMQP_URL or --amqp-url")?;
         let connect = async || {
-            let management = given(&self.management_url).into_iter();
-            Ok(management.fold(self.broker_at(url)?, BrokerBuilder::management).connect().await?)
+            let mut builder = self.broker_at(url)?;
+            if let Some(management_url) = given(&self.management_url) {
+                builder = builder.management(management_url);
+            }
+            Ok(builder.connect().await?)
         };
         self.connected.get_or_try_init(connect).await
     }
@@ -98,24 +90,21 @@ impl Servers {
 
     pub fn outbox(&self) -> anyhow::Result<Option<(Database, Table)>> {
         let Some(url) = given(&self.database_url) else { return Ok(None) };
-        let database = Database::from_url(url)?;
-        Ok(Some((
-            if self.pooler { database.through_pooler() } else { database },
-            self.table.clone(),
-        )))
-    }
-
-    pub fn management(&self) -> anyhow::Result<Option<Management>> {
-        Ok(given(&self.management_url).map(Management::new).transpose()?)
+        let mut database = Database::from_url(url)?;
+        if self.pooler {
+            database = database.through_pooler();
+        }
+        Ok(Some((database, self.table.clone())))
     }
 
     pub fn ladder(&self) -> Ladder {
         self.ladder.as_ref().map(Ladder::with_prefix).unwrap_or_default()
     }
 
-    /// It connects to nothing yet, as a server that is down is something to show.
+    /// Does not wait for any server, because the doctor and the console report one that is down.
     pub fn deployment(&self, watched: &Watched) -> anyhow::Result<Deployment> {
-        let (amqp_url, outbox) = (given(&self.amqp_url), self.outbox()?);
+        let amqp_url = given(&self.amqp_url);
+        let outbox = self.outbox()?;
         ensure!(
             amqp_url.is_some() || outbox.is_some(),
             "nothing to look at: set AMQP_URL, DATABASE_URL or both"
@@ -132,33 +121,21 @@ impl Servers {
         if let Some(url) = given(&self.redis_url) {
             deployment = deployment.redis(&Redis::connect_on_use(url)?);
         }
-        deployment = self.management()?.into_iter().fold(deployment, Deployment::management);
-        deployment = watched.queues.iter().fold(deployment, Deployment::queue);
-        Ok(watched.dead_letter_queues.iter().fold(deployment, Deployment::dead_letter_queue))
+        if let Some(url) = given(&self.management_url) {
+            deployment = deployment.management(Management::new(url)?);
+        }
+        for name in &watched.queues {
+            deployment = deployment.queue(name);
+        }
+        for name in &watched.dead_letter_queues {
+            deployment = deployment.dead_letter_queue(name);
+        }
+        Ok(deployment)
     }
 
     pub async fn close(&self) {
         if let Some(broker) = self.connected.get() {
             broker.close().await;
         }
-    }
-}
-
-impl Limit {
-    /// The Redis and the name under which other processes count too.
-    pub async fn sharing(&self, servers: &Servers) -> anyhow::Result<Option<(Redis, &str)>> {
-        let Some(name) = &self.limit_key else { return Ok(None) };
-        let redis = servers.redis().await?;
-        if redis.is_none() {
-            warn!("without REDIS_URL, {name:?} counts in this process only");
-        }
-        Ok(redis.map(|redis| (redis, name.as_str())))
-    }
-
-    pub fn limiter(&self, sharing: Option<&(Redis, &str)>) -> Option<Limiter> {
-        self.limit.map(|rate| match sharing {
-            Some((redis, name)) => Limiter::shared(redis, *name, rate),
-            None => Limiter::window(rate),
-        })
     }
 }

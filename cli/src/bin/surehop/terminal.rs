@@ -81,7 +81,9 @@ pub fn table<const N: usize>(
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     if table.is_empty() { String::new() } else { table.trim_fmt() + "\n\n" }
 }
 
@@ -103,22 +105,21 @@ pub fn groups_table(groups: &Groups) -> String {
 }
 
 pub fn detail_text(detail: &Detail) -> String {
-    let pairs = |pairs: &[(String, String)]| {
-        let width = pairs.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-        pairs
-            .iter()
-            .map(|(name, value)| format!("{name:width$}  {value}"))
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
     let sections = [
-        ("Message".into(), pairs(&detail.fields)),
+        ("Message".into(), aligned(&detail.fields)),
         ("Reason".into(), detail.reason.clone()),
-        ("History".into(), pairs(&detail.history)),
-        ("Headers".into(), pairs(&detail.headers)),
+        ("History".into(), aligned(&detail.history)),
+        ("Headers".into(), aligned(&detail.headers)),
         (format!("Body ({})", detail.body_note), detail.body.clone()),
     ];
     let section =
         |(title, text): &(String, String)| format!("{title}\n  {}\n", text.replace('\n', "\n  "));
     sections.iter().filter(|(_, text)| !text.is_empty()).map(section).collect()
+}
+
+fn aligned(pairs: &[(String, String)]) -> String {
+    let width = pairs.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    let lines: Vec<_> =
+        pairs.iter().map(|(name, value)| format!("{name:width$}  {value}")).collect();
+    lines.join("\n")
 }

@@ -1,0 +1,41 @@
+//! The flags for a rate limit, which `publish` and `consume` share.
+
+use clap::Args;
+use surehop_consumer::{Limiter, Rate, Redis};
+use tracing::warn;
+
+use crate::servers::Servers;
+
+#[derive(Args)]
+pub struct Limit {
+    /// At most N messages in any span of D, such as 100/1s
+    #[arg(long, value_name = "N/D")]
+    limit: Option<Rate>,
+    /// With REDIS_URL, share the limit or the stagger with all who give this name
+    #[arg(long, value_name = "NAME")]
+    limit_key: Option<String>,
+}
+
+/// Where other processes count towards the same limit.
+pub struct Sharing<'a> {
+    pub redis: Redis,
+    pub name: &'a str,
+}
+
+impl Limit {
+    pub async fn sharing(&self, servers: &Servers) -> anyhow::Result<Option<Sharing<'_>>> {
+        let Some(name) = &self.limit_key else { return Ok(None) };
+        let Some(redis) = servers.redis().await? else {
+            warn!("without REDIS_URL, {name:?} counts in this process only");
+            return Ok(None);
+        };
+        Ok(Some(Sharing { redis, name }))
+    }
+
+    pub fn limiter(&self, sharing: Option<&Sharing>) -> Option<Limiter> {
+        self.limit.map(|rate| match sharing {
+            Some(Sharing { redis, name }) => Limiter::shared(redis, *name, rate),
+            None => Limiter::window(rate),
+        })
+    }
+}
