@@ -2,9 +2,11 @@ use std::time::Duration;
 
 use surehop_migrations::{Database, Table};
 
-use super::bookmark::{Bookmarks, Captured};
+use super::bookmark::{Bookmark, Bookmarks, Captured};
+use super::capture::TableName;
 use super::checks::Checks;
 use super::choose_engine::engine_for;
+use super::engine::{Engine, Start};
 use super::{Capture, LogError, LogProblem, Result};
 
 /// What it means if [`LogAdmin::is_guarded`] is false.
@@ -58,7 +60,7 @@ impl LogAdmin {
         let bookmark = bookmarks.load().await?;
         if let Some(bookmark) = &bookmark {
             // Publishing such a table again would hide that changes were missed.
-            problems.extend(checks.gaps(bookmark).await?);
+            problems.extend(checks.unpublished_tables(bookmark).await?);
         }
         let engine = &mut checks.engine;
         for table in &added {
@@ -66,21 +68,13 @@ impl LogAdmin {
         }
         LogError::unless_empty(problems)?;
 
-        let (origin, mut captured) = match bookmark {
-            Some(bookmark) if !bookmark.captured.is_empty() => {
-                match engine.loss(&bookmark).await? {
-                    Some(why) => return Err(LogProblem::position_lost(&why).into()),
-                    None => (bookmark.origin, bookmark.captured),
-                }
-            }
-            Some(bookmark) if engine.loss(&bookmark).await?.is_none() => {
-                (bookmark.origin, Vec::new())
-            }
-            _ => {
+        let (origin, mut captured) = match resumable(bookmark, engine.as_mut()).await? {
+            Some(bookmark) => (bookmark.origin, bookmark.captured),
+            None => {
                 self.remove().await?;
                 let origin = engine.new_origin().await?;
-                engine.carry(&origin, &[]).await?;
-                let (origin, position) = engine.start_over(&origin).await?;
+                engine.publish(&origin, &[]).await?;
+                let Start { origin, position } = engine.start_over(&origin).await?;
                 bookmarks.create(&origin, position).await?;
                 (origin, Vec::new())
             }
@@ -88,7 +82,7 @@ impl LogAdmin {
         let mut tables: Vec<_> = captured.iter().map(|captured| captured.table.clone()).collect();
         added.retain(|table| !tables.contains(table));
         tables.extend(added.clone());
-        engine.carry(&origin, &tables).await?;
+        engine.publish(&origin, &tables).await?;
         if added.is_empty() {
             return Ok(());
         }
@@ -101,43 +95,44 @@ impl LogAdmin {
     pub async fn stop_capturing(&self, table: &str) -> Result<()> {
         let mut bookmarks = self.bookmarks();
         let mut bookmark = bookmarks.load().await?.ok_or_else(LogProblem::not_set_up)?;
-        let (tables, captured) = (bookmark.tables(), &mut bookmark.captured);
-        let has_twins = tables.iter().filter(|name| name.answers_to(table)).count() > 1;
-        captured.retain(|kept| match has_twins {
-            true => kept.table.to_string() != table,
-            false => !kept.table.answers_to(table),
-        });
-        if captured.len() == tables.len() {
+        let tables = bookmark.tables();
+        // A name that fits several tables must be written exactly, with its schema.
+        let is_ambiguous = tables.iter().filter(|name| name.answers_to(table)).count() > 1;
+        let is_meant = |name: &TableName| {
+            if is_ambiguous { name.to_string() == table } else { name.answers_to(table) }
+        };
+        bookmark.captured.retain(|captured| !is_meant(&captured.table));
+        if bookmark.captured.len() == tables.len() {
             let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
             let found = format!("{table:?} does not name one captured table");
             return Err(LogProblem::new(found, format!("give one of {names:?}")).into());
         }
-        bookmarks.set_captured(captured).await?;
-        let (mut engine, mut carried) = (engine_for(&self.database, &self.table)?, Vec::new());
+        bookmarks.set_captured(&bookmark.captured).await?;
+        let mut engine = engine_for(&self.database, &self.table)?;
+        let mut still_published = Vec::new();
         for table in bookmark.tables() {
             // Publishing a table again would hide that its changes were missed.
-            if engine.carries(&bookmark.origin, &table.quoted('"')).await? {
-                carried.push(table);
+            if engine.is_published(&bookmark.origin, &table.quoted('"')).await? {
+                still_published.push(table);
             }
         }
-        engine.carry(&bookmark.origin, &carried).await
+        engine.publish(&bookmark.origin, &still_published).await
     }
 
     /// Removes the slot, the publication and the position, so that the server keeps no log for
     /// this outbox. No outbox row is lost, but changes that were not yet read are never sent.
     pub async fn remove(&self) -> Result<()> {
-        let (mut engine, mut bookmarks) =
-            (engine_for(&self.database, &self.table)?, self.bookmarks());
+        let mut engine = engine_for(&self.database, &self.table)?;
+        let mut bookmarks = self.bookmarks();
         let bookmark = bookmarks.load().await?;
-        // First, so that a running relay does not make the slot again.
+        // The bookmark goes first, so that a running relay does not make the slot again.
         bookmarks.delete().await?;
-        for origin in bookmark
-            .map(|bookmark| bookmark.origin)
-            .into_iter()
-            .chain([engine.new_origin().await?])
-        {
-            engine.remove(&origin).await?;
+        let current_origin = engine.new_origin().await?;
+        if let Some(bookmark) = bookmark {
+            engine.remove(&bookmark.origin).await?;
         }
+        // A set-up that was cut short may have left a slot or a publication with no bookmark.
+        engine.remove(&current_origin).await?;
         Ok(())
     }
 
@@ -160,12 +155,14 @@ impl LogAdmin {
         let capturing = bookmark.as_ref().is_some_and(|bookmark| !bookmark.captured.is_empty());
         let mut problems = checks.server(capturing).await?;
         let Some(bookmark) = bookmark else {
-            return Ok([problems, vec![LogProblem::not_set_up()]].concat());
+            problems.push(LogProblem::not_set_up());
+            return Ok(problems);
         };
-        if capturing && problems.is_empty() {
-            problems.extend(
-                checks.engine.loss(&bookmark).await?.as_deref().map(LogProblem::position_lost),
-            );
+        if capturing
+            && problems.is_empty()
+            && let Some(why) = checks.engine.why_position_is_lost(&bookmark).await?
+        {
+            problems.push(LogProblem::position_lost(&why));
         }
         problems.extend(checks.tables(&bookmark).await?);
         Ok(problems)
@@ -180,5 +177,19 @@ impl LogAdmin {
 
     fn bookmarks(&self) -> Bookmarks {
         Bookmarks::new(&self.database, &self.table)
+    }
+}
+
+/// The bookmark, if reading can resume at it. A lost position is an error only if tables are
+/// captured, as outbox rows are read from their table anyway.
+async fn resumable(
+    bookmark: Option<Bookmark>,
+    engine: &mut dyn Engine,
+) -> Result<Option<Bookmark>> {
+    let Some(bookmark) = bookmark else { return Ok(None) };
+    match engine.why_position_is_lost(&bookmark).await? {
+        None => Ok(Some(bookmark)),
+        Some(_) if bookmark.captured.is_empty() => Ok(None),
+        Some(why) => Err(LogProblem::position_lost(&why).into()),
     }
 }

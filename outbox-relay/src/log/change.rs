@@ -16,13 +16,17 @@ use super::capture::Watched;
 pub(super) const UNCHANGED: &str = "__debezium_unavailable_value";
 const LONGEST_ORDERING_KEY: usize = 255;
 
+/// A row before or after a change, by column name.
 pub(super) type Image = Map<String, Value>;
 
 /// A change's place in the log. It is the same on each reading, whichever tables are captured.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Mark {
+    /// The transaction's log position.
     pub transaction: u64,
+    /// Orders the events of a transaction.
     pub step: u64,
+    /// Orders the rows of an event.
     pub row: u64,
 }
 
@@ -46,24 +50,35 @@ impl Change {
     /// One message, or a delete and an insert if the primary key changed.
     pub fn into_messages(mut self) -> Result<Vec<Message>, LogProblem> {
         let (before, after) = (self.before.take(), self.after.take());
-        let old_key = before.as_ref().map(|before| self.key_of(before, None));
-        let new_key = after.as_ref().map(|after| self.key_of(after, before.as_ref()));
-        match (old_key, new_key) {
-            (Some(old), Some(new)) if old != new => {
-                let after = after.zip(before.as_ref()).map(|(after, before)| filled(after, before));
-                let delete = (!self.old_key_lives_on).then(|| self.message(&old, before, None));
-                delete.into_iter().chain([self.message(&new, None, after)]).collect()
-            }
+        match (before, after) {
+            (Some(before), Some(after)) => self.update_messages(before, after),
             (_, None) if self.old_key_lives_on => Ok(Vec::new()),
-            (old, new) => {
-                Ok(vec![self.message(&new.or(old).unwrap_or_default(), before, after)?])
+            (before, after) => {
+                let row = after.as_ref().or(before.as_ref());
+                let key = row.map(|row| self.key_of(row)).unwrap_or_default();
+                Ok(vec![self.message(&key, before, after)?])
             }
         }
     }
 
-    fn key_of(&self, image: &Image, before: Option<&Image>) -> Image {
-        let key = self.key.iter().filter_map(|name| Some((name.clone(), image.get(name)?.clone())));
-        before.into_iter().fold(key.collect(), filled)
+    fn update_messages(&self, before: Image, after: Image) -> Result<Vec<Message>, LogProblem> {
+        let old_key = self.key_of(&before);
+        let new_key = fill_unchanged(self.key_of(&after), &before);
+        if old_key == new_key {
+            return Ok(vec![self.message(&new_key, Some(before), Some(after))?]);
+        }
+        // An insert has no old row from which a consumer could take the unchanged values.
+        let after = fill_unchanged(after, &before);
+        let mut messages = Vec::new();
+        if !self.old_key_lives_on {
+            messages.push(self.message(&old_key, Some(before), None)?);
+        }
+        messages.push(self.message(&new_key, None, Some(after))?);
+        Ok(messages)
+    }
+
+    fn key_of(&self, image: &Image) -> Image {
+        self.key.iter().filter_map(|name| Some((name.clone(), image.get(name)?.clone()))).collect()
     }
 
     fn message(
@@ -73,7 +88,7 @@ impl Change {
         mut after: Option<Image>,
     ) -> Result<Message, LogProblem> {
         let Watched { capture, table, .. } = &*self.watched;
-        let (op, word) = match (&before, &after) {
+        let (op, op_name) = match (&before, &after) {
             (None, Some(_)) => ("c", "insert"),
             (Some(_), Some(_)) => ("u", "update"),
             (Some(_), None) => ("d", "delete"),
@@ -88,10 +103,11 @@ impl Change {
         body["source"]["ts_ms"] = (micros / 1000).into();
         body["source"]["ts_us"] = micros.into();
         body["source"]["snapshot"] = "false".into();
-        (body["before"], body["after"]) = (before.into(), after.into());
+        body["before"] = before.into();
+        body["after"] = after.into();
 
         let failed = |problem: String| LogProblem::unfollowable(table, problem);
-        let routing_key = capture.route(table, word).map_err(failed)?;
+        let routing_key = capture.route(table, op_name).map_err(failed)?;
         let message = Message::json(&body).map_err(|error| failed(error.to_string()))?;
         let Mark { transaction, step, row } = self.mark;
         // The time keeps ids apart between servers, and after a log is reset.
@@ -102,16 +118,22 @@ impl Change {
     fn ordering_key(&self, key: &Image) -> String {
         let Watched { capture, table, .. } = &*self.watched;
         let plain = format!("{table}:{}", Value::from(key.clone()));
-        if plain.len() > LONGEST_ORDERING_KEY || key.keys().any(|name| capture.excludes(name)) {
+        let reveals_excluded_column = key.keys().any(|name| capture.excludes(name));
+        if plain.len() > LONGEST_ORDERING_KEY || reveals_excluded_column {
             return BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(plain));
         }
         plain
     }
 }
 
-fn filled(mut image: Image, before: &Image) -> Image {
-    for (name, value) in image.iter_mut().filter(|(_, value)| **value == UNCHANGED) {
-        value.clone_from(before.get(name).unwrap_or(&UNCHANGED.into()));
+/// Replaces each [`UNCHANGED`] in `image` with the value from the old row.
+fn fill_unchanged(mut image: Image, before: &Image) -> Image {
+    for (name, value) in &mut image {
+        if *value == UNCHANGED
+            && let Some(old_value) = before.get(name)
+        {
+            value.clone_from(old_value);
+        }
     }
     image
 }

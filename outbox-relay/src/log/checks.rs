@@ -32,8 +32,8 @@ pub(crate) async fn check_set_up(outbox: &OutboxTable, captures: &[Capture]) -> 
     let bookmark = Bookmarks::new(&outbox.database, &outbox.table).load().await?;
     LogError::unless_empty(checks.server(!captures.is_empty()).await?)?;
     let bookmark = bookmark.ok_or_else(LogProblem::not_set_up)?;
-    checks.engine.guard(&bookmark.origin).await?;
-    checks.watch(captures, &bookmark).await.map(drop)
+    checks.engine.run_guard(&bookmark.origin).await?;
+    checks.watched_tables(captures, &bookmark).await.map(drop)
 }
 
 pub(super) struct Checks {
@@ -56,14 +56,14 @@ impl Checks {
 
     /// What is wrong with the tables that are set up.
     pub async fn tables(&mut self, bookmark: &Bookmark) -> Result<Vec<LogProblem>> {
-        let (mut problems, tables) = (Vec::new(), bookmark.tables());
-        for table in &tables {
+        let mut problems = Vec::new();
+        for table in &bookmark.tables() {
             problems.extend(self.engine.table_problems(table).await?);
         }
-        problems.extend(self.gaps(bookmark).await?);
+        problems.extend(self.unpublished_tables(bookmark).await?);
         problems.extend(self.engine.hazards(&bookmark.origin).await?);
         let outbox = self.outbox.to_string();
-        if !self.engine.carries(&bookmark.origin, &outbox).await? {
+        if !self.engine.is_published(&bookmark.origin, &outbox).await? {
             problems.push(LogProblem::new(
                 format!("{outbox} is not in the publication {}", bookmark.origin),
                 SET_UP_FIX,
@@ -72,11 +72,11 @@ impl Checks {
         Ok(problems)
     }
 
-    /// The captured tables that the log has lost track of.
-    pub async fn gaps(&mut self, bookmark: &Bookmark) -> Result<Vec<LogProblem>> {
+    /// A problem for each captured table whose changes the log no longer includes.
+    pub async fn unpublished_tables(&mut self, bookmark: &Bookmark) -> Result<Vec<LogProblem>> {
         let mut problems = Vec::new();
         for table in bookmark.tables() {
-            if !self.engine.carries(&bookmark.origin, &table.quoted('"')).await? {
+            if !self.engine.is_published(&bookmark.origin, &table.quoted('"')).await? {
                 let why =
                     "the table was dropped, renamed or replaced, or is no longer published in full";
                 problems.push(LogProblem::unfollowable(table, why));
@@ -86,13 +86,14 @@ impl Checks {
     }
 
     /// Pairs each capture with its set-up. Reading on without one of them would skip its changes.
-    pub async fn watch(
+    pub async fn watched_tables(
         &mut self,
         captures: &[Capture],
         bookmark: &Bookmark,
     ) -> Result<Vec<Arc<Watched>>> {
         let tables = self.find_all(captures).await?;
-        let (mut problems, mut watched) = (self.tables(bookmark).await?, Vec::new());
+        let mut problems = self.tables(bookmark).await?;
+        let mut watched = Vec::new();
         for table in bookmark.tables().into_iter().filter(|table| !tables.contains(table)) {
             problems.push(LogProblem::new(
                 format!("{table} is set up for capture, and this relay's settings leave it out"),
@@ -112,58 +113,84 @@ impl Checks {
                 )),
             }
         }
-        LogError::unless_empty(problems).map(|()| watched)
+        LogError::unless_empty(problems)?;
+        Ok(watched)
     }
 
+    /// The table of each capture, in order. Fails at the first capture whose settings are wrong.
     pub async fn find_all(&mut self, captures: &[Capture]) -> Result<Vec<TableName>> {
         let mut tables = Vec::new();
         for capture in captures {
-            let (table, columns) = self.find(capture.table.trim()).await?;
-            let is_own = table.name.strip_prefix(&self.outbox.to_string());
-            let mistake = if tables.contains(&table) {
-                "it is captured twice".to_owned()
-            } else if matches!(is_own, Some("" | "_log" | "_lease" | "_sent")) {
-                "it is the relay's own".to_owned()
-            } else if let Some(column) = capture.missing_from(columns.iter().map(String::as_str)) {
-                format!("it has no column {column:?} to exclude")
-            } else if let Err(mistake) = capture.route(&table, "truncate") {
-                mistake
-            } else {
-                tables.push(table);
-                continue;
-            };
-            let found = format!("{table} cannot be captured: {mistake}");
-            return Err(LogProblem::new(found, "correct the capture's settings").into());
+            let found = self.find(capture.table.trim()).await?;
+            if let Some(mistake) = self.mistake_in(capture, &found, &tables) {
+                let what = format!("{} cannot be captured: {mistake}", found.table);
+                return Err(LogProblem::new(what, "correct the capture's settings").into());
+            }
+            tables.push(found.table);
         }
         Ok(tables)
     }
 
-    /// The table that a person means, and its columns. Letter case matters only between twins.
-    async fn find(&mut self, typed: &str) -> Result<(TableName, Vec<String>)> {
+    fn mistake_in(
+        &self,
+        capture: &Capture,
+        found: &FoundTable,
+        earlier: &[TableName],
+    ) -> Option<String> {
+        let FoundTable { table, columns } = found;
+        let suffix = table.name.strip_prefix(&self.outbox.to_string());
+        if earlier.contains(table) {
+            Some("it is captured twice".to_owned())
+        } else if matches!(suffix, Some("" | "_log" | "_lease" | "_sent")) {
+            Some("it is the relay's own".to_owned())
+        } else if let Some(column) = capture.missing_from(columns.iter().map(String::as_str)) {
+            Some(format!("it has no column {column:?} to exclude"))
+        } else {
+            // This operation has the longest name, and so gives the longest routing key.
+            capture.route(table, "truncate").err()
+        }
+    }
+
+    /// The table that a person means by `typed`. Letter case matters only if several tables fit.
+    async fn find(&mut self, typed: &str) -> Result<FoundTable> {
         let (schema, name) = typed.split_once('.').unwrap_or(("", typed));
         let query = FIND_COLUMNS.draft(self.session.dialect(), &self.outbox);
         let query = query.with("schema", schema).with("name", name).once();
-        let mut rows = texts(&mut self.session, query).await?;
-        let is_exact = |[s, n, _]: &[String; 3]| n == name && (schema.is_empty() || s == schema);
-        if rows.iter().any(is_exact) {
-            rows.retain(is_exact);
-        }
-        let problem = match &rows[..] {
-            [] => LogProblem::new(
-                format!("there is no table {typed:?} that this user may read"),
-                "correct the name, or GRANT SELECT on the table",
-            ),
-            [[schema, name, _], rest @ ..]
-                if rest.iter().all(|[s, n, _]| (s, n) == (schema, name)) =>
-            {
-                let table = TableName { schema: schema.clone(), name: name.clone() };
-                return Ok((table, rows.into_iter().map(|[_, _, column]| column).collect()));
-            }
-            _ => LogProblem::new(
-                format!("several tables are called {typed:?} but for letter case"),
-                "write the name exactly",
-            ),
+        let rows = texts(&mut self.session, query).await?;
+        let mut columns: Vec<_> = rows
+            .into_iter()
+            .map(|[schema, name, column]| Column {
+                table: TableName { schema, name },
+                name: column,
+            })
+            .collect();
+
+        let is_exact = |Column { table, .. }: &Column| {
+            table.name == name && (schema.is_empty() || table.schema == schema)
         };
-        Err(problem.into())
+        if columns.iter().any(is_exact) {
+            columns.retain(is_exact);
+        }
+        let Some(table) = columns.first().map(|column| column.table.clone()) else {
+            let found = format!("there is no table {typed:?} that this user may read");
+            return Err(
+                LogProblem::new(found, "correct the name, or GRANT SELECT on the table").into()
+            );
+        };
+        if columns.iter().any(|column| column.table != table) {
+            let found = format!("several tables are called {typed:?} but for letter case");
+            return Err(LogProblem::new(found, "write the name exactly").into());
+        }
+        Ok(FoundTable { table, columns: columns.into_iter().map(|column| column.name).collect() })
     }
+}
+
+struct FoundTable {
+    table: TableName,
+    columns: Vec<String>,
+}
+
+struct Column {
+    table: TableName,
+    name: String,
 }

@@ -11,20 +11,22 @@ use super::capture::{TableName, Watched};
 use super::change::{Change, Mark};
 use super::{LogProblem, Result};
 
+/// Something in the log that the follower must act on.
 #[derive(Debug)]
 pub(super) enum Entry {
     /// Outbox rows were inserted or updated.
     OutboxWritten,
     OutboxDeleted,
     Change(Change),
-    /// The changes between these two were rolled back. One of them was to `table`.
+    /// The changes between `after` and `before` were rolled back. One of them was to `table`.
     #[cfg_attr(not(feature = "log-mysql"), allow(dead_code))]
-    Undone {
+    RolledBack {
         table: TableName,
         after: Mark,
         before: Mark,
     },
-    /// It may have been renamed, and would then be sent under its new name.
+    /// A table lacks a column that its capture excludes. If the column was renamed, its values
+    /// would be sent under the new name.
     ExcludedColumnMissing,
     /// No transaction is open, and reading can resume from here.
     Boundary(u64),
@@ -33,6 +35,14 @@ pub(super) enum Entry {
 /// One item for each event. An empty one still shows that the connection lives.
 pub(super) type Entries = BoxStream<'static, Result<Vec<Entry>>>;
 
+/// Where reading begins after a new set-up.
+pub(super) struct Start {
+    pub origin: String,
+    pub position: u64,
+}
+
+/// One database's log. An `origin` names what positions belong to: the replication slot on
+/// PostgreSQL, and the server on MySQL.
 #[async_trait]
 pub(super) trait Engine: Send {
     /// The server settings that are missing.
@@ -43,19 +53,20 @@ pub(super) trait Engine: Send {
 
     async fn table_problems(&mut self, table: &TableName) -> Result<Vec<LogProblem>>;
 
-    /// The name under which a new set-up holds positions: a slot, or a server.
+    /// The origin that a set-up would get if it were made now.
     async fn new_origin(&mut self) -> Result<String>;
 
-    /// Makes the log carry the outbox and exactly these tables.
-    async fn carry(&mut self, origin: &str, tables: &[TableName]) -> Result<()>;
+    /// Makes the log include the outbox and exactly these tables.
+    async fn publish(&mut self, origin: &str, tables: &[TableName]) -> Result<()>;
 
     /// Whether the database itself keeps the set-up from failing the application's statements.
     async fn is_guarded(&mut self, _origin: &str) -> Result<bool> {
         Ok(true)
     }
 
-    /// Does that once, as far as this login may.
-    async fn guard(&mut self, _origin: &str) -> Result<()> {
+    /// Repairs whatever in the set-up would fail the application's statements, as far as this
+    /// login may.
+    async fn run_guard(&mut self, _origin: &str) -> Result<()> {
         Ok(())
     }
 
@@ -64,21 +75,22 @@ pub(super) trait Engine: Send {
         Ok(Vec::new())
     }
 
-    /// `table` is quoted as in standard SQL.
-    async fn carries(&mut self, origin: &str, table: &str) -> Result<bool>;
+    /// Whether the log includes all changes to `table`, which is quoted as in standard SQL.
+    async fn is_published(&mut self, origin: &str, table: &str) -> Result<bool>;
 
-    /// Makes the server keep its log from now on, and gives the origin and the first position.
-    async fn start_over(&mut self, origin: &str) -> Result<(String, u64)>;
+    /// Makes the server keep its log from now on.
+    async fn start_over(&mut self, origin: &str) -> Result<Start>;
 
     async fn remove(&mut self, origin: &str) -> Result<()>;
 
     /// Why reading cannot resume at the bookmark, if it cannot.
-    async fn loss(&mut self, bookmark: &Bookmark) -> Result<Option<String>>;
+    async fn why_position_is_lost(&mut self, bookmark: &Bookmark) -> Result<Option<String>>;
 
     /// The end of the log.
     async fn head(&mut self) -> Result<u64>;
 
-    /// Reads from the position in `saved`, which later tells what the server may forget.
+    /// Reads from the position in `saved`. The follower advances `saved` as it stores changes, and
+    /// the server may then discard its log up to there.
     async fn read(
         &mut self,
         origin: &str,

@@ -8,17 +8,18 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use metrics::{Counter, counter};
-use surehop_core::{Backoff, Message};
+use surehop_core::Backoff;
 use surehop_migrations::{Database, Table};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, error, info, warn};
 
+use super::batch::{Batch, Ready};
 use super::bookmark::{Bookmark, Bookmarks};
-use super::change::Mark;
+use super::change::{Change, Mark};
 use super::checks::Checks;
-use super::engine::{Entries, Entry};
+use super::engine::{Entries, Entry, Start};
 use super::{Capture, LogError, LogProblem, Result};
 use crate::outbox_table::OutboxTable;
 use crate::pace::News;
@@ -27,16 +28,14 @@ use crate::vitals::{LogState, Vitals};
 /// Each save is also a heartbeat, as it comes back through the log.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// With more lag than this, the outbox is polled.
-const MOST_LAG: Duration = Duration::from_secs(3);
+const MAX_LAG: Duration = Duration::from_secs(3);
 const CHECK_EVERY: Duration = Duration::from_secs(30);
-const AFTER_STOP: Duration = Duration::from_secs(5);
+const WAIT_AFTER_STOP: Duration = Duration::from_secs(5);
 /// With captured tables, so many failures in a row are a stop. They take about ten seconds.
 const FAILURES_TO_STOP: u32 = 8;
-const FIRST_PATIENCE: Duration = Duration::from_secs(15);
-const BATCH_ROWS: usize = 1000;
-const BATCH_BYTES: usize = 4 << 20;
+const FIRST_SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
-/// `token` is the lease's.
+/// Starts the task that reads the log. `token` is the fencing token of the lease.
 pub(crate) fn follow(
     outbox: OutboxTable,
     captures: Vec<Capture>,
@@ -54,7 +53,7 @@ pub(crate) fn follow(
         captured: counter!("surehop_outbox_captured_total", "outbox" => outbox.label),
         token,
         news,
-        patience: FIRST_PATIENCE,
+        silence_limit: FIRST_SILENCE_LIMIT,
         failures: 0,
     };
     AbortOnDropHandle::new(tokio::spawn(follower.run().in_current_span()))
@@ -71,7 +70,7 @@ struct Follower {
     news: watch::Sender<News>,
     /// How long the log may be silent. It grows, as a server sends nothing while it works through
     /// a huge transaction.
-    patience: Duration,
+    silence_limit: Duration,
     failures: u32,
 }
 
@@ -80,54 +79,82 @@ struct Reading {
     checks: Checks,
     bookmarks: Bookmarks,
     bookmark: Bookmark,
+    /// The position that was last saved, for the engine.
     saved: watch::Sender<u64>,
-    batch: Vec<(Mark, Message)>,
-    batch_bytes: usize,
-    /// How much of the batch is from transactions that were read to their end.
-    complete: usize,
+    batch: Batch,
+    /// Whether the open transaction has inserted or updated outbox rows.
     wrote_outbox: bool,
+    /// Whether the log has shown any change to the outbox since the last tick.
     touched_outbox: bool,
-    /// Where the log ended, and when. Passing that place tells the lag without comparing clocks.
-    probe: (u64, Instant),
-    started_at: u64,
+    probe: Probe,
+    start_position: u64,
     is_guarded: bool,
+}
+
+/// Where the log ended at some moment. Its age when the reader gets there is the lag, which is
+/// thus measured without comparing clocks.
+#[derive(Clone, Copy)]
+struct Probe {
+    head: u64,
+    taken_at: Instant,
+}
+
+impl Probe {
+    fn at(head: u64) -> Self {
+        Self { head, taken_at: Instant::now() }
+    }
+}
+
+impl Reading {
+    fn has_reached_probe(&self) -> bool {
+        let position = self.bookmark.resume_at;
+        // A reader that starts at the head must first hear from the server.
+        position > self.start_position && position >= self.probe.head
+    }
 }
 
 impl Follower {
     async fn run(mut self) -> Infallible {
         self.vitals.set_log(LogState::Behind);
         loop {
-            // The decoders are other people's code, and read whatever a column may hold.
-            let Err(error) =
-                AssertUnwindSafe(self.read()).catch_unwind().await.unwrap_or_else(|_| {
-                    Err(LogProblem::unfollowable("TABLE", "the decoder failed on it").into())
-                });
+            // The decoders are other people's code, and may panic on whatever a column holds.
+            let error = match AssertUnwindSafe(self.read()).catch_unwind().await {
+                Ok(Err(error)) => error,
+                Err(_panic) => LogProblem::unfollowable("TABLE", "the decoder failed on it").into(),
+            };
             self.news.send_modify(|news| news.current_until = None);
             let keeps_failing = self.failures >= FAILURES_TO_STOP && !self.captures.is_empty();
             if keeps_failing || matches!(error, LogError::Problems(_)) {
-                error!(%error, "the log is not read; the outbox is polled meanwhile");
-                let mut bookmarks = Bookmarks::new(&self.database, &self.table);
-                // Only for those who look. The next round tries again.
-                let _ = bookmarks.note_stop(self.token, &error.to_string()).await;
-                self.vitals.set_log(LogState::Stopped);
-                sleep(AFTER_STOP).await;
+                self.report_stop(&error).await;
+                sleep(WAIT_AFTER_STOP).await;
             } else {
-                self.vitals.set_log(LogState::Behind);
-                let wait = Backoff::exponential(Duration::from_millis(50))
-                    .cap(AFTER_STOP)
-                    .wait(self.failures);
-                warn!(%error, ?wait, "reading the log failed; the outbox is polled meanwhile");
-                self.failures = self.failures.saturating_add(1);
-                sleep(wait).await;
+                self.back_off(&error).await;
             }
         }
     }
 
+    async fn report_stop(&self, error: &LogError) {
+        error!(%error, "the log is not read; the outbox is polled meanwhile");
+        let mut bookmarks = Bookmarks::new(&self.database, &self.table);
+        // The stored reason only informs operators, and the next stop writes it again.
+        let _ = bookmarks.note_stop(self.token, &error.to_string()).await;
+        self.vitals.set_log(LogState::Stopped);
+    }
+
+    async fn back_off(&mut self, error: &LogError) {
+        self.vitals.set_log(LogState::Behind);
+        let backoff = Backoff::exponential(Duration::from_millis(50)).cap(WAIT_AFTER_STOP);
+        let wait = backoff.wait(self.failures);
+        warn!(%error, ?wait, "reading the log failed; the outbox is polled meanwhile");
+        self.failures = self.failures.saturating_add(1);
+        sleep(wait).await;
+    }
+
     async fn read(&mut self) -> Result<Infallible> {
         let (mut reading, entries) = self.connect().await?;
-        let Err(error) = self.take_in(&mut reading, entries).await;
+        let Err(error) = self.read_entries(&mut reading, entries).await;
         // What came before a change that cannot be followed still goes out.
-        if matches!(error, LogError::Problems(_)) && reading.complete > 0 {
+        if matches!(error, LogError::Problems(_)) && reading.batch.has_ready() {
             self.save(&mut reading, None).await?;
         }
         Err(error)
@@ -139,42 +166,44 @@ impl Follower {
         bookmarks.claim(self.token).await?;
         let mut bookmark = bookmarks.load().await?.ok_or_else(LogProblem::not_set_up)?;
         LogError::unless_empty(checks.server(!self.captures.is_empty()).await?)?;
-        checks.engine.guard(&bookmark.origin).await?;
+        checks.engine.run_guard(&bookmark.origin).await?;
         let is_guarded = checks.engine.is_guarded(&bookmark.origin).await?;
-        let watched = checks.watch(&self.captures, &bookmark).await?;
+        let watched = checks.watched_tables(&self.captures, &bookmark).await?;
         let engine = &mut checks.engine;
-        match engine.loss(&bookmark).await? {
+        match engine.why_position_is_lost(&bookmark).await? {
             Some(why) if !watched.is_empty() => {
-                // A binlog that was reset would in time grow back to the old position.
+                // A binlog that was reset would in time grow back to the old position and hide
+                // the loss, so we save a position that no log has.
                 bookmark.resume_at = 0;
                 bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
                 return Err(LogProblem::position_lost(&why).into());
             }
             Some(why) => {
                 warn!("{why}; nothing is lost, as the outbox is read from its table");
-                (bookmark.origin, bookmark.resume_at) = engine.start_over(&bookmark.origin).await?;
+                let Start { origin, position } = engine.start_over(&bookmark.origin).await?;
+                bookmark.origin = origin;
+                bookmark.resume_at = position;
                 bookmark.stored = Mark::default();
             }
             None => {}
         }
-        let probe = (engine.head().await?, Instant::now());
+        let probe = Probe::at(engine.head().await?);
         if watched.is_empty() {
             // Polling finds the rows from before, so there is nothing to catch up on.
-            bookmark.resume_at = bookmark.resume_at.max(probe.0);
+            bookmark.resume_at = bookmark.resume_at.max(probe.head);
         }
         bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
-        let (started_at, saved) = (bookmark.resume_at, watch::Sender::new(bookmark.resume_at));
+        let start_position = bookmark.resume_at;
+        let saved = watch::Sender::new(start_position);
         let entries = engine.read(&bookmark.origin, watched, saved.subscribe()).await?;
         let reading = Reading {
             checks,
             bookmarks,
             bookmark,
-            started_at,
+            start_position,
             is_guarded,
             saved,
-            batch: Vec::new(),
-            batch_bytes: 0,
-            complete: 0,
+            batch: Batch::default(),
             wrote_outbox: false,
             touched_outbox: false,
             probe,
@@ -182,31 +211,37 @@ impl Follower {
         Ok((reading, entries))
     }
 
-    async fn take_in(&mut self, reading: &mut Reading, mut entries: Entries) -> Result<Infallible> {
-        let now = Instant::now();
-        let (mut heard, mut checked, mut next_tick) = (now, now, now + SAVE_EVERY);
+    async fn read_entries(
+        &mut self,
+        reading: &mut Reading,
+        mut entries: Entries,
+    ) -> Result<Infallible> {
+        let began_at = Instant::now();
+        let mut heard_at = began_at;
+        let mut checked_at = began_at;
+        let mut next_tick = began_at + SAVE_EVERY;
         loop {
-            // Changes are saved as soon as no more are at hand.
-            let deadline = if reading.complete > 0 { now } else { next_tick };
+            // A deadline in the past takes only the entries that are at hand, so that changes are
+            // saved as soon as there are no more.
+            let deadline = if reading.batch.has_ready() { began_at } else { next_tick };
             match timeout_at(deadline, entries.next()).await {
-                Ok(event) => {
-                    heard = Instant::now();
-                    for entry in
-                        event.ok_or_else(|| LogError::connection("the server ended it"))??
-                    {
-                        self.note(reading, entry).await?;
+                Ok(None) => return Err(LogError::connection("the server ended it")),
+                Ok(Some(event)) => {
+                    heard_at = Instant::now();
+                    for entry in event? {
+                        self.handle_entry(reading, entry).await?;
                     }
                 }
-                Err(_) if reading.complete > 0 => self.save(reading, None).await?,
-                Err(_) if heard.elapsed() > self.patience => {
-                    self.patience = self.patience.saturating_mul(2);
+                Err(_) if reading.batch.has_ready() => self.save(reading, None).await?,
+                Err(_) if heard_at.elapsed() > self.silence_limit => {
+                    self.silence_limit = self.silence_limit.saturating_mul(2);
                     return Err(LogError::connection("the server has gone silent"));
                 }
                 Err(_) => {}
             }
-            if checked.elapsed() > CHECK_EVERY {
-                reading.checks.watch(&self.captures, &reading.bookmark).await?;
-                checked = Instant::now();
+            if checked_at.elapsed() > CHECK_EVERY {
+                reading.checks.watched_tables(&self.captures, &reading.bookmark).await?;
+                checked_at = Instant::now();
             }
             if next_tick <= Instant::now() {
                 self.tick(reading).await?;
@@ -215,88 +250,109 @@ impl Follower {
         }
     }
 
-    async fn note(&mut self, reading: &mut Reading, entry: Entry) -> Result<()> {
+    async fn handle_entry(&mut self, reading: &mut Reading, entry: Entry) -> Result<()> {
         match entry {
-            Entry::OutboxWritten => (reading.wrote_outbox, reading.touched_outbox) = (true, true),
+            Entry::OutboxWritten => {
+                reading.wrote_outbox = true;
+                reading.touched_outbox = true;
+            }
             Entry::OutboxDeleted => reading.touched_outbox = true,
             Entry::ExcludedColumnMissing => {
+                // This fails if the table still lacks the column.
                 reading.checks.find_all(&self.captures).await?;
             }
-            Entry::Undone { table, after, before } => {
-                if after < reading.bookmark.stored && reading.bookmark.stored < before {
+            Entry::RolledBack { table, after, before } => {
+                let last_stored = reading.bookmark.stored;
+                if after < last_stored && last_stored < before {
                     let why = "so many changes were rolled back that some had been sent";
                     return Err(LogProblem::unfollowable(table, why).into());
                 }
-                reading.batch.retain(|(mark, _)| *mark <= after);
+                reading.batch.discard_after(after);
             }
             Entry::Boundary(position) => {
                 reading.bookmark.resume_at = reading.bookmark.resume_at.max(position);
-                reading.complete = reading.batch.len();
+                reading.batch.make_all_ready();
                 if std::mem::take(&mut reading.wrote_outbox) {
                     self.news.send_modify(|news| news.writes += 1);
                 }
             }
-            Entry::Change(change) => {
-                let mark = change.mark;
-                if mark <= reading.bookmark.stored || mark.transaction < change.watched.since {
-                    return Ok(());
-                }
-                for message in change.into_messages()? {
-                    reading.batch_bytes += message.body.len();
-                    reading.batch.push((mark, message));
-                }
-                if reading.batch.len() >= BATCH_ROWS || reading.batch_bytes >= BATCH_BYTES {
-                    // An open transaction may yet be undone, so it goes only if it fills a batch alone.
-                    if reading.complete == 0 {
-                        reading.complete = reading.batch.len();
-                    }
-                    self.save(reading, None).await?;
-                }
-            }
+            Entry::Change(change) => self.handle_change(reading, change).await?,
         }
         Ok(())
     }
 
+    async fn handle_change(&mut self, reading: &mut Reading, change: Change) -> Result<()> {
+        let mark = change.mark;
+        let is_already_stored = mark <= reading.bookmark.stored;
+        let precedes_capture = mark.transaction < change.watched.since;
+        if is_already_stored || precedes_capture {
+            return Ok(());
+        }
+        for message in change.into_messages()? {
+            reading.batch.push(mark, message);
+        }
+        if reading.batch.is_full() {
+            // An open transaction may yet be rolled back, so it is saved only if it fills a batch
+            // alone.
+            if !reading.batch.has_ready() {
+                reading.batch.make_all_ready();
+            }
+            self.save(reading, None).await?;
+        }
+        Ok(())
+    }
+
+    /// Saves the position, measures the lag, and tells the relay whether it can rely on the log.
     async fn tick(&mut self, reading: &mut Reading) -> Result<()> {
         if !reading.is_guarded {
-            reading.checks.engine.guard(&reading.bookmark.origin).await?;
+            reading.checks.engine.run_guard(&reading.bookmark.origin).await?;
         }
-        let (head, probed_at) = reading.probe;
-        // A start at the head has passed nothing until the server is heard from.
-        let passed = reading.bookmark.resume_at >= head.max(reading.started_at + 1);
-        if passed {
-            reading.probe = (reading.checks.engine.head().await?, Instant::now());
+        let reached = reading.has_reached_probe().then_some(reading.probe);
+        if reached.is_some() {
+            reading.probe = Probe::at(reading.checks.engine.head().await?);
             reading.bookmark.stopped = None;
-            (self.patience, self.failures) = (FIRST_PATIENCE, 0);
+            self.silence_limit = FIRST_SILENCE_LIMIT;
+            self.failures = 0;
         }
-        self.save(reading, passed.then(|| probed_at.elapsed())).await?;
-        // The log can run ahead of what a query sees, but hardly past a later commit of ours.
-        let touched = std::mem::take(&mut reading.touched_outbox);
+        let lag = reached.map(|probe| probe.taken_at.elapsed());
+        self.save(reading, lag).await?;
+        // The log can show a change before a query sees it. After the commit that we have just
+        // made, a query all but surely does.
+        let touched_outbox = std::mem::take(&mut reading.touched_outbox);
         self.news.send_modify(|news| {
-            news.settled_changes += u64::from(touched);
-            news.current_until = passed.then_some(probed_at + MOST_LAG).or(news.current_until);
+            if touched_outbox {
+                news.settled_changes += 1;
+            }
+            if let Some(probe) = reached {
+                news.current_until = Some(probe.taken_at + MAX_LAG);
+            }
         });
-        let is_current =
-            self.news.borrow().current_until.is_some_and(|until| Instant::now() < until);
-        if !is_current {
-            self.vitals.set_log(LogState::Behind);
-        } else if self.vitals.set_log(LogState::Following) {
-            info!("following the database's log");
-        }
+        self.report_state();
         Ok(())
     }
 
-    /// Saves the complete part of the batch. After an error, the reading must be dropped.
+    fn report_state(&self) {
+        let current_until = self.news.borrow().current_until;
+        let is_current = current_until.is_some_and(|until| Instant::now() < until);
+        let state = if is_current { LogState::Following } else { LogState::Behind };
+        let has_changed = self.vitals.set_log(state);
+        if is_current && has_changed {
+            info!("following the database's log");
+        }
+    }
+
+    /// Saves the bookmark and the ready part of the batch. After an error, the caller must drop
+    /// the reading, as those messages are gone from it.
     async fn save(&mut self, reading: &mut Reading, lag: Option<Duration>) -> Result<()> {
-        let Reading { bookmark, batch, .. } = reading;
-        let (marks, messages): (Vec<_>, Vec<_>) =
-            batch.drain(..std::mem::take(&mut reading.complete)).unzip();
-        reading.batch_bytes = batch.iter().map(|(_, message)| message.body.len()).sum();
-        bookmark.stored = marks.last().copied().unwrap_or(bookmark.stored);
-        reading.bookmarks.save(self.token, bookmark, lag, messages).await?;
-        reading.saved.send_replace(bookmark.resume_at);
-        if !marks.is_empty() {
-            self.captured.increment(marks.len() as u64);
+        let Ready { messages, last_mark } = reading.batch.take_ready();
+        let count = messages.len();
+        if let Some(mark) = last_mark {
+            reading.bookmark.stored = mark;
+        }
+        reading.bookmarks.save(self.token, &reading.bookmark, lag, messages).await?;
+        reading.saved.send_replace(reading.bookmark.resume_at);
+        if count > 0 {
+            self.captured.increment(count as u64);
             self.nudges.notify_one();
         }
         Ok(())

@@ -10,8 +10,13 @@ use super::change::Image;
 pub(super) struct Layout<Kind> {
     pub watched: Arc<Watched>,
     pub key: Arc<[String]>,
-    /// No kind for one that is left out.
-    columns: Vec<(String, Option<Kind>)>,
+    columns: Vec<Column<Kind>>,
+}
+
+struct Column<Kind> {
+    name: String,
+    /// `None` if the column is not read.
+    kind: Option<Kind>,
 }
 
 impl<Kind> Layout<Kind> {
@@ -23,22 +28,23 @@ impl<Kind> Layout<Kind> {
         let columns = columns.map(|(name, kind)| {
             // The ordering key needs an excluded key column too.
             let wanted = key.contains(&name) || !watched.capture.excludes(&name);
-            (name, wanted.then_some(kind))
+            Column { name, kind: wanted.then_some(kind) }
         });
         Self { columns: columns.collect(), key, watched }
     }
 
     #[cfg(feature = "log-mysql")]
     pub fn without(mut self, hidden: &[String]) -> Self {
-        self.columns
-            .iter_mut()
-            .filter(|(name, _)| hidden.contains(name))
-            .for_each(|(_, kind)| *kind = None);
+        for column in &mut self.columns {
+            if hidden.contains(&column.name) {
+                column.kind = None;
+            }
+        }
         self
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
-        self.columns.iter().map(|(name, _)| name.as_str())
+        self.columns.iter().map(|column| column.name.as_str())
     }
 
     pub fn misses_an_excluded_column(&self) -> bool {
@@ -56,7 +62,7 @@ impl<Kind> Layout<Kind> {
             return Err(LogProblem::unfollowable(table, why));
         }
         let mut image = Image::new();
-        for ((name, kind), cell) in self.columns.iter().zip(row) {
+        for (Column { name, kind }, cell) in self.columns.iter().zip(row) {
             let Some(kind) = kind else { continue };
             let unreadable = |why: Why| LogProblem::unreadable(table, name, why.as_ref());
             image.insert(name.clone(), read(kind, cell).map_err(unreadable)?);

@@ -5,6 +5,7 @@
 //! `bookmark`. The `follower` does both, with entries that an `engine` has decoded.
 
 mod admin;
+mod batch;
 mod bookmark;
 mod capture;
 mod catalog;

@@ -13,37 +13,14 @@ use sqlx::mysql::MySqlSslMode;
 use surehop_migrations::Database;
 use tokio::time::timeout;
 
+use super::place::Place;
 use crate::log::url_parts::UrlParts;
 use crate::log::{LogError, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const LARGEST_EVENT: usize = 1 << 30;
+/// `ER_ACCESS_DENIED_ERROR` and `ER_SPECIFIC_ACCESS_DENIED_ERROR`.
 const ACCESS_DENIED: [u16; 2] = [1045, 1227];
-
-#[derive(Debug, Clone)]
-pub(super) struct Place {
-    pub file: String,
-    pub offset: u64,
-}
-
-impl Place {
-    /// `None` past 4 GiB, where the protocol cannot resume. Only a huge transaction gets a file
-    /// there, and the server then begins the next.
-    pub fn position(&self) -> Option<u64> {
-        Some(self.number()? << 32 | u64::from(u32::try_from(self.offset).ok()?))
-    }
-
-    /// The place for `position`, if it is in this file and not after this place.
-    pub fn rewound_to(self, position: u64) -> Option<Self> {
-        let offset = position & u64::from(u32::MAX);
-        (self.number()? == position >> 32 && offset <= self.offset)
-            .then_some(Self { offset, ..self })
-    }
-
-    fn number(&self) -> Option<u64> {
-        self.file.rsplit_once('.')?.1.parse::<u32>().ok().map(u64::from)
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Options {
@@ -55,30 +32,35 @@ pub(super) fn options(database: &Database) -> Result<Options> {
     let pool = database.pool::<sqlx::MySql>().ok_or_else(|| LogError::connection("not MySQL"))?;
     let options = pool.connect_options();
     // sqlx cannot write every host into a URL.
-    let (url, mode) =
-        (UrlParts((*options).clone().host("localhost").to_url_lossy()), options.get_ssl_mode());
-    let identity = url.file("ssl-cert")?.zip(url.file("ssl-key")?);
-    let tls = SslOpts::default()
-        .with_root_certs(url.file("ssl-ca")?.into_iter().map(Into::into).collect())
-        .with_client_identity(
-            identity.map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into())),
-        )
-        .with_danger_accept_invalid_certs(!matches!(
-            mode,
-            MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity
-        ))
-        .with_danger_skip_domain_validation(!matches!(mode, MySqlSslMode::VerifyIdentity));
+    let url = UrlParts((*options).clone().host("localhost").to_url_lossy());
+    let mode = options.get_ssl_mode();
+    let tls = tls_options(&url, mode)?;
     let socket = options.get_socket().map(|path| path.to_string_lossy());
+    let uses_tls = socket.is_none() && !matches!(mode, MySqlSslMode::Disabled);
     let opts = OptsBuilder::default()
         .ip_or_hostname(options.get_host().trim_matches(['[', ']']))
         .tcp_port(options.get_port())
-        .ssl_opts((socket.is_none() && !matches!(mode, MySqlSslMode::Disabled)).then_some(tls))
+        .ssl_opts(uses_tls.then_some(tls))
         .socket(socket)
         .prefer_socket(false)
         .user(Some(options.get_username()))
         .pass(url.password())
         .max_allowed_packet(Some(LARGEST_EVENT));
     Ok(Options { opts: opts.into(), tls_is_optional: matches!(mode, MySqlSslMode::Preferred) })
+}
+
+fn tls_options(url: &UrlParts, mode: MySqlSslMode) -> Result<SslOpts> {
+    let identity = match (url.file("ssl-cert")?, url.file("ssl-key")?) {
+        (Some(certificate), Some(key)) => Some(ClientIdentity::new(certificate.into(), key.into())),
+        _ => None,
+    };
+    let checks_certificate = matches!(mode, MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity);
+    let checks_host_name = matches!(mode, MySqlSslMode::VerifyIdentity);
+    Ok(SslOpts::default()
+        .with_root_certs(url.file("ssl-ca")?.into_iter().map(Into::into).collect())
+        .with_client_identity(identity)
+        .with_danger_accept_invalid_certs(!checks_certificate)
+        .with_danger_skip_domain_validation(!checks_host_name))
 }
 
 pub(super) async fn start(options: Options, from: &Place) -> Result<BinlogStream> {

@@ -35,6 +35,25 @@ type Fallible<T> = Result<T, Box<dyn Error>>;
 const COMPRESSED_TYPES: [(u8, u8); 2] =
     [(140, MYSQL_TYPE_BLOB as u8), (141, MYSQL_TYPE_VARCHAR as u8)];
 
+/// The names of a table's columns.
+struct Names {
+    all: Vec<String>,
+    primary_key: Arc<[String]>,
+}
+
+/// A table map that the decoder can use.
+struct DecodableMap {
+    map: TableMapEvent<'static>,
+    /// The indexes of the compressed columns, which `map` calls plain ones.
+    compressed: Vec<usize>,
+}
+
+/// For each ENUM column and each SET column, in the table's order, the names of its members.
+struct Members {
+    of_enums: Vec<Vec<Vec<u8>>>,
+    of_sets: Vec<Vec<Vec<u8>>>,
+}
+
 impl Layout {
     /// Also gives the map by which to decode the table's rows.
     pub fn from_event(
@@ -43,14 +62,15 @@ impl Layout {
         server: &Server,
     ) -> Result<(Self, TableMapEvent<'static>), LogProblem> {
         let unfollowable = |error| LogProblem::unfollowable(&watched.table, error);
-        let (map, compressed) = decodable(event).map_err(unfollowable)?;
-        let (names, key) = names(&map).map_err(unfollowable)?;
+        let DecodableMap { map, compressed } = decodable(event).map_err(unfollowable)?;
+        let Names { all: names, primary_key } = names(&map).map_err(unfollowable)?;
         let mut kinds = kinds(&map, server).map_err(unfollowable)?;
         for index in compressed {
             kinds[index] = Kind::Unsupported("it is COMPRESSED".into());
         }
         let hidden: Vec<_> = names.iter().filter(|name| is_hidden(name, server)).cloned().collect();
-        Ok((Self::new(watched, key, names.into_iter().zip(kinds)).without(&hidden), map))
+        let layout = Self::new(watched, primary_key, names.into_iter().zip(kinds)).without(&hidden);
+        Ok((layout, map))
     }
 
     pub fn read(&self, row: BinlogRow) -> Result<Image, LogProblem> {
@@ -67,30 +87,37 @@ fn is_hidden(column: &str, server: &Server) -> bool {
 }
 
 /// The decoder cannot step over a compressed column, so it is told that the column is a plain one.
-/// Also gives the places of those columns.
-fn decodable(event: &Event) -> Fallible<(TableMapEvent<'static>, Vec<usize>)> {
-    let (map, mut bytes) = (event.read_event::<TableMapEvent>()?, Vec::new());
+fn decodable(event: &Event) -> Fallible<DecodableMap> {
+    let map = event.read_event::<TableMapEvent>()?;
+    let mut bytes = Vec::new();
     event.write(BinlogVersion::Version4, &mut bytes)?;
-    // The id and the flags; each name with its length and a NUL; the count of columns.
-    let count = map.columns_count() as usize;
-    let names = map.database_name_raw().len() + map.table_name_raw().len() + 4;
-    let start = BinlogEventHeader::LEN + 8 + names + if count < 251 { 1 } else { 3 };
+    let column_types =
+        bytes.iter_mut().skip(column_types_offset(&map)).take(map.columns_count() as usize);
     let mut compressed = Vec::new();
-    for (index, code) in bytes.iter_mut().skip(start).take(count).enumerate() {
+    for (index, code) in column_types.enumerate() {
         if let Some((_, plain)) = COMPRESSED_TYPES.iter().find(|(own, _)| own == code) {
             *code = *plain;
             compressed.push(index);
         }
     }
     if compressed.is_empty() {
-        return Ok((map.into_owned(), compressed));
+        return Ok(DecodableMap { map: map.into_owned(), compressed });
     }
     let event = Event::read(event.fde(), &bytes[..])?;
-    Ok((event.read_event::<TableMapEvent>()?.into_owned(), compressed))
+    Ok(DecodableMap { map: event.read_event::<TableMapEvent>()?.into_owned(), compressed })
 }
 
-/// Of all columns, and of those in the primary key.
-fn names(map: &TableMapEvent) -> Fallible<(Vec<String>, Arc<[String]>)> {
+/// Where in the event's bytes the list of column types starts. Each type is one byte.
+fn column_types_offset(map: &TableMapEvent) -> usize {
+    let table_id_and_flags = 8;
+    // Each name has its length before it and a NUL after it.
+    let names = (map.database_name_raw().len() + 2) + (map.table_name_raw().len() + 2);
+    // The count is a length-encoded integer.
+    let column_count = if map.columns_count() < 251 { 1 } else { 3 };
+    BinlogEventHeader::LEN + table_id_and_flags + names + column_count
+}
+
+fn names(map: &TableMapEvent) -> Fallible<Names> {
     let meta = OptionalMetaExtractor::new(map.iter_optional_meta())?;
     let names = meta.iter_column_name().map(|name| Ok(name?.name().into_owned()));
     let names = names.collect::<Fallible<Vec<_>>>()?;
@@ -100,16 +127,19 @@ fn names(map: &TableMapEvent) -> Fallible<(Vec<String>, Arc<[String]>)> {
     let key = meta
         .iter_primary_key()
         .map(|index| Ok(names.get(index? as usize).ok_or("its key has no column")?.clone()));
-    let key = key.collect::<Fallible<_>>()?;
-    Ok((names, key))
+    let primary_key = key.collect::<Fallible<_>>()?;
+    Ok(Names { all: names, primary_key })
 }
 
 /// Each list in the metadata has an entry for every column of its sort, in the table's order.
 fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
     let meta = OptionalMetaExtractor::new(map.iter_optional_meta())?;
-    let (mut of_texts, mut of_choices) = (meta.iter_charset(), meta.iter_enum_and_set_charset());
+    let mut text_collations = meta.iter_charset();
+    let mut member_collations = meta.iter_enum_and_set_charset();
     let mut unsigned = meta.iter_signedness();
-    let [mut enums, mut sets] = choices(map)?.map(Vec::into_iter);
+    let members = members(map)?;
+    let mut enums = members.of_enums.into_iter();
+    let mut sets = members.of_sets.into_iter();
     let encoding = |collation: Option<std::io::Result<u16>>| -> Fallible<Encoding> {
         let id = collation.ok_or("a column has no character set")??;
         let unlisted = if UCA1400_UTF8.contains(&id) { "utf8" } else { "unknown" };
@@ -135,12 +165,12 @@ fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
             MYSQL_TYPE_TIME2 if !matches!(digits, 1 | 2) => Kind::Time { digits },
             MYSQL_TYPE_JSON => Kind::Json,
             MYSQL_TYPE_ENUM => {
-                Kind::Enum(encoding(of_choices.next())?, enums.next().unwrap_or_default())
+                Kind::Enum(encoding(member_collations.next())?, enums.next().unwrap_or_default())
             }
             MYSQL_TYPE_SET => {
-                Kind::Set(encoding(of_choices.next())?, sets.next().unwrap_or_default())
+                Kind::Set(encoding(member_collations.next())?, sets.next().unwrap_or_default())
             }
-            MYSQL_TYPE_STRING => match encoding(of_texts.next())? {
+            MYSQL_TYPE_STRING => match encoding(text_collations.next())? {
                 Encoding::Binary => {
                     Kind::PaddedBinary(detail.get(1).copied().unwrap_or_default().into())
                 }
@@ -151,7 +181,7 @@ fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
             | MYSQL_TYPE_VAR_STRING
             | MYSQL_TYPE_BLOB
             | MYSQL_TYPE_GEOMETRY
-            | MYSQL_TYPE_VECTOR => Kind::Text(encoding(of_texts.next())?),
+            | MYSQL_TYPE_VECTOR => Kind::Text(encoding(text_collations.next())?),
             MYSQL_TYPE_TIME2 => {
                 Kind::Unsupported(format!("TIME({digits}) is not supported, but TIME(3) is"))
             }
@@ -161,8 +191,7 @@ fn kinds(map: &TableMapEvent, server: &Server) -> Fallible<Vec<Kind>> {
     kinds.collect()
 }
 
-/// The members of each ENUM, and of each SET.
-fn choices(map: &TableMapEvent) -> Fallible<[Vec<Vec<Vec<u8>>>; 2]> {
+fn members(map: &TableMapEvent) -> Fallible<Members> {
     let (mut enums, mut sets) = (Vec::new(), Vec::new());
     for field in map.iter_optional_meta() {
         match field? {
@@ -183,5 +212,5 @@ fn choices(map: &TableMapEvent) -> Fallible<[Vec<Vec<Vec<u8>>>; 2]> {
             _ => {}
         }
     }
-    Ok([enums, sets])
+    Ok(Members { of_enums: enums, of_sets: sets })
 }

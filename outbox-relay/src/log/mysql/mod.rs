@@ -3,6 +3,7 @@
 
 mod connection;
 mod layout;
+mod place;
 mod reader;
 mod statements;
 mod tokens;
@@ -19,20 +20,29 @@ use tokio::sync::watch;
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched, quoted};
 use super::catalog::{first, texts};
-use super::engine::{Engine, Entries};
+use super::engine::{Engine, Entries, Start};
 use super::{LogError, LogProblem, Result};
-use connection::Place;
+use place::Place;
 use reader::Reader;
 
-/// Each variable, the value that it must have, and whether only captured tables need that.
-const SETTINGS: [(&str, &str, bool); 6] = [
-    ("log_bin", "ON", false),
-    ("binlog_format", "ROW", false),
-    ("log_bin_compress", "OFF", false),
-    ("binlog_row_image", "FULL", true),
-    ("binlog_row_metadata", "FULL", true),
-    ("binlog_row_value_options", "", true),
+/// A server variable, and the value that it must have.
+struct Setting {
+    name: &'static str,
+    wanted: &'static str,
+    only_for_captures: bool,
+}
+
+const SETTINGS: [Setting; 6] = [
+    Setting { name: "log_bin", wanted: "ON", only_for_captures: false },
+    Setting { name: "binlog_format", wanted: "ROW", only_for_captures: false },
+    Setting { name: "log_bin_compress", wanted: "OFF", only_for_captures: false },
+    Setting { name: "binlog_row_image", wanted: "FULL", only_for_captures: true },
+    Setting { name: "binlog_row_metadata", wanted: "FULL", only_for_captures: true },
+    Setting { name: "binlog_row_value_options", wanted: "", only_for_captures: true },
 ];
+
+/// The SQLSTATE of a statement for which a privilege is missing.
+const ACCESS_RULE_VIOLATION: &str = "42000";
 
 pub(super) struct MySql {
     session: Session,
@@ -80,6 +90,7 @@ impl MySql {
         place(&*self.status().await?)
     }
 
+    /// `None` if the server no longer has this part of the binlog.
     async fn find(&mut self, position: u64) -> Result<Option<Place>> {
         let files = self.session.query(Statement::once("SHOW BINARY LOGS")).await?;
         let ends = files.iter().map(|row| place(&**row)).collect::<Result<Vec<_>>>()?;
@@ -90,9 +101,11 @@ impl MySql {
         // A binlog that is off or out of reach is reported by the other checks.
         let Ok(status) = self.status().await else { return Ok(None) };
         let filter = |column| status.lossy_text(column).map(Option::unwrap_or_default);
-        let (logged, ignored) = (filter(2)?, filter(3)?);
-        let lists = |list: &str| list.split(',').any(|name| name == schema);
-        let is_left_out = lists(&ignored) || !logged.is_empty() && !lists(&logged);
+        let logged = filter(2)?;
+        let ignored = filter(3)?;
+        let is_in = |list: &str| list.split(',').any(|name| name == schema);
+        let logs_only_others = !logged.is_empty() && !is_in(&logged);
+        let is_left_out = is_in(&ignored) || logs_only_others;
         let fix = "start the server without binlog-do-db and binlog-ignore-db";
         Ok(is_left_out
             .then(|| LogProblem::new(format!("the binlog leaves out the database {schema}"), fix)))
@@ -118,22 +131,23 @@ fn place(row: &dyn Row) -> Result<Place> {
 #[async_trait]
 impl Engine for MySql {
     async fn setting_problems(&mut self, capturing: bool) -> Result<Vec<LogProblem>> {
-        let scope = if self.is_mariadb().await? { "GLOBAL" } else { "PERSIST" };
+        let is_mariadb = self.is_mariadb().await?;
         let mut problems = Vec::new();
-        for (name, wanted, _) in
-            SETTINGS.into_iter().filter(|(.., for_capture)| capturing || !for_capture)
-        {
+        for Setting { name, wanted, only_for_captures } in SETTINGS {
+            if only_for_captures && !capturing {
+                continue;
+            }
             let Some(value) = self.variable(name).await?.filter(|value| *value != wanted) else {
                 continue;
             };
-            let fix = match (name, scope) {
-                ("log_bin", _) => {
-                    "start the server with `--log-bin --binlog-format=ROW`".to_owned()
-                }
-                (_, "GLOBAL") => format!(
+            let fix = if name == "log_bin" {
+                "start the server with `--log-bin --binlog-format=ROW`".to_owned()
+            } else if is_mariadb {
+                format!(
                     "SET GLOBAL {name} = '{wanted}'; and put the same in the server's option file"
-                ),
-                _ => format!("SET PERSIST {name} = '{wanted}'"),
+                )
+            } else {
+                format!("SET PERSIST {name} = '{wanted}'")
             };
             problems.push(LogProblem::new(format!("{name} is {value}"), fix));
         }
@@ -148,7 +162,7 @@ impl Engine for MySql {
         }
         let allowed = match self.end().await {
             Ok(end) => connection::may_read(self.options.clone(), &end).await?,
-            Err(LogError::Database(error)) if error.has_code("42000") => false,
+            Err(LogError::Database(error)) if error.has_code(ACCESS_RULE_VIOLATION) => false,
             Err(error) => return Err(error),
         };
         let [account] = first(&mut self.session, Statement::once("SELECT CURRENT_USER()")).await?;
@@ -174,13 +188,11 @@ impl Engine for MySql {
         let kind = ask(
             "SELECT table_type FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
         );
-        for [kind] in
-            texts(&mut self.session, kind).await?.into_iter().filter(|[kind]| kind != "BASE TABLE")
-        {
-            problems.push(LogProblem::new(
-                format!("{table} is no plain table ({kind})"),
-                "capture only plain tables",
-            ));
+        for [kind] in texts(&mut self.session, kind).await? {
+            if kind != "BASE TABLE" {
+                let found = format!("{table} is no plain table ({kind})");
+                problems.push(LogProblem::new(found, "capture only plain tables"));
+            }
         }
         problems.extend(self.filter_problem(&table.schema).await?);
         Ok(problems)
@@ -191,17 +203,17 @@ impl Engine for MySql {
         Ok(format!("{name} {}", self.variable(name).await?.unwrap_or_default()))
     }
 
-    /// The binlog carries every table.
-    async fn carry(&mut self, _origin: &str, _tables: &[TableName]) -> Result<()> {
+    /// The binlog includes every table.
+    async fn publish(&mut self, _origin: &str, _tables: &[TableName]) -> Result<()> {
         Ok(())
     }
 
-    async fn carries(&mut self, _origin: &str, _table: &str) -> Result<bool> {
+    async fn is_published(&mut self, _origin: &str, _table: &str) -> Result<bool> {
         Ok(true)
     }
 
-    async fn start_over(&mut self, _origin: &str) -> Result<(String, u64)> {
-        Ok((self.new_origin().await?, self.head().await?))
+    async fn start_over(&mut self, _origin: &str) -> Result<Start> {
+        Ok(Start { origin: self.new_origin().await?, position: self.head().await? })
     }
 
     /// The server keeps nothing for a reader.
@@ -209,11 +221,12 @@ impl Engine for MySql {
         Ok(())
     }
 
-    async fn loss(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
-        let (then, now) = (&bookmark.origin, self.new_origin().await?);
-        if *then != now {
+    async fn why_position_is_lost(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
+        let saved = &bookmark.origin;
+        let current = self.new_origin().await?;
+        if *saved != current {
             return Ok(Some(format!(
-                "the binlog position is from another server ({then}, and this is {now})"
+                "the binlog position is from another server ({saved}, and this is {current})"
             )));
         }
         let is_gone = self.find(bookmark.resume_at).await?.is_none();

@@ -5,19 +5,23 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use mysql_async::BinlogStream;
-use mysql_async::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
+use mysql_async::binlog::events::{
+    BinlogEventHeader, Event, EventData, RowsEventData, TableMapEvent,
+};
 use serde_json::json;
 
-use super::connection::Place;
 use super::layout::{Layout, Server};
+use super::place::Place;
 use super::statements::{Sql, mentions};
 use crate::log::capture::{TableName, Watched};
 use crate::log::change::{Change, Image, Mark};
 use crate::log::engine::{Entries, Entry};
 use crate::log::{LogError, LogProblem, Result};
 
+// The types of the MariaDB events that the decoder does not know.
 const MARIADB_GTID: u8 = 162;
 const MARIADB_COMPRESSED: std::ops::RangeInclusive<u8> = 165..=171;
+// Where MariaDB's GTID event has its flags, and the two that matter.
 const MARIADB_FLAGS_AT: usize = 12;
 const MARIADB_STANDALONE: u8 = 1;
 const MARIADB_XA: u8 = 64;
@@ -29,10 +33,23 @@ pub(super) struct Reader {
     server: Server,
     outbox: TableName,
     watched: Vec<Arc<Watched>>,
-    /// By table id, for this transaction. No layout for the outbox.
-    tables: HashMap<u64, Option<(Layout, TableMapEvent<'static>)>>,
+    /// By table id, for this transaction.
+    tables: HashMap<u64, MappedTable>,
     transaction: Transaction,
     mark: Mark,
+}
+
+/// A table whose rows matter, as a table map event has described it.
+enum MappedTable {
+    Outbox,
+    Captured { layout: Layout, map: Box<TableMapEvent<'static>> },
+}
+
+/// A row before and after a change. A truncate has neither.
+#[derive(Default)]
+struct Images {
+    before: Option<Image>,
+    after: Option<Image>,
 }
 
 #[derive(Default)]
@@ -41,6 +58,7 @@ struct Transaction {
     is_xa: bool,
     is_compressed: bool,
     committed_at_micros: i64,
+    /// The captured table that it changed last.
     changed: Option<TableName>,
     savepoints: HashMap<String, Mark>,
 }
@@ -78,15 +96,14 @@ impl Reader {
         let header = event.header();
         let seconds = i64::from(header.timestamp());
         let data = event.read_data().map_err(LogError::connection)?;
-        // Some events are made up for this connection, and those inside a compressed transaction
-        // have no place of their own.
-        let is_heartbeat = matches!(data, Some(EventData::HeartbeatEvent));
-        if header.log_pos() != 0 && !is_heartbeat && !self.transaction.is_compressed {
-            self.place.offset += u64::from(header.log_pos().wrapping_sub(self.place.offset as u32));
+        if !matches!(data, Some(EventData::HeartbeatEvent)) {
+            self.advance_past(&header);
         }
         let mut entries = Vec::new();
+        // A GTID or the start of a compressed transaction returns early, as no boundary follows it.
         match data {
-            // The first one names the file that was asked for, perhaps with a checksum behind it.
+            // The first rotation only names the file that we asked for, perhaps with a checksum
+            // after the name.
             Some(EventData::RotateEvent(rotate))
                 if !rotate.name().starts_with(&self.place.file) =>
             {
@@ -94,10 +111,12 @@ impl Reader {
                 self.transaction = Transaction::default();
             }
             Some(EventData::GtidEvent(gtid)) => {
-                return Ok(self.announce(gtid.immediate_commit_timestamp(), seconds));
+                self.start_transaction(gtid.immediate_commit_timestamp(), seconds);
+                return Ok(entries);
             }
             Some(EventData::AnonymousGtidEvent(gtid)) => {
-                return Ok(self.announce(gtid.0.immediate_commit_timestamp(), seconds));
+                self.start_transaction(gtid.0.immediate_commit_timestamp(), seconds);
+                return Ok(entries);
             }
             Some(EventData::TransactionPayloadEvent(_)) => {
                 self.transaction.is_compressed = true;
@@ -112,82 +131,99 @@ impl Reader {
             Some(EventData::ExecuteLoadQueryEvent(load)) => {
                 entries = self.statement(&load.query(), &load.schema(), header.server_id())?;
             }
-            Some(EventData::TableMapEvent(map)) => entries.extend(self.learn(&map, event)?),
+            Some(EventData::TableMapEvent(map)) => entries.extend(self.learn_table(&map, event)?),
             Some(EventData::RowsEvent(rows)) => entries = self.rows(&rows, header.server_id())?,
             Some(EventData::IncidentEvent(_)) => {
-                self.stop_any(|_| true, "the server says that its binlog misses changes")?
+                self.fail_if_captured(|_| true, "the server says that its binlog misses changes")?
             }
             _ if header.event_type_raw() == MARIADB_GTID => {
                 let flags = event.data().get(MARIADB_FLAGS_AT).copied().unwrap_or_default();
-                self.announce(0, seconds);
+                self.start_transaction(0, seconds);
                 self.transaction.is_open = flags & MARIADB_STANDALONE == 0;
                 self.transaction.is_xa = flags & MARIADB_XA != 0;
                 return Ok(entries);
             }
             _ if MARIADB_COMPRESSED.contains(&header.event_type_raw()) => {
-                self.stop_any(|_| true, "the binlog was written with log_bin_compress")?;
+                self.fail_if_captured(|_| true, "the binlog was written with log_bin_compress")?;
                 entries.push(Entry::OutboxWritten);
             }
             _ => {}
         }
         if !self.transaction.is_open {
-            self.transaction.is_compressed = false;
-            self.tables.clear();
-            if let Some(position) =
-                self.place.position().filter(|position| *position > self.mark.transaction)
-            {
-                self.mark = Mark { transaction: position, step: 0, row: 0 };
-            }
-            entries.push(Entry::Boundary(self.mark.transaction));
+            entries.push(self.boundary());
         }
         Ok(entries)
     }
 
-    /// A GTID comes before a transaction or a lone statement, so no boundary follows it.
-    fn announce(&mut self, micros: u64, seconds: i64) -> Vec<Entry> {
+    fn advance_past(&mut self, header: &BinlogEventHeader) {
+        // An event that the server made up for this connection has no place in the file, and
+        // neither has one inside a compressed transaction.
+        if header.log_pos() == 0 || self.transaction.is_compressed {
+            return;
+        }
+        // The header's offset has 32 bits and wraps round in a larger file, so we add the distance.
+        let distance = header.log_pos().wrapping_sub(self.place.offset as u32);
+        self.place.offset += u64::from(distance);
+    }
+
+    fn boundary(&mut self) -> Entry {
+        self.transaction.is_compressed = false;
+        self.tables.clear();
+        if let Some(position) = self.place.position()
+            && position > self.mark.transaction
+        {
+            self.mark = Mark { transaction: position, step: 0, row: 0 };
+        }
+        Entry::Boundary(self.mark.transaction)
+    }
+
+    /// A GTID comes before each transaction and each lone statement. `micros` is zero if the
+    /// server logs no commit time, and the event's own `seconds` then stand in.
+    fn start_transaction(&mut self, micros: u64, seconds: i64) {
         let committed_at_micros =
             if micros == 0 { seconds * 1_000_000 } else { micros.cast_signed() };
         self.transaction = Transaction { committed_at_micros, ..Transaction::default() };
-        Vec::new()
     }
 
     fn statement(&mut self, text: &str, schema: &str, server_id: u32) -> Result<Vec<Entry>> {
         self.mark.step += 1;
         match Sql::read(text, schema, self.server.is_mariadb) {
             Sql::Begin => self.transaction.is_open = true,
-            Sql::XaStart => (self.transaction.is_open, self.transaction.is_xa) = (true, true),
-            Sql::Commit => self.transaction.is_open = false,
-            Sql::Savepoint(name) => drop(self.transaction.savepoints.insert(name, self.mark)),
-            Sql::Rollback(savepoint) => {
-                self.transaction.is_open &= savepoint.is_some();
-                // MySQL does not log a savepoint that came before any change.
-                let set_at = savepoint.and_then(|name| self.transaction.savepoints.get(&name));
-                let after = set_at.copied().unwrap_or(Mark { step: 0, ..self.mark });
-                let undone = |table| Entry::Undone { table, after, before: self.mark };
-                return Ok(self.transaction.changed.clone().map(undone).into_iter().collect());
+            Sql::XaStart => {
+                self.transaction.is_open = true;
+                self.transaction.is_xa = true;
             }
+            Sql::Commit => self.transaction.is_open = false,
+            Sql::Savepoint(name) => {
+                self.transaction.savepoints.insert(name, self.mark);
+            }
+            Sql::Rollback(savepoint) => return Ok(self.roll_back(savepoint).into_iter().collect()),
             Sql::Truncate(table) => {
-                if let Some(watched) = self.current().find(|own| self.is_same(&own.table, &table)) {
-                    return Ok(vec![self.change(
-                        watched,
-                        Arc::default(),
-                        0,
-                        server_id,
-                        (None, None),
-                    )]);
+                if let Some(watched) =
+                    self.captured_tables().find(|own| self.is_same(&own.table, &table))
+                {
+                    let truncate =
+                        self.change(watched, Arc::default(), 0, server_id, Images::default());
+                    return Ok(vec![truncate]);
                 }
                 let why = "a TRUNCATE in another character set may have named it";
-                self.stop_any(|own| self.may_be(own, &table), why)?;
+                self.fail_if_captured(|own| self.may_be(own, &table), why)?;
             }
             Sql::Reshape(tables, why) => {
-                self.stop_any(|own| tables.iter().any(|table| self.may_be(own, table)), why)?;
+                self.fail_if_captured(
+                    |own| tables.iter().any(|table| self.may_be(own, table)),
+                    why,
+                )?;
             }
             Sql::DropDatabase(schema) => {
                 let in_it = |own: &TableName| TableName { schema: schema.clone(), ..own.clone() };
-                self.stop_any(|own| self.may_be(own, &in_it(own)), "its database was dropped")?;
+                self.fail_if_captured(
+                    |own| self.may_be(own, &in_it(own)),
+                    "its database was dropped",
+                )?;
             }
             Sql::Write => {
-                self.stop_any(
+                self.fail_if_captured(
                     |table| mentions(text, schema, table),
                     "it was logged as a statement, not with binlog_format = ROW",
                 )?;
@@ -198,20 +234,38 @@ impl Reader {
         Ok(Vec::new())
     }
 
-    fn learn(&mut self, map: &TableMapEvent, event: &Event) -> Result<Option<Entry>> {
-        let is = |table: &TableName| {
+    /// Rolls back to a savepoint, or the whole transaction. Gives an entry if the transaction has
+    /// changed a captured table.
+    fn roll_back(&mut self, savepoint: Option<String>) -> Option<Entry> {
+        if savepoint.is_none() {
+            self.transaction.is_open = false;
+        }
+        let table = self.transaction.changed.clone()?;
+        let set_at = savepoint.and_then(|name| self.transaction.savepoints.get(&name).copied());
+        // MySQL does not log a savepoint that came before any change.
+        let transaction_start = Mark { step: 0, ..self.mark };
+        Some(Entry::RolledBack {
+            table,
+            after: set_at.unwrap_or(transaction_start),
+            before: self.mark,
+        })
+    }
+
+    fn learn_table(&mut self, map: &TableMapEvent, event: &Event) -> Result<Option<Entry>> {
+        let describes = |table: &TableName| {
             table.name == map.table_name() && table.schema == map.database_name()
         };
-        let watched = self.current().find(|watched| is(&watched.table)).cloned();
+        let watched = self.captured_tables().find(|watched| describes(&watched.table)).cloned();
         if let Some(watched) = watched {
             let (layout, decodable) = Layout::from_event(watched, event, &self.server)?;
             let warning =
                 layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
-            self.tables.insert(map.table_id(), Some((layout, decodable)));
+            self.tables
+                .insert(map.table_id(), MappedTable::Captured { layout, map: Box::new(decodable) });
             return Ok(warning);
         }
-        if is(&self.outbox) {
-            self.tables.insert(map.table_id(), None);
+        if describes(&self.outbox) {
+            self.tables.insert(map.table_id(), MappedTable::Outbox);
         }
         Ok(None)
     }
@@ -220,44 +274,42 @@ impl Reader {
         self.mark.step += 1;
         let (layout, map) = match self.tables.get(&rows.table_id()) {
             None => return Ok(Vec::new()),
-            Some(None) if rows.columns_after_image().is_some() => {
-                return Ok(vec![Entry::OutboxWritten]);
+            Some(MappedTable::Outbox) => {
+                let is_delete = rows.columns_after_image().is_none();
+                return Ok(vec![if is_delete {
+                    Entry::OutboxDeleted
+                } else {
+                    Entry::OutboxWritten
+                }]);
             }
-            Some(None) => return Ok(vec![Entry::OutboxDeleted]),
-            Some(Some(captured)) => captured,
+            Some(MappedTable::Captured { layout, map }) => (layout, map),
         };
         let table = &layout.watched.table;
         if self.transaction.is_xa {
-            return Err(LogProblem::unfollowable(
-                table,
-                "an XA transaction is logged before it is known to commit",
-            )
-            .into());
+            let why = "an XA transaction is logged before it is known to commit";
+            return Err(LogProblem::unfollowable(table, why).into());
         }
-        if [rows.columns_before_image(), rows.columns_after_image()]
-            .iter()
-            .flatten()
-            .any(|image| !image.all())
-        {
-            return Err(LogProblem::unfollowable(
-                table,
-                "it was made without binlog_row_image = FULL",
-            )
-            .into());
+        let logged_columns = [rows.columns_before_image(), rows.columns_after_image()];
+        let has_all_columns = logged_columns.iter().flatten().all(|columns| columns.all());
+        if !has_all_columns {
+            let why = "it was made without binlog_row_image = FULL";
+            return Err(LogProblem::unfollowable(table, why).into());
         }
         self.transaction.changed = Some(table.clone());
-        let changes = rows.rows(map).zip(0..).map(|(row, index)| {
+        let image = |row: Option<_>| row.map(|row| layout.read(row)).transpose();
+        let mut entries = Vec::new();
+        for (row, index) in rows.rows(map).zip(0..) {
             let (before, after) = row.map_err(|error| LogProblem::unfollowable(table, error))?;
-            let image = |row: Option<_>| row.map(|row| layout.read(row)).transpose();
-            Ok(self.change(
+            let images = Images { before: image(before)?, after: image(after)? };
+            entries.push(self.change(
                 &layout.watched,
                 layout.key.clone(),
                 index,
                 server_id,
-                (image(before)?, image(after)?),
-            ))
-        });
-        changes.collect()
+                images,
+            ));
+        }
+        Ok(entries)
     }
 
     fn change(
@@ -266,7 +318,7 @@ impl Reader {
         key: Arc<[String]>,
         row: u64,
         server_id: u32,
-        (before, after): (Option<Image>, Option<Image>),
+        Images { before, after }: Images,
     ) -> Entry {
         Entry::Change(Change {
             watched: watched.clone(),
@@ -288,25 +340,25 @@ impl Reader {
     }
 
     fn is_same(&self, own: &TableName, named: &TableName) -> bool {
-        own == named
-            || self.server.ignores_case
-                && own.to_string().to_lowercase() == named.to_string().to_lowercase()
+        let lowercase = |name: &TableName| name.to_string().to_lowercase();
+        own == named || (self.server.ignores_case && lowercase(own) == lowercase(named))
     }
 
-    /// A statement is logged in its session's character set, which garbles all but ASCII here.
+    /// Whether a statement that has `named` may mean `own`. The server logs a statement in its
+    /// session's character set and we read it as UTF-8, which can garble all but ASCII.
     fn may_be(&self, own: &TableName, named: &TableName) -> bool {
         let ascii = |name: &TableName| name.to_string().replace(|c: char| !c.is_ascii(), "");
-        self.is_same(own, named)
-            || named.to_string().contains(char::REPLACEMENT_CHARACTER) && ascii(own) == ascii(named)
+        let is_garbled = named.to_string().contains(char::REPLACEMENT_CHARACTER);
+        self.is_same(own, named) || (is_garbled && ascii(own) == ascii(named))
     }
 
     /// The tables whose capture had begun at this place.
-    fn current(&self) -> impl Iterator<Item = &Arc<Watched>> {
+    fn captured_tables(&self) -> impl Iterator<Item = &Arc<Watched>> {
         self.watched.iter().filter(|watched| watched.since <= self.mark.transaction)
     }
 
-    fn stop_any(&self, concerns: impl Fn(&TableName) -> bool, why: &str) -> Result<()> {
-        match self.current().find(|watched| concerns(&watched.table)) {
+    fn fail_if_captured(&self, concerns: impl Fn(&TableName) -> bool, why: &str) -> Result<()> {
+        match self.captured_tables().find(|watched| concerns(&watched.table)) {
             Some(watched) => Err(LogProblem::unfollowable(&watched.table, why).into()),
             None => Ok(()),
         }

@@ -4,7 +4,7 @@
 use super::tokens::{Token, tokens};
 use crate::log::capture::TableName;
 
-/// Only the values of a write go on for longer.
+/// Only the values of a write make a statement longer than this, and they are not needed.
 const OUTLINE_TOKENS: usize = 100_000;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -28,10 +28,11 @@ impl Sql {
     pub fn read(text: &str, default_schema: &str, is_mariadb: bool) -> Self {
         let tokens: Vec<_> = tokens(text, is_mariadb).take(OUTLINE_TOKENS).collect();
         let mut cursor = Cursor { rest: &tokens, default_schema };
+        // MariaDB allows `SET STATEMENT variable = value FOR` before any statement.
         while cursor.take(&["SET", "STATEMENT"]) {
             cursor.skip_past(&["FOR"]);
         }
-        // One that is not understood may be anything.
+        // A statement that we do not understand may have changed rows.
         cursor.statement().unwrap_or(Self::Write)
     }
 }
@@ -61,11 +62,12 @@ impl Cursor<'_> {
                 Sql::Truncate(self.table()?)
             }
             "DROP" | "CREATE" => self.drop_or_replace(&verb)?,
-            "RENAME" if self.take_tables() => self.renamed()?,
+            "RENAME" if self.take_table_keyword() => self.renamed()?,
             "ALTER" => self.altered()?,
             "REPAIR" if self.skip_past(&["TABLE"]) || self.skip_past(&["TABLES"]) => {
                 Sql::Reshape(self.tables()?, "REPAIR can drop rows that it cannot read")
             }
+            // MariaDB runs the statement in `ANALYZE DELETE …`.
             "ANALYZE" if !self.clone().skip_past(&["TABLE"]) => Sql::Write,
             "INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH" | "SELECT" | "IMPORT" => {
                 Sql::Write
@@ -78,7 +80,7 @@ impl Cursor<'_> {
         if verb == "CREATE" && !self.take(&["OR", "REPLACE"]) {
             return Some(Sql::Other);
         }
-        Some(if self.take_tables() {
+        Some(if self.take_table_keyword() {
             Sql::Reshape(self.tables()?, "the table was dropped or replaced")
         } else if self.take(&["DATABASE"]) || self.take(&["SCHEMA"]) {
             self.take(&["IF", "EXISTS"]);
@@ -104,38 +106,30 @@ impl Cursor<'_> {
     fn altered(&mut self) -> Option<Sql> {
         self.take(&["ONLINE"]);
         let ignores_errors = self.take(&["IGNORE"]);
-        if !self.take_tables() {
+        if !self.take_table_keyword() {
             return Some(Sql::Other);
         }
         let mut tables = vec![self.table()?];
         let mut why = ignores_errors.then_some("ALTER IGNORE drops rows that do not fit");
         while !self.rest.is_empty() {
-            let moves_rows =
-                ["DROP", "TRUNCATE", "EXCHANGE", "CONVERT", "DISCARD", "IMPORT", "REPAIR"]
-                    .iter()
-                    .any(|verb| {
-                        self.take(&[verb, "PARTITION"]) || self.take(&[verb, "TABLESPACE"])
-                    });
-            // Rows whose value no new list has are dropped.
-            if moves_rows
-                || self.take(&["REORGANIZE", "PARTITION"]) && self.skip_past(&["VALUES", "IN"])
-            {
+            if self.take_clause_that_moves_rows() {
                 why = Some(MOVED);
-            } else if self.take(&["WITH", "TABLE"])
-                || self.take(&["TO", "TABLE"])
-                || self.take(&["CONVERT", "TABLE"])
-            {
+            } else if self.take_words_before_other_table() {
                 tables.push(self.table()?);
                 why = Some(MOVED);
             } else if self.take(&["RENAME"]) {
-                if !["COLUMN", "INDEX", "KEY"].iter().any(|part| self.take(&[part])) {
+                let renames_a_part =
+                    ["COLUMN", "INDEX", "KEY"].iter().any(|part| self.take(&[part]));
+                if !renames_a_part {
                     let _ = self.take(&["TO"]) || self.take(&["AS"]) || self.take_sign('=');
                     tables.push(self.table()?);
                     why = Some(RENAMED);
                 }
             } else if self.take(&["ENGINE"]) {
                 self.take_sign('=');
-                why = why.or(self.take(&["BLACKHOLE"]).then_some("its engine keeps no rows"));
+                if self.take(&["BLACKHOLE"]) && why.is_none() {
+                    why = Some("its engine keeps no rows");
+                }
             } else {
                 self.rest = &self.rest[1..];
             }
@@ -143,7 +137,24 @@ impl Cursor<'_> {
         Some(why.map_or(Sql::Other, |why| Sql::Reshape(tables, why)))
     }
 
-    fn take_tables(&mut self) -> bool {
+    fn take_clause_that_moves_rows(&mut self) -> bool {
+        for verb in ["DROP", "TRUNCATE", "EXCHANGE", "CONVERT", "DISCARD", "IMPORT", "REPAIR"] {
+            if self.take(&[verb, "PARTITION"]) || self.take(&[verb, "TABLESPACE"]) {
+                return true;
+            }
+        }
+        // Reorganising list partitions drops the rows whose value is in no new list.
+        self.take(&["REORGANIZE", "PARTITION"]) && self.skip_past(&["VALUES", "IN"])
+    }
+
+    /// The other table is one with which a partition is exchanged, or which it becomes or was.
+    fn take_words_before_other_table(&mut self) -> bool {
+        self.take(&["WITH", "TABLE"])
+            || self.take(&["TO", "TABLE"])
+            || self.take(&["CONVERT", "TABLE"])
+    }
+
+    fn take_table_keyword(&mut self) -> bool {
         self.take(&["TABLE"]) || self.take(&["TABLES"])
     }
 
@@ -174,27 +185,30 @@ impl Cursor<'_> {
     /// Moves past these keywords, if they come next.
     fn take(&mut self, keywords: &[&str]) -> bool {
         let Some((next, rest)) = self.rest.split_at_checked(keywords.len()) else { return false };
-        let is = |(token, keyword): (&Token, &&str)| matches!(token, Token::Word(word) if word.eq_ignore_ascii_case(keyword));
-        let found = next.iter().zip(keywords).all(is);
-        self.rest = if found { rest } else { self.rest };
+        let found = next.iter().zip(keywords).all(|(token, keyword)| token.is_keyword(keyword));
+        if found {
+            self.rest = rest;
+        }
         found
     }
 
     fn take_sign(&mut self, sign: char) -> bool {
-        let after = self.rest.strip_prefix(&[Token::Sign(sign)]);
-        self.rest = after.unwrap_or(self.rest);
-        after.is_some()
+        let Some(rest) = self.rest.strip_prefix(&[Token::Sign(sign)]) else { return false };
+        self.rest = rest;
+        true
     }
 
     /// Moves past the next place where these keywords stand, if there is one.
     fn skip_past(&mut self, keywords: &[&str]) -> bool {
         let all = self.rest;
-        let found = (0..all.len()).any(|start| {
+        for start in 0..all.len() {
             self.rest = &all[start..];
-            self.take(keywords)
-        });
-        self.rest = if found { self.rest } else { all };
-        found
+            if self.take(keywords) {
+                return true;
+            }
+        }
+        self.rest = all;
+        false
     }
 }
 

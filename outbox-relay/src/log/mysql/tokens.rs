@@ -6,8 +6,15 @@ pub(super) enum Token {
     Word(String),
     /// In backticks, or in the double quotes of `ANSI_QUOTES`.
     Quoted(String),
+    /// A string literal.
     Text,
     Sign(char),
+}
+
+impl Token {
+    pub fn is_keyword(&self, keyword: &str) -> bool {
+        matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword))
+    }
 }
 
 pub(super) fn tokens(text: &str, is_mariadb: bool) -> impl Iterator<Item = Token> {
@@ -36,8 +43,8 @@ fn is_in_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii()
 }
 
-/// The inside of `/*!50000 … */` is SQL. Where the server passed over one for its version, it has
-/// logged it without the `!`.
+/// Skips leading space and comments. The server runs the inside of `/*!50000 … */`, so only its
+/// delimiters are skipped. If the server was too old to run it, it logs it without the `!`.
 fn without_comments(mut text: &str, is_mariadb: bool) -> &str {
     loop {
         text = text.trim_ascii_start();
@@ -67,6 +74,7 @@ fn quoted(text: &str, quote: char) -> (String, &str) {
         match c {
             '\\' if quote != '`' => inside.extend(rest.next()),
             _ if c != quote => inside.push(c),
+            // A doubled quote stands for one.
             _ if rest.as_str().starts_with(quote) => inside.extend(rest.next()),
             _ => break,
         }

@@ -91,6 +91,7 @@ impl Kind {
             (Self::Decimal, Sql::Bytes(text)) => decimal(utf8(&text)?).into(),
             (Self::Bits, Sql::Bytes(bytes)) => big_endian(bytes.iter()).into(),
             (Self::Year, Sql::Bytes(text)) => match number(utf8(&text)?)? {
+                // The decoder adds 1900 to the stored byte, even for the year 0000.
                 1900 => 0.into(),
                 year => year.into(),
             },
@@ -113,13 +114,16 @@ impl Kind {
             }
             // Zero stands for a value that was no member.
             (Self::Enum(..), Sql::Int(0)) => "".into(),
-            (Self::Enum(encoding, members), Sql::Int(index)) => encoding
-                .read(members.get(index as usize - 1).ok_or("it is no member of its ENUM")?)?,
+            (Self::Enum(encoding, members), Sql::Int(index)) => {
+                let member =
+                    members.get(index as usize - 1).ok_or("it is no member of its ENUM")?;
+                encoding.read(member)?
+            }
             (Self::Set(encoding, members), Sql::Bytes(bytes)) => {
                 let bits = big_endian(bytes.iter().rev());
-                let chosen = members.iter().zip(0..64).filter(|(_, bit)| bits >> bit & 1 == 1);
-                encoding
-                    .read(&chosen.map(|(member, _)| &member[..]).collect::<Vec<_>>().join(&b','))?
+                let chosen = members.iter().zip(0..64).filter(|(_, bit)| (bits >> bit) & 1 == 1);
+                let names: Vec<_> = chosen.map(|(member, _)| &member[..]).collect();
+                encoding.read(&names.join(&b','))?
             }
             (Self::PaddedBinary(length), Sql::Bytes(mut bytes)) => {
                 bytes.resize(bytes.len().max(*length), 0);
@@ -143,11 +147,12 @@ fn big_endian<'a>(bytes: impl Iterator<Item = &'a u8>) -> u64 {
     bytes.fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
-/// The decoder may pad it with zeros.
+/// Removes the leading zeros with which the decoder may pad a decimal.
 fn decimal(text: &str) -> String {
     let (sign, digits) = text.strip_prefix('-').map_or(("", text), |digits| ("-", digits));
     let digits = digits.trim_start_matches('0');
-    format!("{sign}{}{digits}", if digits.is_empty() || digits.starts_with('.') { "0" } else { "" })
+    let zero = if digits.is_empty() || digits.starts_with('.') { "0" } else { "" };
+    format!("{sign}{zero}{digits}")
 }
 
 fn clock(hours: u32, minute: u8, second: u8, micros: u32, digits: usize) -> String {
@@ -155,7 +160,10 @@ fn clock(hours: u32, minute: u8, second: u8, micros: u32, digits: usize) -> Stri
 }
 
 fn fraction(micros: u32, digits: usize) -> String {
-    format!(".{micros:06}").chars().take(if digits == 0 { 0 } else { digits + 1 }).collect()
+    if digits == 0 {
+        return String::new();
+    }
+    format!(".{micros:06}").chars().take(1 + digits).collect()
 }
 
 /// From `seconds[.micros]`, where the seconds are unsigned but were printed with a sign.
@@ -171,7 +179,7 @@ fn timestamp(text: &str, digits: usize) -> Read<String> {
     Ok(format!("{time}{}Z", fraction(number(micros)? as u32, digits)))
 }
 
-/// By hand only as far as decimals need it, which a JSON value would round or quote.
+/// Writes arrays and objects itself, as `serde_json` would round or quote the decimals in them.
 fn json_text(json: JsonDom) -> String {
     match json {
         JsonDom::Container(JsonContainer::Array(items)) => {

@@ -9,6 +9,7 @@ use surehop_migrations::Database;
 use surehop_migrations::internal::PASS_STRAY_BYTES;
 use tokio::time::timeout;
 
+use super::sqlstate::{INSUFFICIENT_PRIVILEGE, INVALID_AUTHORIZATION_SPECIFICATION};
 use crate::log::capture::quoted;
 use crate::log::url_parts::UrlParts;
 use crate::log::{LogError, LogProblem, Result};
@@ -51,12 +52,13 @@ pub(super) fn config(database: &Database) -> Result<ReplicationConfig> {
 
 pub(super) async fn access_problem(mut config: ReplicationConfig) -> Result<Option<LogProblem>> {
     let user = quoted(&config.user, '"');
-    (config.slot, config.publication) = ("unused".into(), "unused".into());
+    config.slot = "unused".into();
+    config.publication = "unused".into();
     let probe =
         async { Client(ReplicationClient::connect_gated(config).await?).0.identify_system().await };
     let refusal = match timeout(CONNECT_TIMEOUT, probe).await.map_err(LogError::connection)? {
         Ok(_) => return Ok(None),
-        Err(PgWireError::Server(text)) if text.contains("42501") || text.contains("28000") => text,
+        Err(PgWireError::Server(text)) if is_refusal(&text) => text,
         Err(error) => return Err(LogError::connection(error)),
     };
     Ok(Some(LogProblem::new(
@@ -65,12 +67,19 @@ pub(super) async fn access_problem(mut config: ReplicationConfig) -> Result<Opti
     )))
 }
 
+/// The client gives a server's error only as text, which includes the code.
+fn is_refusal(error: &str) -> bool {
+    error.contains(INSUFFICIENT_PRIVILEGE) || error.contains(INVALID_AUTHORIZATION_SPECIFICATION)
+}
+
 pub(super) async fn start(
     mut config: ReplicationConfig,
     origin: &str,
     from: u64,
 ) -> Result<Client> {
-    (config.slot, config.publication, config.start_lsn) = (origin.into(), origin.into(), Lsn(from));
+    config.slot = origin.into();
+    config.publication = origin.into();
+    config.start_lsn = Lsn(from);
     let start = async {
         let mut client = Client(ReplicationClient::connect_gated(config).await?);
         // A relay that froze, or whose link went silent, still holds the slot.
@@ -91,7 +100,7 @@ pub(super) async fn start(
         .map_err(LogError::connection)
 }
 
-/// Ends the client's task when dropped, which might else wait on a dead link for ever.
+/// Aborts the client's task when dropped. The task could otherwise wait on a dead link for ever.
 pub(super) struct Client(pub ReplicationClient);
 
 impl Drop for Client {

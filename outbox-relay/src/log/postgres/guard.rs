@@ -3,6 +3,7 @@
 
 use surehop_migrations::internal::{Session, Statement};
 
+use super::sqlstate::INSUFFICIENT_PRIVILEGE;
 use crate::log::capture::quoted;
 use crate::log::catalog::texts;
 use crate::log::error::SET_UP_FIX;
@@ -38,7 +39,8 @@ impl<'a> Guard<'a> {
         format!("DO $guard$ {} $guard$", self.body(outbox_oid))
     }
 
-    /// Does nothing if this login may not, which takes a superuser or a provider's like role.
+    /// Creates the event trigger. That takes a superuser, or a hosting provider's equivalent, and
+    /// for any other login this does nothing.
     pub async fn install(&self, session: &mut Session, outbox_oid: i64) -> Result<()> {
         let (name, body) = (quoted(self.origin, '"'), self.body(outbox_oid));
         let install = format!(
@@ -51,7 +53,7 @@ impl<'a> Guard<'a> {
         unless_forbidden(session, install).await
     }
 
-    /// One that stays finds no publication, and does nothing.
+    /// If this login may not drop the trigger, it stays. It does nothing without its publication.
     pub async fn remove(&self, session: &mut Session) -> Result<()> {
         let remove = format!("DROP FUNCTION IF EXISTS {} CASCADE", quoted(self.origin, '"'));
         unless_forbidden(session, remove).await
@@ -77,7 +79,7 @@ impl<'a> Guard<'a> {
 
 async fn unless_forbidden(session: &mut Session, statement: String) -> Result<()> {
     match session.execute(Statement::once(statement)).await {
-        Err(error) if error.has_code("42501") => Ok(()),
+        Err(error) if error.has_code(INSUFFICIENT_PRIVILEGE) => Ok(()),
         result => Ok(result.map(drop)?),
     }
 }

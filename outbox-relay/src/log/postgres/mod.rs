@@ -5,6 +5,7 @@ mod connection;
 mod guard;
 mod reader;
 mod shared_keys;
+mod sqlstate;
 mod values;
 
 use std::sync::Arc;
@@ -19,13 +20,13 @@ use tokio::sync::watch;
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched, quoted};
 use super::catalog::{first, texts};
-use super::engine::{Engine, Entries};
+use super::engine::{Engine, Entries, Start};
 use super::{LogProblem, Result};
 use guard::{Guard, check_origin};
 
 const OLDEST_VERSION: i64 = 14;
 const COLUMN_LISTS_SINCE: i64 = 15;
-const SLOT: &str =
+const FROM_SLOT: &str =
     "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()";
 
 pub(super) struct Postgres {
@@ -57,7 +58,7 @@ impl Postgres {
     }
 
     /// For statements that wait for the application's transactions.
-    async fn patient_session(&mut self) -> Result<Session> {
+    async fn long_waiting_session(&mut self) -> Result<Session> {
         let mut session = self.database.session().timeout(Duration::from_secs(70));
         session.execute(Statement::once("SET lock_timeout = '60s'")).await?;
         Ok(session)
@@ -68,17 +69,38 @@ impl Postgres {
             ["pg_terminate_backend(active_pid, 10000)", "pg_drop_replication_slot(slot_name)"]
         {
             self.session
-                .execute(Statement::once(format!("SELECT {action} {SLOT}")).text(origin))
+                .execute(Statement::once(format!("SELECT {action} {FROM_SLOT}")).text(origin))
                 .await?;
         }
         Ok(())
     }
 }
 
+/// Judges a table or a partition by its `relkind`, `relpersistence` and `relreplident`. The query
+/// gives the kind `parent` to a table that others inherit from.
+fn relation_problem([name, kind, persistence, identity]: [String; 4]) -> Option<LogProblem> {
+    let is_table = matches!(&*kind, "r" | "p");
+    let is_logged = persistence == "p";
+    let has_full_identity = identity == "f";
+    let (found, fix) = if kind == "parent" {
+        ("has tables that inherit from it", "capture those instead".to_owned())
+    } else if !is_table {
+        ("is no table", "capture the tables that it is made from".to_owned())
+    } else if !is_logged {
+        ("is unlogged", format!("ALTER TABLE {name} SET LOGGED"))
+    } else if !has_full_identity {
+        ("does not log its old rows", format!("ALTER TABLE {name} REPLICA IDENTITY FULL"))
+    } else {
+        return None;
+    };
+    Some(LogProblem::new(format!("{name} {found}"), fix))
+}
+
 #[async_trait]
 impl Engine for Postgres {
     async fn setting_problems(&mut self, _capturing: bool) -> Result<Vec<LogProblem>> {
-        let (mut problems, version) = (Vec::new(), self.version().await?);
+        let mut problems = Vec::new();
+        let version = self.version().await?;
         if version < OLDEST_VERSION {
             let found = format!("PostgreSQL {version} is too old for the log source");
             problems.push(LogProblem::new(found, format!("upgrade to {OLDEST_VERSION} or later")));
@@ -94,8 +116,9 @@ impl Engine for Postgres {
     }
 
     async fn access_problem(&mut self) -> Result<Option<LogProblem>> {
-        [self.config.database] =
-            first(&mut self.session, Statement::once("SELECT current_database()::text")).await?;
+        let query = Statement::once("SELECT current_database()::text");
+        let [database] = first(&mut self.session, query).await?;
+        self.config.database = database;
         connection::access_problem(self.config.clone()).await
     }
 
@@ -107,23 +130,8 @@ impl Engine for Postgres {
          relpersistence::text, relreplident::text \
          FROM pg_class, to_regclass(?) AS root WHERE oid = ANY(root || ARRAY(SELECT relid FROM pg_partition_tree(root)))",
         );
-        let parts = texts(&mut self.session, query.text(table.quoted('"'))).await?;
-        let problems = parts.into_iter().filter_map(|[name, kind, persistence, identity]| {
-            let (found, fix) = match (&*kind, &*persistence, &*identity) {
-                ("r" | "p", "p", "f") => return None,
-                ("r" | "p", "p", _) => (
-                    "does not log its old rows",
-                    format!("ALTER TABLE {name} REPLICA IDENTITY FULL"),
-                ),
-                ("r" | "p", ..) => ("is unlogged", format!("ALTER TABLE {name} SET LOGGED")),
-                ("parent", ..) => {
-                    ("has tables that inherit from it", "capture those instead".to_owned())
-                }
-                _ => ("is no table", "capture the tables that it is made from".to_owned()),
-            };
-            Some(LogProblem::new(format!("{name} {found}"), fix))
-        });
-        let mut problems: Vec<_> = problems.collect();
+        let relations = texts(&mut self.session, query.text(table.quoted('"'))).await?;
+        let mut problems: Vec<_> = relations.into_iter().filter_map(relation_problem).collect();
         let virtual_columns = Statement::once(
             "SELECT quote_ident(attname) FROM pg_attribute \
              WHERE attrelid = to_regclass(?) AND attgenerated = 'v' AND NOT attisdropped",
@@ -146,17 +154,20 @@ impl Engine for Postgres {
         first(&mut self.session, query).await.map(|[name]| name)
     }
 
-    async fn carry(&mut self, origin: &str, tables: &[TableName]) -> Result<()> {
+    async fn publish(&mut self, origin: &str, tables: &[TableName]) -> Result<()> {
         // The relay reads outbox rows from the table, so their bodies need not travel twice.
         let columns = if self.version().await? >= COLUMN_LISTS_SINCE { " (id)" } else { "" };
         let mut list = vec![format!("{}{columns}", self.outbox)];
         for table in tables.iter().map(|table| table.quoted('"')) {
             let exists = Statement::once("SELECT to_regclass(?)::oid::bigint").text(&table);
-            list.extend(self.session.integer(exists).await?.map(|_| format!("ONLY {table}")));
+            if self.session.integer(exists).await?.is_some() {
+                list.push(format!("ONLY {table}"));
+            }
         }
         let exists =
             Statement::once("SELECT 1::bigint FROM pg_publication WHERE pubname = ?").text(origin);
-        let (name, list) = (quoted(origin, '"'), list.join(", "));
+        let name = quoted(origin, '"');
+        let list = list.join(", ");
         let statement = match self.session.integer(exists).await? {
             Some(_) => format!(
                 "ALTER PUBLICATION {name} SET TABLE {list}; ALTER PUBLICATION {name} \
@@ -166,11 +177,13 @@ impl Engine for Postgres {
                 "CREATE PUBLICATION {name} FOR TABLE {list} WITH (publish_via_partition_root = true)"
             ),
         };
-        // In one transaction, so that no statement of the application's meets it unguarded.
-        let (guard, outbox_oid) = (Guard::of(origin)?, self.outbox_oid().await?);
+        // The guard runs in the same transaction, so that the application never sees the
+        // publication unguarded.
+        let guard = Guard::of(origin)?;
+        let outbox_oid = self.outbox_oid().await?;
         let statement = format!("{statement}; {}", guard.once(outbox_oid));
-        match self.patient_session().await?.execute(Statement::once(&statement)).await {
-            Err(error) if error.has_code("42501") => Err(LogProblem::new(
+        match self.long_waiting_session().await?.execute(Statement::once(&statement)).await {
+            Err(error) if error.has_code(sqlstate::INSUFFICIENT_PRIVILEGE) => Err(LogProblem::new(
                 format!("this user may not publish the tables ({error})"),
                 format!(
                     "run the command as a user that owns them, after GRANT CREATE ON DATABASE {} TO that user",
@@ -187,7 +200,7 @@ impl Engine for Postgres {
         Guard::of(origin)?.is_installed(&mut self.session).await
     }
 
-    async fn guard(&mut self, origin: &str) -> Result<()> {
+    async fn run_guard(&mut self, origin: &str) -> Result<()> {
         let guard = Guard::of(origin)?.once(self.outbox_oid().await?);
         Ok(self.session.execute(Statement::once(guard)).await.map(drop)?)
     }
@@ -196,8 +209,9 @@ impl Engine for Postgres {
         Guard::of(origin)?.hazards(&mut self.session).await
     }
 
-    async fn carries(&mut self, origin: &str, table: &str) -> Result<bool> {
-        // Only the outbox may have a column list. JSON, as older versions lack those two columns.
+    async fn is_published(&mut self, origin: &str, table: &str) -> Result<bool> {
+        // Only the outbox may have a column list. The row filter and the column list are read
+        // through JSON, as older versions lack `prqual` and `prattrs`.
         let query = Statement::once(format!(
             "SELECT 1::bigint FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid \
              WHERE pubname = ? AND prrelid = to_regclass(?) \
@@ -209,21 +223,26 @@ impl Engine for Postgres {
         Ok(self.session.integer(query.text(origin).text(table)).await?.is_some())
     }
 
-    async fn start_over(&mut self, origin: &str) -> Result<(String, u64)> {
+    async fn start_over(&mut self, origin: &str) -> Result<Start> {
         self.drop_slot(origin).await?;
         let create = Statement::once(
             "SELECT (lsn - '0/0')::bigint FROM pg_create_logical_replication_slot(?::name, 'pgoutput')",
         );
-        let problem = match self.patient_session().await?.integer(create.text(origin)).await {
-            Err(error) if error.has_code("53400") => LogProblem::new(
-                "all replication slots are in use",
-                "drop one with pg_drop_replication_slot, or raise max_replication_slots and restart PostgreSQL",
-            ),
-            Err(error) if error.has_code("55P03") => LogProblem::new(
+        let problem = match self.long_waiting_session().await?.integer(create.text(origin)).await {
+            Err(error) if error.has_code(sqlstate::CONFIGURATION_LIMIT_EXCEEDED) => {
+                LogProblem::new(
+                    "all replication slots are in use",
+                    "drop one with pg_drop_replication_slot, or raise max_replication_slots and restart PostgreSQL",
+                )
+            }
+            Err(error) if error.has_code(sqlstate::LOCK_NOT_AVAILABLE) => LogProblem::new(
                 "a new slot must wait for all open transactions, and one has lasted over a minute",
                 "find it in pg_stat_activity, let it end, and try again",
             ),
-            result => return Ok((origin.to_owned(), result?.unwrap_or_default().cast_unsigned())),
+            result => {
+                let position = result?.unwrap_or_default().cast_unsigned();
+                return Ok(Start { origin: origin.to_owned(), position });
+            }
         };
         Err(problem.into())
     }
@@ -233,18 +252,23 @@ impl Engine for Postgres {
         Guard::of(origin)?.remove(&mut self.session).await?;
         let drop_it =
             Statement::once(format!("DROP PUBLICATION IF EXISTS {}", quoted(origin, '"')));
-        Ok(self.patient_session().await?.execute(drop_it).await.map(drop)?)
+        Ok(self.long_waiting_session().await?.execute(drop_it).await.map(drop)?)
     }
 
-    async fn loss(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
+    async fn why_position_is_lost(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
         let query = Statement::once(format!(
             "SELECT CASE WHEN wal_status = 'lost' THEN 'was invalidated, as the server gave up its WAL' \
-             WHEN confirmed_flush_lsn - '0/0' > ? THEN 'was moved on or made again by someone else' END {SLOT}"
+             WHEN confirmed_flush_lsn - '0/0' > ? THEN 'was moved on or made again by someone else' END {FROM_SLOT}"
         ));
         let query = query.integer(bookmark.resume_at.cast_signed()).text(&bookmark.origin);
-        let [what] =
-            texts(&mut self.session, query).await?.pop().unwrap_or_else(|| ["is gone".into()]);
-        Ok((!what.is_empty()).then(|| format!("the replication slot {} {what}", bookmark.origin)))
+        let slot = texts(&mut self.session, query).await?.pop();
+        let what = match &slot {
+            None => "is gone",
+            // The query gives NULL for a slot that is in order.
+            Some([what]) if what.is_empty() => return Ok(None),
+            Some([what]) => what,
+        };
+        Ok(Some(format!("the replication slot {} {what}", bookmark.origin)))
     }
 
     async fn head(&mut self) -> Result<u64> {

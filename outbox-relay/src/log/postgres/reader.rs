@@ -16,12 +16,13 @@ use tokio::sync::watch;
 use super::connection::Client;
 use super::shared_keys::SharedKeys;
 use super::values::Kind;
-use crate::log::capture::Watched;
+use crate::log::capture::{TableName, Watched};
 use crate::log::catalog::{first, texts};
 use crate::log::change::{Change, Image, Mark, UNCHANGED};
 use crate::log::engine::{Entries, Entry};
 use crate::log::{LogError, LogProblem, Result};
 
+/// PostgreSQL counts time from the year 2000.
 const MICROS_UNTIL_2000: i64 = 946_684_800_000_000;
 const WHOLE_OLD_ROW: char = 'O';
 const FULL_IDENTITY: u8 = b'f';
@@ -40,9 +41,10 @@ pub(super) async fn read(
         let query = Statement::once("SELECT to_regclass(?)::oid::bigint").text(name);
         session.integer(query).await.map(|oid| oid.unwrap_or_default() as u32)
     };
-    let (outbox, mut with_oids) = (oid(outbox.to_string()).await?, Vec::new());
+    let outbox_oid = oid(outbox.to_string()).await?;
+    let mut tables = Vec::new();
     for watched in watched {
-        with_oids.push((oid(watched.table.quoted('"')).await?, watched));
+        tables.push(CapturedTable { oid: oid(watched.table.quoted('"')).await?, watched });
     }
     let [name] = first(&mut session, Statement::once("SELECT current_database()::text")).await?;
     let reader = Reader {
@@ -51,8 +53,8 @@ pub(super) async fn read(
         parser: LogicalReplicationParser::with_protocol_version(1),
         session,
         database_name: name,
-        outbox,
-        watched: with_oids,
+        outbox_oid,
+        tables,
         domains: HashMap::new(),
         layouts: HashMap::new(),
         just_described: None,
@@ -65,17 +67,19 @@ pub(super) async fn read(
     Ok(stream::unfold(reader, |mut reader| async { Some((reader.next().await, reader)) }).boxed())
 }
 
+/// Its maps are keyed by OID.
 struct Reader {
     client: Client,
     saved: watch::Receiver<u64>,
     parser: LogicalReplicationParser,
     session: Session,
     database_name: String,
-    outbox: u32,
-    watched: Vec<(u32, Arc<Watched>)>,
+    outbox_oid: u32,
+    tables: Vec<CapturedTable>,
     domains: HashMap<u32, Kind>,
     layouts: HashMap<u32, Layout>,
-    /// A partition is described right after the table as which it is published.
+    /// The captured table that the server has just described. The server describes a partition
+    /// right after its table, and names no other link between the two.
     just_described: Option<u32>,
     /// By table, the partitions that log only the key of an old row, each with the names of that
     /// key. The log calls those rows whole, and does not say which partition a row is in.
@@ -85,6 +89,28 @@ struct Reader {
     newest_xid: Option<u32>,
     transaction: Option<Transaction>,
     mark: Mark,
+}
+
+struct CapturedTable {
+    /// Its OID when reading began.
+    oid: u32,
+    watched: Arc<Watched>,
+}
+
+/// What the log has of a row as it was before a change.
+#[allow(clippy::large_enum_variant, reason = "a box would cost an allocation for each row")]
+enum OldRow {
+    /// An insert or a truncate has none.
+    Absent,
+    Whole(TupleData),
+    /// There was one, and the log has only its key or nothing.
+    Incomplete,
+}
+
+#[derive(Default)]
+struct PrimaryKey {
+    columns: Arc<[String]>,
+    is_deferrable: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -107,7 +133,7 @@ impl Reader {
                 Ok(Vec::new())
             }
             ReplicationEvent::Commit { end_lsn, .. } => {
-                let mut entries = self.twins_that_stay().await?;
+                let mut entries = self.resend_surviving_rows().await?;
                 self.transaction = None;
                 entries.push(Entry::Boundary(end_lsn.0));
                 Ok(entries)
@@ -125,134 +151,150 @@ impl Reader {
     }
 
     async fn decode(&mut self, lsn: u64, message: Pgoutput) -> Result<Vec<Entry>> {
-        let (oid, before, after) = match message {
-            Pgoutput::Insert { relation_id, tuple } => (relation_id, None, Some(tuple)),
-            Pgoutput::Update { relation_id, old_tuple, new_tuple, key_type } => (
-                relation_id,
-                Some(old_tuple.filter(|_| key_type == Some(WHOLE_OLD_ROW))),
-                Some(new_tuple),
-            ),
+        match message {
+            Pgoutput::Insert { relation_id, tuple } => {
+                self.row_changed(lsn, relation_id, OldRow::Absent, Some(tuple))
+            }
+            Pgoutput::Update { relation_id, old_tuple, new_tuple, key_type } => {
+                let before = self.old_row(relation_id, old_tuple, key_type);
+                self.row_changed(lsn, relation_id, before, Some(new_tuple))
+            }
             Pgoutput::Delete { relation_id, old_tuple, key_type } => {
-                (relation_id, Some(Some(old_tuple).filter(|_| key_type == WHOLE_OLD_ROW)), None)
+                let before = self.old_row(relation_id, Some(old_tuple), Some(key_type));
+                self.row_changed(lsn, relation_id, before, None)
             }
-            Pgoutput::Truncate { relation_ids, .. } => {
-                // Numbered by table, as one statement may truncate several, captured or not.
-                self.just_described = None;
-                let mut oids = relation_ids;
-                oids.sort_unstable();
-                let mut entries = Vec::new();
-                for oid in oids {
-                    (self.mark.step, self.mark.row) = (lsn, oid.into());
-                    entries.extend(self.entry(oid, None, None)?);
-                }
-                return Ok(entries);
-            }
+            Pgoutput::Truncate { relation_ids, .. } => self.truncated(lsn, relation_ids),
             Pgoutput::Relation {
                 relation_id,
                 namespace,
                 relation_name,
                 replica_identity,
                 columns,
-            } => {
-                if let Some(layout) =
-                    self.learn(relation_id, &namespace, &relation_name, &columns).await?
-                {
-                    let warning =
-                        layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
-                    self.layouts.insert(relation_id, layout);
-                    self.just_described = Some(relation_id);
-                    return Ok(warning.into_iter().collect());
+            } => match self.find_captured(relation_id, &namespace, &relation_name) {
+                Some(watched) => self.learn_table(relation_id, watched, &columns).await,
+                None => {
+                    self.learn_partition(relation_id, replica_identity, &columns);
+                    Ok(Vec::new())
                 }
-                if let Some(table) =
-                    self.just_described.take().filter(|_| relation_id != self.outbox)
-                {
-                    let partial = self.partial_partitions.entry(table).or_default();
-                    partial.remove(&relation_id);
-                    if replica_identity != FULL_IDENTITY {
-                        let key = columns.iter().filter(|column| column.is_key());
-                        partial
-                            .insert(relation_id, key.map(|column| column.name.clone()).collect());
-                    }
-                }
-                return Ok(Vec::new());
-            }
+            },
             // For a domain, this names the type under it. An empty namespace is pg_catalog.
             Pgoutput::Type { type_id, namespace, type_name }
                 if namespace.is_empty() || namespace == "pg_catalog" =>
             {
                 self.domains.insert(type_id, Kind::named(&type_name));
-                return Ok(Vec::new());
+                Ok(Vec::new())
             }
-            _ => return Ok(Vec::new()),
-        };
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn row_changed(
+        &mut self,
+        lsn: u64,
+        oid: u32,
+        before: OldRow,
+        after: Option<TupleData>,
+    ) -> Result<Vec<Entry>> {
         self.just_described = None;
-        let before = before.map(|row| row.filter(|row| self.is_whole(oid, row)));
         // COPY logs many rows under one LSN.
         self.mark.row = if self.mark.step == lsn { self.mark.row + 1 } else { 0 };
         self.mark.step = lsn;
         Ok(self.entry(oid, before, after)?.into_iter().collect())
     }
 
-    /// An old row is whole if it has a value that no partial partition would have logged.
-    fn is_whole(&self, table: u32, row: &TupleData) -> bool {
-        let (Some(layout), Some(partial)) =
-            (self.layouts.get(&table), self.partial_partitions.get(&table))
-        else {
-            return true;
-        };
-        partial.values().all(|key| {
-            let mut others = layout
-                .names()
-                .zip(&row.columns)
-                .filter(|(name, _)| !key.iter().any(|own| **own == **name))
-                .peekable();
-            others.peek().is_none() || others.any(|(_, cell)| !cell.is_null())
-        })
-    }
-
-    async fn twins_that_stay(&mut self) -> Result<Vec<Entry>> {
-        let (xid, mut twins) = (self.transaction.map_or(0, |open| open.xid), Vec::new());
-        // Transaction ids wrap round.
-        let is_newer = |seen: &u32| seen.wrapping_sub(xid).cast_signed() > 0;
-        let newest_xid = *self.newest_xid.insert(self.newest_xid.filter(is_newer).unwrap_or(xid));
-        for (&oid, keys) in &mut self.shared_keys {
-            twins.extend(
-                keys.commit(&mut self.session, newest_xid).await?.into_iter().map(|row| (oid, row)),
-            );
-        }
+    fn truncated(&mut self, lsn: u64, mut oids: Vec<u32>) -> Result<Vec<Entry>> {
+        self.just_described = None;
+        oids.sort_unstable();
         let mut entries = Vec::new();
-        for (row, (oid, twin)) in (0..).zip(twins) {
-            self.mark = Mark { step: self.mark.transaction, row, ..self.mark };
-            entries.extend(self.change(oid, None, Some(twin), false)?);
+        for oid in oids {
+            // One statement may truncate several tables. With the OID in place of a count, a mark
+            // does not depend on which of them are captured.
+            self.mark.step = lsn;
+            self.mark.row = oid.into();
+            entries.extend(self.entry(oid, OldRow::Absent, None)?);
         }
         Ok(entries)
     }
 
-    /// `before` is `Some(None)` if there was an old row that the log does not have whole.
+    fn old_row(&self, oid: u32, row: Option<TupleData>, key_type: Option<char>) -> OldRow {
+        match row {
+            Some(row) if key_type == Some(WHOLE_OLD_ROW) && self.is_whole(oid, &row) => {
+                OldRow::Whole(row)
+            }
+            _ => OldRow::Incomplete,
+        }
+    }
+
+    /// A partial partition logs NULL for each column outside its key. So an old row is whole if,
+    /// for each such partition, it has a value outside that key, or the key covers all columns.
+    fn is_whole(&self, table: u32, row: &TupleData) -> bool {
+        let Some(layout) = self.layouts.get(&table) else { return true };
+        let Some(partitions) = self.partial_partitions.get(&table) else { return true };
+        partitions.values().all(|key| {
+            let is_in_key = |name: &str| key.iter().any(|column| **column == *name);
+            let cells = layout.names().zip(&row.columns);
+            let mut outside_key = cells.filter(|(name, _)| !is_in_key(name)).peekable();
+            outside_key.peek().is_none() || outside_key.any(|(_, cell)| !cell.is_null())
+        })
+    }
+
+    /// At a commit, gives an insert for each row that [`SharedKeys::commit`] returns.
+    async fn resend_surviving_rows(&mut self) -> Result<Vec<Entry>> {
+        let newest_xid = self.advance_newest_xid();
+        let mut survivors = Vec::new();
+        for (&oid, keys) in &mut self.shared_keys {
+            for row in keys.commit(&mut self.session, newest_xid).await? {
+                survivors.push((oid, row));
+            }
+        }
+        let mut entries = Vec::new();
+        for (index, (oid, row)) in (0..).zip(survivors) {
+            // The commit's LSN sorts these after all of the transaction's own changes.
+            self.mark = Mark { step: self.mark.transaction, row: index, ..self.mark };
+            entries.extend(self.change(oid, None, Some(row), false)?);
+        }
+        Ok(entries)
+    }
+
+    fn advance_newest_xid(&mut self) -> u32 {
+        let current = self.transaction.map_or(0, |open| open.xid);
+        let newest = match self.newest_xid {
+            // Transaction ids wrap round.
+            Some(seen) if seen.wrapping_sub(current).cast_signed() > 0 => seen,
+            _ => current,
+        };
+        self.newest_xid = Some(newest);
+        newest
+    }
+
     fn entry(
         &mut self,
         oid: u32,
-        before: Option<Option<TupleData>>,
+        before: OldRow,
         after: Option<TupleData>,
     ) -> Result<Option<Entry>> {
-        if oid == self.outbox {
-            return Ok(Some(if after.is_some() {
-                Entry::OutboxWritten
-            } else {
-                Entry::OutboxDeleted
-            }));
+        if oid == self.outbox_oid {
+            let entry = if after.is_some() { Entry::OutboxWritten } else { Entry::OutboxDeleted };
+            return Ok(Some(entry));
         }
         let Some(layout) = self.layouts.get(&oid) else { return Ok(None) };
         let Watched { table, since, .. } = &*layout.watched;
         if self.mark.transaction < *since {
             return Ok(None);
         }
-        let no_old_row =
-            || LogProblem::unfollowable(table, "it was made without REPLICA IDENTITY FULL");
-        let before = before.map(|row| row.ok_or_else(no_old_row)).transpose()?;
-        let keys = self.shared_keys.get_mut(&oid);
-        let lives_on = keys.map(|keys| keys.note(before.as_ref(), after.as_ref())).transpose()?;
-        self.change(oid, before, after, lives_on == Some(true))
+        let before = match before {
+            OldRow::Absent => None,
+            OldRow::Whole(row) => Some(row),
+            OldRow::Incomplete => {
+                let why = "it was made without REPLICA IDENTITY FULL";
+                return Err(LogProblem::unfollowable(table, why).into());
+            }
+        };
+        let old_key_lives_on = match self.shared_keys.get_mut(&oid) {
+            Some(keys) => keys.note(before.as_ref(), after.as_ref())?,
+            None => false,
+        };
+        self.change(oid, before, after, old_key_lives_on)
     }
 
     fn change(
@@ -283,44 +325,63 @@ impl Reader {
         })))
     }
 
-    async fn learn(
+    /// The OID finds a table that was renamed, and the name finds one that was made again.
+    fn find_captured(&self, oid: u32, schema: &str, name: &str) -> Option<Arc<Watched>> {
+        let has_name = |table: &TableName| table.schema == schema && table.name == name;
+        let by_oid = self.tables.iter().find(|captured| captured.oid == oid);
+        let by_name = || self.tables.iter().find(|captured| has_name(&captured.watched.table));
+        by_oid.or_else(by_name).map(|captured| captured.watched.clone())
+    }
+
+    async fn learn_table(
         &mut self,
         oid: u32,
-        schema: &str,
-        name: &str,
+        watched: Arc<Watched>,
         columns: &[ColumnInfo],
-    ) -> Result<Option<Layout>> {
-        // By number for a table that was renamed, and by name for one that was made again.
-        let found = self.watched.iter().find(|(own, _)| *own == oid).or_else(|| {
-            self.watched
-                .iter()
-                .find(|(_, watched)| watched.table.schema == schema && watched.table.name == name)
-        });
-        let Some((_, watched)) = found else { return Ok(None) };
-        let (key, is_deferrable) = primary_key(&mut self.session, oid, columns).await?;
+    ) -> Result<Vec<Entry>> {
+        let key = primary_key(&mut self.session, oid, columns).await?;
         let earlier = self.shared_keys.remove(&oid);
-        if is_deferrable {
+        if key.is_deferrable {
             let names = columns.iter().map(|column| column.name.to_string()).collect();
-            self.shared_keys
-                .insert(oid, SharedKeys::new(&watched.table, names, &key).after(earlier));
+            let keys = SharedKeys::new(&watched.table, names, &key.columns).continuing(earlier);
+            self.shared_keys.insert(oid, keys);
         }
         let columns = columns.iter().map(|column| {
             let kind =
                 self.domains.get(&column.type_id).copied().unwrap_or(Kind::of(column.type_id));
             (column.name.to_string(), kind)
         });
-        Ok(Some(Layout::new(watched.clone(), key, columns)))
+        let layout = Layout::new(watched, key.columns, columns);
+        let warning = layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
+        self.layouts.insert(oid, layout);
+        self.just_described = Some(oid);
+        Ok(warning.into_iter().collect())
+    }
+
+    /// If this relation is a partition of a captured table, notes whether it logs whole old rows.
+    fn learn_partition(&mut self, oid: u32, replica_identity: u8, columns: &[ColumnInfo]) {
+        let Some(table) = self.just_described.take() else { return };
+        if oid == self.outbox_oid {
+            return;
+        }
+        let partial = self.partial_partitions.entry(table).or_default();
+        if replica_identity == FULL_IDENTITY {
+            partial.remove(&oid);
+        } else {
+            let key = columns.iter().filter(|column| column.is_key());
+            partial.insert(oid, key.map(|column| column.name.clone()).collect());
+        }
     }
 }
 
-/// With a full replica identity, the log calls every column a key, so the catalog is asked. If the
-/// key has changed since, there is none, and the whole table is kept in order. Also says whether the
-/// key is deferrable.
+/// With a full replica identity, the log calls every column a key, so we ask the catalog. If the
+/// catalog's key has a column that the logged table lacks, the key has changed since. The result is
+/// then empty, which keeps the whole table in order.
 async fn primary_key(
     session: &mut Session,
     oid: u32,
     columns: &[ColumnInfo],
-) -> Result<(Arc<[String]>, bool)> {
+) -> Result<PrimaryKey> {
     let query = Statement::once(format!(
         "SELECT attname::text, indimmediate::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
          AND attnum = ANY(indkey[:indnkeyatts - 1]) WHERE indrelid = {oid} AND indisprimary"
@@ -329,7 +390,7 @@ async fn primary_key(
     let is_deferrable = found.iter().any(|[_, is_immediate]| is_immediate == "false");
     let key: Arc<[String]> = found.into_iter().map(|[name, _]| name).collect();
     let is_logged = key.iter().all(|name| columns.iter().any(|column| *column.name == **name));
-    Ok(if is_logged { (key, is_deferrable) } else { (Arc::default(), false) })
+    Ok(if is_logged { PrimaryKey { columns: key, is_deferrable } } else { PrimaryKey::default() })
 }
 
 impl Layout {

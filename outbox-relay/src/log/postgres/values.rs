@@ -14,6 +14,7 @@ pub(super) enum Kind {
     Text,
 }
 
+/// The OID and the name of each type that is not kept as text.
 const BUILT_IN: [(u32, &str, Kind); 10] = [
     (16, "bool", Kind::Boolean),
     (17, "bytea", Kind::Binary),
