@@ -65,10 +65,10 @@ impl Config {
             .map(|outbox| outbox.with_flags(&sources.location, flags))
             .collect();
         let mut names = HashSet::new();
-        if let Some(name) =
-            outboxes.iter().map(Outbox::name).find(|name| !names.insert(name.clone()))
-        {
-            bail!("two outboxes are called {name:?}; give each a `name` of its own");
+        for name in outboxes.iter().map(Outbox::name) {
+            if !names.insert(name.clone()) {
+                bail!("two outboxes are called {name:?}; give each a `name` of its own");
+            }
         }
         Ok(Self {
             listen: self.listen.or(file.listen),

@@ -18,30 +18,31 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-/// Counting a large table is costly, however often it is scraped.
-const COUNTS_LAST: Duration = Duration::from_secs(1);
+/// Counting a large table is costly, so scrapes within this time share one count.
+const RECOUNT_AFTER: Duration = Duration::from_secs(1);
 
-const SECONDS: [f64; 9] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, 10.0];
+const HISTOGRAM_BUCKETS: [f64; 9] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, 10.0];
 
-pub struct Watched {
+pub struct NamedRelay {
     pub name: String,
     pub relay: RelayHandle,
 }
 
 struct Endpoints {
-    outboxes: Vec<Watched>,
+    outboxes: Vec<NamedRelay>,
     prometheus: PrometheusHandle,
     counted_at: Mutex<Option<Instant>>,
 }
 
 pub async fn serve(
     address: SocketAddr,
-    outboxes: Vec<Watched>,
+    outboxes: Vec<NamedRelay>,
 ) -> anyhow::Result<AbortOnDropHandle<()>> {
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     info!(address = %listener.local_addr()?, "serving /healthz, /readyz and /metrics");
-    let prometheus = PrometheusBuilder::new().set_buckets(&SECONDS)?.install_recorder()?;
+    let prometheus =
+        PrometheusBuilder::new().set_buckets(&HISTOGRAM_BUCKETS)?.install_recorder()?;
     let histograms = prometheus.clone();
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
@@ -64,21 +65,27 @@ pub async fn serve(
 }
 
 async fn ready(State(endpoints): State<Arc<Endpoints>>) -> (StatusCode, String) {
-    let (mut code, mut report) = (StatusCode::OK, String::new());
-    for Watched { name, relay, .. } in &endpoints.outboxes {
+    let mut code = StatusCode::OK;
+    let mut report = String::new();
+    for NamedRelay { name, relay, .. } in &endpoints.outboxes {
         let status = relay.status();
         let log_stopped = status.log == surehop_outbox_relay::LogState::Stopped;
         if !status.is_ready() || log_stopped {
             code = StatusCode::SERVICE_UNAVAILABLE;
         }
         let stall = relay.stall().map(|why| format!("stalled: {why}"));
-        let state = match (status.database_ok, status.broker_ok, status.active) {
-            (false, _, _) => "waiting for the database",
-            (_, false, _) => "waiting for the broker",
-            _ if status.stalled => stall.as_deref().unwrap_or("stalled"),
-            _ if log_stopped => "polling, as the log cannot be read; run `surehop doctor`",
-            (_, _, true) => "active",
-            (_, _, false) => "standing by",
+        let state = if !status.database_ok {
+            "waiting for the database"
+        } else if !status.broker_ok {
+            "waiting for the broker"
+        } else if status.stalled {
+            stall.as_deref().unwrap_or("stalled")
+        } else if log_stopped {
+            "polling, as the log cannot be read; run `surehop doctor`"
+        } else if status.active {
+            "active"
+        } else {
+            "standing by"
         };
         report += &format!("{name}: {state}\n");
     }
@@ -87,7 +94,7 @@ async fn ready(State(endpoints): State<Arc<Endpoints>>) -> (StatusCode, String) 
 
 async fn render_metrics(State(endpoints): State<Arc<Endpoints>>) -> String {
     let mut counted_at = endpoints.counted_at.lock().await;
-    if counted_at.is_none_or(|at| at.elapsed() > COUNTS_LAST) {
+    if counted_at.is_none_or(|at| at.elapsed() > RECOUNT_AFTER) {
         join_all(endpoints.outboxes.iter().map(|outbox| outbox.relay.record_gauges())).await;
         *counted_at = Some(Instant::now());
     }

@@ -25,7 +25,7 @@ use options::Outbox;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const USUAL_GRACE: Duration = Duration::from_secs(10);
+const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 /// For freeing the lease and closing the connections.
 const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
 
@@ -60,20 +60,21 @@ async fn main() {
     let result = match Arguments::parse().command {
         Command::Migrate(sources) => setup::migrate_all(&sources).await,
         Command::RemoveLog(removal) => removal.run().await,
-        Command::Run { sources, outbox, config } => {
-            async { run(config.complete(&sources, &outbox)?).await }.await
-        }
+        Command::Run { sources, outbox, config } => match config.complete(&sources, &outbox) {
+            Ok(config) => run(config).await,
+            Err(error) => Err(error),
+        },
     };
     if let Err(error) = &result {
         eprintln!("outbox-relay: {error:#}");
     }
     // Returning would shut the runtime down under lapin's threads, which then panic.
-    std::process::exit(result.is_err().into())
+    std::process::exit(if result.is_ok() { 0 } else { 1 })
 }
 
 async fn run(config: Config) -> anyhow::Result<()> {
     let signal = shutdown_signal()?;
-    let grace = config.outboxes.iter().map(|outbox| outbox.grace().unwrap_or(USUAL_GRACE)).max();
+    let grace = config.outboxes.iter().map(|outbox| outbox.grace().unwrap_or(DEFAULT_GRACE)).max();
     exit_after_signal(grace.unwrap_or_default().saturating_add(TIME_TO_CLOSE))?;
     start_logging(config.log_format.unwrap_or_default());
     let redis = config
@@ -82,16 +83,17 @@ async fn run(config: Config) -> anyhow::Result<()> {
         .filter(|url| !url.is_empty())
         .map(Redis::connect_on_use)
         .transpose()?;
-    let (mut relays, mut brokers, mut watched) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut relays, mut brokers, mut handles) = (Vec::new(), Vec::new(), Vec::new());
     for outbox in &config.outboxes {
-        let (database, broker) = (outbox.database()?, outbox.broker()?);
+        let database = outbox.database()?;
+        let broker = outbox.broker()?;
         let relay = outbox.relay(&database, &broker, redis.as_ref())?;
-        watched.push(http::Watched { name: outbox.name(), relay: relay.handle() });
+        handles.push(http::NamedRelay { name: outbox.name(), relay: relay.handle() });
         relays.push((outbox.name(), relay));
         brokers.push(broker);
     }
     let _server = match config.listen {
-        Some(address) => Some(http::serve(address, watched).await?),
+        Some(address) => Some(http::serve(address, handles).await?),
         None => None,
     };
 

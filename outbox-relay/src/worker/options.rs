@@ -10,9 +10,7 @@ use serde::Deserialize;
 use surehop_core::Redis;
 use surehop_core::internal::any_case;
 use surehop_outbox_relay::internal::with_tls_files;
-use surehop_outbox_relay::{
-    Backoff, Broker, BrokerBuilder, Capture, Database, DestinationLimit, Relay, Table,
-};
+use surehop_outbox_relay::{Backoff, Broker, Capture, Database, DestinationLimit, Relay, Table};
 use surehop_producer::Limiter;
 
 #[derive(Args, Deserialize, Clone, Default)]
@@ -195,12 +193,10 @@ impl Outbox {
 
     /// The captured tables, if the source is the log.
     pub fn log(&self) -> anyhow::Result<Option<Vec<Capture>>> {
-        let capture = |CapturedTable { table, exchange, routing_key, exclude }| {
-            let capture = exclude.into_iter().fold(Capture::new(table, exchange), Capture::exclude);
-            routing_key.into_iter().fold(capture, Capture::routing_key)
-        };
         if self.source == Some(Source::Log) {
-            return Ok(Some(self.captures.iter().cloned().map(capture).collect()));
+            return Ok(Some(
+                self.captures.iter().cloned().map(CapturedTable::into_capture).collect(),
+            ));
         }
         if !self.captures.is_empty() {
             bail!("{} captures tables, which needs source = \"log\"", self.name());
@@ -211,9 +207,11 @@ impl Outbox {
     pub fn broker(&self) -> anyhow::Result<Broker> {
         let url = self.amqp_url.as_ref().context("no broker: set AMQP_URL or --amqp-url")?;
         let broker = Broker::builder(url).name(format!("outbox-relay {}", self.name()));
-        let broker = with_tls_files(broker, &self.amqp_ca, &self.amqp_cert, &self.amqp_key)?;
-        let management = self.management_url.as_deref().filter(|url| !url.is_empty());
-        Ok(management.into_iter().fold(broker, BrokerBuilder::management).connect_on_use()?)
+        let mut broker = with_tls_files(broker, &self.amqp_ca, &self.amqp_cert, &self.amqp_key)?;
+        if let Some(url) = self.management_url.as_deref().filter(|url| !url.is_empty()) {
+            broker = broker.management(url);
+        }
+        Ok(broker.connect_on_use()?)
     }
 
     pub fn relay(
@@ -223,7 +221,10 @@ impl Outbox {
         redis: Option<&Redis>,
     ) -> anyhow::Result<Relay> {
         fn set<T>(relay: Relay, value: Option<T>, setter: fn(Relay, T) -> Relay) -> Relay {
-            value.into_iter().fold(relay, setter)
+            match value {
+                Some(value) => setter(relay, value),
+                None => relay,
+            }
         }
         let backoff = self
             .first_backoff
@@ -246,6 +247,19 @@ impl Outbox {
         let relay = if self.notify { relay.notify() } else { relay };
         relay.check().map_err(|error| anyhow!("{}: {error}", self.name()))?;
         Ok(relay)
+    }
+}
+
+impl CapturedTable {
+    fn into_capture(self) -> Capture {
+        let mut capture = Capture::new(self.table, self.exchange);
+        if let Some(template) = self.routing_key {
+            capture = capture.routing_key(template);
+        }
+        for column in self.exclude {
+            capture = capture.exclude(column);
+        }
+        capture
     }
 }
 

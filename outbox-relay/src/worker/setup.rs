@@ -29,11 +29,14 @@ fn outboxes(sources: &Sources) -> anyhow::Result<Vec<Outbox>> {
 
 pub async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
     for outbox in outboxes(sources)? {
-        let (name, database, table) = (outbox.name(), outbox.database()?, outbox.table()?);
+        let name = outbox.name();
+        let database = outbox.database()?;
+        let table = outbox.table()?;
         let log = outbox.log()?;
         let failed = |error: &dyn std::fmt::Display| anyhow!("{name}: {error}");
         let applied = migrate(&database, &table).await.map_err(|error| failed(&error))?;
-        // First, as it can mend the table's place in the publication.
+        // The set-up comes before the check for obstacles, as it can mend the table's entry in
+        // the publication.
         if let Some(captures) = &log {
             let admin = LogAdmin::new(&database, table.clone());
             admin.set_up(captures).await.map_err(|error| failed(&error))?;
@@ -65,7 +68,8 @@ impl RemoveLog {
             .filter(|outbox| self.outbox.as_ref().is_none_or(|name| *name == outbox.name()))
             .collect();
         let [outbox] = chosen[..] else { bail!("give one of {names:?} with --outbox") };
-        let (name, log) = (outbox.name(), LogAdmin::new(outbox.database()?, outbox.table()?));
+        let name = outbox.name();
+        let log = LogAdmin::new(outbox.database()?, outbox.table()?);
         let failed = |error| anyhow!("{name}: {error}");
         let captured =
             log.status().await.map_err(failed)?.map(|status| status.captured).unwrap_or_default();
