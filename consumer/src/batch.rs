@@ -16,7 +16,11 @@ use crate::{Control, Delivery, Failure, Handler, Payload};
 /// What a batch handler returns: an outcome for each message in order, or one failure for all.
 pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
 
-type Waiting<T> = (Delivery<T>, oneshot::Sender<Result<(), Failure>>);
+/// A message that waits for its batch.
+struct Waiting<T> {
+    delivery: Delivery<T>,
+    reply: oneshot::Sender<Result<(), Failure>>,
+}
 
 pub(crate) struct Batcher<T> {
     /// Bounded by the consumer's concurrency.
@@ -43,7 +47,7 @@ impl<T: Payload> Batcher<T> {
             let mut running = JoinSet::new();
             while let Some(first) = arrivals.recv().await {
                 // A suspect runs alone, so nothing would join it.
-                let size = if first.0.is_suspect() { 1 } else { size };
+                let size = if first.delivery.is_suspect() { 1 } else { size };
                 let mut batch = vec![first];
                 let fill = async {
                     while batch.len() < size {
@@ -58,9 +62,12 @@ impl<T: Payload> Batcher<T> {
                 while running.len() >= control.concurrency() {
                     running.join_next().await;
                 }
-                batch.extend(
-                    std::iter::from_fn(|| arrivals.try_recv().ok()).take(size - batch.len()),
-                );
+                // More may have come during the wait for a free place.
+                while batch.len() < size
+                    && let Ok(next) = arrivals.try_recv()
+                {
+                    batch.push(next);
+                }
                 let handler = handler.clone();
                 running.spawn(run(batch, move |deliveries| {
                     guarded(limit, async move { handler(deliveries).await })
@@ -77,8 +84,11 @@ async fn run<T, Handling>(
 ) where
     Handling: Future<Output = BatchResult>,
 {
-    let (deliveries, mut replies): (Vec<_>, Vec<_>) =
-        batch.into_iter().filter(|(_, reply)| !reply.is_closed()).unzip();
+    let (deliveries, mut replies): (Vec<_>, Vec<_>) = batch
+        .into_iter()
+        .filter(|waiting| !waiting.reply.is_closed())
+        .map(|waiting| (waiting.delivery, waiting.reply))
+        .unzip();
     let count = deliveries.len();
     let result = tokio::select! {
         biased;
@@ -103,7 +113,7 @@ async fn run<T, Handling>(
 impl<T: Payload> Handler<T> for Batcher<T> {
     async fn handle(&self, delivery: Delivery<T>) -> Result<(), Failure> {
         let (reply, outcome) = oneshot::channel();
-        let _ = self.waiting.send((delivery, reply));
+        let _ = self.waiting.send(Waiting { delivery, reply });
         outcome.await.unwrap_or_else(|_| Err(Failure::transient("the batch was cancelled")))
     }
 }

@@ -98,35 +98,42 @@ impl Serialize for Cause {
 }
 
 impl DeadLetter {
-    /// surehop takes `x-death` off what it publishes, so an entry is newer than its own headers.
+    /// `death` is the newest `x-death` entry. surehop takes that header off what it publishes, so
+    /// an entry is newer than surehop's own headers, and comes first.
     pub(crate) fn read(
         message: &Message,
         death: Option<&Death>,
         origin_known: bool,
         retries: u32,
     ) -> Option<Self> {
+        let Some(death) = death else { return Self::from_own_headers(message, retries) };
+        let (exchange, routing_key) = if origin_known {
+            (message.exchange.clone(), message.routing_key.clone())
+        } else {
+            (death.exchange.clone(), death.routing_keys.first().cloned().unwrap_or_default())
+        };
+        Some(Self {
+            cause: death.cause,
+            reason: format!("dead-lettered by the broker: {}", death.cause),
+            queue: death.queue.clone(),
+            exchange,
+            routing_key,
+            retries,
+            at: death.at,
+        })
+    }
+
+    fn from_own_headers(message: &Message, retries: u32) -> Option<Self> {
         let headers = &message.headers;
-        let (cause, reason, queue, at) = match death {
-            Some(death) => (
-                death.cause,
-                format!("dead-lettered by the broker: {}", death.cause),
-                &*death.queue,
-                death.at,
-            ),
-            None => (
-                Cause::named(headers.text(header::DEAD_CAUSE)?),
-                headers.text(header::DEAD_REASON).unwrap_or_default().to_owned(),
-                headers.text(header::DEAD_QUEUE).unwrap_or_default(),
-                time(headers, header::DEAD_AT),
-            ),
-        };
-        let (exchange, routing_key) = match death.filter(|_| !origin_known) {
-            Some(death) => {
-                (death.exchange.clone(), death.routing_keys.first().cloned().unwrap_or_default())
-            }
-            None => (message.exchange.clone(), message.routing_key.clone()),
-        };
-        Some(Self { cause, reason, queue: queue.to_owned(), exchange, routing_key, retries, at })
+        Some(Self {
+            cause: Cause::named(headers.text(header::DEAD_CAUSE)?),
+            reason: headers.text(header::DEAD_REASON).unwrap_or_default().to_owned(),
+            queue: headers.text(header::DEAD_QUEUE).unwrap_or_default().to_owned(),
+            exchange: message.exchange.clone(),
+            routing_key: message.routing_key.clone(),
+            retries,
+            at: time(headers, header::DEAD_AT),
+        })
     }
 
     pub(crate) fn write(&self, headers: &mut Headers) {

@@ -4,26 +4,38 @@ use surehop_core::internal::{Limits, header};
 use surehop_core::{HeaderValue, Message};
 
 const SHORT_REASON_BYTES: usize = 200;
-const MOST_NAMED_BYTES: usize = 500;
+/// The list of omitted headers stops growing at this length.
+const MAX_OMITTED_LIST_BYTES: usize = 500;
 
 /// Shortens the reason, or else leaves out the application's largest headers. False if neither is
 /// left to do.
 pub(crate) fn slim(copy: &mut Message) -> bool {
+    shorten_reason(copy) || omit_largest_headers(copy)
+}
+
+fn shorten_reason(copy: &mut Message) -> bool {
     let reason = copy.headers.text(header::DEAD_REASON).unwrap_or_default();
-    if reason.len() > SHORT_REASON_BYTES {
-        let short = reason[..reason.floor_char_boundary(SHORT_REASON_BYTES)].to_owned();
-        copy.headers.insert(header::DEAD_REASON, short);
-        return true;
+    if reason.len() <= SHORT_REASON_BYTES {
+        return false;
     }
+    let short = reason[..reason.floor_char_boundary(SHORT_REASON_BYTES)].to_owned();
+    copy.headers.insert(header::DEAD_REASON, short);
+    true
+}
+
+/// Leaves out at least one header and an eighth of their bytes, so that very many small ones take
+/// few rounds.
+fn omit_largest_headers(copy: &mut Message) -> bool {
     let is_own = |name: &str| name.starts_with("surehop-dead-") || name == header::DEAD_OMITTED;
-    let mut headers: Vec<_> = (copy.headers.iter().filter(|(name, _)| !is_own(name)))
-        .map(|(name, value)| {
-            (Limits::header_bytes(name, value).unwrap_or(usize::MAX), name.to_owned())
-        })
-        .collect();
+    let mut headers = Vec::new();
+    for (name, value) in copy.headers.iter().filter(|(name, _)| !is_own(name)) {
+        // One that cannot be sent at all counts as the largest.
+        let bytes = Limits::header_bytes(name, value).unwrap_or(usize::MAX);
+        headers.push((bytes, name.to_owned()));
+    }
     headers.sort_unstable_by(|a, b| b.cmp(a));
-    // Of very many small ones, an eighth goes at a time.
-    let mut to_free = headers.iter().fold(0usize, |sum, (bytes, _)| sum.saturating_add(*bytes)) / 8;
+    let total_bytes = headers.iter().map(|(bytes, _)| *bytes).fold(0, usize::saturating_add);
+    let mut to_free = total_bytes / 8;
     for (bytes, name) in &headers {
         omit(copy, name);
         to_free = to_free.saturating_sub(*bytes);
@@ -59,7 +71,7 @@ pub(crate) fn make_sendable(copy: &mut Message) {
 fn omit(copy: &mut Message, name: &str) {
     copy.headers.remove(name);
     let named = copy.headers.text(header::DEAD_OMITTED).unwrap_or_default();
-    if named.len() < MOST_NAMED_BYTES {
+    if named.len() < MAX_OMITTED_LIST_BYTES {
         let comma = if named.is_empty() { "" } else { ", " };
         copy.headers.insert(header::DEAD_OMITTED, format!("{named}{comma}{}", name.escape_debug()));
     }

@@ -13,7 +13,8 @@ use crate::PublishError;
 
 /// The plugin delivers at once anything past 2^32 ms.
 const PLUGIN_MAX_DELAY: Duration = Duration::from_secs(49 * 86_400);
-/// Only a deleted first queue shows as a return, so the others are looked at this often.
+/// The broker returns a message only if the first queue of its route is missing, so we check the
+/// whole route again after this long.
 const TRUST_FOR: Duration = Duration::from_secs(2);
 const MAX_REMEMBERED: usize = 10_000;
 
@@ -22,6 +23,13 @@ pub(crate) struct DelaySettings {
     pub ladder: Ladder,
     pub tiers: Vec<Duration>,
     pub plugin: bool,
+}
+
+/// What a look at one piece of a route has found.
+enum PieceState {
+    Ready,
+    /// It was declared earlier, and is gone or unbound now.
+    Deleted,
 }
 
 #[derive(Debug)]
@@ -45,7 +53,8 @@ pub(crate) struct LaneDelays {
     tiers: Vec<Duration>,
     plugin: bool,
     seen_at: Mutex<HashMap<Piece, Instant>>,
-    /// The destinations of which this login may not ask. Its lock lets one caller prepare at a time.
+    /// The destinations whose existence this login may not check. The lock also lets only one
+    /// caller prepare a route at a time.
     hidden: tokio::sync::Mutex<HashSet<Destination>>,
 }
 
@@ -92,7 +101,7 @@ impl LaneDelays {
             _ => Route::Climb(left()),
         };
         let pieces = route().pieces(Destination::of(message));
-        if self.first_stale(&pieces).is_some() {
+        if self.any_stale(&pieces) {
             self.prepare(&pieces, message).await?;
         }
         // Chosen again, because preparing took time. A shorter climb needs no further piece.
@@ -110,9 +119,9 @@ impl LaneDelays {
         self.seen_at.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn first_stale<'a>(&self, pieces: &'a [Piece]) -> Option<&'a Piece> {
+    fn any_stale(&self, pieces: &[Piece]) -> bool {
         let (seen_at, now) = (self.seen_at(), Instant::now());
-        pieces.iter().find(|piece| seen_at.get(piece).is_none_or(|&at| now > at + TRUST_FOR))
+        pieces.iter().any(|piece| seen_at.get(piece).is_none_or(|&at| now > at + TRUST_FOR))
     }
 
     async fn prepare(&self, pieces: &[Piece], message: &Message) -> Result<(), PublishError> {
@@ -120,9 +129,9 @@ impl LaneDelays {
         let mut rest = pieces;
         while let [piece, later @ ..] = rest {
             rest = match self.refresh(piece, message, &mut hidden).await {
-                Ok(true) => later,
+                Ok(PieceState::Ready) => later,
                 // Bindings went with what was deleted, so everything is declared again.
-                Ok(false) => {
+                Ok(PieceState::Deleted) => {
                     warn!(name = self.ladder.name_of(piece), "a part of the ladder was deleted");
                     self.forget();
                     pieces
@@ -143,10 +152,10 @@ impl LaneDelays {
         piece: &Piece,
         message: &Message,
         hidden: &mut HashSet<Destination>,
-    ) -> Result<bool, PublishError> {
+    ) -> Result<PieceState, PublishError> {
         let seen_at = self.seen_at().get(piece).copied();
         if seen_at.is_some_and(|at| at.elapsed() <= TRUST_FOR) {
-            return Ok(true);
+            return Ok(PieceState::Ready);
         }
         if let Piece::Exit(destination) | Piece::Tier(_, destination) | Piece::Plugin(destination) =
             piece
@@ -160,11 +169,12 @@ impl LaneDelays {
             });
         }
         let topology = self.ladder.topology(piece);
-        // The plugin's binding goes with a deleted destination, and only binding again can tell.
+        // Deleting a destination deletes the plugin's binding to it. AMQP cannot check a binding,
+        // so we declare that piece each time.
         if seen_at.is_none() || matches!(piece, Piece::Plugin(_)) {
             self.broker.declare_once(&topology).await?;
-        } else if !self.broker.has(&topology).await? || !self.is_bound(piece, &topology).await {
-            return Ok(false);
+        } else if !self.broker.has(&topology).await? || !self.ensure_bound(piece, &topology).await {
+            return Ok(PieceState::Deleted);
         }
         if seen_at.is_none() {
             self.explain_holding(piece, message);
@@ -174,11 +184,12 @@ impl LaneDelays {
             seen_at.clear();
         }
         seen_at.insert(piece.clone(), Instant::now());
-        Ok(true)
+        Ok(PieceState::Ready)
     }
 
-    /// A `queue prune` that is cut short leaves a destination's last queue unbound.
-    async fn is_bound(&self, piece: &Piece, topology: &Topology) -> bool {
+    /// Binds a destination's last queue again, as a `queue prune` that is cut short leaves it
+    /// unbound. False if that fails.
+    async fn ensure_bound(&self, piece: &Piece, topology: &Topology) -> bool {
         !matches!(piece, Piece::Exit(_) | Piece::Tier(..))
             || self.broker.declare_once(&topology.only_bindings()).await.is_ok()
     }

@@ -49,6 +49,15 @@ pub(crate) struct Claim {
     token: String,
 }
 
+/// What an attempt to take a message's key has found.
+enum Attempt {
+    Taken,
+    Done,
+    HeldByOther,
+    /// The key has our token, from an attempt that timed out, or it has just expired.
+    OursOrExpired,
+}
+
 impl Claims {
     pub fn new(settings: Dedupe, vhost: &str, queue: &str) -> Arc<Self> {
         let own_scope = || format!("{vhost}/{queue}");
@@ -74,15 +83,16 @@ impl Claims {
             {
                 return Ok(Claimed::Unchecked);
             }
-            match claim.holder().await {
-                Ok(Some(holder)) if holder == DONE => return Ok(Claimed::Done),
-                Ok(Some(holder)) if holder != claim.token => return Ok(Claimed::Busy),
-                // It expired between two commands, or is ours from a call that timed out.
-                Ok(Some(_)) if claim.set_lease(self.settings.lease).await.unwrap_or(false) => {
-                    return Ok(Claimed::Ours(claim));
+            match claim.try_take().await {
+                Ok(Attempt::Taken) => return Ok(Claimed::Ours(claim)),
+                Ok(Attempt::Done) => return Ok(Claimed::Done),
+                Ok(Attempt::HeldByOther) => return Ok(Claimed::Busy),
+                Ok(Attempt::OursOrExpired) => {
+                    let is_renewed = claim.set_lease(self.settings.lease).await.unwrap_or(false);
+                    if is_renewed {
+                        return Ok(Claimed::Ours(claim));
+                    }
                 }
-                Ok(Some(_)) => {}
-                Ok(None) => return Ok(Claimed::Ours(claim)),
                 Err(error) => {
                     waiting.get_or_insert_with(|| waits.begin());
                     self.wait_out(&error).await;
@@ -110,16 +120,19 @@ impl Claims {
 }
 
 impl Claim {
-    /// Takes the key if it is free, and otherwise tells who held it.
-    async fn holder(&self) -> Result<Option<String>, RedisError> {
+    async fn try_take(&self) -> Result<Attempt, RedisError> {
         let Dedupe { redis, lease, .. } = &self.claims.settings;
         let mut take = cmd("SET");
         take.arg(&self.key).arg(&self.token).arg("NX").arg("PX").arg(millis(*lease));
         if redis.command(&take).await? {
-            return Ok(None);
+            return Ok(Attempt::Taken);
         }
         let holder: Option<String> = redis.command(cmd("GET").arg(&self.key)).await?;
-        Ok(Some(holder.unwrap_or_else(|| self.token.clone())))
+        Ok(match holder {
+            Some(holder) if holder == DONE => Attempt::Done,
+            Some(holder) if holder != self.token => Attempt::HeldByOther,
+            _ => Attempt::OursOrExpired,
+        })
     }
 
     async fn set_lease(&self, lease: Duration) -> Result<bool, RedisError> {
@@ -130,6 +143,7 @@ impl Claim {
             .await
     }
 
+    /// Renews the lease until the future is dropped.
     pub async fn keep(&self) -> Infallible {
         let lease = self.claims.settings.lease;
         loop {
@@ -146,17 +160,15 @@ impl Claim {
 
     /// Gives up after one lease: the handler has succeeded, so the ack must follow in any case.
     pub async fn mark_done(self) {
-        let (Dedupe { redis, retention, lease, outage, .. }, started) =
-            (&self.claims.settings, Instant::now());
+        let Dedupe { redis, retention, lease, outage, .. } = &self.claims.settings;
+        let started = Instant::now();
         let mut mark = cmd("SET");
         mark.arg(&self.key).arg(DONE).arg("PX").arg(millis(*retention));
         while let Err(error) = redis.command::<()>(&mark).await {
             self.claims.wait_out(&error).await;
             if *outage == RedisOutage::RunUnchecked || started.elapsed() > *lease {
-                return warn!(
-                    key = self.key,
-                    "a handled message is not marked; a later copy would run"
-                );
+                warn!(key = self.key, "a handled message is not marked; a later copy would run");
+                return;
             }
         }
     }

@@ -33,6 +33,7 @@ pub(super) struct Lane {
 /// What one waiter leaves for those behind it, so that they share one trip to Redis.
 #[derive(Debug)]
 pub(super) struct Turn {
+    /// The permits that it did not use, or the error that it met.
     pub spare: Result<u32, LimitError>,
     pub left_at: Instant,
 }
@@ -42,25 +43,32 @@ struct Local {
     counter: Counter,
     window: Duration,
     started: Instant,
+    /// Until then, past admissions still count, so the key must not be forgotten.
     busy_until: Instant,
 }
 
 /// Counts a waiter for as long as it waits.
-pub(super) struct Waiting<'a>(&'a Lane, u32);
+pub(super) struct Waiting<'a> {
+    lane: &'a Lane,
+    permits: u32,
+}
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.wanted.fetch_sub(self.1.into(), Ordering::Relaxed);
+        self.lane.wanted.fetch_sub(self.permits.into(), Ordering::Relaxed);
     }
 }
 
 impl Lane {
-    pub fn new(rate: Rate, paced: bool) -> Self {
-        let counter = if paced {
-            Counter::Pacer(Pacer::new(rate))
-        } else {
-            Counter::Window(Window::new(rate))
-        };
+    pub fn window(rate: Rate) -> Self {
+        Self::new(rate, Counter::Window(Window::new(rate)))
+    }
+
+    pub fn paced(rate: Rate) -> Self {
+        Self::new(rate, Counter::Pacer(Pacer::new(rate)))
+    }
+
+    fn new(rate: Rate, counter: Counter) -> Self {
         let now = Instant::now();
         Self {
             turn: tokio::sync::Mutex::new(Turn { spare: Ok(0), left_at: now }),
@@ -76,7 +84,7 @@ impl Lane {
 
     pub fn wait_for(&self, permits: u32) -> Waiting<'_> {
         self.wanted.fetch_add(permits.into(), Ordering::Relaxed);
-        Waiting(self, permits)
+        Waiting { lane: self, permits }
     }
 
     pub fn wanted(&self) -> u32 {
@@ -91,8 +99,8 @@ impl Lane {
             Counter::Window(window) => window.admit(since_start, wanted, horizon),
             Counter::Pacer(pacer) => pacer.admit(since_start, wanted, horizon),
         };
-        if let Some(&(wait, _)) = admission.slots.last() {
-            local.busy_until = now + wait + local.window;
+        if let Some(last) = admission.slots.last() {
+            local.busy_until = now + last.wait + local.window;
         }
         admission
     }
@@ -112,14 +120,20 @@ pub(super) struct Lanes {
 impl Lanes {
     pub fn get(&mut self, key: &Arc<str>, new: impl FnOnce() -> Lane) -> Arc<Lane> {
         let now = Instant::now();
-        if self.by_key.len() >= FIRST_SWEEP_AT.max(2 * self.kept_by_last_sweep)
-            || self.last_sweep.is_none_or(|at| now > at + SWEEP_EVERY)
-        {
-            self.by_key.retain(|_, lane| Arc::strong_count(lane) > 1 || lane.is_busy(now));
-            self.by_key.shrink_to(2 * self.by_key.len());
-            (self.kept_by_last_sweep, self.last_sweep) = (self.by_key.len(), Some(now));
+        let has_doubled = self.by_key.len() >= FIRST_SWEEP_AT.max(2 * self.kept_by_last_sweep);
+        let is_time = self.last_sweep.is_none_or(|at| now > at + SWEEP_EVERY);
+        if has_doubled || is_time {
+            self.sweep(now);
         }
         self.by_key.entry(key.clone()).or_insert_with(|| Arc::new(new())).clone()
+    }
+
+    /// Forgets the keys that no caller holds and whose admissions no longer count.
+    fn sweep(&mut self, now: Instant) {
+        self.by_key.retain(|_, lane| Arc::strong_count(lane) > 1 || lane.is_busy(now));
+        self.by_key.shrink_to(2 * self.by_key.len());
+        self.kept_by_last_sweep = self.by_key.len();
+        self.last_sweep = Some(now);
     }
 }
 
@@ -132,8 +146,7 @@ mod tests {
         let rate = "1/1s".parse().unwrap();
         let mut lanes = Lanes::default();
         let mut admit = |key: String| {
-            let admitted =
-                lanes.get(&key.into(), || Lane::new(rate, false)).admit(1, Duration::ZERO);
+            let admitted = lanes.get(&key.into(), || Lane::window(rate)).admit(1, Duration::ZERO);
             (admitted.count(), lanes.by_key.len())
         };
         for round in 0..50 {

@@ -1,5 +1,6 @@
 //! Rate limits. `limiter` queues callers; `window`, `pacer` and `shared` do the counting.
 
+mod admission;
 mod gate;
 mod lanes;
 mod limiter;
@@ -12,6 +13,7 @@ mod window;
 
 use std::time::Duration;
 
+use admission::{Admission, Slot};
 pub(crate) use gate::Gate;
 pub use limiter::Limiter;
 pub use rate::{InvalidRate, Rate};
@@ -47,19 +49,4 @@ pub enum LimitError {
         /// What went wrong.
         reason: String,
     },
-}
-
-/// A counter's answer to "admit up to so many, no later than this from now".
-#[derive(Debug, Default, PartialEq, Eq)]
-struct Admission {
-    /// How long from now, and how many then.
-    slots: Vec<(Duration, u32)>,
-    /// If fewer were admitted than asked for: how long until the next is.
-    retry_after: Duration,
-}
-
-impl Admission {
-    fn count(&self) -> u32 {
-        self.slots.iter().map(|(_, count)| count).sum()
-    }
 }

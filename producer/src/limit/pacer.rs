@@ -7,7 +7,7 @@ use governor::nanos::Nanos;
 use governor::state::{InMemoryState, NotKeyed};
 use governor::{Quota, RateLimiter};
 
-use super::{Admission, Rate};
+use super::{Admission, Rate, Slot};
 
 /// Even spacing, with no burst. It sets governor's clock itself, so that it can also reserve
 /// slots in the future.
@@ -33,7 +33,7 @@ impl Pacer {
         while admission.slots.len() < wanted as usize {
             let ahead = Duration::from(clock.now()) - now;
             let Err(not_until) = self.0.check() else {
-                admission.slots.push((ahead, 1));
+                admission.slots.push(Slot { wait: ahead, count: 1 });
                 continue;
             };
             let wait = not_until.wait_time_from(clock.now());

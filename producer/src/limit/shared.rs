@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::Script;
 use surehop_core::{Redis, RedisError};
 
-use super::{Admission, LimitError, Rate};
+use super::{Admission, LimitError, Rate, Slot};
 
 static WINDOW: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("window.lua")));
 static STAGGER: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("stagger.lua")));
@@ -32,8 +32,10 @@ impl Shared {
         call.arg(rate.count()).arg(micros(rate.window())).arg(wanted).arg(micros(horizon));
         let reply: Vec<(u64, u64)> = self.redis.script(&call).await?;
         let (now, retry_after) = reply.first().copied().unwrap_or_default();
-        let slots =
-            reply.iter().skip(1).map(|&(wait, count)| (Duration::from_micros(wait), count as u32));
+        let slots = reply
+            .iter()
+            .skip(1)
+            .map(|&(wait, count)| Slot { wait: Duration::from_micros(wait), count: count as u32 });
         let admission =
             Admission { slots: slots.collect(), retry_after: Duration::from_micros(retry_after) };
         Ok((Duration::from_micros(now), admission))

@@ -74,6 +74,7 @@ impl Stagger {
         Ok((0..count).map(move |n| start + gap * n))
     }
 
+    /// The start of the span, or `None` if it would end past the longest delay.
     async fn book(
         &self,
         span: Duration,

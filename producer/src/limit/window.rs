@@ -1,17 +1,25 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Admission, Rate};
+use super::{Admission, Rate, Slot};
 
-const INSTANT: Duration = Duration::from_micros(1);
+/// An admission leaves the window this long after the window's length has passed.
+const EPSILON: Duration = Duration::from_micros(1);
 
 /// An exact sliding window: a log of admissions, past and reserved. `window.lua` is its twin in
 /// Redis. Times count from any fixed start.
 #[derive(Debug)]
 pub(super) struct Window {
     rate: Rate,
-    log: VecDeque<(Duration, u32)>,
+    log: VecDeque<Admitted>,
+    /// The sum of the counts in `log`.
     logged: u32,
+}
+
+#[derive(Debug)]
+struct Admitted {
+    at: Duration,
+    count: u32,
 }
 
 impl Window {
@@ -21,26 +29,25 @@ impl Window {
 
     pub fn admit(&mut self, now: Duration, mut wanted: u32, horizon: Duration) -> Admission {
         let mut admission = Admission::default();
-        let mut at = self.log.back().map_or(now, |&(last, _)| last.max(now));
+        let mut at = self.log.back().map_or(now, |last| last.at.max(now));
         while wanted > 0 {
             if self.logged >= self.rate.count()
-                && let Some(&(oldest, _)) = self.log.front()
+                && let Some(oldest) = self.log.front()
             {
-                at = at.max(oldest + self.rate.window() + INSTANT);
+                at = at.max(oldest.at + self.rate.window() + EPSILON);
             }
             if at > now + horizon {
                 admission.retry_after = at - now;
                 break;
             }
             let window = self.rate.window();
-            while let Some((_, count)) = self.log.pop_front_if(|&mut (time, _)| time + window < at)
-            {
-                self.logged -= count;
+            while let Some(expired) = self.log.pop_front_if(|entry| entry.at + window < at) {
+                self.logged -= expired.count;
             }
             let count = wanted.min(self.rate.count() - self.logged);
-            self.log.push_back((at, count));
+            self.log.push_back(Admitted { at, count });
             self.logged += count;
-            admission.slots.push((at - now, count));
+            admission.slots.push(Slot { wait: at - now, count });
             wanted -= count;
         }
         admission
@@ -62,7 +69,7 @@ pub(super) mod tests {
             let (mut slots, mut retry_after) = (Vec::new(), Duration::ZERO);
             for _ in 0..wanted {
                 let nth_last = log.len().checked_sub(rate.count() as usize).map(|index| log[index]);
-                let free_at = nth_last.map(|time| time + rate.window() + INSTANT);
+                let free_at = nth_last.map(|time| time + rate.window() + EPSILON);
                 let at = now.max(log.last().copied().max(free_at).unwrap_or(now));
                 if at > now + horizon {
                     retry_after = at - now;
@@ -71,7 +78,7 @@ pub(super) mod tests {
                 log.push(at);
                 slots.push(at - now);
             }
-            let each = got.slots.iter().flat_map(|&(at, count)| vec![at; count as usize]);
+            let each = got.slots.iter().flat_map(|slot| vec![slot.wait; slot.count as usize]);
             assert_eq!((each.collect::<Vec<_>>(), got.retry_after), (slots, retry_after));
             let n = rate.count() as usize;
             assert!(log.windows(n + 1).all(|span| span[n] - span[0] > rate.window()));

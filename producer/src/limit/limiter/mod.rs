@@ -12,7 +12,7 @@ use super::lanes::{Lane, Lanes};
 use super::{Admission, LimitError, Rate};
 
 /// A permit that is used long after it was counted would bunch with later ones.
-const SPARE_LASTS: Duration = Duration::from_millis(20);
+const SPARE_LIFETIME: Duration = Duration::from_millis(20);
 
 /// A rate limit, cheap to clone. Clones share their count.
 ///
@@ -90,27 +90,31 @@ impl Limiter {
     /// Waits for at least one permit, and takes as many as are free, up to `most`.
     #[doc(hidden)]
     pub async fn acquire_up_to(&self, most: u32) -> Result<u32, LimitError> {
-        let (lane, arrived) = (self.lane(), Instant::now());
+        let lane = self.lane();
+        let arrived = Instant::now();
         let _waiting = lane.wait_for(most);
         let mut turn = lane.turn.lock().await;
-        let fresh = turn.spare.is_err() || turn.left_at.elapsed() <= SPARE_LASTS;
-        let mut current = fresh && turn.left_at >= arrived;
+        // What an earlier waiter left applies to us only if we were already waiting by then.
+        let has_expired = turn.spare.is_ok() && turn.left_at.elapsed() > SPARE_LIFETIME;
+        let mut spare_applies = turn.left_at >= arrived && !has_expired;
         loop {
             match &mut turn.spare {
-                Err(error) if current => return Err(error.clone()),
-                Ok(spare) if current && *spare > 0 => {
+                Err(error) if spare_applies => return Err(error.clone()),
+                Ok(spare) if spare_applies && *spare > 0 => {
                     let taken = most.min(*spare);
                     *spare -= taken;
                     return Ok(taken);
                 }
                 _ => {}
             }
+            // One trip to Redis asks on behalf of all the waiters.
             let wanted = if self.is_local() { most } else { lane.wanted() };
             match self.admit_on(&lane, wanted, Duration::ZERO).await {
                 Ok(admission) if admission.slots.is_empty() => sleep(admission.retry_after).await,
                 answer => {
                     turn.spare = answer.map(|admission| admission.count());
-                    (turn.left_at, current) = (Instant::now(), true);
+                    turn.left_at = Instant::now();
+                    spare_applies = true;
                 }
             }
         }
@@ -146,12 +150,10 @@ impl Limiter {
     fn lane(&self) -> Arc<Lane> {
         self.lanes.lock().unwrap_or_else(PoisonError::into_inner).get(&self.key, || {
             match &self.counting {
-                Counting::Window => Lane::new(self.rate, false),
-                Counting::Paced => Lane::new(self.rate, true),
+                Counting::Window => Lane::window(self.rate),
+                Counting::Paced => Lane::paced(self.rate),
                 #[cfg(feature = "redis")]
-                Counting::Shared(in_redis) => {
-                    Lane::new(in_redis.fallback.unwrap_or(self.rate), false)
-                }
+                Counting::Shared(in_redis) => Lane::window(in_redis.fallback.unwrap_or(self.rate)),
             }
         })
     }
