@@ -31,7 +31,12 @@ type Listing = Result<Arc<[Listed]>, String>;
 pub struct Api {
     url: Url,
     client: reqwest::Client,
-    recent: Arc<Mutex<Option<(Listing, Instant)>>>,
+    recent: Arc<Mutex<Option<CachedListing>>>,
+}
+
+struct CachedListing {
+    listing: Listing,
+    fetched_at: Instant,
 }
 
 impl Api {
@@ -64,11 +69,14 @@ impl Api {
     /// The same, but asked only once for all the consumers that start together.
     pub async fn recent_queues(&self, vhost: &str) -> Listing {
         let mut recent = self.recent.lock().await;
-        if let Some((listing, _)) = recent.as_ref().filter(|(_, at)| at.elapsed() < RECENT) {
-            return listing.clone();
+        if let Some(cached) = &*recent
+            && cached.fetched_at.elapsed() < RECENT
+        {
+            return cached.listing.clone();
         }
         let listing = self.queues(vhost).await.map(Arc::from);
-        recent.insert((listing, Instant::now())).0.clone()
+        *recent = Some(CachedListing { listing: listing.clone(), fetched_at: Instant::now() });
+        listing
     }
 
     /// One queue, if it exists.

@@ -92,8 +92,11 @@ impl Listed {
     /// With a TTL, a queue may dead-letter to a work queue as a way to delay.
     pub fn dead_letter_queue(&self) -> Option<String> {
         let (exchange, key) = self.dead_letter_route()?;
-        key.filter(|_| exchange.is_empty() && self.argument("message-ttl").is_null())
-            .map(str::to_owned)
+        let has_ttl = !self.argument("message-ttl").is_null();
+        if !exchange.is_empty() || has_ttl {
+            return None;
+        }
+        key.map(str::to_owned)
     }
 
     /// The argument `x-KEY`, or null.
@@ -125,7 +128,8 @@ impl Listed {
         }
     }
 
-    /// Statistics are some seconds old, so the policies themselves come first where they tell all.
+    /// Fills in the effective policy from the list of policies. If that leaves it unknown, takes it
+    /// from the queue's statistics, which come second as they are some seconds old.
     #[cfg(feature = "management")]
     pub(super) fn learn_policies(
         &mut self,
@@ -138,8 +142,11 @@ impl Listed {
             self.effective_policy_definition = definition.into();
             self.operator_policy_is_unknown = !operators.is_empty();
         }
-        let is_current = |other: &&Self| other.knows_policies() && other.policy == self.policy;
-        if let Some(other) = with_statistics.filter(is_current).filter(|_| !self.knows_policies()) {
+        if !self.knows_policies()
+            && let Some(other) = with_statistics
+            && other.knows_policies()
+            && other.policy == self.policy
+        {
             self.effective_policy_definition = other.effective_policy_definition.clone();
             self.operator_policy.clone_from(&other.operator_policy);
             self.operator_policy_is_unknown = false;

@@ -45,17 +45,23 @@ pub(crate) async fn warn_of_policies(
             return Vec::new();
         }
     };
-    // A ladder has dozens of queues, and one of them makes the point.
+    // A ladder has dozens of queues with the same harm, so only the first of them is reported.
     let mut found = BTreeMap::new();
-    for (queue, role) in queues.iter().filter_map(|queue| Some((queue, role_of(queue)?))) {
-        for harm in harms(queue, role).into_iter().filter(|harm| harm.severity > Severity::Unknown)
-        {
-            found.entry((role, harm.key.clone(), queue.policy_names())).or_insert((queue, harm));
+    for queue in queues.iter() {
+        let Some(role) = role_of(queue) else { continue };
+        for harm in harms(queue, role) {
+            if harm.severity > Severity::Unknown {
+                found
+                    .entry((role, harm.key.clone(), queue.policy_names()))
+                    .or_insert((queue, harm));
+            }
         }
     }
-    let report = |((.., policies), (queue, harm)): ((_, _, String), (&Listed, Harm))| {
+    let mut reported = Vec::new();
+    for (queue, harm) in found.into_values() {
+        let policies = queue.policy_names();
         warn!(queue = queue.name, "{policies} {harm}; `surehop doctor` gives the fix");
-        harm
-    };
-    found.into_iter().map(report).collect()
+        reported.push(harm);
+    }
+    reported
 }

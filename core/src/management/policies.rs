@@ -177,9 +177,10 @@ fn judge(queue: &Listed, role: Role, key: &str, value: &Value) -> Option<(Severi
 
 /// On a quorum queue the policy wins, and anything but `reject-publish` means `drop-head`.
 fn overflow(queue: &Listed) -> &str {
-    let (own, by_policy) =
-        (queue.argument("overflow").as_str(), queue.by_policy("overflow").as_str());
-    match if queue.is_quorum() { by_policy.or(own) } else { own.or(by_policy) } {
+    let own = queue.argument("overflow").as_str();
+    let by_policy = queue.by_policy("overflow").as_str();
+    let in_force = if queue.is_quorum() { by_policy.or(own) } else { own.or(by_policy) };
+    match in_force {
         Some("reject-publish-dlx") if queue.is_quorum() => "drop-head",
         overflow => overflow.unwrap_or("drop-head"),
     }

@@ -49,8 +49,12 @@ fn write(value: &HeaderValue) -> Value {
     }
 }
 
+/// The tag and the value of an object such as `{"$i32": 7}`.
 fn tag_of(object: &Map<String, Value>) -> Option<(&str, &Value)> {
-    let (name, value) = object.iter().next().filter(|_| object.len() == 1)?;
+    if object.len() != 1 {
+        return None;
+    }
+    let (name, value) = object.iter().next()?;
     Some((name.strip_prefix('$')?, value))
 }
 

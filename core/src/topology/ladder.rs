@@ -128,12 +128,12 @@ impl Ladder {
         let dead_letters = |name: &String| Queue::new(name).dead_letter_queue().name;
         let mut names: BTreeSet<_> =
             objects.iter().flat_map(|name| [name.clone(), dead_letters(name)]).collect();
-        let mut pieces: Vec<_> = (0..=ticks(Due::MAX_DELAY).ilog2()).map(Piece::Level).collect();
-        for to in names.iter().flat_map(|name| {
-            [Destination::Queue(name.clone()), Destination::Exchange(name.clone())]
-        }) {
-            pieces.extend(tiers.iter().map(|&delay| Piece::Tier(delay, to.clone())));
-            pieces.extend([Piece::Base, Piece::Exit(to.clone()), Piece::Plugin(to)]);
+        let mut pieces: Vec<_> = (0..=top_level(Due::MAX_DELAY)).map(Piece::Level).collect();
+        for name in &names {
+            for to in [Destination::Queue(name.clone()), Destination::Exchange(name.clone())] {
+                pieces.extend(tiers.iter().map(|&delay| Piece::Tier(delay, to.clone())));
+                pieces.extend([Piece::Base, Piece::Exit(to.clone()), Piece::Plugin(to)]);
+            }
         }
         for ladder in self.lanes() {
             names.extend(pieces.iter().map(|piece| ladder.name_of(piece)));
@@ -233,10 +233,11 @@ impl Ladder {
             }
             (Route::Climb(delay), _) => {
                 let ticks = ticks(delay);
-                for level in 0..=ticks.ilog2() {
-                    message.headers.insert(level_header(level), ticks >> level & 1 == 1);
+                for level in 0..=top_level(delay) {
+                    let waits_at_level = (ticks >> level) & 1 == 1;
+                    message.headers.insert(level_header(level), waits_at_level);
                 }
-                message.exchange = self.name_of(&Piece::Level(ticks.ilog2()));
+                message.exchange = self.name_of(&Piece::Level(top_level(delay)));
             }
         }
     }
@@ -250,7 +251,7 @@ impl Route {
             Self::Plugin(_) => vec![Piece::Plugin(destination)],
             Self::Climb(delay) => [Piece::Base, Piece::Exit(destination)]
                 .into_iter()
-                .chain((0..=ticks(delay).ilog2()).map(Piece::Level))
+                .chain((0..=top_level(delay)).map(Piece::Level))
                 .collect(),
         }
     }
@@ -302,6 +303,11 @@ impl fmt::Display for Destination {
 
 fn ticks(delay: Duration) -> u64 {
     millis(delay).unsigned_abs().div_ceil(TICK_MILLIS).max(1)
+}
+
+/// The level at which a message with this delay enters the ladder.
+fn top_level(delay: Duration) -> u32 {
+    ticks(delay).ilog2()
 }
 
 fn level_header(level: u32) -> String {

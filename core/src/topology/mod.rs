@@ -118,10 +118,14 @@ impl Topology {
 
     /// Adds any kind of binding.
     pub fn binding(mut self, binding: Binding) -> Self {
+        self.add_binding(binding);
+        self
+    }
+
+    fn add_binding(&mut self, binding: Binding) {
         if !self.bindings.contains(&binding) {
             self.bindings.push(binding);
         }
-        self
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
@@ -132,7 +136,9 @@ impl Topology {
     fn append(&mut self, other: Self) {
         self.exchanges.extend(other.exchanges);
         self.queues.extend(other.queues);
-        other.bindings.into_iter().for_each(|one| *self = std::mem::take(self).binding(one));
+        for binding in other.bindings {
+            self.add_binding(binding);
+        }
     }
 
     fn keep_the_last_of_each(&mut self) {

@@ -173,7 +173,8 @@ impl Queue {
     }
 
     fn is_terminal(&self) -> bool {
-        self.terminal || self.name.ends_with(dead_letters::SUFFIX) && self.dead_letters.is_none()
+        let is_named_as_dlq = self.name.ends_with(dead_letters::SUFFIX);
+        self.terminal || (is_named_as_dlq && self.dead_letters.is_none())
     }
 
     pub(super) fn implied(&self) -> Topology {
