@@ -51,7 +51,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone)]
 pub struct QueueAdmin {
     broker: Broker,
-    /// The first guess for the next queue, as queues that are used together are often declared alike.
+    /// The first guess for the next queue, as related queues are often declared alike.
     last_settings: Arc<Mutex<Option<LastSettings>>>,
 }
 
