@@ -6,17 +6,18 @@ use std::path::{Path, PathBuf};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 use tokio::process::Command;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{Process, eventually};
 
-static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+/// A broker takes a whole core to start, so more at once would only starve the other tests.
+static TURNS: Semaphore = Semaphore::const_new(2);
 
-/// The right to start servers of one's own, which one test has at a time.
+/// The right to start servers of one's own, which two tests have at a time.
 #[derive(Debug)]
 pub struct Servers {
     folder: TempDir,
-    _turn: MutexGuard<'static, ()>,
+    _turn: SemaphorePermit<'static>,
 }
 
 /// A server that a test may break.
@@ -31,9 +32,9 @@ pub struct Server {
 }
 
 impl Servers {
-    /// Waits for the turn.
+    /// Waits for a turn.
     pub async fn take_turn() -> Self {
-        let turn = ONE_AT_A_TIME.lock().await;
+        let turn = TURNS.acquire().await.unwrap();
         let folder =
             tempfile::Builder::new().permissions(Permissions::from_mode(0o711)).tempdir().unwrap();
         Self { folder, _turn: turn }

@@ -41,13 +41,32 @@ impl Batch {
 
     pub fn discard_after(&mut self, last_kept: Mark) {
         self.messages.retain(|(mark, _)| *mark <= last_kept);
+        self.recount_bytes();
     }
 
     pub fn take_ready(&mut self) -> Ready {
         let count = std::mem::take(&mut self.ready);
         let last_mark = self.messages[..count].last().map(|(mark, _)| *mark);
         let messages = self.messages.drain(..count).map(|(_, message)| message).collect();
-        self.bytes = self.messages.iter().map(|(_, message)| message.body.len()).sum();
+        self.recount_bytes();
         Ready { messages, last_mark }
+    }
+
+    fn recount_bytes(&mut self) {
+        self.bytes = self.messages.iter().map(|(_, message)| message.body.len()).sum();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changes_that_were_rolled_back_take_no_room() {
+        let mut batch = Batch::default();
+        batch.push(Mark { step: 1, ..Mark::default() }, Message::bytes(vec![0; MAX_BYTES]));
+        assert!(batch.is_full());
+        batch.discard_after(Mark::default());
+        assert!(!batch.is_full());
     }
 }
