@@ -1,4 +1,4 @@
-//! All that knows the states of an outbox row, which `state` lists.
+//! Moves an outbox row through its states, which `state` lists.
 //!
 //! The `schedule` decides which row goes next and which state a row enters, and does no I/O. The
 //! `store` has the SQL that reads and writes those states. The `cycle` moves rows between the two.

@@ -8,6 +8,9 @@
 //! - in the table, a key's rows that are set aside come before its pending ones;
 //! - only the first unsent row of a key is ever retrying, deferred or parked. Those behind it are
 //!   held, and are read back by id.
+//!
+//! `intake` admits rows, and `verdicts` takes the broker's answers. A `lane` is one key's rows, and
+//! a `destination` is what can be full or limited.
 
 mod destination;
 mod intake;
