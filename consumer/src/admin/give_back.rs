@@ -81,8 +81,12 @@ impl Batches {
         if !self.reaches_depth(expected_depth, 1).await? {
             return Ok(false);
         }
-        if was_idle && given_at.elapsed() < PROMPT_RETURN && self.depth().await? == expected_depth {
-            return Ok(true);
+        if was_idle && given_at.elapsed() < PROMPT_RETURN {
+            // A look is over so soon that it can fall between two messages of a steady stream.
+            sleep(PROMPT_RETURN).await;
+            if self.depth().await? == expected_depth {
+                return Ok(true);
+            }
         }
 
         let Some(head) = self.get(1).await?.pop() else { return Ok(false) };

@@ -110,7 +110,7 @@ FROM surehop_outbox WHERE id = :id
 UPDATE surehop_outbox
 SET state = 'retrying', attempts = 0, deliver_at = COALESCE(
     NULLIF(deliver_at, ''),
-    strftime('%Y-%m-%d %H:%M:%f', 'now', '+0.001 seconds'))
+    strftime('%Y-%m-%d %H:%M:%f', julianday('now'), '+0.001 seconds'))
 WHERE id IN (:ids) AND state = 'parked'
     AND (due IS NOT NULL OR NULLIF(deliver_at, '') IS NULL)
 
