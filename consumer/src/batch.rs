@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use surehop_core::internal::simulation::users_code;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -70,7 +71,7 @@ impl<T: Payload> Batcher<T> {
                 }
                 let handler = handler.clone();
                 running.spawn(run(batch, move |deliveries| {
-                    guarded(limit, async move { handler(deliveries).await })
+                    guarded(limit, users_code(Box::pin(async move { handler(deliveries).await })))
                 }));
             }
         });

@@ -252,8 +252,7 @@ impl Consumer {
         let runner = Runner {
             queue: queue.name().to_owned(),
             handler,
-            // A batch is timed as a whole, from its own start.
-            time_limit: if self.batch_size.is_some() { Duration::MAX } else { time_for_handler },
+            time_limit: self.batch_size.is_none().then_some(time_for_handler),
             control: control.clone(),
             meters: meters.clone(),
             waits: waits.clone(),

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
-use surehop_core::internal::{Destination, header, stable_hash};
+use surehop_core::internal::{Destination, header, simulation, stable_hash};
 use surehop_core::{Due, HeaderValue, Headers, Ladder, Message};
 
 use crate::{DeadLetter, Death};
@@ -134,7 +133,7 @@ pub(crate) fn count(headers: &Headers, name: &str) -> u32 {
 /// It is never more than the whole delay, however far ahead the sender's clock is.
 fn early_by(headers: &Headers) -> Duration {
     let Some(due) = headers.integer(header::DELAY_DUE) else { return Duration::ZERO };
-    let left = due.saturating_sub(Utc::now().timestamp_millis());
+    let left = due.saturating_sub(simulation::now().timestamp_millis());
     let millis = left.min(headers.integer(header::DELAY_LENGTH).unwrap_or(0));
     Duration::from_millis(millis.max(0).unsigned_abs()).min(Due::MAX_DELAY)
 }

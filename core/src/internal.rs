@@ -3,8 +3,15 @@
 /// The interface to the broker.
 pub mod amqp {
     pub use crate::amqp::{
-        BindingTarget, Call, Channel, Deliveries, Error, ErrorKind, Incoming, Publisher,
-        QueueCounts, QueueDeclaration, Verdict,
+        BindingTarget, Call, Channel, ConnectOptions, Connection, Deliveries, Error, ErrorKind,
+        Incoming, Node, Publisher, QueueCounts, QueueDeclaration, Verdict,
+    };
+}
+
+/// Where a test in virtual time steps in.
+pub mod simulation {
+    pub use crate::simulation::{
+        Run, Simulation, between_chores, current, install, now, skips_time, users_code,
     };
 }
 

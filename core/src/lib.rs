@@ -16,6 +16,7 @@ mod reasons;
 #[cfg(feature = "redis")]
 mod redis_link;
 mod shutdown;
+mod simulation;
 mod spans;
 mod time;
 mod tls;

@@ -8,6 +8,7 @@
 // Where to read on: `statement` makes statements, and knows no driver. `database` runs them.
 mod database;
 mod runner;
+mod simulation;
 // The two public traits were released under this path.
 #[doc(hidden)]
 #[path = "database/connection.rs"]
@@ -27,7 +28,8 @@ pub mod internal {
     pub use crate::database::Transaction;
     pub use crate::database::{Cause, Fault, PASS_STRAY_BYTES, Session, explained};
     pub use crate::runner::restore_lease;
-    pub use crate::sql::{Row, Rows};
+    pub use crate::simulation::{VirtualClock, install_clock};
+    pub use crate::sql::{Connecting, Pool, Purpose, Row, Rows};
     pub use crate::statement::{Dialect, Draft, Param, Sql, Statement, Value, Values, named};
     pub use crate::statement_named as sql;
 }

@@ -1,8 +1,7 @@
 use std::time::Duration;
 
-use chrono::Utc;
 use surehop_core::HeaderValue;
-use surehop_core::internal::matches_reason;
+use surehop_core::internal::{matches_reason, simulation};
 
 use super::Queued;
 
@@ -69,7 +68,8 @@ impl Filter {
     }
 
     pub(super) fn picks(&self, queued: &Queued) -> bool {
-        let age = || queued.since().map(|time| (Utc::now() - time).to_std().unwrap_or_default());
+        let age =
+            || queued.since().map(|time| (simulation::now() - time).to_std().unwrap_or_default());
         (self.ids.is_empty() || self.ids.iter().any(|id| has_id(queued, id)))
             && self.reason.as_ref().is_none_or(|text| has_reason(queued, text))
             && self.group.as_ref().is_none_or(|group| *group == queued.group())

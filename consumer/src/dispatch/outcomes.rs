@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
-use surehop_core::internal::Blame;
+use surehop_core::internal::{Blame, simulation};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -175,7 +174,7 @@ impl Dispatcher {
             exchange: delivery.received.message.exchange.clone(),
             routing_key: delivery.received.message.routing_key.clone(),
             retries: delivery.retries,
-            at: Some(Utc::now()),
+            at: Some(simulation::now()),
         };
         self.copy(id, CopyTo::DeadLetters(Box::new(letter)));
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use surehop_core::internal::simulation::users_code;
 use surehop_core::internal::{Blame, header};
 use surehop_core::{Backoff, Broker, Due, Message, Queue};
 use surehop_producer::{Producer, PublishError};
@@ -46,7 +47,8 @@ impl Copier {
         self.meters.dead_lettered(letter.cause);
         error!(id = message.id, cause = %letter.cause, reason = letter.reason, "dead-lettered a message");
         let Some(hook) = &self.on_dead_letter else { return };
-        let alert = async { Ok(timeout(HOOK_TIMEOUT, hook(letter, message.clone())).await?) };
+        let alert =
+            async { Ok(timeout(HOOK_TIMEOUT, users_code(hook(letter, message.clone()))).await?) };
         if let Err(failure) = catching(alert).await {
             warn!(%failure, "the dead-letter hook did not finish");
         }

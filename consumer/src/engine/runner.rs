@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use surehop_core::internal::process_span;
+use surehop_core::internal::simulation::{self, Run};
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, warn};
 
@@ -22,8 +23,8 @@ const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
 pub(crate) struct Runner {
     pub queue: String,
     pub handler: AnyHandler,
-    /// How long the handler may take.
-    pub time_limit: Duration,
+    /// How long the handler may take. `None` if it only waits for a batch, which is timed as a whole.
+    pub time_limit: Option<Duration>,
     pub control: Control,
     pub meters: Arc<Meters>,
     pub waits: Waits,
@@ -58,7 +59,7 @@ impl Runner {
         let delivery = Delivery::raw(work.received.clone(), work.retries, stopping);
         let claim = match self.claim(&delivery, session).await {
             Ok(claim) => claim,
-            Err(end) => return (end, None),
+            Err(end) => return (self.reported(work, end), None),
         };
         let mut handling = pin!(self.handle(delivery, session, is_limited));
         let end = match &claim {
@@ -69,7 +70,24 @@ impl Runner {
             },
             None => handling.await,
         };
-        (end, claim)
+        (self.reported(work, end), claim)
+    }
+
+    /// Tells a test in virtual time how a run has ended.
+    fn reported(&self, work: &Work, end: RunEnd) -> RunEnd {
+        let Some(simulation) = simulation::current() else { return end };
+        let (queue, message) = (&self.queue, &work.received.message);
+        let run = Run { queue, message, retry_count: work.retries, failure: None };
+        match &end {
+            RunEnd::Done => simulation.run_ended(run),
+            RunEnd::Failed(failure) => simulation.run_ended(Run { failure: Some(failure), ..run }),
+            RunEnd::Duplicate => {
+                simulation.found_duplicate(message);
+                simulation.run_ended(run);
+            }
+            RunEnd::Busy | RunEnd::NotRun | RunEnd::Stopped { .. } => {}
+        }
+        end
     }
 
     /// An error means that the handler must not run.
@@ -118,10 +136,14 @@ impl Runner {
             return RunEnd::NotRun;
         }
         let span = process_span(delivery.message(), &self.queue, delivery.retry_count());
-        let (handling, start) = ((self.handler)(delivery).instrument(span.clone()), Instant::now());
+        let (handling, start) = ((self.handler)(delivery), Instant::now());
+        let (time_limit, handling) = match self.time_limit {
+            Some(limit) => (limit, simulation::users_code(handling)),
+            None => (Duration::MAX, handling),
+        };
         let result = tokio::select! {
             biased;
-            result = guarded(self.time_limit, handling) => result,
+            result = guarded(time_limit, handling.instrument(span.clone())) => result,
             () = session.timed_out.cancelled() => return RunEnd::Stopped { ran: start.elapsed() },
         };
         self.meters.handled(&span, start.elapsed(), result.as_ref().err());

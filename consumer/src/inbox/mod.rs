@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use sqlx::Pool;
+use surehop_core::internal::simulation;
 use surehop_migrations::internal::{Cause, Transaction};
 use surehop_migrations::{Database, DatabaseError, SqlConnection, SqlDatabase};
 use tokio::sync::Mutex;
@@ -117,6 +118,9 @@ impl<DB: SqlDatabase> Inbox<DB> {
         handler: &impl Fn(InboxTransaction<DB>, Delivery<T>) -> Handling,
     ) -> Result<(), Failure> {
         let Some(transaction) = self.record(key).await.map_err(blame::before_the_handler)? else {
+            if let Some(simulation) = simulation::current() {
+                simulation.found_duplicate(delivery.message());
+            }
             return Ok(());
         };
         let transaction = Arc::new(Mutex::new(transaction));
@@ -143,8 +147,8 @@ impl<DB: SqlDatabase> Inbox<DB> {
 
     async fn clean(self: Arc<Self>) {
         loop {
-            sleep((self.retention / 10).clamp(Duration::from_secs(1), Duration::from_secs(60)))
-                .await;
+            let longest_rest = simulation::between_chores(Duration::from_secs(60));
+            sleep((self.retention / 10).clamp(Duration::from_secs(1), longest_rest)).await;
             if let Err(error) = self.delete_old_records().await {
                 warn!(%error, "cannot clean the inbox");
             }

@@ -1,7 +1,7 @@
 //! All that surehop asks of a broker: declare, publish with a verdict, subscribe and settle.
 //!
 //! A [`Node`] opens a [`Connection`], which opens each [`Channel`]. The folder `lapin` implements
-//! these traits, and no other code uses that client.
+//! these traits, and no other code uses that client. The broker in memory, for tests, does too.
 
 mod channel;
 mod error;
@@ -21,7 +21,8 @@ pub use error::{Error, ErrorKind};
 pub type Call<T> = BoxFuture<'static, Result<T, Error>>;
 
 /// The address of one node of a broker. It prints without the password.
-pub(crate) trait Node: fmt::Display + fmt::Debug + Send + Sync {
+pub trait Node: fmt::Display + fmt::Debug + Send + Sync {
+    /// The virtual host in the address.
     fn vhost(&self) -> &str;
 
     /// `name` shows in the broker's list of connections.
@@ -32,14 +33,17 @@ pub(crate) trait Node: fmt::Display + fmt::Debug + Send + Sync {
 }
 
 /// One connection. It never reconnects: the supervisor opens another.
-pub(crate) trait Connection: fmt::Debug + Send + Sync {
+pub trait Connection: fmt::Debug + Send + Sync {
+    /// False once it has ended.
     fn is_connected(&self) -> bool;
 
     /// Whether a memory or disk alarm keeps the broker from reading it.
     fn is_blocked(&self) -> bool;
 
+    /// Fails with `NoChannelLeft` at the broker's limit.
     fn open_channel(&self) -> BoxFuture<'_, Result<Box<dyn Channel>, Error>>;
 
+    /// Whether any of its channels is still in use.
     fn has_open_channels(&self) -> bool;
 
     /// Resolves with the reason once the connection has ended.
@@ -49,11 +53,12 @@ pub(crate) trait Connection: fmt::Debug + Send + Sync {
     fn close(&self) -> BoxFuture<'_, ()>;
 }
 
+/// The settings of a connection over a network.
 #[derive(Debug, Clone)]
-pub(crate) struct ConnectOptions {
-    pub heartbeat: Duration,
-    pub timeout: Duration,
-    pub tls: Tls,
+pub struct ConnectOptions {
+    pub(crate) heartbeat: Duration,
+    pub(crate) timeout: Duration,
+    pub(crate) tls: Tls,
 }
 
 #[derive(Clone, Default)]

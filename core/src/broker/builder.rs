@@ -4,7 +4,7 @@ use super::dialer::Dialer;
 use super::{Broker, ConnectError};
 use crate::Backoff;
 use crate::amqp::lapin::Address;
-use crate::amqp::{ConnectOptions, Tls};
+use crate::amqp::{ConnectOptions, Node, Tls};
 use crate::management::Api;
 
 /// The settings of a [`Broker`].
@@ -92,6 +92,12 @@ impl BrokerBuilder {
         let broker = self.connect_on_use()?;
         broker.publishing().start();
         Ok(broker)
+    }
+
+    /// Connects on first use to `node`, in place of the addresses.
+    #[doc(hidden)]
+    pub fn on_node(self, node: Box<dyn Node>) -> Broker {
+        Broker::new(Dialer { nodes: vec![node], ..self.dialer })
     }
 
     /// Only checks the settings.

@@ -71,7 +71,7 @@ impl Due {
     pub fn remaining(self) -> Duration {
         match self {
             Self::After(delay) => delay,
-            Self::At(instant) => (instant - Utc::now()).to_std().unwrap_or_default(),
+            Self::At(instant) => (instant - crate::simulation::now()).to_std().unwrap_or_default(),
         }
     }
 }

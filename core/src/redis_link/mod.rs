@@ -1,5 +1,6 @@
 //! The connection to Redis, whether one server, a Sentinel set or a Cluster.
 
+mod stand_in;
 mod target;
 
 use std::fmt;
@@ -11,6 +12,7 @@ use redis::aio::ConnectionLike;
 use redis::{Cmd, ErrorKind, FromRedisValue, ScriptInvocation, ServerErrorKind};
 use tokio::sync::RwLock;
 
+use stand_in::{Answer, StandIn};
 use target::{Connection, Target, hosts_in};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -75,6 +77,12 @@ impl Redis {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
+    }
+
+    #[doc(hidden)]
+    pub fn answered_by(answer: Arc<Answer>) -> Self {
+        let (target, hosts) = (Arc::new(Target::StandIn(StandIn(answer))), "in memory".into());
+        Self { target, hosts, current: Arc::default(), timeout: DEFAULT_TIMEOUT }
     }
 
     #[doc(hidden)]
@@ -179,6 +187,7 @@ impl Request<'_> {
         match connection {
             Connection::Single(connection) => self.send_on(connection.clone()).await,
             Connection::Cluster(connection) => self.send_on(connection.clone()).await,
+            Connection::StandIn(stand_in) => self.send_on(stand_in.clone()).await,
         }
     }
 

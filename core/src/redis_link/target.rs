@@ -6,6 +6,8 @@ use redis::{
     AsyncConnectionConfig, Client, ConnectionInfo, IntoConnectionInfo, RedisResult, TlsMode,
 };
 
+use super::stand_in::StandIn;
+
 /// What a Redis URL names.
 pub(super) enum Target {
     Single(Client),
@@ -15,11 +17,13 @@ pub(super) enum Target {
         primary: SentinelNodeConnectionInfo,
     },
     Cluster(Box<ClusterClient>),
+    StandIn(StandIn),
 }
 
 pub(super) enum Connection {
     Single(MultiplexedConnection),
     Cluster(ClusterConnection),
+    StandIn(StandIn),
 }
 
 /// The hosts and ports of a URL that [`Target::parse`] took.
@@ -76,6 +80,7 @@ impl Target {
                 fastrand::shuffle(&mut sentinels);
                 Sentinel::build(sentinels)?.async_master_for(service, Some(primary)).await?
             }
+            Self::StandIn(stand_in) => return Ok(Connection::StandIn(stand_in.clone())),
             Self::Cluster(client) => {
                 return client.get_async_connection().await.map(Connection::Cluster);
             }

@@ -9,13 +9,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
-use chrono::Utc;
 use serde::Deserialize;
 
 use super::{Binding, Exchange, Queue, Topology};
 use crate::names::{fit, header};
 use crate::time::millis;
-use crate::{Due, Message};
+use crate::{Due, Message, simulation};
 
 const TICK_MILLIS: u64 = 10;
 
@@ -209,7 +208,7 @@ impl Ladder {
         let destination = Destination::of(message);
         let (Route::Climb(delay) | Route::Tier(delay) | Route::Plugin(delay)) = route;
         // By these a consumer sees whether a policy has cut the wait short.
-        let due = Utc::now().timestamp_millis().saturating_add(millis(delay));
+        let due = simulation::now().timestamp_millis().saturating_add(millis(delay));
         message.headers.insert(header::DELAY_DUE, due);
         message.headers.insert(header::DELAY_LENGTH, millis(delay));
         message.headers.insert(header::DELAY_LADDER, &self.prefix);

@@ -105,6 +105,8 @@ pub enum Fault {
     ReplicaIdentity,
     /// Another connection has the SQLite file locked.
     FileLocked,
+    /// The server takes no writes, as a primary does that has been replaced.
+    ReadOnly,
 }
 
 impl Fault {
@@ -115,6 +117,8 @@ impl Fault {
         match mysql_number(answer) {
             // Access is denied to a database, a table, a column or a routine.
             Some(1044 | 1045 | 1142 | 1143 | 1227 | 1370) => return Some(Self::Denied),
+            // OPTION_PREVENTS_STATEMENT and READ_ONLY_MODE.
+            Some(1290 | 1836) => return Some(Self::ReadOnly),
             // NO_DEFAULT_FOR_FIELD.
             Some(1364) => return Some(Self::MissingValue),
             _ => {}
@@ -133,6 +137,8 @@ impl Fault {
             "42P01" | "42S02" => Some(Self::MissingTable),
             // insufficient_privilege, unless a row-level policy is behind it.
             "42501" if Cause::of_answer(answer) == Cause::Database => Some(Self::Denied),
+            // read_only_sql_transaction.
+            "25006" => Some(Self::ReadOnly),
             // not_null_violation.
             "23502" => Some(Self::MissingValue),
             // The two codes with which PostgreSQL refuses to write to a published table.

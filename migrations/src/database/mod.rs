@@ -76,6 +76,7 @@ impl DatabaseError {
     #[doc(hidden)]
     pub fn is_connection_loss(&self) -> bool {
         let answer = match self {
+            _ if self.fault() == Some(Fault::ReadOnly) => return true,
             Self::Sql(sqlx::Error::Database(answer)) => answer,
             Self::Sql(sqlx::Error::Configuration(_)) => return false,
             _ => return true,
@@ -142,6 +143,10 @@ fn has_unencoded_password(url: &str) -> bool {
 
 #[doc(hidden)]
 impl Database {
+    pub fn on_driver(pool: Arc<dyn Pool>) -> Self {
+        Self { pool, purpose: Purpose::default(), is_borrowed: false }
+    }
+
     pub fn dialect(&self) -> Dialect {
         self.pool.dialect()
     }

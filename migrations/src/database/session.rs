@@ -5,6 +5,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::{Database, DatabaseError};
+use crate::simulation::virtual_clock;
 use crate::sql::{Rows, SqlConnection};
 use crate::statement::{Dialect, Statement};
 use crate::{Table, statement_named as sql};
@@ -85,6 +86,7 @@ impl Session {
         mut statement: Statement,
         send: Send<T>,
     ) -> Result<T, DatabaseError> {
+        let _time_stands_still = virtual_clock().map(|clock| clock.hold());
         let (database, idle) = (&self.database, self.connection.take());
         let rehearses = std::mem::take(&mut self.rehearses);
         // Only a transaction keeps the steps of one statement on one server connection.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::{Param, Statement};
 use crate::Table;
+use crate::simulation::{at_time, virtual_clock};
 use crate::table::DEFAULT_NAME;
 
 /// A statement that still lacks its values.
@@ -86,11 +87,23 @@ impl Draft {
 
     /// A statement whose text will come again.
     pub fn cached(self) -> Statement {
-        Statement { cached: true, ..self.once() }
+        self.finish(true)
     }
 
     /// A statement that is not worth keeping prepared.
     pub fn once(self) -> Statement {
+        self.finish(false)
+    }
+
+    fn finish(self, cached: bool) -> Statement {
+        let filled = self.filled();
+        match virtual_clock() {
+            None => Statement { cached, ..filled },
+            Some(clock) => Statement { text: at_time(&filled.text, clock.micros()), ..filled },
+        }
+    }
+
+    fn filled(self) -> Statement {
         let Self { text, table, values, repeats } = self;
         let mut statement = Statement::once(String::with_capacity(text.len()));
         let Some((before, rest)) = split_at_marker(text, "\n-- repeat") else {
