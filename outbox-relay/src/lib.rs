@@ -47,11 +47,11 @@ pub use rows::admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, Row
 pub use surehop_producer::*;
 pub use vitals::LogState;
 
-/// What the two programs need beyond the API. It may change in any release.
+/// What the two programs and the test harness need beyond the API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     #[cfg(feature = "log")]
     pub use crate::log::UNGUARDED;
     pub use crate::program::{exit_after_signal, read_settings_file, with_tls_files};
-    pub use crate::rows::store::Obstacle;
+    pub use crate::rows::store::{Obstacle, read_messages};
 }

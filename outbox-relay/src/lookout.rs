@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use surehop_core::Broker;
+use surehop_core::internal::simulation::between_chores;
 use surehop_core::internal::{Listed, Role};
 use tokio::time::sleep;
 use tracing::{error, info};
@@ -38,7 +39,7 @@ impl Lookout {
 
     pub async fn keep_inspecting(&mut self, mut is_well: bool) -> Infallible {
         loop {
-            sleep(if is_well { INSPECT_EVERY } else { UNTIL_MENDED }).await;
+            sleep(between_chores(if is_well { INSPECT_EVERY } else { UNTIL_MENDED })).await;
             is_well = self.inspect().await;
         }
     }
@@ -49,6 +50,6 @@ pub(crate) async fn watch_policies(broker: &Broker) -> Infallible {
     let role_of = |queue: &Listed| Some(queue.role()).filter(|role| *role != Role::Work);
     loop {
         broker.warn_of_policies(role_of).await;
-        sleep(POLICIES_EVERY).await;
+        sleep(between_chores(POLICIES_EVERY)).await;
     }
 }

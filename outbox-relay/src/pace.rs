@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use surehop_core::internal::simulation;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -87,10 +88,14 @@ impl Pace {
         let poll = ended + self.poll_interval(ended, progress);
         // While the log announces every row and nothing is under way, a poll would find nothing.
         let next_poll = match self.seen.current_until {
+            // A test that skips time nudges the relay after each write.
+            _ if progress.at_rest && simulation::skips_time() => {
+                ended + simulation::between_chores(LONGEST_REST)
+            }
             Some(log_is_trusted_until) if progress.at_rest => poll.max(log_is_trusted_until),
             _ => poll,
         };
-        let longest_rest = LONGEST_REST.max(self.idle_poll);
+        let longest_rest = simulation::between_chores(LONGEST_REST).max(self.idle_poll);
         let falls_due = ended + progress.come_back_in.unwrap_or(longest_rest).min(longest_rest);
         let sweep_is_unfinished = progress.sweeps < self.sweeps_wanted;
         let sweep_step = sweep_is_unfinished.then_some(progress.next_sweep_step.max(poll));
@@ -100,7 +105,10 @@ impl Pace {
 
     fn poll_interval(&self, ended: Instant, progress: &Progress) -> Duration {
         let is_idle = ended - self.last_work >= IDLE_AFTER;
-        if is_idle {
+        if simulation::skips_time() {
+            // Each poll costs such a test real time, so they thin out quickly.
+            (ended - self.last_work).clamp(BUSY_POLL, IDLE_AFTER)
+        } else if is_idle {
             self.idle_poll
         } else if progress.well_stocked {
             STOCKED_POLL.min(self.idle_poll)

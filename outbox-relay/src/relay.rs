@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use surehop_core::internal::Limits;
+use surehop_core::internal::{Limits, simulation};
 use surehop_core::{Backoff, Broker};
 use surehop_migrations::internal::Dialect;
 use surehop_migrations::{Database, Table};
@@ -250,6 +250,19 @@ impl Relay {
         }
     }
 
+    fn waits_for_the_server(&self) -> bool {
+        #[cfg(feature = "log")]
+        if self.follows_log {
+            return true;
+        }
+        self.notify
+    }
+
+    #[doc(hidden)]
+    pub fn outbox(&self) -> (&Database, &Table) {
+        (&self.database, &self.table)
+    }
+
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), RelayError> {
         let is_postgres = self.database.dialect() == Dialect::Postgres;
@@ -270,6 +283,9 @@ impl Relay {
             "NOTIFY exists only on PostgreSQL".into()
         } else if self.notify && self.database.is_pooled() {
             "NOTIFY needs a direct connection, and does not work through a pooler".into()
+        } else if self.waits_for_the_server() && simulation::skips_time() {
+            "NOTIFY and the database's log do not run in virtual time; leave them out of this test"
+                .into()
         } else {
             return Ok(());
         }))

@@ -52,8 +52,7 @@ pub(crate) struct Terms {
 enum Ending {
     /// The relay is told to stop, or cannot reach the broker.
     Stop,
-    /// The connection to the database was lost while rows were in memory. After a failover, their
-    /// ids may belong to other rows.
+    /// The cycle can no longer trust the ids that it has in memory.
     DatabaseLost,
 }
 
@@ -99,7 +98,7 @@ impl Terms {
             let ending = turns.await.unwrap_or(Ok(Ending::Stop))?;
             stop.cancel();
             tokio::select! {
-                result = self.wind_down(&mut cycle, &mut sending, ending) => result,
+                result = self.wind_down(&mut cycle, &mut sending) => result,
                 () = self.grace_period(ending, shutdown) => Ok(()),
             }
         };
@@ -120,9 +119,8 @@ impl Terms {
                     pace.wait_after(&progress).await;
                 }
                 Err(error) => {
-                    let ids_are_in_doubt = error.is_connection_loss() && cycle.knows_rows();
                     backoff.wait_after(error).await?;
-                    if ids_are_in_doubt {
+                    if cycle.ids_are_in_doubt() {
                         info!("starting afresh once the rows that were sent are deleted");
                         return Ok(Ending::DatabaseLost);
                     }
@@ -136,17 +134,11 @@ impl Terms {
         &self,
         cycle: &mut SqlCycle,
         sending: &mut AbortOnDropHandle<()>,
-        ending: Ending,
     ) -> Result<()> {
         let _ = timeout(self.grace.mul_f64(GRACE_FOR_CONFIRMS), sending).await;
         let mut backoff = DatabaseBackoff::new(&self.vitals, Caller::Cycle);
         loop {
-            let written = match ending {
-                Ending::Stop => cycle.flush().await,
-                // A mark rests on what was read of its key's other rows, which may now be gone.
-                Ending::DatabaseLost => cycle.delete_sent().await,
-            };
-            match written {
+            match cycle.flush().await {
                 Ok(()) => return Ok(()),
                 Err(error) => backoff.wait_after(error).await?,
             }

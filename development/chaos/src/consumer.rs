@@ -86,8 +86,11 @@ async fn consume<DB: SqlDatabase>(url: &str, notes: File) -> Result<()> {
         },
     );
 
-    let broker = Broker::builder(&std::env::var("AMQP_URL")?).connect().await?;
-    broker.declare(&topology()).await?;
+    let broker = Broker::builder(&std::env::var("AMQP_URL")?).connect_in_background()?;
+    // It may have been started during another fault.
+    while broker.declare(&topology()).await.is_err() {
+        tokio::time::sleep(millis(100)).await;
+    }
     let redis = Redis::connect_on_use(&std::env::var("REDIS_URL")?)?;
     let consumer = Consumer::new(&broker, QUEUE)
         .ordered()

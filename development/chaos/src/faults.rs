@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
+use surehop_migrations::Database;
+use surehop_migrations::internal::Statement;
 use surehop_testkit::*;
 use tokio::time::{Instant, sleep};
 
-use crate::Plan;
-use crate::world::{EXCHANGE, QUEUE, Role, World};
+use crate::world::{EXCHANGE, QUEUE, Role, World, keep_log};
+use crate::{Plan, Source};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -24,6 +26,14 @@ pub enum Fault {
     FullQueue,
     LeaderLost,
     RedisFailover,
+    PostgresFailover,
+}
+
+/// A fault, and another that strikes while it lasts.
+#[derive(Debug, Clone, Copy)]
+pub struct Blow {
+    pub fault: Fault,
+    pub meanwhile: Option<Fault>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,7 +45,7 @@ pub enum Target {
 
 /// Every kind comes once before any comes again. Processes are killed in the first half only, so
 /// that the second half can show a leak.
-pub fn schedule(plan: &Plan, random: &mut Rng) -> Vec<Fault> {
+pub fn schedule(plan: &Plan, random: &mut Rng) -> Vec<Blow> {
     use Fault::*;
     let mut kinds: Vec<_> = [Role::Relay, Role::Consumer]
         .into_iter()
@@ -56,6 +66,10 @@ pub fn schedule(plan: &Plan, random: &mut Rng) -> Vec<Fault> {
             FullQueue,
         ]);
     }
+    // A failover loses the replication slot, which stops a capture.
+    if plan.engine() == Engine::Postgres && plan.source == Source::Poll {
+        kinds.push(PostgresFailover);
+    }
     let count = plan.faults.map_or(kinds.len(), |count| count as usize);
     let rounds = std::iter::repeat_with(|| {
         random.shuffle(&mut kinds);
@@ -66,7 +80,40 @@ pub fn schedule(plan: &Plan, random: &mut Rng) -> Vec<Fault> {
     for kill in kills {
         faults.insert(random.usize(..=faults.len() / 3), kill);
     }
-    faults
+    let mut faults = faults.into_iter().peekable();
+    std::iter::from_fn(|| {
+        let fault = faults.next()?;
+        Some(Blow { fault, meanwhile: faults.next_if(|next| next.can_strike_during(fault)) })
+    })
+    .collect()
+}
+
+impl Blow {
+    pub fn faults(&self) -> impl Iterator<Item = Fault> {
+        std::iter::once(self.fault).chain(self.meanwhile)
+    }
+
+    /// Returns when both faults are over.
+    pub async fn strike(self, world: &mut World, length: Duration) -> Result<()> {
+        let Self { fault, meanwhile } = self;
+        let wait = async |_: &mut World| {
+            sleep(length).await;
+            Ok(())
+        };
+        match meanwhile {
+            Some(second) => {
+                fault.strike(world, async |world| second.strike(world, wait).await).await
+            }
+            None => fault.strike(world, wait).await,
+        }
+    }
+}
+
+/// What a fault harms.
+#[derive(PartialEq)]
+enum Victim {
+    Process(Role),
+    Server(Target),
 }
 
 impl Fault {
@@ -74,35 +121,66 @@ impl Fault {
         matches!(self, Self::Kill(_))
     }
 
-    /// Returns when the fault is over. It lasts for `length`, and for as long as its steps take.
-    pub async fn strike(self, world: &mut World, length: Duration) -> Result<()> {
+    /// `None` for a fault that needs messages to flow, and so strikes alone.
+    fn victim(self) -> Option<Victim> {
+        use Fault::*;
+        match self {
+            Kill(role) | Freeze(role) => Some(Victim::Process(role)),
+            Restart(target) | Crash(target) => Some(Victim::Server(target)),
+            CutLink(target) | SlowLink(target) | SilentLink(target) => Some(Victim::Server(target)),
+            MemoryAlarm => Some(Victim::Server(Target::Broker)),
+            PostgresFailover => Some(Victim::Server(Target::Database)),
+            DeletedQueue | FullQueue | LeaderLost | RedisFailover => None,
+        }
+    }
+
+    fn can_strike_during(self, first: Self) -> bool {
+        match (first.victim(), self.victim()) {
+            // Only the database can say which process is the active one.
+            (Some(Victim::Server(Target::Database)), Some(Victim::Process(_))) => false,
+            (Some(first), Some(second)) => first != second,
+            _ => false,
+        }
+    }
+
+    /// Returns when the fault is over. It lasts for as long as `meanwhile` and its own steps take.
+    async fn strike(
+        self,
+        world: &mut World,
+        meanwhile: impl AsyncFnOnce(&mut World) -> Result<()>,
+    ) -> Result<()> {
         match self {
             Self::Kill(role) => {
                 let index = world.active(role).await;
                 world.members[index].process.end(Signal::SIGKILL).await;
+                meanwhile(world).await?;
                 world.members[index].start_again();
             }
             Self::Freeze(role) => {
+                let index = world.active(role).await;
+                world.members[index].process.signal(Signal::SIGSTOP);
                 // Long enough for the other process to take over.
-                let process = &world.members[world.active(role).await].process;
-                process.signal(Signal::SIGSTOP);
-                sleep(length + seconds(if role == Role::Relay { 2 } else { 5 })).await;
-                process.signal(Signal::SIGCONT);
+                sleep(seconds(if role == Role::Relay { 2 } else { 5 })).await;
+                meanwhile(world).await?;
+                world.members[index].process.signal(Signal::SIGCONT);
             }
             Self::Restart(target) | Self::Crash(target) => {
-                let server = take_down(world, target, 0, self == Self::Crash(target)).await;
-                sleep(length).await;
-                server.start().await;
+                take_down(world, target, 0, self == Self::Crash(target)).await;
+                meanwhile(world).await?;
+                server(world, target, 0).start().await;
             }
-            Self::CutLink(target) => disturb(world, target, Link::Cut, length).await,
-            Self::SlowLink(target) => disturb(world, target, Link::Open(millis(200)), length).await,
-            Self::SilentLink(target) => disturb(world, target, Link::Swallowing, length).await,
+            Self::CutLink(target) => disturb(world, target, Link::Cut, meanwhile).await?,
+            Self::SlowLink(target) => {
+                disturb(world, target, Link::Open(millis(200)), meanwhile).await?
+            }
+            Self::SilentLink(target) => disturb(world, target, Link::Swallowing, meanwhile).await?,
+            Self::PostgresFailover => fail_over(world, meanwhile).await?,
             Self::MemoryAlarm => {
                 world.machines.brokers[0].memory_alarm(true).await;
-                sleep(length).await;
+                meanwhile(world).await?;
                 world.machines.brokers[0].memory_alarm(false).await;
             }
-            Self::DeletedQueue => delete_queue(world, length).await?,
+            Self::DeletedQueue => delete_queue(world, meanwhile).await?,
             Self::FullQueue => {
                 let broker = &world.machines.brokers[0];
                 broker
@@ -139,35 +217,60 @@ impl Fault {
     }
 }
 
-async fn take_down(world: &mut World, target: Target, index: usize, crash: bool) -> &mut Server {
-    let machines = &world.machines;
-    world.keep_log(match target {
-        Target::Broker => &machines.brokers[index],
-        Target::Database => &machines.database,
-        Target::Redis => &machines.redises[index],
-    });
-    let server = match target {
+fn server(world: &mut World, target: Target, index: usize) -> &mut Server {
+    match target {
         Target::Broker => &mut world.machines.brokers[index],
         Target::Database => &mut world.machines.database,
         Target::Redis => &mut world.machines.redises[index],
-    };
-    if crash {
-        server.kill().await
-    } else {
-        server.stop().await
     }
-    server
 }
 
-async fn disturb(world: &World, target: Target, link: Link, length: Duration) {
-    let proxies = if target == Target::Broker {
-        &world.to_brokers[..]
-    } else {
-        std::slice::from_ref(&world.to_database)
+async fn take_down(world: &mut World, target: Target, index: usize, crash: bool) {
+    let logs = world.logs.clone();
+    let server = server(world, target, index);
+    keep_log(&logs, server);
+    if crash { server.kill().await } else { server.stop().await }
+}
+
+async fn disturb(
+    world: &mut World,
+    target: Target,
+    link: Link,
+    meanwhile: impl AsyncFnOnce(&mut World) -> Result<()>,
+) -> Result<()> {
+    let set = |world: &World, link| match target {
+        Target::Broker => world.to_brokers.iter().for_each(|proxy| proxy.set(link)),
+        _ => world.to_database.set(link),
     };
-    proxies.iter().for_each(|proxy| proxy.set(link));
-    sleep(length).await;
-    proxies.iter().for_each(Proxy::restore);
+    set(world, link);
+    meanwhile(world).await?;
+    set(world, Link::Open(Duration::ZERO));
+    Ok(())
+}
+
+/// The standby is synchronous. The ledger is in the same database, so it could not tell what a
+/// failover that loses commits had cost.
+async fn fail_over(
+    world: &mut World,
+    meanwhile: impl AsyncFnOnce(&mut World) -> Result<()>,
+) -> Result<()> {
+    let standby = world.machines.servers.start_standby(&world.machines.database).await;
+    world.database.execute("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+    world.database.execute("SELECT pg_reload_conf()").await;
+    let in_step = "SELECT COUNT(*) FROM pg_stat_replication WHERE sync_state = 'sync'";
+    eventually("the standby is in step", async || world.database.integers(in_step).await == [1])
+        .await;
+    // What the standby has now includes each commit from before it became synchronous.
+    world.database.execute("UPDATE accounts SET id = id WHERE account = 0").await;
+
+    take_down(world, Target::Database, 0, true).await;
+    meanwhile(world).await?;
+    let promote = Statement::once("SELECT pg_promote()");
+    Database::from_url(&standby.url())?.session().execute(promote).await?;
+    world.to_database.redirect(&standby.url());
+    world.database_address.redirect(&standby.url());
+    world.machines.database = standby;
+    Ok(())
 }
 
 async fn last_effect(world: &World) -> Vec<i64> {
@@ -191,7 +294,10 @@ async fn until_effects_go_on(world: &World) {
 
 /// Deleting a queue destroys what it holds, which nothing can make good. So the queue first loses
 /// its binding, and is deleted once it has run dry.
-async fn delete_queue(world: &World, length: Duration) -> Result<()> {
+async fn delete_queue(
+    world: &mut World,
+    meanwhile: impl AsyncFnOnce(&mut World) -> Result<()>,
+) -> Result<()> {
     let sandbox = world.sandbox().await;
     let channel = sandbox.channel().await;
     eventually("the queue has run dry", async || {
@@ -205,6 +311,6 @@ async fn delete_queue(world: &World, length: Duration) -> Result<()> {
     })
     .await;
     sandbox.delete_queue(QUEUE).await;
-    sleep(length).await;
+    meanwhile(world).await?;
     world.declare().await
 }

@@ -20,10 +20,12 @@ impl Footprint {
         let listing = world.machines.brokers[0].rabbitmqctl(&["list_channels", "number"]).await;
         let channels = listing.lines().filter(|line| line.parse::<u32>().is_ok()).count();
         let mut footprint = Self { channels, ..Self::default() };
+
         for member in &world.members {
             let process = format!("/proc/{}", member.process.id());
+            // Without the program's own pages, which are read in as more of its code runs.
             footprint.mebibytes +=
-                memory(member.process.id(), "VmRSS").context("no VmRSS")? as usize;
+                memory(member.process.id(), "RssAnon").context("no RssAnon")? as usize;
             let open = std::fs::read_dir(format!("{process}/fd"))?
                 .filter_map(|file| file.ok()?.path().read_link().ok());
             footprint.sockets +=
@@ -72,7 +74,7 @@ async fn tasks_of(member: &Member) -> Option<usize> {
 /// turn late.
 pub fn check_flat(samples: &[Footprint]) -> Result<()> {
     let [first, last] = Footprint::first_and_last(samples);
-    let flat = last.mebibytes <= first.mebibytes + 96
+    let flat = last.mebibytes <= first.mebibytes + 32
         && last.sockets <= first.sockets + 24
         && last.tasks <= first.tasks + 24
         && last.channels <= first.channels + 8;

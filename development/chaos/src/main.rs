@@ -1,13 +1,12 @@
 //! Breaks servers, links and processes under load, and then accounts for every message.
 //!
-//! `writers` keep a `ledger` of what they commit. Two relays and two `consumer` processes carry it
-//! through the `world`, in which `faults` strike one at a time, beside a `trickle` of bad messages.
+//! `writers` keep a ledger of what they commit. Two relays and two `consumer` processes carry it
+//! through the `world`, in which `faults` strike alone or in pairs, beside a `trickle` of bad messages.
 //! Start it with `./dev chaos`.
 
 mod consumer;
 mod faults;
 mod footprint;
-mod ledger;
 mod report;
 mod servers;
 mod trickle;
@@ -21,7 +20,7 @@ use clap::{Parser, ValueEnum};
 use surehop_testkit::{Engine, millis};
 use tokio::time::{Instant, sleep};
 
-use faults::Fault;
+use faults::Blow;
 use footprint::Footprint;
 use report::Report;
 use trickle::Trickle;
@@ -125,17 +124,21 @@ async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
         (Writers::start(&plan, &world.database, &mut random), Report::default());
     let undisturbed = writers.pace().await?;
     let (trickle, mut stalled) = (Trickle::start(&world.database).await, None);
-    for (index, &fault) in schedule.iter().enumerate() {
+    for (index, &blow) in schedule.iter().enumerate() {
         if stalled.is_some() {
             break;
         }
-        fault.strike(&mut world, millis(random.u64(1000..5000))).await?;
+        blow.strike(&mut world, millis(random.u64(1000..5000))).await?;
         let healed = Instant::now();
         stalled = writers.until_a_new_message_has_its_effect().await.err();
-        report.recovered(fault, healed.elapsed());
+        report.recovered(blow, healed.elapsed());
         world.check_processes()?;
         // From here on no process is replaced, so a leak would add up.
-        if !schedule[index + 1..].iter().any(Fault::replaces_a_process) {
+        if !schedule[index + 1..]
+            .iter()
+            .flat_map(Blow::faults)
+            .any(|fault| fault.replaces_a_process())
+        {
             report.footprints.push(Footprint::take(&world).await?);
         }
     }

@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::faults::Fault;
+use crate::faults::Blow;
 use crate::footprint::Footprint;
-use crate::ledger::{History, Violation};
+use surehop_ledger::{History, Violation};
 
 const VIOLATIONS_SHOWN: usize = 20;
 
@@ -14,10 +14,11 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn recovered(&mut self, fault: Fault, after: Duration) {
-        let (fault, seconds) = (format!("{fault:?}"), after.as_secs_f64());
-        println!("{fault:<22} a new message had its effect {seconds:.1} s after its end");
-        self.recoveries.entry(fault).or_default().push(seconds);
+    pub fn recovered(&mut self, blow: Blow, after: Duration) {
+        let names: Vec<_> = blow.faults().map(|fault| format!("{fault:?}")).collect();
+        let (both, seconds) = (names.join(" + "), after.as_secs_f64());
+        println!("{both:<44} a new message had its effect {seconds:.1} s after its end");
+        names.into_iter().for_each(|name| self.recoveries.entry(name).or_default().push(seconds));
     }
 
     pub fn print(&self, history: &History, violations: &[Violation], deliveries: u64) {

@@ -13,7 +13,7 @@ pub struct Machines {
     pub redises: Vec<Server>,
     sentinel: Option<Server>,
     _name_server: Option<Server>,
-    _folder: Servers,
+    pub servers: Servers,
 }
 
 impl Machines {
@@ -21,7 +21,12 @@ impl Machines {
         let servers = Servers::take_turn().await;
         // Without a timeout, a transaction whose link has gone silent keeps its locks for hours.
         // Syncing would only cost time: a killed server leaves the page cache intact.
-        let postgres = ["--idle_in_transaction_session_timeout=10s", "--fsync=off"];
+        // A stop waits for the log's reader, which may be frozen.
+        let postgres = [
+            "--idle_in_transaction_session_timeout=10s",
+            "--fsync=off",
+            "--wal_sender_timeout=15s",
+        ];
         let mysql = ["--wait-timeout=15", "--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"];
         let (kind, settings) =
             engine.pick(("postgres", &postgres[..]), ("mysql", &mysql), ("", &[]));
@@ -35,7 +40,7 @@ impl Machines {
                 redises,
                 sentinel: None,
                 _name_server: None,
-                _folder: servers,
+                servers,
             });
         }
 
@@ -73,7 +78,7 @@ impl Machines {
             redises,
             sentinel: Some(sentinel),
             _name_server: Some(name_server),
-            _folder: servers,
+            servers,
         })
     }
 

@@ -40,23 +40,33 @@ pub struct World {
     pub members: Vec<Member>,
     pub to_brokers: Vec<Proxy>,
     pub to_database: Proxy,
-    /// Reached directly.
+    /// Reached through `database_address`, which no fault but a failover touches.
     pub database: TestDatabase,
+    pub database_address: Proxy,
     pub machines: Machines,
-    logs: PathBuf,
+    pub logs: PathBuf,
 }
 
 impl World {
     pub async fn start(plan: &Plan, logs: PathBuf) -> Result<Self> {
         let machines = Machines::start(plan.engine(), plan.cluster).await?;
-        let database = TestDatabase::on(plan.engine(), &machines.database.url()).await;
+        let database_address = Proxy::forgetful(&machines.database.url()).await;
+        let database = TestDatabase::on(plan.engine(), &database_address.url).await;
         writers::create_tables(&database).await;
         let to_brokers =
             join_all(machines.brokers.iter().map(async |node| Proxy::forgetful(&node.url()).await))
                 .await;
         let to_database = Proxy::forgetful(&database.url).await;
-        let mut world =
-            Self { members: Vec::new(), to_brokers, to_database, database, machines, logs };
+        to_database.redirect(&machines.database.url());
+        let mut world = Self {
+            members: Vec::new(),
+            to_brokers,
+            to_database,
+            database,
+            database_address,
+            machines,
+            logs,
+        };
         world.declare().await?;
 
         let config = world.logs.join("relay.toml");
@@ -130,10 +140,10 @@ impl World {
         let consumers = self.members.iter().filter(|member| member.role == Role::Consumer);
         consumers.map(|member| Ok(member.notes.metadata()?.len())).sum()
     }
+}
 
-    pub fn keep_log(&self, server: &Server) {
-        append(&self.logs.join(format!("server-{}.log", server.port)), &server.log());
-    }
+pub fn keep_log(logs: &Path, server: &Server) {
+    append(&logs.join(format!("server-{}.log", server.port)), &server.log());
 }
 
 impl Member {
@@ -150,7 +160,7 @@ impl Member {
 impl Drop for World {
     fn drop(&mut self) {
         self.members.iter().for_each(Member::keep_log);
-        self.machines.all().for_each(|server| self.keep_log(server));
+        self.machines.all().for_each(|server| keep_log(&self.logs, server));
     }
 }
 

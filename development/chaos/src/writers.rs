@@ -16,9 +16,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::ledger::{Effect, History, Written};
 use crate::world::EXCHANGE;
 use crate::{Plan, Source};
+use surehop_ledger::{Effect, History, Written};
 
 const WRITERS: u32 = 4;
 /// Each writer has keys of its own, so that a key's transactions never overlap.

@@ -38,6 +38,8 @@ pub struct Proxy {
 
 #[derive(Debug)]
 struct Shared {
+    /// The host and port behind it.
+    server: Mutex<String>,
     link: watch::Sender<Link>,
     rewrite: Rewrite,
     records: bool,
@@ -63,18 +65,18 @@ impl Proxy {
 
     async fn start(url: &str, rewrite: Rewrite, records: bool) -> Self {
         let mut url = Url::parse(url).unwrap();
-        let server =
-            format!("{}:{}", url.host_str().unwrap(), url.port().expect("the URL needs a port"));
+        let server = Mutex::new(host_and_port(&url));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         let link = watch::Sender::new(Link::Open(Duration::ZERO));
-        let shared = Arc::new(Shared { link, rewrite, records, from_clients: Mutex::default() });
+        let shared =
+            Arc::new(Shared { server, link, rewrite, records, from_clients: Mutex::default() });
         let accept = shared.clone();
         let listener = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(connect(client, server.clone(), accept.clone()));
+                connections.spawn(connect(client, accept.clone()));
             }
         });
         Self { url: url.into(), shared, _listener: AbortOnDropHandle::new(listener) }
@@ -95,6 +97,11 @@ impl Proxy {
         self.set(Link::Cut);
         soon("the proxy's connections to close", self.shared.link.closed()).await;
         self.restore();
+    }
+
+    /// Leads new connections to the server at `url`, as an address that moves in a failover does.
+    pub fn redirect(&self, url: &str) {
+        *self.shared.server.lock().unwrap() = host_and_port(&Url::parse(url).unwrap());
     }
 
     /// All that clients have sent, as they sent it, one connection after the other.
@@ -118,7 +125,12 @@ impl Proxy {
     }
 }
 
-async fn connect(client: TcpStream, server: String, shared: Arc<Shared>) -> std::io::Result<()> {
+fn host_and_port(url: &Url) -> String {
+    format!("{}:{}", url.host_str().unwrap(), url.port().expect("the URL needs a port"))
+}
+
+async fn connect(client: TcpStream, shared: Arc<Shared>) -> std::io::Result<()> {
+    let server = shared.server.lock().unwrap().clone();
     let server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;

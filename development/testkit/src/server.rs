@@ -61,6 +61,15 @@ impl Servers {
         sentinel
     }
 
+    /// Starts a PostgreSQL standby, from a copy of `primary` and with its arguments.
+    pub async fn start_standby(&self, primary: &Server) -> Server {
+        let mut standby = self.prepare("postgres");
+        Process::succeed(standby.script("pg_basebackup").arg(primary.port.to_string())).await;
+        standby.arguments.clone_from(&primary.arguments);
+        standby.start().await;
+        standby
+    }
+
     /// A server that has a port and a folder, and does not run yet.
     pub fn prepare(&self, kind: &'static str) -> Server {
         let port = free_port();

@@ -21,6 +21,9 @@ const DESTINATIONS_PER_TURN: usize = 8;
 pub(crate) struct Cycle<S, E> {
     intake: Intake<S>,
     eraser: E,
+    /// Whether a connection was lost while rows were in memory. After a failover, their ids may
+    /// belong to other rows.
+    ids_are_in_doubt: bool,
 }
 
 struct Intake<S> {
@@ -55,11 +58,12 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
         Self {
             intake: Intake { schedule, store, upcoming: VecDeque::new(), sources, sweep },
             eraser,
+            ids_are_in_doubt: false,
         }
     }
 
     pub async fn turn(&mut self) -> Result<Progress, DatabaseError> {
-        let mut progress = self.run(true).await?;
+        let mut progress = self.run(true).await.inspect_err(|error| self.note(error))?;
         let schedule = self.intake.schedule.lock();
         progress.well_stocked = schedule.is_well_stocked();
         progress.at_rest &= schedule.is_empty() && self.intake.upcoming.is_empty();
@@ -68,21 +72,25 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
 
     /// Writes and deletes, and reads nothing.
     pub async fn flush(&mut self) -> Result<(), DatabaseError> {
-        self.run(false).await.map(drop)
+        // A mark rests on what was read of its key's other rows, which may now be gone.
+        if self.ids_are_in_doubt {
+            let sent = self.intake.schedule.lock().sent();
+            return self.eraser.delete(&sent).await.map(drop);
+        }
+        self.run(false).await.map(drop).inspect_err(|error| self.note(error))
     }
 
-    /// Deletes, and neither writes nor reads.
-    pub async fn delete_sent(&mut self) -> Result<(), DatabaseError> {
-        let sent = self.intake.schedule.lock().sent();
-        self.eraser.delete(&sent).await.map(drop)
+    pub fn ids_are_in_doubt(&self) -> bool {
+        self.ids_are_in_doubt
     }
 
-    pub fn knows_rows(&self) -> bool {
-        self.intake.schedule.lock().known() > 0
+    fn note(&mut self, error: &DatabaseError) {
+        self.ids_are_in_doubt |=
+            error.is_connection_loss() && self.intake.schedule.lock().known() > 0;
     }
 
     async fn run(&mut self, read: bool) -> Result<Progress, DatabaseError> {
-        let Self { intake, eraser } = self;
+        let Self { intake, eraser, .. } = self;
         let (sent, marks) = {
             let schedule = intake.schedule.lock();
             (schedule.sent(), schedule.unwritten())
@@ -90,7 +98,10 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
         let write_and_read = async {
             // A row that someone has locked must not keep new rows from being read.
             let written = intake.write(&marks).await;
-            let progress = if read { intake.read().await? } else { intake.no_progress() };
+            // But a new connection may reach a standby, where new rows have the ids of known ones.
+            let link_is_lost = written.as_ref().is_err_and(DatabaseError::is_connection_loss);
+            let progress =
+                if read && !link_is_lost { intake.read().await? } else { intake.no_progress() };
             written.map(|()| progress)
         };
         let (deleted, progress) = tokio::join!(eraser.delete(&sent), write_and_read);

@@ -8,6 +8,8 @@ pub(crate) mod admin;
 pub(crate) mod cycle;
 #[cfg(test)]
 mod model_test;
+#[cfg(test)]
+mod protocol_test;
 pub(crate) mod schedule;
 mod state;
 pub(crate) mod store;

@@ -55,6 +55,8 @@ struct World {
     /// As on PostgreSQL: a pending row is listed once, and then not again until `start_over`.
     lists_once: bool,
     listed: HashSet<Id>,
+    /// Whether a write has lost its connection in this turn.
+    link_is_lost: bool,
     in_flight: Vec<Id>,
     /// Delivered, or discarded by the operator.
     done: HashSet<Id>,
@@ -124,7 +126,7 @@ impl World {
     }
 
     fn set_timers(&mut self) {
-        let due = Instant::now() + Duration::from_millis(self.rng.u64(..2000));
+        let due = Instant::now() + Duration::from_millis(self.rng.u64(1..2000));
         self.timers.extend(vec![due; self.rng.usize(1..5)]);
     }
 
@@ -270,6 +272,7 @@ impl Model {
 
 impl Store for Model {
     async fn look(&mut self, _: bool) -> Result<Outlook> {
+        assert!(!self.0.borrow().link_is_lost, "it read on, perhaps from another server");
         self.statement(|world| {
             let time_until = |due: Instant| due - Instant::now();
             Outlook {
@@ -354,7 +357,8 @@ impl Store for Model {
     async fn set_aside(&mut self, marks: &[(Id, Mark)]) -> Result<()> {
         // Row by row, which is harsher than the real chunks.
         for (id, mark) in marks {
-            self.statement(|world| world.mark(*id, mark)).await?;
+            let written = self.statement(|world| world.mark(*id, mark)).await;
+            written.inspect_err(|_| self.0.borrow_mut().link_is_lost = true)?;
         }
         Ok(())
     }
@@ -375,6 +379,17 @@ impl Eraser for Model {
     }
 }
 
+async fn turn(cycle: &mut Cycle<Model, Model>, model: &Model) -> Result<()> {
+    model.0.borrow_mut().link_is_lost = false;
+    let timers_before = model.0.borrow().timers.clone();
+    let come_back_in = cycle.turn().await?.come_back_in;
+    for &due in model.0.borrow().timers.iter().filter(|due| timers_before.contains(due)) {
+        let is_in_time = come_back_in.is_some_and(|wait| wait <= due - Instant::now());
+        assert!(is_in_time, "the relay would sleep past a timer");
+    }
+    Ok(())
+}
+
 async fn turn_until(
     cycle: &mut Cycle<Model, Model>,
     model: &Model,
@@ -385,11 +400,7 @@ async fn turn_until(
         if reached(&model.0.borrow()) {
             return;
         }
-        let progress = cycle.turn().await.unwrap();
-        if let Some(&due) = model.0.borrow().timers.iter().min() {
-            let is_in_time = progress.come_back_in.is_some_and(|wait| wait <= due - Instant::now());
-            assert!(is_in_time, "the relay would sleep past a timer");
-        }
+        turn(cycle, model).await.unwrap();
         tokio::time::advance(Duration::from_millis(40)).await;
     }
     panic!("never reached: {what}");
@@ -406,6 +417,7 @@ async fn run(seed: u64) {
         timers: Vec::new(),
         lists_once: rng.bool(),
         listed: HashSet::new(),
+        link_is_lost: false,
         in_flight: Vec::new(),
         done: HashSet::new(),
         own_failures: HashMap::new(),
@@ -415,7 +427,7 @@ async fn run(seed: u64) {
     let start = || Cycle::new(model.0.borrow().schedule.clone(), model.clone(), model.clone());
     let mut cycle = start();
     for _ in 0..120 {
-        let failed = cycle.turn().await.is_err();
+        let failed = turn(&mut cycle, &model).await.is_err();
         if rng.u8(..if failed { 3 } else { 40 }) == 0 {
             let mut world = model.0.borrow_mut();
             world.schedule = schedule(&mut rng);

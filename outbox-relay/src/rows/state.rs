@@ -1,7 +1,7 @@
 /// The `state` column. A row that is sent is deleted, so it has no state.
 ///
 /// MySQL's column is an `ENUM`, so a new state also needs a migration.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum State {
     /// As the application wrote it. With a `deliver_at`, it is a timer.
     Pending,

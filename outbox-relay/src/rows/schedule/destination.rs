@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 /// Where rows go. After a nack it pauses, and then takes one row, and twice as many with each
 /// round of confirms.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Destination {
     /// The weight of its rows in memory.
     pub weight: usize,
@@ -22,7 +22,7 @@ pub(super) struct Destination {
     throttle: Option<Throttle>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Throttle {
     paused_until: Instant,
     pauses: u32,

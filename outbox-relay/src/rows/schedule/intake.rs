@@ -8,7 +8,7 @@ use super::{DestinationId, Id, Key, Listed, Loaded, Phase, Queue, Row, Schedule,
 const KEYS_PER_READ: usize = 200;
 
 /// Why a row was read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Origin {
     /// It is pending.
     New,
@@ -174,7 +174,8 @@ impl Schedule {
     /// Takes in a row that was read. Rows of one key must come in their order.
     pub fn admit(&mut self, loaded: Loaded, origin: Origin) {
         let (id, key) = (loaded.id, loaded.key);
-        if key.is_some_and(|key| self.has_stopped_meanwhile(key, origin)) {
+        // A row that was listed as new can also come as a retry, if another relay has marked it since.
+        if self.knows(id) || key.is_some_and(|key| self.has_stopped_meanwhile(key, origin)) {
             return;
         }
         let has_room = self.remember(loaded, origin);

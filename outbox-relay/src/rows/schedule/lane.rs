@@ -5,7 +5,7 @@ use super::Id;
 const FIRST_READ_AHEAD: usize = 2;
 
 /// The rows of one ordering key. It lives as long as any of them is known.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Lane {
     /// The rows that may still be published, in order. Only the first is ever released.
     pub moving: VecDeque<Id>,

@@ -21,6 +21,7 @@ mod shared;
 mod verdicts;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, DefaultHasher};
 
 use surehop_core::Message;
 
@@ -29,18 +30,22 @@ use destination::Destination;
 pub(crate) use intake::Origin;
 use lane::{Lane, Tail};
 pub(crate) use policy::Policy;
-pub(crate) use row::{DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Queue};
+pub(crate) use row::{Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Queue};
 use row::{Phase, Row};
 pub(crate) use shared::SharedSchedule;
 pub(crate) use verdicts::Outcome;
 
+/// Its order is the same in each run, so that a simulation can be replayed.
+type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
+
+#[derive(Debug, Clone)]
 pub(crate) struct Schedule {
     policy: Policy,
     /// Every row that was read and is not yet deleted or set aside in the table.
-    rows: HashMap<Id, Row>,
+    rows: Map<Id, Row>,
     weight: usize,
-    lanes: HashMap<Key, Lane>,
-    destinations: HashMap<DestinationId, Destination>,
+    lanes: Map<Key, Lane>,
+    destinations: Map<DestinationId, Destination>,
     /// The rows that may go now, by [`Queue::index`].
     ready: Vec<VecDeque<Id>>,
     in_flight: usize,
@@ -53,10 +58,10 @@ impl Schedule {
         Self {
             ready: vec![VecDeque::new(); 1 + policy.limits],
             policy,
-            rows: HashMap::new(),
+            rows: Map::default(),
             weight: 0,
-            lanes: HashMap::new(),
-            destinations: HashMap::new(),
+            lanes: Map::default(),
+            destinations: Map::default(),
             in_flight: 0,
             sent: Vec::new(),
             unwritten: BTreeMap::new(),

@@ -56,7 +56,7 @@ pub(crate) struct Loaded {
 }
 
 /// The columns that set a row aside.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Hash)]
 pub(crate) struct Mark {
     pub fingerprint: Fingerprint,
     pub state: State,
@@ -69,7 +69,7 @@ pub(crate) struct Mark {
 }
 
 /// Where a row that is in memory stands. Only one that may still be published keeps its body.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) enum Phase {
     /// It waits for its turn, or for its verdict.
     Moving(Box<Content>),
@@ -79,7 +79,7 @@ pub(super) enum Phase {
     Leaving,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Row {
     pub fingerprint: Fingerprint,
     pub phase: Phase,

@@ -1,6 +1,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use surehop_core::internal::simulation::between_chores;
 use surehop_migrations::internal::Session;
 use tokio::time::sleep;
 use tracing::warn;
@@ -15,7 +16,8 @@ const BETWEEN_STEPS: Duration = Duration::from_millis(10);
 /// Deletes send history that is past its retention, in bounded steps.
 pub(crate) async fn clean(outbox: &OutboxTable, retention: Option<Duration>) -> Infallible {
     let Some(retention) = retention else { return std::future::pending().await };
-    let rest = (retention / 10).clamp(Duration::from_secs(1), Duration::from_secs(60));
+    let longest_rest = between_chores(Duration::from_secs(60));
+    let rest = (retention / 10).clamp(Duration::from_secs(1), longest_rest);
     let (mut session, statements) = (outbox.database.session(), statements_for(outbox));
     loop {
         let more = step(&mut session, &statements, retention).await.unwrap_or_else(|error| {

@@ -12,7 +12,7 @@ mod stragglers;
 
 use std::time::Duration;
 
-use surehop_migrations::DatabaseError;
+use surehop_migrations::{DatabaseError, SqlConnection, Table};
 
 pub(crate) use decode::Decoder;
 pub(crate) use eraser::SqlEraser;
@@ -22,13 +22,30 @@ pub(crate) use sql_store::SqlStore;
 use statements::Statements;
 
 use crate::outbox_table::OutboxTable;
-use crate::rows::State;
-use crate::rows::schedule::{DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark};
+use crate::rows::schedule::{Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark};
+use crate::rows::{MAX_LIST, State};
 
 type Result<T> = std::result::Result<T, DatabaseError>;
 
 fn statements_for(outbox: &OutboxTable) -> Statements {
     Statements { dialect: outbox.database.dialect(), table: outbox.table.clone() }
+}
+
+/// The message that the relay would make of each of these rows.
+pub async fn read_messages(
+    connection: &mut impl SqlConnection,
+    table: &Table,
+    ids: &[Id],
+) -> sqlx::Result<Vec<(Id, Content)>> {
+    let statements = Statements { dialect: connection.dialect(), table: table.clone() };
+    let (decoder, mut messages) = (Decoder::new(usize::MAX, Vec::new()), Vec::new());
+    for ids in ids.chunks(MAX_LIST) {
+        for row in connection.run_query(statements.load(ids.to_vec())).await? {
+            let listed = Listed { id: row.integer(0)?, bytes: 0 };
+            messages.push((listed.id, decoder.decode(statements.dialect, listed, &*row)?.content));
+        }
+    }
+    Ok(messages)
 }
 
 /// The time until things fall due. Zero means now.
@@ -72,7 +89,7 @@ pub(crate) trait Store {
     /// Those of `rows` that still exist, in the same order.
     async fn load(&mut self, rows: &[Listed]) -> Result<Vec<Loaded>>;
 
-    /// Writes all the marks or none, and none if the lease is lost.
+    /// Writes all the marks or none, and fails if the lease is lost.
     async fn set_aside(&mut self, marks: &[(Id, Mark)]) -> Result<()>;
 }
 

@@ -188,6 +188,14 @@ impl Store for SqlStore {
     }
 
     async fn set_aside(&mut self, marks: &[(Id, Mark)]) -> Result<()> {
-        self.session.execute(self.statements.set_aside(marks, self.token)).await.map(drop)
+        let changed = self.session.execute(self.statements.set_aside(marks, self.token)).await?;
+        // A row that is gone needs no mark. But one that the fence kept pending must stay in memory,
+        // or the next of its key would find nothing ahead of it.
+        if changed < marks.len() as u64
+            && self.session.integer(self.statements.read_token()).await? != Some(self.token)
+        {
+            return Err(sqlx::Error::Configuration("this relay has lost its lease".into()).into());
+        }
+        Ok(())
     }
 }

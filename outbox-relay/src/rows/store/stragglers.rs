@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use surehop_core::internal::simulation::between_chores;
 use surehop_migrations::internal::{Dialect, Session};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -28,7 +29,7 @@ impl Stragglers {
         let watch = async move {
             let mut before = None;
             loop {
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(between_chores(LOOK_EVERY)).await;
                 // The cycle reports an outage, and starts over after it.
                 let now = session.integer(first.clone()).await.unwrap_or_default();
                 report.fetch_or(now.is_some() && now == before, Relaxed);

@@ -11,6 +11,8 @@ on_every_database!(
 );
 on_database_servers!(
     a_frozen_relay_is_fenced_out,
+    a_takeover_that_a_failover_has_lost_does_not_give_its_token_out_again,
+    a_relay_whose_lease_went_early_keeps_a_failed_row_ahead_of_its_key,
     a_row_that_gets_the_id_of_a_lost_commit_is_not_taken_for_that,
     rows_written_while_the_database_is_out_of_reach_arrive
 );
@@ -90,6 +92,38 @@ async fn a_frozen_relay_is_fenced_out(engine: Engine) {
     assert_eq!((f.db.count("1 = 1").await, f.db.count("state = 'retrying'").await), (1, 1));
     assert!((300..=400).contains(&tap.rest().await.len()));
     assert!(second.handle.status().active);
+}
+
+async fn a_takeover_that_a_failover_has_lost_does_not_give_its_token_out_again(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    let mut tokens = Vec::new();
+    for _ in 0..2 {
+        f.db.execute("DELETE FROM surehop_outbox_lease").await;
+        f.db.execute(&format!(
+            "INSERT INTO surehop_outbox_lease VALUES (1, 0, '', {})",
+            engine.time_in(-1_000_000)
+        ))
+        .await;
+        let _relay = start(f.relay().lease(seconds(3600))).until_active().await;
+        tokens.extend(f.db.integers("SELECT token FROM surehop_outbox_lease").await);
+    }
+    assert!(tokens[0] > 0 && tokens[1] > 0 && tokens[0] != tokens[1], "{tokens:?}");
+}
+
+/// As when the database's clock steps forward: by its own clock, the relay still holds the lease.
+async fn a_relay_whose_lease_went_early_keeps_a_failed_row_ahead_of_its_key(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    let relay = start(f.relay().lease(seconds(3600))).until_active().await;
+    f.db.enqueue([f.message("first")]).await;
+    f.db.until_empty().await;
+    f.db.execute("UPDATE surehop_outbox_lease SET token = token + 1").await;
+
+    f.db.enqueue([f.unroutable("failing").ordering_key("k")]).await;
+    eventually("its mark is refused", async || !relay.handle.status().database_ok).await;
+    f.db.enqueue([f.message("behind").ordering_key("k"), f.message("free")]).await;
+    f.db.until_count("1 = 1", 2).await;
+    let texts = Vec::from_iter(f.tap().await.rest().await.iter().map(Arrival::text));
+    assert_eq!(texts, ["first", "free"]);
 }
 
 /// As after a failover to a replica that was behind.

@@ -116,6 +116,10 @@ impl Statements {
         self.draft(sql!("load_oversize")).with("ids", Value::list(ids)).once()
     }
 
+    pub fn read_token(&self) -> Statement {
+        self.draft(sql!("read_token")).cached()
+    }
+
     pub fn delete_sent(&self, rows: &[(Id, Fingerprint)], keeps_history: bool) -> Statement {
         let sql = if keeps_history { sql!("record_and_delete_sent") } else { sql!("delete_sent") };
         let parts = rows.chunks(MAX_LIST).map(|rows| -> Values {

@@ -136,6 +136,9 @@ WHERE id IN (:ids) AND
     IN (:fingerprints)
     AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token LOCK IN SHARE MODE)
 
+-- name: read_token
+SELECT token FROM surehop_outbox_lease WHERE id = 1
+
 -- name: delete_sent
 START TRANSACTION;
 -- repeat

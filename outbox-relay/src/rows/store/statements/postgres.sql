@@ -176,6 +176,9 @@ WHERE id IN (:ids) AND
     IN (:fingerprints)
     AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token FOR SHARE)
 
+-- name: read_token
+SELECT token FROM surehop_outbox_lease WHERE id = 1
+
 -- name: delete_sent
 -- repeat
 DELETE FROM surehop_outbox

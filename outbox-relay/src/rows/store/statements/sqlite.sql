@@ -147,6 +147,9 @@ WHERE id IN (:ids) AND
     IN (:fingerprints)
     AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token)
 
+-- name: read_token
+SELECT token FROM surehop_outbox_lease WHERE id = 1
+
 -- name: delete_sent
 BEGIN IMMEDIATE;
 -- repeat

@@ -2,29 +2,38 @@
 
 use std::collections::{HashMap, HashSet};
 
+/// What one message was promised.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Written {
+    /// Whether it must have its effect. Otherwise it must not.
     pub committed: bool,
     /// Within a key, ids ascend in the order of their commits.
     pub key: Option<u32>,
-    /// In microseconds since 1970.
+    /// In microseconds.
     pub not_before: i64,
 }
 
+/// A handler's work on one message, committed.
 #[derive(Debug, Clone, Copy)]
 pub struct Effect {
+    /// The message.
     pub id: i64,
+    /// When, on the same clock as `not_before`.
     pub at: i64,
 }
 
+/// One whole run.
 #[derive(Debug, Default)]
 pub struct History {
+    /// By id.
     pub written: HashMap<i64, Written>,
     /// In the order in which they were applied.
     pub effects: Vec<Effect>,
 }
 
+/// How the promise was broken, and for which id.
 #[derive(Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it all")]
 pub enum Violation {
     Lost(i64),
     NeverCommitted(i64),
@@ -34,10 +43,12 @@ pub enum Violation {
 }
 
 impl History {
+    /// The ids that must have their effect.
     pub fn committed(&self) -> impl Iterator<Item = i64> {
         self.written.iter().filter(|(_, written)| written.committed).map(|(&id, _)| id)
     }
 
+    /// Empty if the promise held.
     pub fn violations(&self) -> Vec<Violation> {
         let (mut found, mut applied, mut newest) = (Vec::new(), HashSet::new(), HashMap::new());
         for &Effect { id, at } in &self.effects {

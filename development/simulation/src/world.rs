@@ -1,0 +1,258 @@
+//! One run: the servers, the processes, and the rounds in which time passes.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use fastrand::Rng;
+use surehop_consumer::Broker;
+use surehop_core::internal::simulation;
+use surehop_testing::internal::{Happening, Server};
+
+use crate::database::Database;
+use crate::faults::Fault;
+use crate::network::{Address, Network};
+use crate::process::{Process, START};
+use crate::programs::{self, EXCHANGE, QUEUE, Settings, millis};
+use crate::workload::{Ledger, UNSENDABLE, Writers};
+use crate::{lock, trace};
+
+/// Transactions commit and faults begin for this long.
+const BUSY: Duration = Duration::from_secs(4);
+/// Far more than the longest backoff or timeout of any part.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Clone, Copy)]
+pub enum Role {
+    Relay,
+    Consumer,
+    Publisher,
+}
+
+pub const PROCESSES: [Role; 5] =
+    [Role::Relay, Role::Relay, Role::Consumer, Role::Consumer, Role::Publisher];
+
+const PUBLISHER: usize = 4;
+
+thread_local! {
+    static SPARE_DATABASE: Cell<Option<Database>> = const { Cell::new(None) };
+}
+
+pub struct Outcome {
+    pub failure: Option<String>,
+    /// Of every step.
+    pub digest: u64,
+    pub messages: usize,
+    pub faults: usize,
+    pub duplicates: usize,
+}
+
+pub struct World {
+    pub rng: Rng,
+    /// By number. `None` while one is down.
+    pub processes: [Option<Process>; PROCESSES.len()],
+    /// When each is started, if it is down.
+    pub restarts: [Duration; PROCESSES.len()],
+    pub broker: Server,
+    pub to_broker: Network<Server>,
+    pub nacks_until: Duration,
+    pub database: Database,
+    pub to_database: Network<Database>,
+    pub database_skew: TimeDelta,
+    pub writers: Writers,
+    pub ledger: Arc<Mutex<Ledger>>,
+    pub settings: Settings,
+    /// Writing begins once a process has declared the topology.
+    is_declared: bool,
+    unbound_until: Option<Duration>,
+    /// Nothing else excuses the parking of a good row.
+    was_unbound: bool,
+}
+
+pub fn run(seed: u64) -> Outcome {
+    // Backoffs and handlers draw from the thread's generator.
+    fastrand::seed(seed);
+    trace::set_now(Duration::ZERO);
+    let mut world = World::new(Rng::with_seed(fastrand::u64(..)));
+    let faults = Fault::schedule(BUSY, &mut world.rng);
+    let (count, ledger) = (faults.len(), world.ledger.clone());
+    let played = catch_unwind(AssertUnwindSafe(|| world.play(faults)));
+    world.end();
+    let ledger = lock(&ledger);
+    Outcome {
+        failure: trace::take_panic().or(played.ok().and_then(Result::err)),
+        digest: trace::take_digest(),
+        messages: ledger.len(),
+        faults: count,
+        duplicates: ledger.duplicates,
+    }
+}
+
+impl World {
+    fn new(mut rng: Rng) -> Self {
+        let settings = Settings::any(&mut rng);
+        trace::step("settings", settings);
+        let mut broker = Server::new(START, |happening| match happening {
+            Happening::Published(message, verdict, _) => {
+                trace::step("publish", (&message.id, &message.routing_key, format!("{verdict:?}")));
+            }
+            Happening::DeadLettered(message, _) => trace::step("passed on", &message.id),
+            Happening::NotModelled(error) => panic!("{error}"),
+        });
+        broker.switches.held_retry = millis(300);
+        if settings.has_ttl_policy {
+            broker.switches.longest_ttl = millis(20);
+        }
+        let mut database = SPARE_DATABASE.take().unwrap_or_else(Database::new);
+        database.start_afresh();
+        Self {
+            rng,
+            processes: Default::default(),
+            restarts: Default::default(),
+            broker,
+            to_broker: Network::new(),
+            nacks_until: Duration::ZERO,
+            database,
+            to_database: Network::new(),
+            database_skew: TimeDelta::zero(),
+            writers: Writers::default(),
+            ledger: Arc::default(),
+            settings,
+            is_declared: false,
+            unbound_until: None,
+            was_unbound: false,
+        }
+    }
+
+    fn play(&mut self, mut faults: Vec<(Duration, Fault)>) -> Result<(), String> {
+        let mut calm_from = BUSY;
+        while trace::now() < calm_from || !faults.is_empty() {
+            lock(&self.ledger).is_closed = trace::now() >= BUSY;
+            self.run_processes()?;
+            while let Some((_, fault)) = faults.pop_if(|(at, _)| *at <= trace::now()) {
+                calm_from = calm_from.max(fault.strike(self));
+            }
+            self.run_servers();
+        }
+        lock(&self.ledger).is_closed = true;
+        // It stops only once each of its publishes has had an answer.
+        self.processes[PUBLISHER].iter().for_each(|publisher| publisher.stop.cancel());
+        self.restarts[PUBLISHER] = Duration::MAX;
+        while let Some(unsettled) = self.unsettled() {
+            if trace::now() > calm_from + TIME_TO_SETTLE {
+                return Err(format!("no progress after the faults: {unsettled}"));
+            }
+            self.run_processes()?;
+            self.run_servers();
+        }
+        lock(&self.ledger).check(&self.parked(), self.settings.is_ordered)
+    }
+
+    /// The length of a round is also how long the network takes.
+    fn run_processes(&mut self) -> Result<(), String> {
+        let round = millis(self.rng.u64(1..40));
+        lock(&self.ledger).round_ends_at = trace::now() + round;
+        for number in 0..PROCESSES.len() {
+            if self.processes[number].is_none() && self.restarts[number] <= trace::now() {
+                self.processes[number] = Some(self.start(number));
+            }
+            let Some(process) = &mut self.processes[number] else { continue };
+            match process.run_for(round) {
+                None => {}
+                Some(Ok(())) if process.stop.is_cancelled() => self.processes[number] = None,
+                Some(result) => return Err(format!("process {number} has ended: {result:?}")),
+            }
+        }
+        trace::set_now(trace::now() + round);
+        Ok(())
+    }
+
+    fn run_servers(&mut self) {
+        let (now, rng) = (trace::now(), &mut self.rng);
+        self.broker.pass_time(START + now);
+        self.broker.switches.nacks = now < self.nacks_until && rng.bool();
+        if self.unbound_until.take_if(|until| *until <= now).is_some() {
+            self.broker.set_binding(EXCHANGE, "#", QUEUE, true);
+        }
+        self.is_declared = self.is_declared || self.broker.set_binding(EXCHANGE, "#", QUEUE, true);
+        self.to_broker.carry(&mut self.broker, rng);
+
+        let clock = (START + now).as_millis() as i64 + self.database_skew.num_milliseconds();
+        self.database.set_clock(clock);
+        self.to_database.carry(&mut self.database, rng);
+        match rng.u8(..40) {
+            0..6 if self.is_declared => {
+                self.writers.step(&mut self.database, &mut lock(&self.ledger), rng)
+            }
+            6 => {
+                self.database.replicate();
+                self.writers.replicated();
+            }
+            7 | 8 if self.was_unbound => self.retry_parked_rows(),
+            _ => {}
+        }
+    }
+
+    /// As an operator would, after a missing binding has parked good rows.
+    fn retry_parked_rows(&mut self) {
+        self.database.execute(&format!(
+            "UPDATE surehop_outbox SET state = 'retrying', attempts = 0, deliver_at = '2020-01-01' \
+             WHERE state = 'parked' AND routing_key <> '{UNSENDABLE}'"
+        ));
+    }
+
+    pub fn unbind_until(&mut self, time: Duration) {
+        self.broker.set_binding(EXCHANGE, "#", QUEUE, false);
+        (self.unbound_until, self.was_unbound) = (self.unbound_until.max(Some(time)), true);
+    }
+
+    fn start(&self, number: usize) -> Process {
+        trace::step("start", number);
+        let address = Address { network: self.to_broker.clone(), owner: number };
+        let broker = Broker::builder("").name("simulated").on_node(Box::new(address));
+        let (settings, ledger) = (self.settings, self.ledger.clone());
+        Process::start(number, |stop| match PROCESSES[number] {
+            Role::Relay => {
+                let address = Address { network: self.to_database.clone(), owner: number };
+                let database = surehop_consumer::Database::on_driver(Arc::new(address));
+                programs::relay(database, broker, settings, stop)
+            }
+            Role::Consumer => programs::consumer(broker, settings, ledger, stop),
+            Role::Publisher => programs::publisher(broker, settings, ledger, stop),
+        })
+    }
+
+    /// What is still on its way, if anything is.
+    fn unsettled(&self) -> Option<String> {
+        let rows = self.database.integers(&format!(
+            "SELECT id FROM surehop_outbox WHERE state <> 'parked' OR routing_key <> '{UNSENDABLE}'"
+        ));
+        let waiting = self.broker.waiting().filter(|(queue, _)| !queue.ends_with(".dlq"));
+        let (waiting, unacked) = (waiting.count(), self.broker.unacked());
+        let stopping =
+            self.processes.iter().flatten().filter(|one| one.stop.is_cancelled()).count();
+        let is_settled =
+            rows.is_empty() && waiting + unacked + stopping == 0 && self.writers.are_idle();
+        (!is_settled).then(|| {
+            format!(
+                "the rows {rows:?}, {waiting} in queues, {unacked} unacked, {stopping} stopping"
+            )
+        })
+    }
+
+    fn parked(&self) -> BTreeSet<i64> {
+        let rows = "SELECT CAST(message_id AS INTEGER) FROM surehop_outbox WHERE last_error <> ''";
+        let dead_letters = self.broker.waiting().map(|(_, message)| message.id.parse().unwrap());
+        dead_letters.chain(self.database.integers(rows)).collect()
+    }
+
+    fn end(self) {
+        self.to_broker.clear();
+        self.to_database.clear();
+        simulation::install(None);
+        SPARE_DATABASE.set(Some(self.database));
+    }
+}

@@ -1,0 +1,41 @@
+use surehop_core::internal::amqp::{Error, ErrorKind};
+
+/// Why the server closes a channel.
+#[derive(Debug)]
+pub(super) enum Refusal {
+    /// RabbitMQ refuses it too.
+    AsRabbit(ErrorKind, String),
+    /// RabbitMQ has this feature, and the model does not.
+    NotModelled(String),
+}
+
+pub(super) type Result<T> = std::result::Result<T, Refusal>;
+
+impl Refusal {
+    pub fn no_queue(name: &str) -> Self {
+        Self::AsRabbit(ErrorKind::NoSuchQueue, format!("NOT_FOUND - no queue '{name}'"))
+    }
+
+    pub fn no_exchange(name: &str) -> Self {
+        Self::AsRabbit(ErrorKind::NotFound, format!("NOT_FOUND - no exchange '{name}'"))
+    }
+
+    pub fn inequivalent(setting: &str, name: &str) -> Self {
+        let text = format!("PRECONDITION_FAILED - inequivalent arg '{setting}' for '{name}'");
+        Self::AsRabbit(ErrorKind::Inequivalent, text)
+    }
+
+    pub fn other(text: impl Into<String>) -> Self {
+        Self::AsRabbit(ErrorKind::OtherRefusal, text.into())
+    }
+
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::AsRabbit(kind, text) => Error { kind, text },
+            Self::NotModelled(feature) => {
+                let text = format!("the broker in memory does not model {feature}");
+                Error { kind: ErrorKind::OtherRefusal, text }
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The harness as its users meet it, and the broker in memory beside a real one.
+
+mod assertions;
+mod conformance;
+mod order_timeout;
+mod own_database;
+mod switches;
+mod time;
+
+use std::time::Duration;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_secs(86_400);
