@@ -13,4 +13,9 @@ impl Management {
     pub fn new(url: &str) -> Result<Self, DiscoveryError> {
         Ok(Self { api: Api::new(url).map_err(DiscoveryError::Management)? })
     }
+
+    #[doc(hidden)]
+    pub fn on_api(api: Api) -> Self {
+        Self { api }
+    }
 }

@@ -41,6 +41,7 @@ pub struct Consumer {
     queue: Queue,
     control: Control,
     retry: Retry,
+    max_postponement: Duration,
     ordered: bool,
     ladder: Ladder,
     grace: Duration,
@@ -66,6 +67,7 @@ impl Consumer {
             queue: declared.unwrap_or(queue),
             control: Control::new(),
             retry: Retry::default(),
+            max_postponement: Duration::from_secs(86_400),
             ordered: false,
             ladder: Ladder::default(),
             grace: Duration::from_secs(20),
@@ -83,6 +85,13 @@ impl Consumer {
     /// The retry policy. Default: 3 retries, from 1 s, doubling.
     pub fn retry(mut self, retry: Retry) -> Self {
         self.retry = retry;
+        self
+    }
+
+    /// How long a message may be [postponed](crate::Failure::postpone) in all, from the first time.
+    /// Past that it is dead-lettered. Default: 24 h.
+    pub fn max_postponement(mut self, age: Duration) -> Self {
+        self.max_postponement = age;
         self
     }
 
@@ -237,6 +246,7 @@ impl Consumer {
             is_temporary: self.queue.is_temporary(),
             delivery_limit: self.queue.counted_deliveries(),
             retry: self.retry.clone(),
+            max_postponement: self.max_postponement,
             ack_timeout: self.ack_timeout,
             batch_size: self.batch_size.unwrap_or(1),
         }

@@ -63,13 +63,16 @@ pub enum Cause {
     Rejected,
     /// A cause that this release does not know.
     Other,
+    /// It was postponed for longer than the consumer allows.
+    PostponedTooLong,
 }
 
 /// The last four are the broker's own words.
-const CAUSE_NAMES: [(Cause, &str); 7] = [
+const CAUSE_NAMES: [(Cause, &str); 8] = [
     (Cause::RetriesExhausted, "retries_exhausted"),
     (Cause::Fatal, "fatal"),
     (Cause::Undecodable, "undecodable"),
+    (Cause::PostponedTooLong, "postponed_too_long"),
     (Cause::Expired, "expired"),
     (Cause::OverLength, "maxlen"),
     (Cause::DeliveryLimit, "delivery_limit"),

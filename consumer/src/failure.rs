@@ -22,6 +22,8 @@ pub enum FailureKind {
     Transient,
     /// A retry after this long, while retries are left.
     RetryAfter(Duration),
+    /// Another try after this long, which uses no retry.
+    Postponed(Duration),
     /// The dead-letter queue, at once.
     Fatal,
     /// The body is not what the handler takes: the dead-letter queue, at once.
@@ -29,7 +31,7 @@ pub enum FailureKind {
     /// The message is acked and gone.
     Discard,
     /// The handler never ran or was rolled back, as the inbox's database is down, read-only, full or
-    /// not set up. The message comes again, and uses no retry.
+    /// not set up, or as a worker is down. The message comes again, and uses no retry.
     NotStarted,
 }
 
@@ -38,7 +40,7 @@ impl Failure {
         Self { kind, error: error.into().into() }
     }
 
-    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+    #[cfg(feature = "adapter")]
     pub(crate) fn with_kind(self, kind: FailureKind) -> Self {
         Self { kind, ..self }
     }
@@ -48,9 +50,22 @@ impl Failure {
         Self::new(FailureKind::Transient, error)
     }
 
-    /// Retries after `wait`, such as a 429's `Retry-After`. It uses up a retry.
+    /// Retries after `wait`, in place of the backoff. It uses up a retry.
     pub fn retry_after(wait: Duration, error: impl Into<BoxError>) -> Self {
         Self::new(FailureKind::RetryAfter(wait), error)
+    }
+
+    /// Tries again after `wait`, and uses no retry: for work that is not due or not allowed yet.
+    /// A message that would wait past [`max_postponement`](crate::Consumer::max_postponement) is
+    /// dead-lettered instead.
+    pub fn postpone(wait: Duration, reason: impl Into<BoxError>) -> Self {
+        Self::new(FailureKind::Postponed(wait), reason)
+    }
+
+    /// For an outage that is no fault of the message's.
+    #[doc(hidden)]
+    pub fn not_started(error: impl Into<BoxError>) -> Self {
+        Self::new(FailureKind::NotStarted, error)
     }
 
     /// Puts the message back in its queue at once. It uses up a retry.
@@ -96,6 +111,16 @@ impl fmt::Display for Failure {
                 text = format!("{text}: {cause}");
             }
         }
-        f.write_str(&text)
+        f.write_str(&without_server_lines(text))
     }
+}
+
+/// sqlx ends PostgreSQL's answers with a line number of the server's source, which readers take for
+/// a line of their own.
+fn without_server_lines(text: String) -> String {
+    let Some((answer, line)) = text.rsplit_once(" at line ") else { return text };
+    // MySQL's answers have their number, and a line of the statement.
+    let is_from_postgres = (answer.split_once("error returned from database: "))
+        .is_some_and(|(_, words)| !words.starts_with(|c: char| c.is_ascii_digit()));
+    if is_from_postgres && line.parse::<u32>().is_ok() { answer.to_owned() } else { text }
 }

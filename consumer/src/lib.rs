@@ -14,7 +14,8 @@
 //! ```
 //!
 //! Start at [`Consumer`]. The feature `redis` adds `Dedupe`, and `postgres`, `mysql` and `sqlite`
-//! add the `Inbox`. `admin` adds `QueueAdmin`. All of `surehop-producer` is re-exported.
+//! add the `Inbox` for sqlx, and `adapter` that for other libraries. `admin` adds
+//! `QueueAdmin`. All of `surehop-producer` is re-exported.
 
 // Where to read on: `consumer` is the builder. It puts together a `dispatch`er, which makes every
 // decision and does no I/O, and an `engine`, which carries those decisions out.
@@ -33,9 +34,9 @@ mod error;
 mod failure;
 mod group;
 mod handler;
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+#[cfg(feature = "adapter")]
 mod inbox;
-#[cfg(any(feature = "redis", feature = "inbox"))]
+#[cfg(any(feature = "redis", feature = "adapter"))]
 mod key;
 mod received;
 mod retry;
@@ -59,10 +60,19 @@ pub use failure::{Failure, FailureKind};
 pub use group::ConsumerGroup;
 pub use handler::{Handler, with_state};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-pub use inbox::{Inbox, InboxTransaction};
+pub use inbox::on_sqlx::{Inbox, InboxTransaction};
 pub use retry::Retry;
 pub use router::Router;
 pub use surehop_producer::*;
+
+/// The inbox and the outbox on the transactions of any database library. `docs/libraries.md` lists
+/// the adapters that exist, and shows how to write one.
+#[cfg(feature = "adapter")]
+pub mod adapter {
+    pub use surehop_producer::adapter::*;
+
+    pub use crate::inbox::{Inbox, InboxTransaction, Pool};
+}
 
 /// What the `surehop` command needs beyond the API. It may change in any release.
 #[cfg(feature = "admin")]

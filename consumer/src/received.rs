@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use surehop_core::internal::{Destination, header, simulation, stable_hash};
 use surehop_core::{Due, HeaderValue, Headers, Ladder, Message};
 
@@ -17,6 +18,8 @@ pub(crate) struct Received {
     pub redelivered: bool,
     /// The retries that this queue has given it.
     pub retries: u32,
+    /// When this queue's handler first postponed it.
+    pub postponed_at: Option<DateTime<Utc>>,
     /// How often it came back to the broker unsettled.
     pub returns: u32,
     /// How long before the end of its delay it came.
@@ -51,6 +54,9 @@ impl Received {
             Some(counted_in) => counted_in == queue,
             None => headers.get(header::DEAD_CAUSE).is_none(),
         };
+        let postponed_at = (headers.integer(header::POSTPONED_AT))
+            .filter(|_| headers.text(header::RETRY_QUEUE) == Some(queue))
+            .and_then(DateTime::from_timestamp_millis);
         let returns = count(headers, DELIVERY_COUNTS[0]);
         let dead_letter =
             DeadLetter::read(&message, deaths.first(), origin.is_some(), retries).map(Box::new);
@@ -62,6 +68,7 @@ impl Received {
             message,
             redelivered,
             retries: if own_retries { retries } else { 0 },
+            postponed_at,
             returns,
             early_by,
             dead_letter,
@@ -112,10 +119,11 @@ impl Received {
 fn is_trace(name: &str) -> bool {
     const PREFIXES: [&str; 4] =
         [header::DELAY_PREFIX, "surehop-dead-", "x-first-death-", "x-last-death-"];
-    const NAMES: [&str; 6] = [
+    const NAMES: [&str; 7] = [
         "x-death",
         header::RETRY_COUNT,
         header::RETRY_QUEUE,
+        header::POSTPONED_AT,
         header::PUBLISH_NUMBER,
         header::ORIGIN_EXCHANGE,
         header::ORIGIN_ROUTING_KEY,

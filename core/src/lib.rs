@@ -15,6 +15,7 @@ mod names;
 mod reasons;
 #[cfg(feature = "redis")]
 mod redis_link;
+mod renewal;
 mod shutdown;
 mod simulation;
 mod spans;

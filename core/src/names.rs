@@ -8,6 +8,8 @@ pub mod header {
     pub const RETRY_COUNT: &str = "x-retry-count";
     /// The queue whose retries `RETRY_COUNT` counts.
     pub const RETRY_QUEUE: &str = "surehop-retry-queue";
+    /// When `RETRY_QUEUE`'s handler first postponed it, in milliseconds since the Unix epoch.
+    pub const POSTPONED_AT: &str = "surehop-postponed-at";
     /// Messages with the same value are kept in order.
     pub const ORDERING_KEY: &str = "surehop-ordering-key";
     /// Tells apart publishes that are in flight with the same message id.

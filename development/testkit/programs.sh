@@ -80,3 +80,16 @@ need_rabbitmq() {
     "Debian mirror that serves unstable. SUREHOP_TEST_STACK=conda runs on RabbitMQ 4.2." >&2
   exit 1
 }
+
+# Diesel's blocking connections link to the databases' own client libraries.
+need_diesel_libraries() {
+  need pkg-config pkg-config
+  pkg-config --exists libpq || apt_install libpq-dev
+  pkg-config --exists libmariadb || pkg-config --exists mysqlclient || apt_install libmariadb-dev
+}
+
+# on_adapters CARGO_COMMAND [ARGUMENT...], from the checkout's root. It shares the root's builds.
+on_adapters() {
+  need_diesel_libraries
+  CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}") cargo "$1" --manifest-path adapters/Cargo.toml "${@:2}"
+}

@@ -150,6 +150,7 @@ impl Stage {
 #[doc = include_str!("../../docs/consuming.md")]
 #[doc = include_str!("../../docs/delay.md")]
 #[doc = include_str!("../../docs/outbox.md")]
+#[doc = include_str!("../../docs/privileges.md")]
 #[doc = include_str!("../../docs/publishing.md")]
 #[doc = include_str!("../../docs/rate-limits.md")]
 struct Manual;

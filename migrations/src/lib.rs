@@ -5,31 +5,44 @@
 //! take. Each file records its own version in a table of surehop's, so [`migrate`] never touches an
 //! application's migration history.
 
-// Where to read on: `statement` makes statements, and knows no driver. `database` runs them.
+// Where to read on: `statement` makes statements, and knows no driver. An `adapter` runs them on
+// an application's transaction, and `database` on connections of surehop's own.
+pub mod adapter;
+#[cfg(feature = "sqlx")]
 mod database;
+mod report;
+#[cfg(feature = "sqlx")]
 mod runner;
 mod simulation;
 // The two public traits were released under this path.
+#[cfg(feature = "sqlx")]
 #[doc(hidden)]
 #[path = "database/connection.rs"]
 pub mod sql;
 mod statement;
 mod table;
 
-pub use database::{Database, DatabaseError};
-pub use runner::{SCHEMA_VERSION, SchemaError, check_schema, migrate};
-pub use sql::{SqlConnection, SqlDatabase};
 pub use table::{InvalidTable, Table};
+#[cfg(feature = "sqlx")]
+pub use {
+    database::{Database, DatabaseError},
+    runner::{SCHEMA_VERSION, SchemaError, check_schema, migrate},
+    sql::{SqlConnection, SqlDatabase},
+};
 
 /// The plumbing that surehop's other crates need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     #[cfg(feature = "inbox")]
     pub use crate::database::Transaction;
-    pub use crate::database::{Cause, Fault, PASS_STRAY_BYTES, Session, explained};
-    pub use crate::runner::restore_lease;
-    pub use crate::simulation::{VirtualClock, install_clock};
-    pub use crate::sql::{Connecting, Pool, Purpose, Row, Rows};
+    pub use crate::report::{Cause, Fault, explained, report_in};
+    pub use crate::simulation::{VirtualClock, hold_clock, install_clock};
     pub use crate::statement::{Dialect, Draft, Param, Sql, Statement, Value, Values, named};
     pub use crate::statement_named as sql;
+    #[cfg(feature = "sqlx")]
+    pub use crate::{
+        database::{OnSqlx, PASS_STRAY_BYTES, Session, Sqlx},
+        runner::restore_lease,
+        sql::{Connecting, Pool, Purpose, Row, Rows},
+    };
 }

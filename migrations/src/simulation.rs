@@ -21,6 +21,11 @@ pub fn install_clock(clock: Option<Arc<dyn VirtualClock>>) {
     CURRENT.set(clock);
 }
 
+/// Keeps a virtual clock, if there is one, from moving while a statement runs.
+pub fn hold_clock() -> Option<Box<dyn Send>> {
+    virtual_clock().map(|clock| clock.hold())
+}
+
 pub(crate) fn virtual_clock() -> Option<Arc<dyn VirtualClock>> {
     // A thread that is ending may have dropped it already.
     CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()

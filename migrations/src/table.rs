@@ -2,11 +2,17 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub(crate) const DEFAULT_NAME: &str = "surehop_outbox";
+const DEFAULT_NAME: &str = "surehop_outbox";
+const INBOX: &str = "surehop_inbox";
 /// Leaves room for the suffixes of index names within PostgreSQL's 63 bytes.
 const LONGEST_NAME: usize = 40;
+/// The whole name is also that of a `NOTIFY` channel.
+const LONGEST_WITH_SCHEMA: usize = 63;
 
-/// The name of an outbox table. Default: `surehop_outbox`.
+/// The name of an outbox table, such as `events` or `messaging.outbox`. Default: `surehop_outbox`.
+///
+/// What stands before a dot is a schema on PostgreSQL, and a database on MySQL and MariaDB. The
+/// relay's other tables and the inbox are then there too. SQLite has no schemas.
 ///
 /// It goes into SQL unquoted, so it is checked here, once.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,13 +22,44 @@ pub struct Table(Arc<str>);
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
     "invalid table name {0:?}: use up to {LONGEST_NAME} lower-case letters, digits and \
-     underscores, starting with a letter"
+     underscores, starting with a letter; or SCHEMA.NAME, with {LONGEST_WITH_SCHEMA} in all"
 )]
 pub struct InvalidTable(String);
 
+#[doc(hidden)]
 impl Table {
-    pub(crate) fn as_str(&self) -> &str {
-        &self.0
+    pub fn schema(&self) -> Option<&str> {
+        self.0.split_once('.').map(|(schema, _)| schema)
+    }
+
+    /// Without the schema.
+    pub fn name(&self) -> &str {
+        self.0.split_once('.').map_or(&self.0, |(_, name)| name)
+    }
+
+    /// The full name of the inbox that is beside it.
+    pub fn inbox(&self) -> String {
+        self.schema().map_or(INBOX.to_owned(), |schema| format!("{schema}.{INBOX}"))
+    }
+}
+
+impl Table {
+    pub(crate) fn is_default(&self) -> bool {
+        &*self.0 == DEFAULT_NAME
+    }
+
+    #[cfg(feature = "sqlx")]
+    pub(crate) fn without_schema(&self) -> Self {
+        Self(self.name().into())
+    }
+
+    /// `sql` with this outbox and its inbox in place of the default ones.
+    pub(crate) fn put_into(&self, sql: &str) -> String {
+        let inbox = self.inbox();
+        // In parts, as either new name may hold the other's default.
+        let parts: Vec<_> =
+            sql.split(DEFAULT_NAME).map(|part| part.replace(INBOX, &inbox)).collect();
+        parts.join(&self.0)
     }
 }
 
@@ -35,11 +72,17 @@ impl Default for Table {
 impl FromStr for Table {
     type Err = InvalidTable;
 
-    fn from_str(name: &str) -> Result<Self, InvalidTable> {
-        let valid = name.len() <= LONGEST_NAME
-            && name.starts_with(|c: char| c.is_ascii_lowercase())
-            && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
-        if valid { Ok(Self(name.into())) } else { Err(InvalidTable(name.to_owned())) }
+    fn from_str(text: &str) -> Result<Self, InvalidTable> {
+        let is_word = |word: &str| {
+            word.starts_with(|c: char| c.is_ascii_lowercase())
+                && word.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
+        };
+        let table = Self(text.into());
+        let is_valid = text.len() <= LONGEST_WITH_SCHEMA
+            && table.name().len() <= LONGEST_NAME
+            && is_word(table.name())
+            && table.schema().is_none_or(is_word);
+        if is_valid { Ok(table) } else { Err(InvalidTable(text.to_owned())) }
     }
 }
 

@@ -32,6 +32,7 @@ mod pace;
 mod program;
 mod relay;
 mod rows;
+mod secret;
 mod sender;
 mod standby;
 mod term;
@@ -54,4 +55,5 @@ pub mod internal {
     pub use crate::log::UNGUARDED;
     pub use crate::program::{exit_after_signal, read_settings_file, with_tls_files};
     pub use crate::rows::store::{Obstacle, read_messages};
+    pub use crate::secret::Secret;
 }

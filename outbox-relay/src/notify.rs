@@ -16,6 +16,7 @@ pub(crate) fn listen(outbox: &OutboxTable, nudges: Arc<Notify>) -> AbortOnDropHa
         let Some(pool) = database.pool::<Postgres>() else { return };
         loop {
             let Err::<std::convert::Infallible, sqlx::Error>(error) = async {
+                database.ask_for_url().await;
                 let mut listener = PgListener::connect_with(pool).await?;
                 listener.listen(&channel).await?;
                 loop {

@@ -92,6 +92,7 @@ impl ProducerBuilder {
     #[doc(hidden)]
     pub fn forwarding(mut self) -> Self {
         self.limits = Limits::FORWARDING;
+        self.delays.forwards = true;
         self
     }
 

@@ -23,6 +23,8 @@ pub(crate) struct DelaySettings {
     pub ladder: Ladder,
     pub tiers: Vec<Duration>,
     pub plugin: bool,
+    /// Whether its messages are copies, whose headers another sender chose.
+    pub forwards: bool,
 }
 
 /// What a look at one piece of a route has found.

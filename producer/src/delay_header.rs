@@ -1,5 +1,6 @@
 //! A message that the application itself addresses to an exchange of the x-delay plugin. The plugin
-//! stores it and also returns it, so each resend would be one more copy.
+//! stores it and also returns it, so each resend would be one more copy. Any other exchange ignores
+//! the header, and the sender is told so.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,13 +9,18 @@ use surehop_core::internal::header;
 use surehop_core::{Broker, HeaderValue, Message};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
+use tracing::warn;
 
 const TRUST_FOR: Duration = Duration::from_secs(30);
+const WARN_EVERY: Duration = Duration::from_secs(60);
 const MAX_REMEMBERED: usize = 1000;
 
 /// Which exchanges are the plugin's.
 #[derive(Debug, Default)]
-pub(crate) struct PluginExchanges(Mutex<HashMap<String, (bool, Instant)>>);
+pub(crate) struct PluginExchanges {
+    known: Mutex<HashMap<String, (Option<bool>, Instant)>>,
+    warned_at: Mutex<Option<Instant>>,
+}
 
 /// Whether the plugin would store `message`. It routes any other at once.
 pub(crate) fn asks_for_delay(message: &Message) -> bool {
@@ -23,17 +29,33 @@ pub(crate) fn asks_for_delay(message: &Message) -> bool {
 }
 
 impl PluginExchanges {
-    /// False too if the broker does not say.
-    pub async fn contains(&self, broker: &Broker, exchange: &str) -> bool {
-        let mut known = self.0.lock().await;
+    /// `None` if the broker does not say.
+    pub async fn contains(&self, broker: &Broker, exchange: &str) -> Option<bool> {
+        if exchange.is_empty() {
+            return Some(false);
+        }
+        let mut known = self.known.lock().await;
         if let Some(&(answer, _)) = known.get(exchange).filter(|(_, at)| at.elapsed() < TRUST_FOR) {
             return answer;
         }
-        let Ok(answer) = broker.is_delay_exchange(exchange).await else { return false };
+        let answer = broker.is_delay_exchange(exchange).await.ok()?;
         if known.len() >= MAX_REMEMBERED {
             known.clear();
         }
-        known.insert(exchange.to_owned(), (answer == Some(true), Instant::now()));
-        answer == Some(true)
+        known.insert(exchange.to_owned(), (answer, Instant::now()));
+        answer
+    }
+
+    pub async fn warn_of_ignored_delay(&self, exchange: &str) {
+        let mut warned_at = self.warned_at.lock().await;
+        if warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
+            *warned_at = Some(Instant::now());
+            warn!(
+                exchange,
+                "a message with an `x-delay` header was delivered at once, as only an exchange of \
+                 the x-delay plugin reads that header; use `Message::delay`, `--delay`, or the \
+                 outbox's `deliver_at` column"
+            );
+        }
     }
 }

@@ -9,8 +9,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Start at [`Producer`]. The features `postgres`, `mysql` and `sqlite` add the `Outbox`, and
-//! `redis` lets processes share a [`Limiter`]. `opentelemetry` carries trace context in messages.
+//! Start at [`Producer`]. The features `postgres`, `mysql` and `sqlite` add the `Outbox` for
+//! sqlx, and `adapter` that for other libraries. `redis` lets processes share a [`Limiter`].
+//! `opentelemetry` carries trace context in messages.
 
 mod builder;
 mod confirms;
@@ -18,8 +19,7 @@ mod delay;
 mod delay_header;
 mod error;
 mod limit;
-// The compiler quotes these conditions to a user who lacks the feature, so they name the databases.
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+#[cfg(feature = "adapter")]
 mod outbox;
 mod producer;
 mod telemetry;
@@ -27,8 +27,11 @@ mod telemetry;
 pub use builder::ProducerBuilder;
 pub use error::PublishError;
 pub use limit::{InvalidRate, LimitError, Limiter, OverLimit, Rate, Stagger};
+// The compiler quotes this condition to a user who lacks the feature, so it names the databases.
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-pub use outbox::{Outbox, OutboxError, Timer, TimerChange};
+pub use outbox::on_sqlx::{Outbox, OutboxError};
+#[cfg(feature = "adapter")]
+pub use outbox::timers::{Timer, TimerChange};
 pub use producer::{Producer, Verdict};
 pub use surehop_core::{
     Backoff, Binding, Broker, BrokerBuilder, ConnectError, DeadLetters, Difference, Due, Exchange,
@@ -39,5 +42,18 @@ pub use surehop_core::{
 pub use surehop_core::{Redis, RedisError};
 #[cfg(feature = "outbox")]
 pub use surehop_migrations::{
-    Database, DatabaseError, InvalidTable, SchemaError, SqlConnection, SqlDatabase, Table, migrate,
+    Database, DatabaseError, SchemaError, SqlConnection, SqlDatabase, migrate,
 };
+#[cfg(feature = "adapter")]
+pub use surehop_migrations::{InvalidTable, Table};
+
+/// The outbox on the transactions of any database library. `docs/libraries.md` lists the adapters
+/// that exist, and shows how to write one.
+#[cfg(feature = "adapter")]
+pub mod adapter {
+    pub use surehop_migrations::adapter::*;
+    #[doc(hidden)]
+    pub use surehop_migrations::forward_connection;
+
+    pub use crate::outbox::{Async, Blocking, Outbox, OutboxError};
+}

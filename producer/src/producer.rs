@@ -49,6 +49,7 @@ struct Shared {
     confirms: Confirms,
     delays: Delays,
     plugin_exchanges: PluginExchanges,
+    forwards: bool,
     meters: Arc<Meters>,
 }
 
@@ -82,6 +83,7 @@ impl Producer {
             confirms: Confirms::start(&broker, flow),
             delays: Delays::new(&broker, delays),
             plugin_exchanges: PluginExchanges::default(),
+            forwards: delays.forwards,
             meters: Arc::new(Meters::new()),
             broker,
             flow,
@@ -259,12 +261,11 @@ impl Producer {
         }
         let deadline = Instant::now() + self.shared.flow.timeout;
         if checked.due.is_none() {
-            let may_be_stored = asks_for_delay(&checked.message);
+            let with_header = asks_for_delay(&checked.message).then(|| checked.message.clone());
             let reply = self.shared.submit(checked, deadline).await?;
-            return Ok(if may_be_stored {
-                self.shared.clone().unless_stored(reply, deadline).boxed()
-            } else {
-                reply.boxed()
+            return Ok(match with_header {
+                Some(sent) => self.shared.clone().with_delay_header(*sent, reply, deadline).boxed(),
+                None => reply.boxed(),
             });
         }
         let shared = self.shared.clone();
@@ -295,17 +296,26 @@ impl Producer {
 }
 
 impl Shared {
-    async fn unless_stored(
+    /// The verdict on a message that has an `x-delay` header.
+    async fn with_delay_header(
         self: Arc<Self>,
+        sent: Message,
         reply: Reply,
         deadline: Instant,
     ) -> Result<(), PublishError> {
-        let verdict = reply.await;
-        if let Err(PublishError::Unroutable { exchange, .. }) = &verdict {
-            let is_stored = self.plugin_exchanges.contains(&self.broker, exchange);
-            if timeout_at(deadline, is_stored).await == Ok(true) {
+        let (verdict, exchanges) = (reply.await, &self.plugin_exchanges);
+        let is_stored = async || {
+            timeout_at(deadline, exchanges.contains(&self.broker, &sent.exchange)).await.ok()?
+        };
+        match verdict {
+            Err(PublishError::Unroutable { .. }) if is_stored().await == Some(true) => {
                 return Ok(());
             }
+            // The plugin would have returned a mandatory message. A copy's header is not its sender's.
+            Ok(()) if !self.forwards && (sent.mandatory || is_stored().await == Some(false)) => {
+                exchanges.warn_of_ignored_delay(&sent.exchange).await;
+            }
+            _ => {}
         }
         verdict
     }

@@ -198,3 +198,20 @@ async fn it_stops_although_nobody_reads_its_standard_error() {
     assert!(soon("it to stop", child.wait()).await.unwrap().success());
     sandbox.until_depth(&queue, 1).await;
 }
+
+#[tokio::test]
+async fn a_command_gets_the_headers_and_those_too_large_for_a_variable_in_a_file() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    let message = || Message::bytes("").to_queue(&queue);
+    let small = message().header("n", 7_i32).header("text", "$(a)\0");
+    sandbox.send([small, message().header("large", "\u{1}".repeat(30_000))]).await;
+    let script = r#"printf 'got %s\n' "${SUREHOP_HEADERS:-$(wc -c <"$SUREHOP_HEADERS_FILE")}""#;
+    let process = consume(&sandbox, &queue, script);
+    process.until_output("got 180012").await;
+    assert!(
+        process.output().contains(r#"got {"n":7,"text":"$(a)\u0000"}"#),
+        "{}",
+        process.output()
+    );
+}

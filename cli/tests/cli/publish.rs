@@ -140,3 +140,15 @@ async fn a_broker_that_asks_for_a_client_certificate_gets_one() {
     Process::succeed(&mut surehop(&sandbox, &words)).await;
     sandbox.until_depth(&queue, 1).await;
 }
+
+#[tokio::test]
+async fn an_x_delay_header_that_delays_nothing_is_called_out() {
+    let sandbox = Sandbox::new().await;
+    let (exchange, _) = sandbox.route("k").await;
+    let words = format!("publish --exchange {exchange} --key k --body x");
+    let plain = Process::succeed(&mut surehop(&sandbox, &words)).await;
+    let said =
+        Process::succeed(&mut surehop(&sandbox, &format!("{words} --header x-delay=5000"))).await;
+    assert!(said.contains("delivered at once") && said.contains("--delay"), "{said}");
+    assert!(!plain.contains("x-delay"), "{plain}");
+}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use surehop_core::internal::Blame;
 use tokio::time::Instant;
 
@@ -73,6 +74,8 @@ pub(super) struct Delivery {
     /// When its delay ends, if it came before that.
     pub not_before: Option<Instant>,
     pub retries: u32,
+    /// When it was first postponed.
+    pub postponed_at: Option<DateTime<Utc>>,
     /// What its failed runs, and the waits after them, have taken in this process.
     pub time_on_retries: Duration,
     /// Whether it has yet to run alone.
@@ -94,6 +97,7 @@ impl Delivery {
             last_turn_at: now,
             not_before: (!received.early_by.is_zero()).then(|| now + received.early_by),
             retries: received.retries,
+            postponed_at: received.postponed_at,
             time_on_retries: Duration::ZERO,
             is_suspect: received.is_suspect(),
             is_poison: false,
@@ -108,6 +112,7 @@ impl Delivery {
     }
 
     pub fn work(&self, id: Id) -> Work {
-        Work { id, received: self.received.clone(), retries: self.retries }
+        let Self { retries, postponed_at, .. } = *self;
+        Work { id, received: self.received.clone(), retries, postponed_at }
     }
 }

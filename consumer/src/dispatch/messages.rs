@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
+
 use crate::control::Tuning;
 use crate::received::Received;
 use crate::{ConsumeError, DeadLetter, Failure};
@@ -106,6 +108,7 @@ pub(crate) struct Work {
     pub received: Arc<Received>,
     /// The retries that it has used.
     pub retries: u32,
+    pub postponed_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Debug)]

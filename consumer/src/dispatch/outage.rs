@@ -1,4 +1,4 @@
-//! Slows a consumer down while the inbox's database fails, and lets its status say so.
+//! Slows a consumer down while the inbox's database or a worker fails, and lets its status say so.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ impl Outage {
             self.warned_at = self.failed_at;
             warn!(
                 reason = failure.to_string(),
-                "messages wait for the database, and use no retries"
+                "messages wait for an outage to end, and use no retries"
             );
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use surehop_core::internal::{Blame, simulation};
 use tokio::time::Instant;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::Dispatcher;
 use super::delivery::{Settlement, State};
@@ -17,6 +17,8 @@ use crate::{Cause, ConsumeError, DeadLetter, Failure, FailureKind};
 
 /// The wait of a message that did not get to run.
 pub(super) const SHORT_WAIT: Duration = Duration::from_secs(1);
+/// Keeps a handler that always postpones from making a busy loop.
+const SHORTEST_POSTPONEMENT: Duration = Duration::from_millis(10);
 const MAX_REASON_BYTES: usize = 4096;
 
 impl Dispatcher {
@@ -93,6 +95,7 @@ impl Dispatcher {
             FailureKind::Undecodable => return self.park(id, Cause::Undecodable, reason),
             FailureKind::NotStarted => SHORT_WAIT,
             FailureKind::RetryAfter(wait) => wait,
+            FailureKind::Postponed(wait) => wait.max(SHORTEST_POSTPONEMENT),
             FailureKind::Transient => self.rules.retry.backoff.wait(retries),
         };
         // The stop itself may be why the handler failed.
@@ -100,8 +103,10 @@ impl Dispatcher {
             return self.give_up(id);
         }
         self.delivery(id).overran = None;
-        if failure.kind() == FailureKind::NotStarted {
-            return self.try_again(id, wait, now);
+        match failure.kind() {
+            FailureKind::NotStarted => return self.try_again(id, wait, now),
+            FailureKind::Postponed(_) => return self.postpone(id, wait, &reason, now),
+            _ => {}
         }
 
         if blame == Blame::Message {
@@ -122,6 +127,18 @@ impl Dispatcher {
         }
         let retries = self.delivery(id).retries;
         warn!(id = message_id, retries, ?wait, reason, "a message failed, and will be tried again");
+        self.try_again(id, wait, now);
+    }
+
+    fn postpone(&mut self, id: Id, wait: Duration, reason: &str, now: Instant) {
+        let (limit, today) = (self.rules.max_postponement, simulation::now());
+        let first = *self.delivery(id).postponed_at.get_or_insert(today);
+        let age = (today - first).to_std().unwrap_or_default();
+        if age.saturating_add(wait) > limit {
+            let why = format!("it would be postponed for over {limit:?} in all");
+            return self.park(id, Cause::PostponedTooLong, format!("{reason}; {why}"));
+        }
+        debug!(id = self.delivery(id).received.message.id, ?wait, reason, "postponed a message");
         self.try_again(id, wait, now);
     }
 

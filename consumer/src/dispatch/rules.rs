@@ -20,6 +20,7 @@ pub(crate) struct Rules {
     /// How often a message may come back unacked, on a queue that counts that.
     pub delivery_limit: Option<u32>,
     pub retry: Retry,
+    pub max_postponement: Duration,
     /// The broker's `consumer_timeout`, as the user gave it.
     pub ack_timeout: Duration,
     /// The most messages in one call of the handler.

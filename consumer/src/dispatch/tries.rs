@@ -4,6 +4,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
+
 use super::delivery::Delivery;
 
 const MOST_REMEMBERED: usize = 10_000;
@@ -14,6 +16,7 @@ pub(super) struct Tries(HashMap<i64, Tried>);
 
 struct Tried {
     retries: u32,
+    postponed_at: Option<DateTime<Utc>>,
     overran: Option<Duration>,
 }
 
@@ -23,7 +26,8 @@ impl Tries {
         if self.0.len() >= MOST_REMEMBERED {
             self.0.clear();
         }
-        self.0.insert(delivery.received.identity(), Tried { retries: delivery.retries, overran });
+        let Delivery { retries, postponed_at, .. } = *delivery;
+        self.0.insert(delivery.received.identity(), Tried { retries, postponed_at, overran });
     }
 
     /// Lets a delivery go on where the last one of its message ended.
@@ -33,6 +37,7 @@ impl Tries {
         }
         if let Some(tried) = self.0.get(&delivery.received.identity()) {
             delivery.retries = delivery.retries.max(tried.retries);
+            delivery.postponed_at = delivery.postponed_at.or(tried.postponed_at);
             delivery.overran = tried.overran;
             delivery.is_remembered = true;
         }

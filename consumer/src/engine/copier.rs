@@ -65,6 +65,9 @@ impl Copier {
     ) -> Result<CopyEnd, PublishError> {
         let queue = self.queue.name();
         let mut copy = copy.header(header::RETRY_QUEUE, queue);
+        if let Some(first) = work.postponed_at {
+            copy.headers.insert(header::POSTPONED_AT, first.timestamp_millis());
+        }
         // A consumer of dead letters still needs to know why they were dead-lettered.
         if let Some(letter) = &work.received.dead_letter {
             letter.write(&mut copy.headers);

@@ -37,6 +37,7 @@ impl Meters {
             Some(FailureKind::Undecodable) => "undecodable",
             Some(FailureKind::NotStarted) => "not_started",
             Some(FailureKind::Transient | FailureKind::RetryAfter(_)) => "transient",
+            Some(FailureKind::Postponed(_)) => "postponed",
         };
         record_error(span, outcome);
         self.count(outcome);

@@ -2,44 +2,56 @@
 
 use std::error::Error;
 
-use surehop_migrations::internal::{Cause, Fault, explained};
-use surehop_producer::OutboxError;
+use surehop_migrations::Table;
+use surehop_migrations::adapter::{Adapter, Report};
+use surehop_migrations::internal::{Cause, explained, report_in};
+use surehop_producer::adapter::OutboxError;
 
+use super::BoxError;
 use crate::{Failure, FailureKind};
 
 /// The inbox's own statements hold nothing of the message but its key.
-pub(super) fn before_the_handler(error: sqlx::Error) -> Failure {
-    match Cause::of(&error) {
-        Cause::Data => Failure::transient(error),
-        _ if Fault::of(&error) == Some(Fault::MissingTable) => {
-            Failure::new(FailureKind::NotStarted, explained(&error))
-        }
-        _ => Failure::new(FailureKind::NotStarted, error),
+pub(super) fn before_the_handler<A: Adapter>(error: BoxError, outbox: &Table) -> Failure {
+    let report = report_in::<A>(&*error);
+    let kind = match report.as_ref().map(Report::cause) {
+        Some(Cause::Data) => FailureKind::Transient,
+        _ => FailureKind::NotStarted,
+    };
+    if !matches!(report, Some(Report::Refused { .. })) {
+        return Failure::new(kind, error);
     }
+    let privileges = format!("SELECT, INSERT and DELETE on {}", outbox.inbox());
+    Failure::new(kind, explained::<A>(&*error, &privileges))
 }
 
 /// The transaction is rolled back, so it is as if the handler had never run.
-pub(super) fn from_the_handler_on(failure: Failure) -> Failure {
-    match cause(&failure) {
+pub(super) fn from_the_handler_on<A: Adapter>(failure: Failure) -> Failure {
+    match cause::<A>(&failure) {
         Some(Cause::Database) => failure.with_kind(FailureKind::NotStarted),
         _ => failure,
     }
 }
 
 /// Of the database error behind a transient failure. A handler that chose another kind has decided.
-pub(super) fn cause(failure: &Failure) -> Option<Cause> {
+pub(super) fn cause<A: Adapter>(failure: &Failure) -> Option<Cause> {
     let first: &(dyn Error + 'static) = failure.error();
     let mut errors = std::iter::successors(Some(first), |&error| error.source()).take(16);
-    let cause = errors.find_map(|error| match error.downcast_ref() {
-        Some(OutboxError::Database(error)) => Some(Cause::of(error)),
-        _ => error.downcast_ref().map(Cause::of).or_else(|| in_wrapper(error)),
+    let report = errors.find_map(|error| match inside_outbox_error::<A>(error) {
+        Some(inner) => report_in::<A>(inner),
+        None => A::report(error),
     });
-    cause.filter(|_| failure.kind() == FailureKind::Transient)
+    report.map(|report| report.cause()).filter(|_| failure.kind() == FailureKind::Transient)
 }
 
-/// A wrapper such as anyhow's can hide sqlx's error, but passes on its source.
-fn in_wrapper(error: &(dyn Error + 'static)) -> Option<Cause> {
-    error
-        .downcast_ref::<Box<dyn sqlx::error::DatabaseError>>()
-        .map(|answer| Cause::of_answer(&**answer))
+fn inside_outbox_error<'e, A: Adapter>(
+    error: &'e (dyn Error + 'static),
+) -> Option<&'e (dyn Error + 'static)> {
+    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+    if let Some(surehop_producer::OutboxError::Database(inner)) = error.downcast_ref() {
+        return Some(inner);
+    }
+    match error.downcast_ref::<OutboxError<A>>()? {
+        OutboxError::Database(inner) => Some(inner),
+        _ => None,
+    }
 }

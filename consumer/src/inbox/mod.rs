@@ -1,123 +1,85 @@
+//! The inbox. Its logic is here, for any library that has an adapter. `blocking` runs that on a
+//! thread of its own, and `on_sqlx` only gives it other signatures.
+
 mod blame;
+mod blocking;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub(crate) mod on_sqlx;
+mod settings;
 mod statements;
 mod transaction;
 
+use std::error::Error;
+use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use sqlx::Pool;
 use surehop_core::internal::simulation;
-use surehop_migrations::internal::{Cause, Transaction};
-use surehop_migrations::{Database, DatabaseError, SqlConnection, SqlDatabase};
+use surehop_migrations::adapter::{Adapter, Connection};
+use surehop_migrations::internal::{Cause, hold_clock};
+use surehop_producer::adapter::Async;
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-pub use transaction::InboxTransaction;
+pub use transaction::{InboxTransaction, Pool};
 
-use crate::key::Key;
 use crate::{Delivery, Failure, Handler, Payload, Raw};
-use statements::Statements;
+use settings::{Settings, setters};
+use statements::Stored;
+
+type BoxError = Box<dyn Error + Send + Sync>;
 
 const ROWS_PER_STEP: u64 = 1000;
-const LONGEST_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes a handler's database work happen exactly once, by recording each message in the table
-/// `surehop_inbox`, in the handler's own transaction.
-///
-/// ```no_run
-/// # use surehop_consumer::*;
-/// # async fn run(broker: Broker, pool: sqlx::PgPool) -> Result<(), ConsumeError> {
-/// let handler = Inbox::new(&pool, "billing").handler(|mut tx, order: Delivery<i64>| async move {
-///     sqlx::query("INSERT INTO invoices VALUES ($1)").bind(*order).execute(&mut *tx).await?;
-///     Outbox::new().enqueue(&mut tx, Message::json(&*order)?.to("billing", "invoiced")).await?;
-///     Ok(())
-/// });
-/// Consumer::new(&broker, "billing").run(handler, std::future::pending()).await
-/// # }
-/// ```
-#[derive(Debug)]
+/// `surehop_inbox`, in the handler's own transaction of the library `A`. Each adapter's crate has an
+/// alias for it, called `Inbox`.
 #[must_use]
-pub struct Inbox<DB: sqlx::Database> {
-    pool: Pool<DB>,
-    statements: Statements,
-    key: Key,
-    retention: Duration,
+pub struct Inbox<A, P, Calls = Async> {
+    pool: P,
+    settings: Settings,
+    library: PhantomData<fn() -> (A, Calls)>,
 }
 
-impl<DB: SqlDatabase> Inbox<DB> {
+impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
     /// `consumer` names the work: each name handles a message once.
-    pub fn new(pool: &Pool<DB>, consumer: &str) -> Self {
-        let (statements, retention) = (Statements::new(consumer), Duration::from_secs(7 * 86_400));
-        Self { pool: pool.clone(), statements, key: Key::default(), retention }
+    pub fn new(pool: &P, consumer: &str) -> Self {
+        Self { pool: pool.clone(), settings: Settings::new(consumer), library: PhantomData }
     }
 
-    /// Tells duplicates by a business key. Without one, a message with no id is dead-lettered.
-    pub fn key<T: Payload, K: ToString>(
-        mut self,
-        key: impl Fn(&Delivery<T>) -> K + Send + Sync + 'static,
-    ) -> Self {
-        self.key = Key::extracted(key);
-        self
-    }
-
-    /// How long a handled message is remembered. Default: 7 days.
-    pub fn retention(mut self, retention: Duration) -> Self {
-        self.retention = retention.min(LONGEST_RETENTION);
-        self
-    }
-
-    /// Keeps no statement prepared, for a pooler in transaction mode such as PgBouncer.
-    pub fn through_pooler(mut self) -> Self {
-        self.statements.pooler = true;
-        self
-    }
-
-    /// Wraps `handler`. For as long as the result lives, it also deletes old records in bounded
-    /// steps. Call it inside a Tokio runtime.
-    pub fn handler<T: Payload, Handling>(
-        self,
-        handler: impl Fn(InboxTransaction<DB>, Delivery<T>) -> Handling + Send + Sync + 'static,
-    ) -> impl Handler<Raw>
-    where
-        Handling: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
-        let inbox = Arc::new(self);
-        let shared =
-            Arc::new((AbortOnDropHandle::new(tokio::spawn(inbox.clone().clean())), handler));
-        move |delivery: Delivery<Raw>| -> BoxFuture<'static, Result<(), Failure>> {
-            let (inbox, shared) = (inbox.clone(), shared.clone());
-            Box::pin(async move { inbox.handle(delivery, &shared.1).await })
-        }
-    }
+    setters!();
 
     async fn handle<T: Payload, Handling: Future<Output = Result<(), Failure>>>(
         &self,
         delivery: Delivery<Raw>,
-        handler: impl Fn(InboxTransaction<DB>, Delivery<T>) -> Handling,
+        handler: impl Fn(InboxTransaction<P::Transaction>, Delivery<T>) -> Handling,
     ) -> Result<(), Failure> {
         let no_key = || {
             Failure::fatal("the message has no id for the inbox to record; give the inbox a key")
         };
-        let key = self.key.of(&delivery)?.ok_or_else(no_key)?;
+        let key = Stored::new(self.settings.key.of(&delivery)?.ok_or_else(no_key)?);
         let mut result = self.transact(&key, delivery.clone().decode()?, &handler).await;
         // An outage and a message that ends its connection look alike. A second try tells them
         // apart: in an outage, it fails before the handler.
-        if result.as_ref().is_err_and(|failure| blame::cause(failure) == Some(Cause::Connection)) {
+        if result.as_ref().err().and_then(blame::cause::<A>) == Some(Cause::Connection) {
             result = self.transact(&key, delivery.decode()?, &handler).await;
         }
-        result.map_err(blame::from_the_handler_on)
+        result.map_err(blame::from_the_handler_on::<A>)
     }
 
     async fn transact<T, Handling: Future<Output = Result<(), Failure>>>(
         &self,
-        key: &str,
+        key: &Stored,
         delivery: Delivery<T>,
-        handler: &impl Fn(InboxTransaction<DB>, Delivery<T>) -> Handling,
+        handler: &impl Fn(InboxTransaction<P::Transaction>, Delivery<T>) -> Handling,
     ) -> Result<(), Failure> {
-        let Some(transaction) = self.record(key).await.map_err(blame::before_the_handler)? else {
+        let recorded = self.record(key).await;
+        let Some(transaction) = recorded.map_err(|error| self.before_the_handler(error))? else {
             if let Some(simulation) = simulation::current() {
                 simulation.found_duplicate(delivery.message());
             }
@@ -130,40 +92,88 @@ impl<DB: SqlDatabase> Inbox<DB> {
 
         // After an error that the handler passed over, the database may have rolled back, and
         // COMMIT would still report success.
-        let recorded = self.statements.is_recorded(transaction.connection.dialect(), key);
-        if transaction.connection.run_query(recorded).await?.is_empty() {
+        let recorded = self.settings.statements.is_recorded(transaction.dialect(), key);
+        if transaction.query_ids(recorded).await?.is_empty() {
             return Err("the database rolled the handler's transaction back".into());
         }
-        Ok(transaction.commit().await?)
+        Ok(P::commit(transaction).await?)
     }
 
     /// `None` for a duplicate. A copy that is being handled makes this wait for its outcome.
-    async fn record(&self, key: &str) -> sqlx::Result<Option<Transaction<DB>>> {
-        let mut transaction = Transaction::begin(&self.pool).await?;
-        let record = self.statements.record(transaction.connection.dialect(), key);
-        let is_first = transaction.connection.run_statement(record).await? > 0;
+    async fn record(&self, key: &Stored) -> Result<Option<P::Transaction>, BoxError> {
+        let mut transaction = self.pool.begin().await?;
+        let record = self.settings.statements.record(transaction.dialect(), key);
+        let is_first = transaction.run(record).await? > 0;
         Ok(is_first.then_some(transaction))
     }
 
-    async fn clean(self: Arc<Self>) {
-        loop {
-            let longest_rest = simulation::between_chores(Duration::from_secs(60));
-            sleep((self.retention / 10).clamp(Duration::from_secs(1), longest_rest)).await;
-            if let Err(error) = self.delete_old_records().await {
-                warn!(%error, "cannot clean the inbox");
-            }
-        }
+    fn before_the_handler(&self, error: BoxError) -> Failure {
+        blame::before_the_handler::<A>(error, &self.settings.statements.outbox)
     }
 
-    async fn delete_old_records(&self) -> Result<(), DatabaseError> {
-        let database = Database::from(&self.pool);
-        let mut session =
-            if self.statements.pooler { database.through_pooler() } else { database }.session();
-        let delete =
-            self.statements.delete_old_records(session.dialect(), self.retention, ROWS_PER_STEP);
-        while session.execute(delete.clone()).await? == ROWS_PER_STEP {
-            sleep(Duration::from_millis(10)).await;
+    /// One step of the cleaning. Says whether more may be left.
+    async fn delete_old_records(self: Arc<Self>) -> Result<bool, Failure> {
+        let _time_stands_still = hold_clock();
+        let Settings { statements, retention, .. } = &self.settings;
+        let delete = async {
+            let mut transaction = self.pool.begin().await?;
+            let step =
+                statements.delete_old_records(transaction.dialect(), *retention, ROWS_PER_STEP);
+            let deleted = transaction.run(step).await?;
+            P::commit(transaction).await?;
+            Ok(deleted == ROWS_PER_STEP)
+        };
+        delete.await.map_err(|error| self.before_the_handler(error))
+    }
+}
+
+impl<A: Adapter, P: Pool<A>> Inbox<A, P> {
+    /// Wraps `handler`. For as long as the result lives, it also deletes old records in bounded
+    /// steps. Call it inside a Tokio runtime.
+    pub fn handler<T: Payload, Handling>(
+        self,
+        handler: impl Fn(InboxTransaction<P::Transaction>, Delivery<T>) -> Handling
+        + Send
+        + Sync
+        + 'static,
+    ) -> impl Handler<Raw>
+    where
+        Handling: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let inbox = Arc::new(self);
+        let cleaned = inbox.clone();
+        let cleaning =
+            keep_clean(inbox.settings.retention, move || cleaned.clone().delete_old_records());
+        let shared = Arc::new((cleaning, handler));
+        move |delivery: Delivery<Raw>| -> BoxFuture<'static, Result<(), Failure>> {
+            let (inbox, shared) = (inbox.clone(), shared.clone());
+            Box::pin(async move { inbox.handle(delivery, &shared.1).await })
         }
-        Ok(())
+    }
+}
+
+/// Takes `step` after `step` now and then, until the result is dropped.
+fn keep_clean<Step: Future<Output = Result<bool, Failure>> + Send>(
+    retention: Duration,
+    step: impl Fn() -> Step + Send + 'static,
+) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            let longest_rest = simulation::between_chores(Duration::from_secs(60));
+            sleep((retention / 10).clamp(Duration::from_secs(1), longest_rest)).await;
+            loop {
+                match timeout(STEP_TIMEOUT, step()).await.unwrap_or_else(|late| Err(late.into())) {
+                    Ok(true) => sleep(Duration::from_millis(10)).await,
+                    Ok(false) => break,
+                    Err(error) => break warn!(%error, "cannot clean the inbox"),
+                }
+            }
+        }
+    }))
+}
+
+impl<A, P, Calls> fmt::Debug for Inbox<A, P, Calls> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Inbox").field(&self.settings).finish()
     }
 }

@@ -160,3 +160,18 @@ async fn a_retry_count_of_any_type_is_counted() {
     let _running = start(consumer(&sandbox, &queue), runs.succeeding());
     assert_eq!(runs.until_done(6).await.retry_counts("x"), [2; 6]);
 }
+
+#[tokio::test]
+async fn amqplib_declares_as_the_docs_say_and_sends_no_message_id() {
+    let sandbox = Sandbox::new().await;
+    let blocks = include_str!("../../../docs/wire.md").split("```");
+    let declarations = blocks.filter_map(|block| block.strip_prefix("js")).last().unwrap();
+    let peer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/consumer/amqplib_peer.js");
+    for queue in [sandbox.queue("ours").await, sandbox.name("theirs")] {
+        Process::succeed(node().args([peer, &sandbox.url, &queue, declarations])).await;
+        let topology = Topology::new().queue(Queue::new(&queue));
+        assert_eq!(sandbox.broker.declare(&topology).await.unwrap(), []);
+        let arrived = sandbox.tap(&queue).await.next().await;
+        assert!(arrived.id.is_empty() && arrived.properties.transient, "{arrived:?}");
+    }
+}

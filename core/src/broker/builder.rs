@@ -1,11 +1,12 @@
 use std::time::Duration;
 
-use super::dialer::Dialer;
+use super::dialer::{Dialer, Nodes};
 use super::{Broker, ConnectError};
 use crate::Backoff;
 use crate::amqp::lapin::Address;
 use crate::amqp::{ConnectOptions, Node, Tls};
 use crate::management::Api;
+use crate::renewal::Renewal;
 
 /// The settings of a [`Broker`].
 #[derive(Debug)]
@@ -21,7 +22,8 @@ impl BrokerBuilder {
         let program = std::env::current_exe().ok();
         let program = program.as_deref().and_then(|path| path.file_stem()?.to_str());
         let dialer = Dialer {
-            nodes: Vec::new(),
+            nodes: Nodes::default(),
+            renewal: None,
             name: program.unwrap_or("surehop").to_owned(),
             options: ConnectOptions {
                 heartbeat: Duration::from_secs(10),
@@ -59,6 +61,20 @@ impl BrokerBuilder {
         self
     }
 
+    /// Asks `url` for the URLs before each new connection, so that a rotated password needs no
+    /// restart. If that fails, or takes over 5 s, the last ones are used, with a warning. The vhost
+    /// cannot change.
+    pub fn renew_url<Asking, E: std::fmt::Display>(
+        mut self,
+        url: impl Fn() -> Asking + Send + Sync + 'static,
+    ) -> Self
+    where
+        Asking: Future<Output = Result<String, E>> + Send + 'static,
+    {
+        self.dialer.renewal = Some(Renewal::new(url));
+        self
+    }
+
     /// Trusts these PEM certificates for `amqps://`, beside the system's.
     pub fn trust(mut self, certificates: impl Into<String>) -> Self {
         self.dialer.options.tls.roots = Some(certificates.into());
@@ -76,6 +92,13 @@ impl BrokerBuilder {
     #[cfg(feature = "management")]
     pub fn management(mut self, url: &str) -> Self {
         self.management = Some(Api::new(url).map_err(ConnectError::InvalidManagementUrl));
+        self
+    }
+
+    #[cfg(feature = "management")]
+    #[doc(hidden)]
+    pub fn management_api(mut self, api: Api) -> Self {
+        self.management = Some(Ok(api));
         self
     }
 
@@ -97,13 +120,13 @@ impl BrokerBuilder {
     /// Connects on first use to `node`, in place of the addresses.
     #[doc(hidden)]
     pub fn on_node(self, node: Box<dyn Node>) -> Broker {
-        Broker::new(Dialer { nodes: vec![node], ..self.dialer })
+        Broker::new(Dialer { nodes: Nodes::new([node]), ..self.dialer })
     }
 
     /// Only checks the settings.
     #[doc(hidden)]
     pub fn connect_on_use(self) -> Result<Broker, ConnectError> {
-        let nodes = self.addresses?.into_iter().map(|address| Box::new(address) as _).collect();
+        let nodes = Nodes::new(self.addresses?.into_iter().map(|address| Box::new(address) as _));
         let broker = Broker::new(Dialer { nodes, ..self.dialer });
         if let Some(api) = self.management {
             broker.use_management(api?);

@@ -1,8 +1,12 @@
+use std::sync::{Arc, Mutex, PoisonError};
+
 use tokio::time::timeout;
 
 use super::connection::Connection;
 use crate::Backoff;
+use crate::amqp::lapin::Address;
 use crate::amqp::{ConnectOptions, Node};
+use crate::renewal::Renewal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -13,10 +17,39 @@ pub(super) enum Role {
 /// Opens connections, to whichever node answers.
 #[derive(Debug)]
 pub(super) struct Dialer {
-    pub nodes: Vec<Box<dyn Node>>,
+    pub nodes: Nodes,
+    pub renewal: Option<Renewal>,
     pub name: String,
     pub options: ConnectOptions,
     pub backoff: Backoff,
+}
+
+/// The addresses as they were last given.
+#[derive(Debug, Default)]
+pub(super) struct Nodes {
+    list: Mutex<Arc<[Box<dyn Node>]>>,
+    pub vhost: String,
+}
+
+impl Nodes {
+    pub fn new(nodes: impl IntoIterator<Item = Box<dyn Node>>) -> Self {
+        let list: Arc<[_]> = nodes.into_iter().collect();
+        Self { vhost: list.first().map_or("/", |node| node.vhost()).into(), list: list.into() }
+    }
+
+    pub fn current(&self) -> Arc<[Box<dyn Node>]> {
+        self.list.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn replace(&self, urls: &str) -> Result<(), String> {
+        let addresses = Address::parse_list(urls.trim())?;
+        if addresses.first().is_some_and(|first| first.vhost() != self.vhost) {
+            return Err(format!("it names another vhost than {}", self.vhost));
+        }
+        let nodes = addresses.into_iter().map(|address| Box::new(address) as _).collect();
+        *self.list.lock().unwrap_or_else(PoisonError::into_inner) = nodes;
+        Ok(())
+    }
 }
 
 impl Dialer {
@@ -27,9 +60,12 @@ impl Dialer {
             Role::Publishing => format!("{} (publishing)", self.name),
             Role::Consuming => format!("{} (consuming)", self.name),
         };
-        let (limit, mut failures) = (self.options.timeout, Vec::new());
-        for index in (0..self.nodes.len()).map(|n| (first + n) % self.nodes.len()) {
-            let node = &self.nodes[index];
+        if let Some(renewal) = &self.renewal {
+            renewal.ask("the broker", |urls| self.nodes.replace(urls)).await;
+        }
+        let (nodes, limit, mut failures) = (self.nodes.current(), self.options.timeout, Vec::new());
+        for index in (0..nodes.len()).map(|n| (first + n) % nodes.len()) {
+            let node = &nodes[index];
             match timeout(limit, node.connect(name.clone(), &self.options)).await {
                 Ok(Ok(connection)) => return Ok((index, Connection::new(connection))),
                 Ok(Err(error)) => failures.push(format!("{node}: {error}")),
@@ -41,7 +77,7 @@ impl Dialer {
 
     /// The version of RabbitMQ on the first node that answers.
     pub async fn version(&self) -> Option<String> {
-        for node in &self.nodes {
+        for node in self.nodes.current().iter() {
             if let Some(version) = node.version(&self.options).await {
                 return Some(version);
             }

@@ -159,7 +159,7 @@ impl Broker {
     }
 
     pub fn vhost(&self) -> &str {
-        self.0.dialer.nodes.first().map_or("/", |node| node.vhost())
+        &self.0.dialer.nodes.vhost
     }
 
     /// The version of RabbitMQ at the first address that answers.

@@ -109,7 +109,8 @@ impl Supervisor {
         let mut connection = Arc::new(connection);
         let mut undeclared = Undeclared { objects: self.own_objects().into(), rounds: 0 };
         let _ = timeout(DECLARE_FIRST, self.declare_round(&connection, &mut undeclared)).await;
-        info!(address = %self.dialer.nodes[address], role = ?self.role, "connected to RabbitMQ");
+        let node = self.dialer.nodes.current().get(address).map(ToString::to_string);
+        info!(address = %node.unwrap_or_default(), role = ?self.role, "connected to RabbitMQ");
         loop {
             self.state.send_replace(State::Up(connection.clone()));
             tokio::select! {

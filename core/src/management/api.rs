@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{Listed, Policy};
+use crate::renewal::Renewal;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A broker takes its time to list many thousands of queues.
@@ -30,6 +31,7 @@ type Listing = Result<Arc<[Listed]>, String>;
 #[derive(Clone)]
 pub struct Api {
     url: Url,
+    renewal: Option<Renewal>,
     client: reqwest::Client,
     recent: Arc<Mutex<Option<CachedListing>>>,
 }
@@ -42,18 +44,30 @@ struct CachedListing {
 impl Api {
     /// For a URL such as `http://user:password@localhost:15672`.
     pub fn new(url: &str) -> Result<Self, String> {
-        let url =
-            Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         crate::tls::install_crypto_provider();
         let client = reqwest::Client::builder()
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
         Ok(Self {
-            url: url.ok_or("expected a URL like http://user:password@host:15672")?,
+            url: parse(url)?,
+            renewal: None,
             client: client.build().map_err(describe)?,
             recent: Arc::default(),
         })
+    }
+
+    /// Asks `url` for the URL before each request. If that fails, the first one is used.
+    #[must_use]
+    pub fn renew_url<Asking, E: std::fmt::Display>(
+        mut self,
+        url: impl Fn() -> Asking + Send + Sync + 'static,
+    ) -> Self
+    where
+        Asking: Future<Output = Result<String, E>> + Send + 'static,
+    {
+        self.renewal = Some(Renewal::new(url));
+        self
     }
 
     /// Every queue of a vhost.
@@ -113,13 +127,22 @@ impl Api {
         path: &[&str],
         query: &[(&str, &str)],
     ) -> reqwest::Result<T> {
-        let mut url = self.url.clone();
+        let renewed = match &self.renewal {
+            Some(renewal) => renewal.ask("the management API", parse).await,
+            None => None,
+        };
+        let mut url = renewed.unwrap_or_else(|| self.url.clone());
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("api").extend(path);
         }
         url.query_pairs_mut().extend_pairs(query);
         self.client.get(url).send().await?.error_for_status()?.json().await
     }
+}
+
+fn parse(url: &str) -> Result<Url, String> {
+    let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    Ok(url.ok_or("expected a URL like http://user:password@host:15672")?)
 }
 
 fn describe(error: reqwest::Error) -> String {

@@ -4,7 +4,7 @@ mod stand_in;
 mod target;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,6 +12,7 @@ use redis::aio::ConnectionLike;
 use redis::{Cmd, ErrorKind, FromRedisValue, ScriptInvocation, ServerErrorKind};
 use tokio::sync::RwLock;
 
+use crate::renewal::Renewal;
 use stand_in::{Answer, StandIn};
 use target::{Connection, Target, hosts_in};
 
@@ -46,10 +47,12 @@ pub struct RedisFailure {
 /// | Sentinel | `redis+sentinel://[user:password@]host:26379,host:26379/service[/db]` |
 /// | Cluster | `redis+cluster://[user:password@]host:7000,host:7001` |
 ///
-/// `rediss` in place of `redis` turns TLS on.
+/// `rediss` in place of `redis` turns TLS on. If the Sentinels themselves want a login, add
+/// `?sentinel_password=PASSWORD`, and `&sentinel_username=USER` for a user of their own.
 #[derive(Clone)]
 pub struct Redis {
-    target: Arc<Target>,
+    target: Arc<Mutex<Arc<Target>>>,
+    renewal: Option<Renewal>,
     /// For errors, so without the login.
     hosts: Arc<str>,
     current: Arc<RwLock<Option<Arc<Connection>>>>,
@@ -67,9 +70,31 @@ impl Redis {
     /// Only reads the URL, for a worker that may start before Redis.
     pub fn connect_on_use(url: &str) -> Result<Self, RedisError> {
         crate::tls::install_crypto_provider();
-        let target = Arc::new(Target::parse(url).map_err(RedisError::InvalidUrl)?);
-        let hosts = hosts_in(url).into();
-        Ok(Self { target, hosts, current: Arc::default(), timeout: DEFAULT_TIMEOUT })
+        Ok(Self::to(Target::parse(url).map_err(RedisError::InvalidUrl)?, hosts_in(url)))
+    }
+
+    fn to(target: Target, hosts: &str) -> Self {
+        Self {
+            target: Arc::new(Mutex::new(Arc::new(target))),
+            renewal: None,
+            hosts: hosts.into(),
+            current: Arc::default(),
+            timeout: DEFAULT_TIMEOUT,
+        }
+    }
+
+    /// Asks `url` for the URL before each new connection, so that a rotated password needs no
+    /// restart. If that fails, the last URL is used, with a warning. It counts towards the timeout.
+    #[must_use]
+    pub fn renew_url<Asking, E: std::fmt::Display>(
+        mut self,
+        url: impl Fn() -> Asking + Send + Sync + 'static,
+    ) -> Self
+    where
+        Asking: Future<Output = Result<String, E>> + Send + 'static,
+    {
+        self.renewal = Some(Renewal::new(url));
+        self
     }
 
     /// The time that one call may take, connecting included. Default: 2 s.
@@ -81,8 +106,7 @@ impl Redis {
 
     #[doc(hidden)]
     pub fn answered_by(answer: Arc<Answer>) -> Self {
-        let (target, hosts) = (Arc::new(Target::StandIn(StandIn(answer))), "in memory".into());
-        Self { target, hosts, current: Arc::default(), timeout: DEFAULT_TIMEOUT }
+        Self::to(Target::StandIn(StandIn(answer)), "in memory")
     }
 
     #[doc(hidden)]
@@ -149,8 +173,22 @@ impl Redis {
         let mut current = self.current.write().await;
         match &*current {
             Some(connection) => Ok(connection.clone()),
-            None => Ok(current.insert(Arc::new(self.target.connect().await?)).clone()),
+            None => {
+                Ok(current.insert(Arc::new(self.renewed_target().await.connect().await?)).clone())
+            }
         }
+    }
+
+    async fn renewed_target(&self) -> Arc<Target> {
+        let renewed = match &self.renewal {
+            Some(renewal) => renewal.ask("Redis", Target::parse).await,
+            None => None,
+        };
+        let mut target = self.target.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(renewed) = renewed {
+            *target = Arc::new(renewed);
+        }
+        target.clone()
     }
 
     /// Forgets a connection that failed, unless another caller has replaced it already.

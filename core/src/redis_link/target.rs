@@ -29,11 +29,28 @@ pub(super) enum Connection {
 /// The hosts and ports of a URL that [`Target::parse`] took.
 pub(super) fn hosts_in(url: &str) -> &str {
     let rest = url.trim().split_once("://").unwrap_or_default().1;
+    let rest = rest.split("sentinel_password=").next().unwrap_or_default();
     // A socket's URL has no host, and has its password in the query.
     if rest.starts_with('/') {
         return "its socket";
     }
     rest.rsplit('@').next().and_then(|rest| rest.split(['/', '?', '#']).next()).unwrap_or_default()
+}
+
+/// The URL without the Sentinels' own login, and that login as it stands before a host.
+fn take_sentinel_login(url: &str) -> (String, String) {
+    let (address, query) = url.split_once('?').unwrap_or((url, ""));
+    let (mut user, mut password, mut others) = ("", None, Vec::new());
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        match parameter.split_once('=') {
+            Some(("sentinel_username", value)) => user = value,
+            Some(("sentinel_password", value)) => password = Some(value),
+            _ => others.push(parameter),
+        }
+    }
+    let rest =
+        if others.is_empty() { address.into() } else { [address, &others.join("&")].join("?") };
+    (rest, password.map(|password| format!("{user}:{password}@")).unwrap_or_default())
 }
 
 impl Target {
@@ -44,6 +61,7 @@ impl Target {
         let Some((scheme, set_up @ ("sentinel" | "cluster"))) = scheme.split_once('+') else {
             return Client::open(url).map(Self::Single).map_err(|error| error.to_string());
         };
+        let (rest, sentinel_login) = take_sentinel_login(rest);
         let (login, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let node = |login: &str, host: &str, db: &str| {
@@ -68,7 +86,11 @@ impl Target {
         if scheme == "rediss" {
             primary = primary.set_tls_mode(TlsMode::Secure);
         }
-        Ok(Self::Sentinel { sentinels: nodes("")?, service: service.to_owned(), primary })
+        Ok(Self::Sentinel {
+            sentinels: nodes(&sentinel_login)?,
+            service: service.to_owned(),
+            primary,
+        })
     }
 
     pub(super) async fn connect(&self) -> RedisResult<Connection> {
@@ -102,6 +124,7 @@ mod tests {
             ("redis://cache", "cache"),
             ("rediss://u:s3@cret@cache:6379/2?protocol=resp3", "cache:6379"),
             ("redis+sentinel://:s3/cret@a:1,b:2/main", "a:1,b:2"),
+            ("redis+sentinel://a:1/main?sentinel_password=s3@cret", "a:1"),
             ("redis+unix:///run/redis.sock?pass=s3@cret", "its socket"),
         ] {
             assert_eq!(hosts_in(url), hosts);

@@ -89,3 +89,31 @@ async fn a_cluster_takes_keys_and_scripts_on_every_node() {
     }
     assert!(tell(&nodes[1], "INFO keyspace").await.contains("keys="));
 }
+
+#[tokio::test]
+async fn sentinel_takes_a_login_and_a_rotated_password_is_asked_for() {
+    let servers = Servers::take_turn().await;
+    let primary = servers.start("redis", &[]).await;
+    let sentinel = servers.start_sentinel("shop", &primary).await;
+    tell(&primary, "ACL SETUSER shop on >first ~* +@all").await;
+    tell(&sentinel, "ACL SETUSER watcher on >s3@cret ~* &* +@all").await;
+    tell(&sentinel, "ACL SETUSER default off").await;
+    let url = move |password: &str, query: &str| {
+        format!("redis+sentinel://shop:{password}@127.0.0.1:{}/shop{query}", sentinel.port)
+    };
+    Redis::connect(&url("first", "")).await.unwrap_err();
+
+    let login = "?sentinel_username=watcher&sentinel_password=s3%40cret";
+    let renewed = std::sync::Arc::new(std::sync::Mutex::new(Err("the vault is down")));
+    let vault = renewed.clone();
+    let redis = Redis::connect_on_use(&url("first", login)).unwrap();
+    let redis = redis.renew_url(move || std::future::ready(vault.lock().unwrap().clone()));
+    assert_eq!(command(&redis, "ACL WHOAMI").await.unwrap(), "shop");
+
+    tell(&primary, "ACL SETUSER shop resetpass >second").await;
+    tell(&primary, "CLIENT KILL USER shop").await;
+    let error = command(&redis, "PING").await.unwrap_err().to_string();
+    assert!(!error.contains("cret") && !error.contains("first"), "{error}");
+    *renewed.lock().unwrap() = Ok(url("second", login));
+    assert_eq!(command(&redis, "ACL WHOAMI").await.unwrap(), "shop");
+}

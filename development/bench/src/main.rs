@@ -16,6 +16,7 @@ mod outbox;
 mod path;
 mod peers;
 mod publish;
+mod push;
 mod tools;
 mod worker;
 
@@ -28,7 +29,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 14] = [
+const GROUPS: [(&str, Group); 15] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -39,6 +40,7 @@ const GROUPS: [(&str, Group); 14] = [
     ("delay", || delay::run().boxed_local()),
     ("limits", || limits::run().boxed_local()),
     ("consume", || consume::run().boxed_local()),
+    ("push", || push::run().boxed_local()),
     ("tools", || tools::run().boxed_local()),
     ("conditions", || conditions::run().boxed_local()),
     ("path", || path::run().boxed_local()),

@@ -25,6 +25,7 @@ fn main() {
     is_send(async |broker, _, _, _| QueueAdmin::new(&broker).pass("").replay().await);
     is_send(async |broker, _, _, _| QueueAdmin::new(&broker).settings("").await);
     is_send(async |broker, _, _, pool| Relay::new(&pool, &broker).run(pending()).await);
+    is_send(async |_, _, _, pool| Outbox::new().enqueue(&mut pool.begin().await?, message()).await);
     is_send(async |_, _, _, pool| migrate(&pool, &Table::default()).await);
     is_send(async |_, _, _, pool| OutboxAdmin::new(&pool, Table::default()).counts().await);
     is_send(async |_, _, _, pool| LogAdmin::new(&pool, Table::default()).set_up(&[]).await);

@@ -107,7 +107,9 @@ impl Database {
         let mut changed = 0;
         for sql in statement.text.split(';').map(str::trim) {
             if !["BEGIN IMMEDIATE", "COMMIT", "ROLLBACK", ""].contains(&sql) {
-                self.query(Statement { text: sql.to_owned(), ..statement.clone() });
+                let mut one = statement.clone();
+                one.text = sql.to_owned();
+                self.query(one);
                 changed += self.sqlite.changes();
             }
         }

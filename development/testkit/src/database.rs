@@ -112,6 +112,11 @@ impl TestDatabase {
         Self::create(engine, server, false, "").await
     }
 
+    /// Its name on its server.
+    pub fn name(&self) -> &str {
+        self.url.rsplit('/').next().unwrap()
+    }
+
     /// Its URL for a proxy that has to read the statements.
     pub fn url_without_tls(&self) -> String {
         format!("{}?{}", self.url, self.engine.pick("sslmode=disable", "ssl-mode=disabled", ""))
@@ -154,19 +159,23 @@ impl TestDatabase {
 
     /// A login of its own with these privileges on every table: its name for SQL, and its URL.
     pub async fn login(&self, privileges: &str) -> (String, String) {
-        let (name, mut url) = (unique("user"), url::Url::parse(&self.url).unwrap());
-        let account = self.engine.pick(name.clone(), format!("{name}@localhost"), String::new());
-        if self.engine == Engine::Postgres {
-            self.execute(&format!(
-                "CREATE ROLE {name} LOGIN PASSWORD 's3cret'; GRANT {privileges} ON ALL TABLES IN SCHEMA public TO {name}"
-            ))
-            .await;
-        } else {
-            self.execute(&format!("CREATE USER {account} IDENTIFIED BY 's3cret'")).await;
-            for table in self.texts("SHOW TABLES").await {
-                self.execute(&format!("GRANT {privileges} ON {table} TO {account}")).await;
-            }
+        let (account, url) = self.bare_login().await;
+        let tables = match self.engine {
+            Engine::Postgres => vec!["ALL TABLES IN SCHEMA public".into()],
+            _ => self.texts("SHOW TABLES").await,
+        };
+        for table in tables {
+            self.execute(&format!("GRANT {privileges} ON {table} TO {account}")).await;
         }
+        (account, url)
+    }
+
+    /// The same with no privileges.
+    pub async fn bare_login(&self) -> (String, String) {
+        let (name, mut url) = (unique("user"), url::Url::parse(&self.url).unwrap());
+        let account = self.engine.pick(name.clone(), format!("{name}@'127.0.0.1'"), String::new());
+        let password = self.engine.pick("PASSWORD", "IDENTIFIED BY", "");
+        self.execute(&format!("CREATE USER {account} {password} 's3cret'")).await;
         url.set_username(&name).and(url.set_password(Some("s3cret"))).unwrap();
         self.logins.lock().unwrap().push(account.clone());
         (account, url.into())

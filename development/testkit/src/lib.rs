@@ -21,7 +21,7 @@ pub use database::{Engine, TestDatabase, Transaction};
 pub use fragments::Fragments;
 pub use managed::ManagedBroker;
 pub use nix::sys::signal::Signal;
-pub use process::{Process, memory, python};
+pub use process::{Process, memory, node, python};
 pub use proxy::{Link, Proxy};
 pub use sandbox::Sandbox;
 pub use server::{Server, Servers};

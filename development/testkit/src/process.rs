@@ -24,7 +24,9 @@ impl Process {
             |name: &String| name.starts_with("SUREHOP_") && !name.starts_with("SUREHOP_TEST_");
         let settings =
             std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_setting);
-        for variable in settings.chain(["AMQP_URL", "DATABASE_URL", "REDIS_URL"].map(String::from))
+        let urls = ["AMQP_URL", "DATABASE_URL", "REDIS_URL"];
+        for variable in
+            settings.chain(urls.iter().flat_map(|url| [url.to_string(), format!("{url}_FILE")]))
         {
             command.env_remove(variable);
         }
@@ -118,4 +120,9 @@ pub fn memory(process: u32, field: &str) -> Option<f64> {
 /// Python, with pika, psycopg and PyMySQL.
 pub fn python() -> Command {
     Process::command(concat!(env!("CARGO_MANIFEST_DIR"), "/python"))
+}
+
+/// Node.js, with node-postgres and amqplib.
+pub fn node() -> Command {
+    Process::command(concat!(env!("CARGO_MANIFEST_DIR"), "/node"))
 }

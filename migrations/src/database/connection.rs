@@ -2,6 +2,7 @@
 
 use futures_util::future::BoxFuture;
 
+use crate::DatabaseError;
 use crate::statement::{Dialect, Statement};
 
 /// A result row.
@@ -62,6 +63,11 @@ pub trait Pool: std::any::Any + Send + Sync {
 
     /// Connects past the pool, which would hide the cause of a failure behind a long wait.
     fn connect(&self, purpose: Purpose) -> Connecting<'_>;
+
+    /// Makes later connections with `url`.
+    fn set_url(&self, _url: &str) -> Result<(), DatabaseError> {
+        Ok(())
+    }
 
     /// The host and port, or the file.
     fn address(&self) -> String;

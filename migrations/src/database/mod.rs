@@ -1,10 +1,11 @@
-//! Runs statements. It is the one place for a driver.
+//! Runs statements through sqlx, on connections of surehop's own.
 //!
-//! A driver implements the traits in `connection.rs`, as `sqlx_drivers` does, and sorts its errors
-//! by `cause`. surehop's own work runs on a `session`, and the inbox's in a `transaction`.
+//! `sqlx_drivers` implements the traits in `connection.rs`, which the simulation implements too.
+//! surehop's own work runs on a `session`, and that of the inbox for sqlx in a `transaction`.
 
-mod cause;
+mod error;
 mod session;
+mod sqlx_adapter;
 mod sqlx_drivers;
 #[cfg(feature = "inbox")]
 mod transaction;
@@ -13,83 +14,34 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use cause::{Cause, Fault, explained};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tracing::warn;
+
 pub use session::{PASS_STRAY_BYTES, Session};
+pub use sqlx_adapter::{OnSqlx, Sqlx};
 #[cfg(feature = "inbox")]
 pub use transaction::Transaction;
 
 use crate::sql::{Pool, Purpose, SqlDatabase};
 use crate::statement::Dialect;
 
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Renewal = dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync;
+
 /// A failed database call. It never holds a password.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub enum DatabaseError {
     /// The URL is malformed, or names a database that this build lacks.
-    #[error("invalid database URL: {0}")]
     InvalidUrl(String),
     /// The database did not answer.
-    #[error("the database did not answer in {0:?}")]
     TimedOut(Duration),
     /// A connection pooler stands in front of PostgreSQL, and surehop was not told.
-    #[error(
-        "{0}; this looks like PgBouncer: the relay needs the `pooler` setting for it, and \
-         migrations need a direct connection"
-    )]
     Pooler(sqlx::Error),
     /// Any other failure.
-    #[error(transparent)]
     Sql(sqlx::Error),
-}
-
-impl From<sqlx::Error> for DatabaseError {
-    fn from(error: sqlx::Error) -> Self {
-        let from_pooler = error.as_database_error().is_some_and(|error| {
-            // A prepared statement that exists twice, or not at all.
-            matches!(error.code().as_deref(), Some("42P05" | "26000"))
-                || error.message().contains("unsupported startup parameter")
-        });
-        if from_pooler { Self::Pooler(error) } else { Self::Sql(error) }
-    }
-}
-
-impl DatabaseError {
-    /// Its text, with the server's detail.
-    #[doc(hidden)]
-    pub fn in_full(&self) -> String {
-        let detail = if let Self::Sql(error) = self { sqlx_drivers::detail(error) } else { None };
-        detail.map_or_else(|| self.to_string(), |detail| format!("{self} ({detail})"))
-    }
-
-    /// Anything but an error of sqlx's counts as a lost connection.
-    #[doc(hidden)]
-    pub fn cause(&self) -> Cause {
-        if let Self::Sql(error) = self { Cause::of(error) } else { Cause::Connection }
-    }
-
-    #[doc(hidden)]
-    pub fn fault(&self) -> Option<Fault> {
-        if let Self::Sql(error) = self { Fault::of(error) } else { None }
-    }
-
-    /// Whether the next connection may find another server, or one that has crashed meanwhile.
-    #[doc(hidden)]
-    pub fn is_connection_loss(&self) -> bool {
-        let answer = match self {
-            _ if self.fault() == Some(Fault::ReadOnly) => return true,
-            Self::Sql(sqlx::Error::Database(answer)) => answer,
-            Self::Sql(sqlx::Error::Configuration(_)) => return false,
-            _ => return true,
-        };
-        // The SQLSTATE classes of a broken connection and of a server that stops.
-        answer.code().is_some_and(|code| code.starts_with("08") || code.starts_with("57P"))
-    }
-
-    /// Whether the server answered with this SQLSTATE.
-    #[doc(hidden)]
-    pub fn has_code(&self, code: &str) -> bool {
-        matches!(self, Self::Sql(sqlx::Error::Database(error)) if error.code().as_deref() == Some(code))
-    }
 }
 
 /// A PostgreSQL, MySQL, MariaDB or SQLite database, from a URL or from a sqlx pool.
@@ -102,19 +54,34 @@ pub struct Database {
     purpose: Purpose,
     /// Whether the pool is the application's.
     is_borrowed: bool,
+    renewal: Option<Arc<Renewal>>,
 }
 
 impl Database {
     /// Reads a `postgres://`, `mysql://`, `mariadb://` or `sqlite:` URL, and connects on first use.
     /// Call it inside a Tokio runtime.
     pub fn from_url(url: &str) -> Result<Self, DatabaseError> {
-        let url = url.trim();
-        if has_unencoded_password(url) {
-            return Err(DatabaseError::InvalidUrl(
-                "percent-encode / ? and # in the password".into(),
-            ));
-        }
-        Ok(Self { pool: sqlx_drivers::open(url)?, purpose: Purpose::default(), is_borrowed: false })
+        Ok(Self::on_driver(sqlx_drivers::open(checked(url)?)?))
+    }
+
+    /// Asks `url` for the URL before each new connection, so that a rotated password needs no
+    /// restart. If that fails, or takes over 5 s, the last URL is used, with a warning.
+    ///
+    /// For a database that was made from a pool, the pool takes the new URL too.
+    #[must_use]
+    pub fn renew_url<Asking, E: fmt::Display>(
+        mut self,
+        url: impl Fn() -> Asking + Send + Sync + 'static,
+    ) -> Self
+    where
+        Asking: Future<Output = Result<String, E>> + Send + 'static,
+    {
+        let ask = move || {
+            let asking = url();
+            async move { asking.await.map_err(|error| error.to_string()) }.boxed()
+        };
+        self.renewal = Some(Arc::new(ask));
+        self
     }
 
     /// Works through a pooler in transaction mode, such as PgBouncer, by keeping no state in a
@@ -131,6 +98,14 @@ impl Database {
     }
 }
 
+fn checked(url: &str) -> Result<&str, DatabaseError> {
+    let url = url.trim();
+    if has_unencoded_password(url) {
+        return Err(DatabaseError::InvalidUrl("percent-encode / ? and # in the password".into()));
+    }
+    Ok(url)
+}
+
 /// A password with `/`, `?` or `#` puts its `@` after what reads as the host. Such a URL can parse,
 /// and then a part of the password is taken for a host or a name, and logged.
 fn has_unencoded_password(url: &str) -> bool {
@@ -144,7 +119,20 @@ fn has_unencoded_password(url: &str) -> bool {
 #[doc(hidden)]
 impl Database {
     pub fn on_driver(pool: Arc<dyn Pool>) -> Self {
-        Self { pool, purpose: Purpose::default(), is_borrowed: false }
+        Self { pool, purpose: Purpose::default(), is_borrowed: false, renewal: None }
+    }
+
+    /// Call it before a connection is made from the pool's options.
+    pub async fn ask_for_url(&self) {
+        let Some(renewal) = &self.renewal else { return };
+        let renew = async {
+            let url = renewal().await?;
+            checked(&url).and_then(|url| self.pool.set_url(url)).map_err(|error| error.to_string())
+        };
+        let renewed = tokio::time::timeout(RENEWAL_TIMEOUT, renew).await;
+        if let Err(error) = renewed.unwrap_or_else(|elapsed| Err(elapsed.to_string())) {
+            warn!(error, "cannot renew the database's URL, so the last one is used");
+        }
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -167,7 +155,7 @@ impl Database {
 
 impl<DB: SqlDatabase> From<&sqlx::Pool<DB>> for Database {
     fn from(pool: &sqlx::Pool<DB>) -> Self {
-        Self { pool: DB::erase(pool), purpose: Purpose::default(), is_borrowed: true }
+        Self { is_borrowed: true, ..Self::on_driver(DB::erase(pool)) }
     }
 }
 

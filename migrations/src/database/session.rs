@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::{Database, DatabaseError};
-use crate::simulation::virtual_clock;
+use crate::simulation::hold_clock;
 use crate::sql::{Rows, SqlConnection};
 use crate::statement::{Dialect, Statement};
 use crate::{Table, statement_named as sql};
@@ -86,7 +86,7 @@ impl Session {
         mut statement: Statement,
         send: Send<T>,
     ) -> Result<T, DatabaseError> {
-        let _time_stands_still = virtual_clock().map(|clock| clock.hold());
+        let _time_stands_still = hold_clock();
         let (database, idle) = (&self.database, self.connection.take());
         let rehearses = std::mem::take(&mut self.rehearses);
         // Only a transaction keeps the steps of one statement on one server connection.
@@ -147,6 +147,7 @@ pub const PASS_STRAY_BYTES: &str = "SELECT set_config('client_encoding', 'SQL_AS
                                     WHERE current_setting('server_encoding') = 'SQL_ASCII'";
 
 async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
+    database.ask_for_url().await;
     let pool = &database.pool;
     let connecting =
         if database.is_borrowed { pool.detach() } else { pool.connect(database.purpose) };

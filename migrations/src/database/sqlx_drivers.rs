@@ -51,11 +51,13 @@ macro_rules! driver {
             const DIALECT: Dialect = Dialect::$driver;
 
             pub(super) fn open(url: &str) -> Result<Arc<dyn Pool>, DatabaseError> {
+                Ok(Arc::new(sqlx::Pool::<Driver>::connect_lazy_with(options(url)?)))
+            }
+
+            fn options(url: &str) -> Result<<Native as Connection>::Options, DatabaseError> {
                 let options: <Native as Connection>::Options =
                     url.parse().map_err(|error| DatabaseError::InvalidUrl(format!("{error}")))?;
-                Ok(Arc::new(sqlx::Pool::<Driver>::connect_lazy_with(
-                    options.disable_statement_logging(),
-                )))
+                Ok(options.disable_statement_logging())
             }
 
             fn bound(Statement { text, params, cached }: Statement) -> Query {
@@ -133,6 +135,15 @@ macro_rules! driver {
                     let ($options, $purpose) = ((*self.connect_options()).clone(), purpose);
                     let options = $adjusted;
                     Box::pin(async move { Ok(Box::new(options.connect().await?) as _) })
+                }
+
+                fn set_url(&self, url: &str) -> Result<(), DatabaseError> {
+                    if super::open(url)?.dialect() != DIALECT {
+                        let problem = "it names another kind of database than the first one did";
+                        return Err(DatabaseError::InvalidUrl(problem.into()));
+                    }
+                    self.set_connect_options(options(url)?);
+                    Ok(())
                 }
 
                 fn address(&self) -> String {

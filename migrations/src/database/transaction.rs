@@ -11,6 +11,10 @@ use sqlx::{Database, Pool};
 use sqlx_core::transaction::TransactionManager;
 use tokio::runtime::Handle;
 
+use super::{OnSqlx, Sqlx};
+use crate::adapter::{Connection, Dialect, Statement};
+use crate::{SqlConnection, SqlDatabase};
+
 const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A transaction on a connection of the application's pool. Dropping it rolls back.
@@ -42,6 +46,21 @@ impl<DB: Database> Transaction<DB> {
         DB::TransactionManager::commit(&mut self.connection).await?;
         self.stage = Stage::Committed;
         Ok(())
+    }
+}
+
+#[doc(hidden)]
+impl<DB: SqlDatabase> Connection<Sqlx> for Transaction<DB> {
+    fn dialect(&self) -> Dialect {
+        self.connection.dialect()
+    }
+
+    async fn run(&mut self, statement: Statement) -> sqlx::Result<u64> {
+        OnSqlx(&mut self.connection).run(statement).await
+    }
+
+    async fn query_ids(&mut self, statement: Statement) -> sqlx::Result<Vec<i64>> {
+        OnSqlx(&mut self.connection).query_ids(statement).await
     }
 }
 

@@ -20,3 +20,18 @@ SELECT token FROM surehop_outbox_lease WHERE id = 1
 INSERT IGNORE INTO surehop_outbox_lease (id, token, holder, expires_at)
 VALUES (1, TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)), '',
         UTC_TIMESTAMP(6) + INTERVAL :wait MICROSECOND)
+
+-- name: find_schema
+SELECT 1 FROM information_schema.schemata WHERE schema_name = :schema
+
+-- name: create_schema
+CREATE DATABASE IF NOT EXISTS :schema
+
+-- name: enter_schema
+USE :schema
+
+-- name: count_routines
+SELECT COUNT(*) FROM information_schema.routines
+WHERE routine_schema = COALESCE(:schema, DATABASE()) AND routine_type = 'PROCEDURE'
+    AND routine_name IN ('surehop_outbox_enqueue', 'surehop_outbox_cancel',
+                         'surehop_outbox_reschedule', 'surehop_inbox_claim', 'surehop_inbox_clean')

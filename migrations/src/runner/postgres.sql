@@ -21,3 +21,24 @@ INSERT INTO surehop_outbox_lease (id, token, holder, expires_at)
 VALUES (1, (1e6 * extract(epoch FROM statement_timestamp()))::bigint, '',
         statement_timestamp() + :wait * interval '1 microsecond')
 ON CONFLICT DO NOTHING
+
+-- name: find_elsewhere
+SELECT nspname::text, has_schema_privilege(pg_namespace.oid, 'USAGE')::int
+FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE relname = 'surehop_outbox_schema' AND NOT pg_table_is_visible(pg_class.oid)
+ORDER BY 2 DESC, 1 LIMIT 1
+
+-- name: find_schema
+SELECT 1 FROM pg_namespace WHERE nspname = :schema
+
+-- name: create_schema
+CREATE SCHEMA IF NOT EXISTS :schema
+
+-- name: enter_schema
+SET LOCAL search_path = :schema
+
+-- name: count_routines
+SELECT count(DISTINCT proname) FROM pg_proc
+WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass(:table))
+    AND proname IN ('surehop_outbox_enqueue', 'surehop_outbox_cancel', 'surehop_outbox_reschedule',
+                    'surehop_inbox_claim', 'surehop_inbox_clean')

@@ -1,6 +1,6 @@
 //! Fills the values into a statement's text.
 //!
-//! The text names the default table, which is replaced by the one in use, and has `:name` for each
+//! The text names the default tables, which are replaced by those in use, and has `:name` for each
 //! value. What stands between the lines `-- repeat SEPARATOR` and `-- end` is repeated for each set
 //! of values, as for the rows of an `INSERT`. Other lines that start with `--` are left out.
 
@@ -9,7 +9,6 @@ use std::time::Duration;
 use super::{Param, Statement};
 use crate::Table;
 use crate::simulation::{at_time, virtual_clock};
-use crate::table::DEFAULT_NAME;
 
 /// A statement that still lacks its values.
 #[derive(Debug)]
@@ -150,9 +149,9 @@ fn pieces(text: &'static str, table: &Table) -> Vec<Piece> {
         plain.extend([rest, " "]);
     }
     pieces.push((plain, None));
-    if table.as_str() != DEFAULT_NAME {
+    if !table.is_default() {
         for (plain, _) in &mut pieces {
-            *plain = plain.replace(DEFAULT_NAME, table.as_str());
+            *plain = table.put_into(plain);
         }
     }
     pieces

@@ -21,18 +21,19 @@ pub enum Dialect {
     Sqlite,
 }
 
-/// SQL that is ready to run, with `?` for each parameter. Whatever came from a user is a parameter.
+/// SQL that is ready to run. Whatever came from a user is a parameter.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Statement {
-    /// The SQL. It may hold several statements if it has no parameters and returns no rows.
+    /// The SQL. An adapter gets one statement, with the placeholders of its database: `$1` or `?`.
     pub text: String,
     /// The parameters, in order.
     pub params: Vec<Param>,
-    /// Whether the connection should keep it prepared.
+    /// Whether it is worth keeping prepared. If not, a pooler may be in between.
     pub cached: bool,
 }
 
-/// The value of one parameter.
+/// The value of one parameter. Give the database its type: `bigint`, `text`, `bytea` or `boolean`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Param {
     /// A number or NULL.
@@ -45,6 +46,8 @@ pub enum Param {
     Bool(bool),
 }
 
+// Inside surehop each placeholder is `?`, and a text with no parameters may hold several statements.
+#[doc(hidden)]
 impl Statement {
     /// A statement whose text will come again.
     pub fn cached(text: impl Into<String>) -> Self {
@@ -69,8 +72,15 @@ impl Statement {
         self.params.push(Param::Text(Some(value.into())));
         self
     }
+
+    /// As an adapter gets it.
+    #[must_use]
+    pub fn for_adapter(self, dialect: Dialect) -> Self {
+        Self { text: dialect.with_own_placeholders(self.text), ..self }
+    }
 }
 
+#[doc(hidden)]
 impl Dialect {
     /// `text` with its parameters written as this database wants them: `$1`, `$2` on PostgreSQL.
     pub fn with_own_placeholders(self, text: String) -> String {

@@ -138,7 +138,8 @@ impl Checks {
         earlier: &[TableName],
     ) -> Option<String> {
         let FoundTable { table, columns } = found;
-        let suffix = table.name.strip_prefix(&self.outbox.to_string());
+        let is_beside_outbox = self.outbox.schema().is_none_or(|schema| schema == table.schema);
+        let suffix = table.name.strip_prefix(self.outbox.name()).filter(|_| is_beside_outbox);
         if earlier.contains(table) {
             Some("it is captured twice".to_owned())
         } else if matches!(suffix, Some("" | "_log" | "_lease" | "_sent")) {

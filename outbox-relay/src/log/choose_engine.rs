@@ -12,9 +12,9 @@ pub(super) fn engine_for(database: &Database, table: &Table) -> Result<Box<dyn E
             "give the relay a direct connection, without the `pooler` setting",
         ),
         #[cfg(feature = "log-postgres")]
-        Dialect::Postgres => return Ok(Box::new(super::postgres::Postgres::new(database, table)?)),
+        Dialect::Postgres => return Ok(Box::new(super::postgres::Postgres::new(database, table))),
         #[cfg(feature = "log-mysql")]
-        Dialect::MySql => return Ok(Box::new(super::mysql::MySql::new(database, table)?)),
+        Dialect::MySql => return Ok(Box::new(super::mysql::MySql::new(database, table))),
         Dialect::Sqlite => LogProblem::new("SQLite has no log to read", "use `--source poll`"),
         #[allow(unreachable_patterns)]
         _ => LogProblem::new(

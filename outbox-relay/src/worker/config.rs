@@ -10,7 +10,7 @@ use serde::Deserialize;
 use surehop_core::internal::parse_toml;
 use surehop_outbox_relay::internal::read_settings_file;
 
-use crate::options::{Location, Outbox, optional_any_case};
+use crate::options::{Location, Outbox, either_way, optional_any_case};
 
 /// The flags that all commands share.
 #[derive(Args)]
@@ -35,6 +35,9 @@ pub struct Config {
     /// Redis's URL, for limits that are shared
     #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
     pub redis_url: Option<String>,
+    /// A file that holds it, read again at each reconnect
+    #[arg(long, env = "REDIS_URL_FILE", value_name = "FILE")]
+    pub redis_url_file: Option<String>,
     #[arg(skip)]
     #[serde(rename = "outbox")]
     pub outboxes: Vec<Outbox>,
@@ -70,10 +73,15 @@ impl Config {
                 bail!("two outboxes are called {name:?}; give each a `name` of its own");
             }
         }
+        let (redis_url, redis_url_file) = either_way(
+            (self.redis_url, self.redis_url_file),
+            (file.redis_url, file.redis_url_file),
+        );
         Ok(Self {
             listen: self.listen.or(file.listen),
             log_format: self.log_format.or(file.log_format),
-            redis_url: self.redis_url.or(file.redis_url),
+            redis_url,
+            redis_url_file,
             outboxes,
         })
     }

@@ -11,8 +11,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 use futures_util::future::join_all;
-use surehop_core::Redis;
-use surehop_outbox_relay::internal::exit_after_signal;
+use surehop_outbox_relay::internal::{Secret, exit_after_signal};
 use surehop_outbox_relay::shutdown_signal;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -58,7 +57,10 @@ enum Command {
 async fn main() {
     surehop_core::internal::install_crypto_provider();
     let result = match Arguments::parse().command {
-        Command::Migrate(sources) => setup::migrate_all(&sources).await,
+        Command::Migrate(sources) => {
+            start_logging(LogFormat::Human, "warn");
+            setup::migrate_all(&sources).await
+        }
         Command::RemoveLog(removal) => removal.run().await,
         Command::Run { sources, outbox, config } => match config.complete(&sources, &outbox) {
             Ok(config) => run(config).await,
@@ -76,13 +78,9 @@ async fn run(config: Config) -> anyhow::Result<()> {
     let signal = shutdown_signal()?;
     let grace = config.outboxes.iter().map(|outbox| outbox.grace().unwrap_or(DEFAULT_GRACE)).max();
     exit_after_signal(grace.unwrap_or_default().saturating_add(TIME_TO_CLOSE))?;
-    start_logging(config.log_format.unwrap_or_default());
-    let redis = config
-        .redis_url
-        .as_deref()
-        .filter(|url| !url.is_empty())
-        .map(Redis::connect_on_use)
-        .transpose()?;
+    start_logging(config.log_format.unwrap_or_default(), "info");
+    let redis = Secret::given(&config.redis_url, &config.redis_url_file)?;
+    let redis = redis.map(Secret::redis).transpose()?;
     let (mut relays, mut brokers, mut handles) = (Vec::new(), Vec::new(), Vec::new());
     for outbox in &config.outboxes {
         let database = outbox.database()?;
@@ -115,11 +113,11 @@ async fn run(config: Config) -> anyhow::Result<()> {
     results.into_iter().try_for_each(|result| result?)
 }
 
-fn start_logging(format: LogFormat) {
+fn start_logging(format: LogFormat, level: &str) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| {
-        EnvFilter::new(
-            "info,lapin=off,pgwire_replication=off,pg_walstream=off,surehop::messaging=off",
-        )
+        EnvFilter::new(format!(
+            "{level},lapin=off,pgwire_replication=off,pg_walstream=off,surehop::messaging=off"
+        ))
     });
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {

@@ -9,7 +9,7 @@ use humantime::parse_duration;
 use serde::Deserialize;
 use surehop_core::Redis;
 use surehop_core::internal::any_case;
-use surehop_outbox_relay::internal::with_tls_files;
+use surehop_outbox_relay::internal::{Secret, with_tls_files};
 use surehop_outbox_relay::{Backoff, Broker, Capture, Database, DestinationLimit, Relay, Table};
 use surehop_producer::Limiter;
 
@@ -20,6 +20,8 @@ pub struct Outbox {
     name: Option<String>,
     #[arg(skip)]
     database_url: Option<String>,
+    #[arg(skip)]
+    database_url_file: Option<String>,
     #[arg(skip)]
     table: Option<String>,
     #[arg(skip)]
@@ -37,6 +39,9 @@ pub struct Outbox {
     /// RabbitMQ's URL, or several between commas
     #[arg(long, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
     amqp_url: Option<String>,
+    /// A file that holds it, read again at each reconnect
+    #[arg(long, env = "AMQP_URL_FILE", value_name = "FILE")]
+    amqp_url_file: Option<String>,
     /// PEM certificates to trust for amqps://
     #[arg(long, env = "SUREHOP_AMQP_CA", value_name = "FILE")]
     amqp_ca: Option<PathBuf>,
@@ -49,6 +54,9 @@ pub struct Outbox {
     /// The URL of RabbitMQ's management API, with its login, to warn of harmful policies
     #[arg(long, env = "SUREHOP_MANAGEMENT_URL", hide_env_values = true, value_name = "URL")]
     management_url: Option<String>,
+    /// A file that holds it, read again for each request
+    #[arg(long, env = "SUREHOP_MANAGEMENT_URL_FILE", value_name = "FILE")]
+    management_url_file: Option<String>,
     /// Park a row after this many failures of its own [default: 20]
     #[arg(long, env = "SUREHOP_MAX_ATTEMPTS", value_name = "N")]
     max_attempts: Option<u32>,
@@ -89,7 +97,10 @@ pub struct Location {
     /// The database's URL
     #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
-    /// The outbox table [default: surehop_outbox]
+    /// A file that holds it, read again at each reconnect
+    #[arg(long, env = "DATABASE_URL_FILE", value_name = "FILE")]
+    database_url_file: Option<String>,
+    /// The outbox table, perhaps as SCHEMA.NAME [default: surehop_outbox]
     #[arg(long, env = "SUREHOP_TABLE", value_name = "NAME")]
     table: Option<String>,
     /// PostgreSQL is behind a pooler in transaction mode, such as PgBouncer
@@ -136,24 +147,45 @@ pub fn optional_any_case<'de, D: serde::Deserializer<'de>, T: serde::de::Deseria
     any_case(from).map(Some)
 }
 
+/// A setting, and the name of a file that holds it.
+type ValueOrFile = (Option<String>, Option<String>);
+
+/// `first` if it has the setting in either way.
+pub fn either_way(first: ValueOrFile, second: ValueOrFile) -> ValueOrFile {
+    if first == (None, None) { second } else { first }
+}
+
 impl Outbox {
     /// Flags tune every outbox, but only fill in addresses that the file leaves out: the file may
     /// name several.
     pub fn with_flags(self, location: &Location, flags: &Self) -> Self {
         let flags = flags.clone();
+        let (database_url, database_url_file) = either_way(
+            (self.database_url, self.database_url_file),
+            (location.database_url.clone(), location.database_url_file.clone()),
+        );
+        let (amqp_url, amqp_url_file) =
+            either_way((self.amqp_url, self.amqp_url_file), (flags.amqp_url, flags.amqp_url_file));
+        let (management_url, management_url_file) = either_way(
+            (self.management_url, self.management_url_file),
+            (flags.management_url, flags.management_url_file),
+        );
         Self {
             name: self.name.filter(|name| !name.trim().is_empty()),
             limits: self.limits,
             captures: self.captures,
             source: location.source.or(self.source),
-            database_url: self.database_url.or(location.database_url.clone()),
+            database_url,
+            database_url_file,
             table: self.table.or(location.table.clone()),
             pooler: self.pooler.or(Some(location.pooler)),
-            amqp_url: self.amqp_url.or(flags.amqp_url),
+            amqp_url,
+            amqp_url_file,
             amqp_ca: self.amqp_ca.or(flags.amqp_ca),
             amqp_cert: self.amqp_cert.or(flags.amqp_cert),
             amqp_key: self.amqp_key.or(flags.amqp_key),
-            management_url: self.management_url.or(flags.management_url),
+            management_url,
+            management_url_file,
             max_attempts: flags.max_attempts.or(self.max_attempts),
             first_backoff: flags.first_backoff.or(self.first_backoff),
             max_in_flight: flags.max_in_flight.or(self.max_in_flight),
@@ -183,11 +215,9 @@ impl Outbox {
     }
 
     pub fn database(&self) -> anyhow::Result<Database> {
-        let url = self
-            .database_url
-            .as_ref()
-            .context("no database: set DATABASE_URL or --database-url")?;
-        let database = Database::from_url(url)?;
+        let url = Secret::given(&self.database_url, &self.database_url_file)?;
+        let database =
+            url.context("no database: set DATABASE_URL or --database-url")?.database()?;
         Ok(if self.pooler == Some(true) { database.through_pooler() } else { database })
     }
 
@@ -205,11 +235,12 @@ impl Outbox {
     }
 
     pub fn broker(&self) -> anyhow::Result<Broker> {
-        let url = self.amqp_url.as_ref().context("no broker: set AMQP_URL or --amqp-url")?;
-        let broker = Broker::builder(url).name(format!("outbox-relay {}", self.name()));
+        let url = Secret::given(&self.amqp_url, &self.amqp_url_file)?;
+        let url = url.context("no broker: set AMQP_URL or --amqp-url")?;
+        let broker = url.broker().name(format!("outbox-relay {}", self.name()));
         let mut broker = with_tls_files(broker, &self.amqp_ca, &self.amqp_cert, &self.amqp_key)?;
-        if let Some(url) = self.management_url.as_deref().filter(|url| !url.is_empty()) {
-            broker = broker.management(url);
+        if let Some(url) = Secret::given(&self.management_url, &self.management_url_file)? {
+            broker = broker.management_api(url.management()?);
         }
         Ok(broker.connect_on_use()?)
     }

@@ -3,5 +3,6 @@
 mod brokers;
 mod fixture;
 mod log;
+mod secrets;
 mod store;
 mod worker;

@@ -1,114 +1,64 @@
 //! Writing to the outbox, on the caller's own connection.
 //!
-//! Nothing here begins a transaction: a nested `begin` that fails can roll back the caller's.
+//! The logic is here and in `timers`, for any library that has an adapter. `blocking` and `on_sqlx`
+//! only give it other signatures. Nothing here begins a transaction: a nested `begin` that fails can
+//! roll back the caller's.
 
+mod blocking;
+mod error;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub(crate) mod on_sqlx;
+mod settings;
 mod statements;
-mod timers;
+pub(crate) mod timers;
 
-use surehop_core::internal::{Limits, enqueue_span};
-use surehop_core::{InvalidMessage, Message};
-use surehop_migrations::internal::explained;
-use surehop_migrations::{SqlConnection, Table};
+use std::fmt;
+use std::marker::PhantomData;
 
+use surehop_core::Message;
+use surehop_core::internal::enqueue_span;
+use surehop_migrations::adapter::{Adapter, Connection};
+
+pub use blocking::Blocking;
+pub use error::OutboxError;
+use settings::settings;
 use statements::Statements;
-pub use timers::{Timer, TimerChange};
 
-/// Stores messages in the caller's transaction, for the relay to publish once that commits.
+/// Stores messages in a transaction of the library `A`, for the relay to publish once that commits.
+/// Each adapter's crate has an alias for it, called `Outbox`.
 ///
 /// If a call's future is dropped, its statement may or may not have run: roll the transaction back.
-///
-/// ```no_run
-/// # use surehop_producer::{Message, Outbox};
-/// # async fn place(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
-/// let mut tx = pool.begin().await?;
-/// sqlx::query("INSERT INTO orders VALUES (7)").execute(&mut *tx).await?;
-/// Outbox::new().enqueue(&mut tx, Message::json(&7)?.to("orders", "order.created")).await?;
-/// tx.commit().await?;
-/// # Ok(()) }
-/// ```
-#[derive(Debug, Clone)]
 #[must_use]
-pub struct Outbox {
+pub struct Outbox<A, Calls = Async> {
     statements: Statements,
+    library: PhantomData<fn() -> (A, Calls)>,
 }
 
-/// Why a call on the [`Outbox`] failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum OutboxError {
-    /// Nothing was written, and the transaction is still good.
-    #[error(transparent)]
-    Invalid(#[from] InvalidMessage),
-    /// The statement failed. Roll the transaction back.
-    #[error("cannot write to the outbox: {}", explained(.0))]
-    Database(sqlx::Error),
-}
+/// Marks an [`Outbox`] whose calls are awaited.
+#[derive(Debug)]
+pub enum Async {}
 
-// Not `#[from]`: the message holds the cause, and a chain of sources would bury the fix.
-impl From<sqlx::Error> for OutboxError {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Database(error)
-    }
-}
-
-impl Default for Outbox {
-    fn default() -> Self {
-        let statements = Statements {
-            table: Table::default(),
-            limits: Limits::DEFAULT,
-            mysql_packet: 16 << 20,
-            notify: false,
-            pooler: false,
-        };
-        Self { statements }
-    }
-}
-
-impl Outbox {
+impl<A, Calls> Outbox<A, Calls> {
     /// The outbox in the table `surehop_outbox`.
     pub fn new() -> Self {
-        Self::default()
+        Self::with(Statements::default())
     }
 
-    /// Uses another table.
-    pub fn table(mut self, table: Table) -> Self {
-        self.statements.table = table;
-        self
+    fn with(statements: Statements) -> Self {
+        Self { statements, library: PhantomData }
     }
 
-    /// The largest body. Match it to the relay's and the broker's. Default: 16 MiB.
-    pub fn max_body(mut self, bytes: usize) -> Self {
-        self.statements.limits.body = bytes;
-        self
-    }
+    settings!(statements);
+}
 
-    /// The server's `max_allowed_packet`, past which MySQL would close the connection. A larger row
-    /// is refused instead. Default: 16 MiB, as on MariaDB.
-    pub fn mysql_max_packet(mut self, bytes: usize) -> Self {
-        self.statements.mysql_packet = bytes;
-        self
-    }
-
-    /// Wakes a listening relay with PostgreSQL's `NOTIFY`. That makes all notifying transactions
-    /// commit one at a time, so it suits only a quiet database. Other databases ignore it.
-    pub fn notify(mut self) -> Self {
-        self.statements.notify = true;
-        self
-    }
-
-    /// Keeps no statement prepared, for a pooler in transaction mode such as PgBouncer.
-    pub fn through_pooler(mut self) -> Self {
-        self.statements.pooler = true;
-        self
-    }
-
+impl<A: Adapter> Outbox<A> {
     /// Adds a message to `transaction`, with one statement. A message with a delay becomes a timer
     /// on the database's clock.
     pub async fn enqueue(
         &self,
-        transaction: &mut impl SqlConnection,
+        transaction: &mut impl Connection<A>,
         message: Message,
-    ) -> Result<(), OutboxError> {
+    ) -> Result<(), OutboxError<A>> {
         self.enqueue_all(transaction, [message]).await
     }
 
@@ -116,19 +66,37 @@ impl Outbox {
     /// invalid, none is written.
     pub async fn enqueue_all(
         &self,
-        transaction: &mut impl SqlConnection,
+        transaction: &mut impl Connection<A>,
         messages: impl IntoIterator<Item = Message>,
-    ) -> Result<(), OutboxError> {
-        let mut spans = Vec::new();
+    ) -> Result<(), OutboxError<A>> {
+        let (dialect, mut spans) = (transaction.dialect(), Vec::new());
         let messages = messages.into_iter().map(|mut message| {
             spans.push(enqueue_span(&mut message));
             message
         });
-        for statement in self.statements.enqueue(transaction.dialect(), messages)? {
-            transaction.run_statement(statement).await?;
+        for statement in self.statements.enqueue(dialect, messages)? {
+            transaction.run(statement.for_adapter(dialect)).await.map_err(OutboxError::Database)?;
         }
         metrics::counter!("surehop_outbox_enqueued_total", "table" => self.statements.table.to_string())
             .increment(spans.len() as u64);
         Ok(())
+    }
+}
+
+impl<A, Calls> Default for Outbox<A, Calls> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<A, Calls> Clone for Outbox<A, Calls> {
+    fn clone(&self) -> Self {
+        Self::with(self.statements.clone())
+    }
+}
+
+impl<A, Calls> fmt::Debug for Outbox<A, Calls> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Outbox").field(&self.statements).finish()
     }
 }

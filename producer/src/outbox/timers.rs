@@ -1,7 +1,6 @@
 use surehop_core::Due;
 use surehop_core::internal::check_name;
-use surehop_migrations::SqlConnection;
-use surehop_migrations::internal::Dialect;
+use surehop_migrations::adapter::{Adapter, Connection, Dialect};
 
 use super::statements::{By, Change, DueTime};
 use super::{Outbox, OutboxError};
@@ -39,52 +38,68 @@ pub enum TimerChange {
     TooLate,
 }
 
-impl Outbox {
+impl<A: Adapter> Outbox<A> {
     /// Cancels timers that the relay has not taken yet. It cannot take them while `transaction`
     /// is open.
     pub async fn cancel(
         &self,
-        transaction: &mut impl SqlConnection,
+        transaction: &mut impl Connection<A>,
         timer: Timer,
-    ) -> Result<TimerChange, OutboxError> {
+    ) -> Result<TimerChange, OutboxError<A>> {
         self.change(transaction, timer, Change::Cancel).await
     }
 
     /// Moves timers that the relay has not taken yet to a `Duration` from now or a `DateTime`.
     pub async fn reschedule(
         &self,
-        transaction: &mut impl SqlConnection,
+        transaction: &mut impl Connection<A>,
         timer: Timer,
         due: impl Into<Due>,
-    ) -> Result<TimerChange, OutboxError> {
+    ) -> Result<TimerChange, OutboxError<A>> {
         self.change(transaction, timer, Change::Reschedule(DueTime::new(due.into())?)).await
     }
 
     async fn change(
         &self,
-        transaction: &mut impl SqlConnection,
+        transaction: &mut impl Connection<A>,
         timer: Timer,
         change: Change,
-    ) -> Result<TimerChange, OutboxError> {
+    ) -> Result<TimerChange, OutboxError<A>> {
         let (field, by, timer) = match timer {
             Timer::Id(id) => ("message id", By::Id, id),
             Timer::Key(key) => ("timer key", By::Key, key),
         };
         check_name(field, &timer)?;
-        let statement = match transaction.dialect() {
-            Dialect::MySql => {
-                let rows = transaction.run_query(self.statements.find_timers(by, timer)).await?;
-                let ids = rows.iter().map(|row| row.integer(0)).collect::<Result<Vec<_>, _>>()?;
-                if ids.is_empty() {
-                    return Ok(TimerChange::TooLate);
-                }
-                self.statements.change_found_timers(change, ids)
+        let changed = match transaction.dialect() {
+            Dialect::MySql => self.change_in_steps(transaction, change, by, timer).await,
+            dialect => {
+                let statement = self.statements.change_timers(dialect, change, by, timer);
+                transaction.run(statement.for_adapter(dialect)).await
             }
-            dialect => self.statements.change_timers(dialect, change, by, timer),
         };
-        Ok(match transaction.run_statement(statement).await? {
+        Ok(match changed.map_err(OutboxError::Database)? {
             0 => TimerChange::TooLate,
             count => TimerChange::Done(count),
         })
+    }
+
+    async fn change_in_steps(
+        &self,
+        transaction: &mut impl Connection<A>,
+        change: Change,
+        by: By,
+        timer: String,
+    ) -> Result<u64, A::Error> {
+        let ids = transaction.query_ids(self.statements.find_timers(by, timer)).await?;
+        if ids.is_empty() {
+            return Ok(0);
+        }
+        let changed = transaction.run(self.statements.change_found_timers(change, &ids)).await?;
+        // Some clients leave out of the count a timer that is at its new time already.
+        if matches!(change, Change::Reschedule(_)) && changed < ids.len() as u64 {
+            let waiting = transaction.query_ids(self.statements.lock_found_timers(&ids)).await?;
+            return Ok(waiting.len() as u64);
+        }
+        Ok(changed)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use chrono::DateTime;
 use surehop_consumer::{Message, SqlConnection, Table};
-use surehop_migrations::internal::{Row, explained, sql};
+use surehop_migrations::internal::{Row, Sqlx, explained, sql};
 use surehop_outbox_relay::internal::read_messages;
 
 use crate::Selection;
@@ -95,5 +95,6 @@ fn plain_columns(row: &dyn Row) -> sqlx::Result<Message> {
 }
 
 fn or_panic<T>(result: sqlx::Result<T>) -> T {
-    result.unwrap_or_else(|error| panic!("cannot read the outbox: {}", explained(&error)))
+    let explained = |error| explained::<Sqlx>(&error, "SELECT on the outbox");
+    result.unwrap_or_else(|error| panic!("cannot read the outbox: {}", explained(error)))
 }

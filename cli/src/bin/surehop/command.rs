@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use surehop_consumer::{Control, Delivery, Failure, Raw};
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr};
 
+use crate::plain_headers::with_plain_numbers;
 use crate::warden::Warden;
 
 /// `EX_DATAERR` in `sysexits.h`.
@@ -20,6 +22,29 @@ const BAD_DATA: i32 = 65;
 const REASON_BYTES: usize = 2048;
 /// Something that the command left running may keep its standard error open for good.
 const LAST_WORDS: Duration = Duration::from_millis(200);
+
+const HEADERS: &str = "SUREHOP_HEADERS";
+const HEADERS_FILE: &str = "SUREHOP_HEADERS_FILE";
+/// Linux refuses to start a program with a variable of 128 KiB.
+const LONGEST_VARIABLE: usize = 127 << 10;
+
+/// A message's headers, as JSON.
+enum PassedHeaders {
+    Json(String),
+    File(NamedTempFile),
+}
+
+impl PassedHeaders {
+    fn of(delivery: &Delivery<Raw>) -> io::Result<Self> {
+        let json = serde_json::to_string(&with_plain_numbers(&delivery.message().headers))?;
+        if json.len() <= LONGEST_VARIABLE {
+            return Ok(Self::Json(json));
+        }
+        let file = NamedTempFile::new()?;
+        std::fs::write(&file, json)?;
+        Ok(Self::File(file))
+    }
+}
 
 pub struct Command {
     program: OsString,
@@ -48,7 +73,8 @@ impl Command {
     }
 
     pub async fn run(self: Arc<Self>, delivery: Delivery<Raw>) -> Result<(), Failure> {
-        let mut child = self.spawn(&delivery).inspect_err(|error| {
+        let headers = PassedHeaders::of(&delivery)?;
+        let mut child = self.spawn(&delivery, &headers).inspect_err(|error| {
             // A mistyped command must not empty the queue into its dead letters.
             self.cannot_start.get_or_init(|| error.to_string());
             self.control.stop();
@@ -83,7 +109,7 @@ impl Command {
         }
     }
 
-    fn spawn(&self, delivery: &Delivery<Raw>) -> io::Result<Child> {
+    fn spawn(&self, delivery: &Delivery<Raw>, headers: &PassedHeaders) -> io::Result<Child> {
         let message = delivery.message();
         let mut command = tokio::process::Command::new(&self.program);
         command
@@ -94,6 +120,10 @@ impl Command {
             .stdin(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
+        match headers {
+            PassedHeaders::Json(json) => command.env(HEADERS, json).env_remove(HEADERS_FILE),
+            PassedHeaders::File(file) => command.env(HEADERS_FILE, file.path()).env_remove(HEADERS),
+        };
         // Out of reach of the terminal's Ctrl-C, so that it can finish within the grace period.
         #[cfg(unix)]
         command.process_group(0);

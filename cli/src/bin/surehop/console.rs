@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 
 use clap::Args;
 use surehop_consumer::shutdown_signal;
-use surehop_outbox_relay::internal::exit_after_signal;
+use surehop_outbox_relay::internal::{Secret, exit_after_signal};
 
 use crate::servers::{Servers, Watched};
 
@@ -12,7 +12,7 @@ const TIME_TO_STOP: std::time::Duration = std::time::Duration::from_secs(10);
 #[derive(Args)]
 #[command(after_help = "Examples:
   surehop console --queue billing --queue mail
-  SUREHOP_CONSOLE_TOKEN=$(cat token) surehop console --listen 0.0.0.0:8470 --host ops.internal")]
+  surehop console --token-file token --listen 0.0.0.0:8470 --host ops.internal")]
 pub struct Console {
     /// The address; any but loopback needs a token
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
@@ -20,6 +20,9 @@ pub struct Console {
     /// Ask for this token, of at least 16 characters
     #[arg(long, env = "SUREHOP_CONSOLE_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// A file that holds it
+    #[arg(long, env = "SUREHOP_CONSOLE_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<String>,
     /// Also answer to this host name, which needs a token; may be repeated
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
@@ -33,7 +36,8 @@ pub struct Console {
 impl Console {
     pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
         let mut console = surehop::Console::new(servers.deployment(&self.watched)?);
-        if let Some(token) = self.token {
+        let from_file = Secret::given(&None, &self.token_file)?.map(|token| token.value);
+        if let Some(token) = self.token.or(from_file) {
             console = console.token(token);
         }
         for host in self.host {

@@ -11,20 +11,29 @@ use surehop_outbox_relay::internal::exit_after_signal;
 
 use crate::command::Command;
 use crate::limit::Limit;
+use crate::push::{Push, Worker};
 use crate::servers::Servers;
 
 /// What a stop may take beyond its grace period.
 const TIME_TO_CLOSE: Duration = Duration::from_secs(3);
 
-/// Run a command once for each message, until SIGTERM or Ctrl-C.
+/// Run a command for each message, or POST each to a worker, until SIGTERM or Ctrl-C.
 #[derive(Args)]
+#[command(override_usage = "\
+surehop consume [OPTIONS] <QUEUE> -- <COMMAND>...
+       surehop consume [OPTIONS] <QUEUE> --url <URL>")]
 #[command(after_help = "\
-The command gets the body on standard input, and SUREHOP_MESSAGE_ID, SUREHOP_ROUTING_KEY and
-SUREHOP_RETRY_COUNT in its environment. Exit 0 acks the message, 65 moves it to QUEUE.dlq at once,
-and anything else retries it. Its standard error is the recorded reason.
+The command gets the body on standard input, and SUREHOP_MESSAGE_ID, SUREHOP_ROUTING_KEY,
+SUREHOP_RETRY_COUNT and SUREHOP_HEADERS in its environment. Exit 0 acks the message, 65 moves it to
+QUEUE.dlq at once, and anything else retries it. Its standard error is the recorded reason.
 
-Example:
-  surehop consume orders.timeout --max-retries 5 --dedupe -- python3 close_order.py")]
+A worker gets the body in a POST, with Surehop-Message-Id, Surehop-Routing-Key, Surehop-Retry-Count,
+Surehop-Headers and more. 2xx acks, and 422 dead-letters at once. 429, 503 and a worker that is down
+postpone the message, and use no retry. Anything else retries it.
+
+Examples:
+  surehop consume orders.timeout --max-retries 5 --dedupe -- python3 close_order.py
+  surehop consume orders.timeout --concurrency 16 --url http://127.0.0.1:8000/close")]
 pub struct Consume {
     /// The queue, which is declared if it is missing
     queue: String,
@@ -34,7 +43,10 @@ pub struct Consume {
     /// Wait this long before each retry [default: 1s, doubling]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     backoff: Option<Duration>,
-    /// The most commands that run at once
+    /// Dead-letter a message that a worker has postponed for so long in all
+    #[arg(long, value_name = "D", default_value = "24h", value_parser = parse_duration)]
+    max_postponement: Duration,
+    /// The most commands or requests that run at once
     #[arg(long, value_name = "N", default_value_t = 1)]
     concurrency: usize,
     /// How many messages the broker sends ahead [default: 16 times the concurrency]
@@ -51,25 +63,28 @@ pub struct Consume {
     /// After this many messages have failed in a row, try one message every 10s until one succeeds
     #[arg(long, value_name = "N")]
     breaker: Option<u32>,
-    /// Kill a command that runs longer, and retry
+    /// End a command or a request that takes longer, and retry
     #[arg(long, value_name = "D", default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,
     /// The broker's consumer_timeout, which --timeout must stay below
     #[arg(long, value_name = "D", default_value = "30m", value_parser = parse_duration)]
     ack_timeout: Duration,
-    /// How long a stop waits for running commands
+    /// How long a stop waits for running commands or requests
     #[arg(long, value_name = "D", default_value = "20s", value_parser = parse_duration)]
     grace: Duration,
     /// Declare the exchanges, queues and bindings in this TOML file first
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     /// The command and its arguments, run with no shell between
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[arg(last = true, required_unless_present = "url", value_name = "COMMAND")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    push: Push,
 }
 
 impl Consume {
     pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
+        let worker = self.push.worker()?;
         let topology = match &self.topology {
             Some(path) => crate::topology::read(path)?,
             None => Topology::new(),
@@ -81,6 +96,7 @@ impl Consume {
         let mut consumer = Consumer::new(broker, self.queue)
             .ladder(servers.ladder())
             .retry(retry)
+            .max_postponement(self.max_postponement)
             .concurrency(self.concurrency)
             .handler_timeout(self.timeout)
             .ack_timeout(self.ack_timeout)
@@ -103,8 +119,12 @@ impl Consume {
         if let Some(failures) = self.breaker {
             consumer = consumer.breaker(Breaker::after(failures));
         }
-        let command = Arc::new(Command::new(self.command, consumer.control()));
         exit_after_signal(self.grace.saturating_add(TIME_TO_CLOSE))?;
+        if let Some(worker) = worker {
+            let handler = with_state(Arc::new(worker), Worker::run);
+            return Ok(consumer.run(handler, shutdown_signal()?).await?);
+        }
+        let command = Arc::new(Command::new(self.command, consumer.control()));
         consumer.run(with_state(command.clone(), Command::run), shutdown_signal()?).await?;
         command.check_started()
     }

@@ -4,7 +4,8 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use surehop::{Deployment, Management};
 use surehop_consumer::{Broker, BrokerBuilder, Ladder, Redis};
-use surehop_outbox_relay::internal::with_tls_files;
+use surehop_core::internal::Api;
+use surehop_outbox_relay::internal::{Secret, with_tls_files};
 use surehop_outbox_relay::{Database, Table};
 use tokio::sync::OnceCell;
 
@@ -14,6 +15,9 @@ pub struct Servers {
     /// RabbitMQ's URL, or several between commas
     #[arg(long, global = true, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
     amqp_url: Option<String>,
+    /// A file that holds it, read again at each reconnect
+    #[arg(long, global = true, env = "AMQP_URL_FILE", value_name = "FILE")]
+    amqp_url_file: Option<String>,
     /// PEM certificates to trust for amqps://
     #[arg(long, global = true, env = "SUREHOP_AMQP_CA", value_name = "FILE")]
     amqp_ca: Option<PathBuf>,
@@ -26,9 +30,15 @@ pub struct Servers {
     /// The URL of the outbox's database
     #[arg(long, global = true, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
+    /// A file that holds it, read again at each reconnect
+    #[arg(long, global = true, env = "DATABASE_URL_FILE", value_name = "FILE")]
+    database_url_file: Option<String>,
     /// Redis's URL, for --dedupe and --limit-key
     #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
     redis_url: Option<String>,
+    /// A file that holds it, read again at each reconnect
+    #[arg(long, global = true, env = "REDIS_URL_FILE", value_name = "FILE")]
+    redis_url_file: Option<String>,
     /// The URL of RabbitMQ's management API, with its login, to find queues and policies by
     #[arg(
         long,
@@ -38,7 +48,10 @@ pub struct Servers {
         value_name = "URL"
     )]
     management_url: Option<String>,
-    /// The outbox table
+    /// A file that holds it, read again at each reconnect
+    #[arg(long, global = true, env = "SUREHOP_MANAGEMENT_URL_FILE", value_name = "FILE")]
+    management_url_file: Option<String>,
+    /// The outbox table, perhaps as SCHEMA.NAME
     #[arg(long, global = true, env = "SUREHOP_TABLE", value_name = "NAME", default_value_t)]
     table: Table,
     /// PostgreSQL is behind a pooler in transaction mode, such as PgBouncer
@@ -61,36 +74,53 @@ pub struct Watched {
     dead_letter_queues: Vec<String>,
 }
 
-/// A variable that is set to nothing counts as unset.
-fn given(url: &Option<String>) -> Option<&str> {
-    url.as_deref().filter(|url| !url.is_empty())
-}
-
 impl Servers {
     pub async fn broker(&self) -> anyhow::Result<&Broker> {
-        let url = given(&self.amqp_url).context("no broker: set AMQP_URL or --amqp-url")?;
         let connect = async || {
-            let mut builder = self.broker_at(url)?;
-            if let Some(management_url) = given(&self.management_url) {
-                builder = builder.management(management_url);
+            let mut builder =
+                self.broker_builder()?.context("no broker: set AMQP_URL or --amqp-url")?;
+            if let Some(api) = self.management()? {
+                builder = builder.management_api(api);
             }
             Ok(builder.connect().await?)
         };
         self.connected.get_or_try_init(connect).await
     }
 
-    pub fn broker_at(&self, url: &str) -> std::io::Result<BrokerBuilder> {
-        with_tls_files(Broker::builder(url), &self.amqp_ca, &self.amqp_cert, &self.amqp_key)
+    fn broker_builder(&self) -> std::io::Result<Option<BrokerBuilder>> {
+        let url = Secret::given(&self.amqp_url, &self.amqp_url_file)?;
+        url.map(|url| self.with_tls(url.broker())).transpose()
     }
 
+    pub fn broker_at(&self, url: &str) -> std::io::Result<BrokerBuilder> {
+        self.with_tls(Broker::builder(url))
+    }
+
+    fn with_tls(&self, broker: BrokerBuilder) -> std::io::Result<BrokerBuilder> {
+        with_tls_files(broker, &self.amqp_ca, &self.amqp_cert, &self.amqp_key)
+    }
+
+    fn management(&self) -> anyhow::Result<Option<Api>> {
+        let url = Secret::given(&self.management_url, &self.management_url_file)?;
+        Ok(url.map(Secret::management).transpose()?)
+    }
+
+    /// Fails if Redis does not answer.
     pub async fn redis(&self) -> anyhow::Result<Option<Redis>> {
-        let Some(url) = given(&self.redis_url) else { return Ok(None) };
-        Ok(Some(Redis::connect(url).await?))
+        let Some(redis) = self.redis_on_use()? else { return Ok(None) };
+        redis.command::<()>(&redis::cmd("PING")).await?;
+        Ok(Some(redis))
+    }
+
+    fn redis_on_use(&self) -> anyhow::Result<Option<Redis>> {
+        Ok(Secret::given(&self.redis_url, &self.redis_url_file)?.map(Secret::redis).transpose()?)
     }
 
     pub fn outbox(&self) -> anyhow::Result<Option<(Database, Table)>> {
-        let Some(url) = given(&self.database_url) else { return Ok(None) };
-        let mut database = Database::from_url(url)?;
+        let Some(url) = Secret::given(&self.database_url, &self.database_url_file)? else {
+            return Ok(None);
+        };
+        let mut database = url.database()?;
         if self.pooler {
             database = database.through_pooler();
         }
@@ -103,26 +133,26 @@ impl Servers {
 
     /// Does not wait for any server, because the doctor and the console report one that is down.
     pub fn deployment(&self, watched: &Watched) -> anyhow::Result<Deployment> {
-        let amqp_url = given(&self.amqp_url);
+        let broker = self.broker_builder()?;
         let outbox = self.outbox()?;
         ensure!(
-            amqp_url.is_some() || outbox.is_some(),
+            broker.is_some() || outbox.is_some(),
             "nothing to look at: set AMQP_URL, DATABASE_URL or both"
         );
         let mut deployment = Deployment::new().ladder(self.ladder());
-        if let Some(url) = amqp_url {
-            let broker = self.broker_at(url)?.connect_in_background()?;
+        if let Some(broker) = broker {
+            let broker = broker.connect_in_background()?;
             deployment = deployment.broker(&broker);
             let _ = self.connected.set(broker);
         }
         if let Some((database, table)) = outbox {
             deployment = deployment.outbox(database, table);
         }
-        if let Some(url) = given(&self.redis_url) {
-            deployment = deployment.redis(&Redis::connect_on_use(url)?);
+        if let Some(redis) = self.redis_on_use()? {
+            deployment = deployment.redis(&redis);
         }
-        if let Some(url) = given(&self.management_url) {
-            deployment = deployment.management(Management::new(url)?);
+        if let Some(api) = self.management()? {
+            deployment = deployment.management(Management::on_api(api));
         }
         for name in &watched.queues {
             deployment = deployment.queue(name);

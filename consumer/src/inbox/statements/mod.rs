@@ -10,21 +10,35 @@ const LONGEST_COLUMN: usize = 255;
 
 #[derive(Debug)]
 pub(super) struct Statements {
-    consumer: String,
+    consumer: Stored,
+    pub outbox: Table,
     pub pooler: bool,
+}
+
+/// Text as the inbox stores it. What a column cannot hold is stored as its digest.
+#[derive(Debug)]
+pub(super) struct Stored(String);
+
+impl Stored {
+    pub fn new(text: String) -> Self {
+        if text.len() <= LONGEST_COLUMN && !text.contains('\0') {
+            return Self(text);
+        }
+        Self(format!("sha256:{}", hex::encode(Sha256::digest(text))))
+    }
 }
 
 impl Statements {
     pub fn new(consumer: &str) -> Self {
-        Self { consumer: storable(consumer), pooler: false }
+        Self { consumer: Stored::new(consumer.to_owned()), outbox: Table::default(), pooler: false }
     }
 
-    pub fn record(&self, dialect: Dialect, key: &str) -> Statement {
-        self.finish(self.draft(sql!("record"), dialect).with("key", storable(key)))
+    pub fn record(&self, dialect: Dialect, key: &Stored) -> Statement {
+        self.finish(self.draft(sql!("record"), dialect).with("key", &*key.0), dialect)
     }
 
-    pub fn is_recorded(&self, dialect: Dialect, key: &str) -> Statement {
-        self.finish(self.draft(sql!("is_recorded"), dialect).with("key", storable(key)))
+    pub fn is_recorded(&self, dialect: Dialect, key: &Stored) -> Statement {
+        self.finish(self.draft(sql!("is_recorded"), dialect).with("key", &*key.0), dialect)
     }
 
     pub fn delete_old_records(
@@ -35,22 +49,14 @@ impl Statements {
     ) -> Statement {
         let draft = self.draft(sql!("delete_old_records"), dialect);
         let draft = draft.with("retention", Value::number(retention.as_micros()));
-        self.finish(draft.with("limit", Value::number(limit)))
+        self.finish(draft.with("limit", Value::number(limit)), dialect)
     }
 
     fn draft(&self, sql: Sql, dialect: Dialect) -> Draft {
-        sql.draft(dialect, &Table::default()).with("consumer", &*self.consumer)
+        sql.draft(dialect, &self.outbox).with("consumer", &*self.consumer.0)
     }
 
-    fn finish(&self, draft: Draft) -> Statement {
-        if self.pooler { draft.once() } else { draft.cached() }
+    fn finish(&self, draft: Draft, dialect: Dialect) -> Statement {
+        if self.pooler { draft.once() } else { draft.cached() }.for_adapter(dialect)
     }
-}
-
-/// Text that a column cannot hold is stored as its digest.
-fn storable(text: &str) -> String {
-    if text.len() <= LONGEST_COLUMN && !text.contains('\0') {
-        return text.to_owned();
-    }
-    format!("sha256:{}", hex::encode(Sha256::digest(text)))
 }

@@ -6,7 +6,7 @@ INSERT IGNORE INTO surehop_inbox (consumer, message_key, handled_at)
 VALUES (:consumer, :key, UTC_TIMESTAMP(6))
 
 -- name: is_recorded
-SELECT 1 FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
 
 -- name: delete_old_records
 DELETE FROM surehop_inbox

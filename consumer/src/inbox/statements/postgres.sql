@@ -7,11 +7,11 @@ VALUES (:consumer, :key, statement_timestamp())
 ON CONFLICT DO NOTHING
 
 -- name: is_recorded
-SELECT 1 FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+SELECT 1::bigint AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
 
 -- name: delete_old_records
-DELETE FROM surehop_inbox WHERE ctid IN (
+DELETE FROM surehop_inbox WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM surehop_inbox
     WHERE consumer = :consumer
         AND handled_at < statement_timestamp() - :retention * interval '1 microsecond'
-    ORDER BY handled_at LIMIT :limit)
+    ORDER BY handled_at LIMIT :limit))

@@ -6,7 +6,7 @@ use lapin::uri::AMQPUri;
 use lapin::{ConnectionProperties, DefaultConnectionBuilder};
 
 use super::connection::LapinConnection;
-use super::errors::sorted;
+use super::errors::{of_login, sorted};
 use super::greeting;
 use crate::amqp::{Call, ConnectOptions, Connection, Node, Tls};
 
@@ -57,8 +57,11 @@ impl Node for Address {
         let properties = ConnectionProperties::default().with_connection_name(name.into());
         Box::pin(async {
             let builder = DefaultConnectionBuilder::new().map_err(sorted)?;
+            let (user, vhost) = (uri.authority.userinfo.username.clone(), uri.vhost.clone());
             let builder = builder.with_uri(uri).with_properties(properties).with_tls_config(tls);
-            Ok(Box::new(LapinConnection::new(builder.connect().await.map_err(sorted)?)) as _)
+            let connection =
+                builder.connect().await.map_err(|error| of_login(error, &user, &vhost));
+            Ok(Box::new(LapinConnection::new(connection?)) as _)
         })
     }
 

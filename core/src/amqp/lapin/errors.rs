@@ -4,6 +4,7 @@ use crate::amqp::{Error, ErrorKind};
 
 const ACCESS_REFUSED: u16 = 403;
 const NOT_FOUND: u16 = 404;
+const NOT_ALLOWED: u16 = 530;
 
 /// Not `From`, which would put lapin in the interface.
 pub(super) fn sorted(error: lapin::Error) -> Error {
@@ -20,6 +21,31 @@ pub(super) fn sorted(error: lapin::Error) -> Error {
         _ => ErrorKind::Lost,
     };
     Error { kind, text: error.to_string() }
+}
+
+/// For a failure to connect. The broker's own words name neither the user nor a fix.
+pub(super) fn of_login(error: lapin::Error, user: &str, vhost: &str) -> Error {
+    let lapin::ErrorKind::ProtocolError(reply) = error.kind() else { return sorted(error) };
+    let words = reply.get_message().as_str();
+    let text = match reply.get_id() {
+        ACCESS_REFUSED if user == "guest" => "the broker refused the user \"guest\", whom it \
+            allows only from its own host; put a user and password of your own in the URL"
+            .to_owned(),
+        ACCESS_REFUSED => format!(
+            "the broker does not know the user {user:?}, or the password is wrong; mend them in \
+             the URL, with special characters percent-encoded"
+        ),
+        NOT_ALLOWED if words.ends_with("not found") => format!(
+            "the vhost {vhost:?} does not exist; mend the URL's path, or create it with \
+             `rabbitmqctl add_vhost`"
+        ),
+        NOT_ALLOWED if words.contains(" refused for user ") && !words.contains("limit") => format!(
+            "the user {user:?} has no permissions in the vhost {vhost:?}; give them with \
+             `rabbitmqctl set_permissions`"
+        ),
+        _ => return sorted(error),
+    };
+    Error { text, ..sorted(error) }
 }
 
 fn kind_of_reply(code: u16, text: &str) -> ErrorKind {

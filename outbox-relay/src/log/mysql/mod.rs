@@ -45,21 +45,33 @@ const SETTINGS: [Setting; 6] = [
 const ACCESS_RULE_VIOLATION: &str = "42000";
 
 pub(super) struct MySql {
+    database: Database,
     session: Session,
     outbox: Table,
-    options: connection::Options,
     variables: HashMap<String, String>,
 }
 
 impl MySql {
-    pub fn new(database: &Database, outbox: &Table) -> Result<Self> {
-        let options = connection::options(database)?;
-        Ok(Self {
+    pub fn new(database: &Database, outbox: &Table) -> Self {
+        Self {
+            database: database.clone(),
             session: database.session(),
             outbox: outbox.clone(),
-            options,
             variables: HashMap::new(),
-        })
+        }
+    }
+
+    async fn options(&mut self) -> Result<connection::Options> {
+        self.database.ask_for_url().await;
+        connection::options(&self.database)
+    }
+
+    async fn outbox_name(&mut self) -> Result<TableName> {
+        let [schema] = match self.outbox.schema() {
+            Some(schema) => [schema.to_owned()],
+            None => first(&mut self.session, Statement::once("SELECT DATABASE()")).await?,
+        };
+        Ok(TableName { schema, name: self.outbox.name().to_owned() })
     }
 
     /// `None` if this server has no such variable.
@@ -151,7 +163,7 @@ impl Engine for MySql {
             };
             problems.push(LogProblem::new(format!("{name} is {value}"), fix));
         }
-        let [schema] = first(&mut self.session, Statement::once("SELECT DATABASE()")).await?;
+        let schema = self.outbox_name().await?.schema;
         problems.extend(self.filter_problem(&schema).await?);
         Ok(problems)
     }
@@ -161,7 +173,7 @@ impl Engine for MySql {
             return Ok(None);
         }
         let allowed = match self.end().await {
-            Ok(end) => connection::may_read(self.options.clone(), &end).await?,
+            Ok(end) => connection::may_read(self.options().await?, &end).await?,
             Err(LogError::Database(error)) if error.has_code(ACCESS_RULE_VIOLATION) => false,
             Err(error) => return Err(error),
         };
@@ -250,14 +262,13 @@ impl Engine for MySql {
             .find(position)
             .await?
             .ok_or_else(|| LogError::connection("its file was just purged"))?;
-        let [schema] = first(&mut self.session, Statement::once("SELECT DATABASE()")).await?;
-        let outbox = TableName { schema, name: self.outbox.to_string() };
+        let outbox = self.outbox_name().await?;
         let server = layout::Server {
             is_mariadb: self.is_mariadb().await?,
             ignores_case: self.variable("lower_case_table_names").await? != Some("0"),
             character_sets: self.character_sets().await?,
         };
-        let events = connection::start(self.options.clone(), &start).await?;
+        let events = connection::start(self.options().await?, &start).await?;
         Ok(Reader::new(events, start, server, outbox, watched).into_entries())
     }
 }

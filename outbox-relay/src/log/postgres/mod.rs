@@ -33,17 +33,25 @@ pub(super) struct Postgres {
     database: Database,
     session: Session,
     outbox: Table,
-    config: ReplicationConfig,
 }
 
 impl Postgres {
-    pub fn new(database: &Database, outbox: &Table) -> Result<Self> {
-        Ok(Self {
-            config: connection::config(database)?,
-            database: database.clone(),
-            session: database.session(),
-            outbox: outbox.clone(),
-        })
+    pub fn new(database: &Database, outbox: &Table) -> Self {
+        Self { database: database.clone(), session: database.session(), outbox: outbox.clone() }
+    }
+
+    /// A pooler in session mode may know the database by another name.
+    async fn database_name(&mut self) -> Result<String> {
+        let query = Statement::once("SELECT current_database()::text");
+        first(&mut self.session, query).await.map(|[name]| name)
+    }
+
+    async fn config(&mut self) -> Result<ReplicationConfig> {
+        let database = self.database_name().await?;
+        self.database.ask_for_url().await;
+        let mut config = connection::config(&self.database)?;
+        config.database = database;
+        Ok(config)
     }
 
     async fn version(&mut self) -> Result<i64> {
@@ -116,10 +124,7 @@ impl Engine for Postgres {
     }
 
     async fn access_problem(&mut self) -> Result<Option<LogProblem>> {
-        let query = Statement::once("SELECT current_database()::text");
-        let [database] = first(&mut self.session, query).await?;
-        self.config.database = database;
-        connection::access_problem(self.config.clone()).await
+        connection::access_problem(self.config().await?).await
     }
 
     /// A partition does not inherit its replica identity, so each is checked.
@@ -148,7 +153,8 @@ impl Engine for Postgres {
     async fn new_origin(&mut self) -> Result<String> {
         // A slot's name is shared by all databases and schemas of a server.
         let query = Statement::once(format!(
-            "SELECT '{0}_' || oid || '_' || '{0}'::regclass::oid FROM pg_database WHERE datname = current_database()",
+            "SELECT '{}_' || oid || '_' || '{}'::regclass::oid FROM pg_database WHERE datname = current_database()",
+            self.outbox.name(),
             self.outbox
         ));
         first(&mut self.session, query).await.map(|[name]| name)
@@ -187,7 +193,7 @@ impl Engine for Postgres {
                 format!("this user may not publish the tables ({error})"),
                 format!(
                     "run the command as a user that owns them, after GRANT CREATE ON DATABASE {} TO that user",
-                    quoted(&self.config.database, '"')
+                    quoted(&self.database_name().await?, '"')
                 ),
             )
             .into()),
@@ -284,7 +290,7 @@ impl Engine for Postgres {
     ) -> Result<Entries> {
         check_origin(origin)?;
         let from = *saved.borrow();
-        let client = connection::start(self.config.clone(), origin, from).await?;
+        let client = connection::start(self.config().await?, origin, from).await?;
         reader::read(client, &self.database, &self.outbox, watched, saved).await
     }
 }

@@ -22,6 +22,18 @@ pub(super) struct Statements {
     pub pooler: bool,
 }
 
+impl Default for Statements {
+    fn default() -> Self {
+        Self {
+            table: Table::default(),
+            limits: Limits::DEFAULT,
+            mysql_packet: 16 << 20,
+            notify: false,
+            pooler: false,
+        }
+    }
+}
+
 /// The column by which timers are named.
 #[derive(Clone, Copy)]
 pub(super) enum By {
@@ -89,13 +101,19 @@ impl Statements {
         self.finish(sql.draft(Dialect::MySql, &self.table).with("timer", timer))
     }
 
-    pub fn change_found_timers(&self, change: Change, ids: Vec<i64>) -> Statement {
+    pub fn change_found_timers(&self, change: Change, ids: &[i64]) -> Statement {
         let sql = match change {
             Change::Cancel => sql!("cancel_found" in mysql),
             Change::Reschedule(_) => sql!("reschedule_found" in mysql),
         };
         let draft = sql.draft(Dialect::MySql, &self.table);
-        with_time(draft, change).with("ids", Value::list(ids)).once()
+        with_time(draft, change).with("ids", Value::list(ids.iter().copied())).once()
+    }
+
+    /// Gives those of them that still wait.
+    pub fn lock_found_timers(&self, ids: &[i64]) -> Statement {
+        let draft = sql!("lock_found" in mysql).draft(Dialect::MySql, &self.table);
+        draft.with("ids", Value::list(ids.iter().copied())).once()
     }
 
     fn finish(&self, draft: Draft) -> Statement {

@@ -31,3 +31,8 @@ UPDATE surehop_outbox FORCE INDEX (PRIMARY)
 SET deliver_at = COALESCE(UTC_TIMESTAMP(6) + INTERVAL (:delay) MICROSECOND,
                           TIMESTAMP '1970-01-01 00:00:00' + INTERVAL (:due_at) MICROSECOND)
 WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
+
+-- name: lock_found
+SELECT id FROM surehop_outbox FORCE INDEX (PRIMARY)
+WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
+FOR UPDATE

@@ -53,7 +53,7 @@ impl Inspector {
         if self.statements.dialect == Dialect::Sqlite {
             return Ok(Vec::new());
         }
-        let query = self.statements.draft(sql!("find_in_catalog" in postgres, mysql)).once();
+        let query = self.about_the_table(sql!("find_in_catalog" in postgres, mysql));
         let mut obstacles = Vec::new();
         for row in self.session.query(query).await? {
             let text = |column| row.lossy_text(column).map(Option::unwrap_or_default);
@@ -62,8 +62,16 @@ impl Inspector {
         Ok(obstacles)
     }
 
+    fn about_the_table(&self, sql: Sql) -> Statement {
+        let table = &self.statements.table;
+        // Both are checked words, and MySQL's catalog takes a literal in any collation.
+        let literal = |word: &str| Value::Sql(format!("'{word}'"), Vec::new());
+        let schema = table.schema().map_or(Value::Sql("NULL".into(), Vec::new()), literal);
+        self.statements.draft(sql).with("schema", schema).with("name", literal(table.name())).once()
+    }
+
     async fn has_triggers(&mut self) -> Result<bool> {
-        let query = self.statements.draft(sql!("find_triggers")).once();
+        let query = self.about_the_table(sql!("find_triggers"));
         Ok(!self.session.query(query).await?.is_empty())
     }
 

@@ -4,14 +4,15 @@
 -- name: find_in_catalog
 -- Each obstacle, with its fix.
 SELECT CONCAT(table_name, ' uses ', engine, ', so a row that is rolled back would be sent'),
-    CONCAT('ALTER TABLE ', table_name, ' ENGINE = InnoDB')
+    CONCAT('ALTER TABLE ', table_schema, '.', table_name, ' ENGINE = InnoDB')
 FROM information_schema.tables JOIN information_schema.engines USING (engine)
-WHERE table_schema = DATABASE() AND table_name IN ('surehop_outbox', 'surehop_outbox_lease')
+WHERE table_schema = COALESCE(:schema, DATABASE())
+    AND table_name IN (:name, CONCAT(:name, '_lease'))
     AND transactions <> 'YES'
 
 -- name: find_triggers
 SELECT 1 FROM information_schema.triggers
-WHERE event_object_schema = DATABASE() AND event_object_table = 'surehop_outbox'
+WHERE event_object_schema = COALESCE(:schema, DATABASE()) AND event_object_table = :name
 
 -- name: try_insert
 INSERT INTO surehop_outbox (id, exchange, routing_key, body)

@@ -13,12 +13,12 @@ policies AS (
     WHERE 0 = ANY(polroles) OR EXISTS (
         SELECT FROM unnest(polroles) role WHERE role <> 0 AND pg_has_role(role, 'USAGE')))
 SELECT relname || ' is unlogged, so a crash or a failover empties it',
-    'ALTER TABLE ' || relname || ' SET LOGGED'
+    'ALTER TABLE ' || oid::regclass || ' SET LOGGED'
 FROM own WHERE relpersistence <> 'p'
 UNION ALL
 SELECT 'row-level security can hide rows of ' || relname || ' from ' || current_user,
-    format('CREATE POLICY relay ON %I TO %I USING (true); or ALTER ROLE %2$I BYPASSRLS',
-           relname, current_user)
+    format('CREATE POLICY relay ON %s TO %I USING (true); or ALTER ROLE %2$I BYPASSRLS',
+           oid::regclass, current_user)
 FROM own WHERE row_security_active(oid) AND EXISTS (
     SELECT FROM unnest('{r,w,d}'::"char"[]) command
     WHERE (SELECT bool_or(polpermissive AND passes_all) AND bool_and(polpermissive OR passes_all)

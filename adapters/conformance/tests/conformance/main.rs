@@ -1,0 +1,65 @@
+//! One suite for every way into the outbox and the inbox. `library` says what a way must offer the
+//! suite, `libraries` and `plain_sql` do so, and `outbox` and `inbox` are the suite.
+
+#[macro_use]
+mod library;
+
+mod inbox;
+mod libraries;
+mod mysql_async_adapter;
+mod outbox;
+mod plain_sql;
+mod trees;
+
+macro_rules! suite {
+    ($($name:ident: $library:ident on $engine:ident),+ $(,)?) => {$(
+        mod $name {
+            suite!(@tests $library $engine
+                outbox::a_rollback_leaves_nothing_and_a_commit_every_column
+                outbox::every_byte_value_and_hostile_text_stay_as_they_are
+                outbox::a_refusal_leaves_the_transaction_good
+                outbox::timers_are_moved_and_cancelled_until_the_relay_takes_them
+                outbox::a_timer_is_cancelled_by_one_or_sent_and_never_both
+                outbox::an_error_names_its_fix
+                inbox::the_effect_and_its_messages_commit_once
+                inbox::a_handler_that_is_given_up_commits_nothing
+                inbox::a_fault_of_the_database_uses_no_retry
+                inbox::old_records_are_cleaned
+            );
+        }
+    )+};
+    (@tests $library:ident $engine:ident $($part:ident::$test:ident)+) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $test() {
+            let engine = surehop_testkit::Engine::$engine;
+            crate::$part::$test(crate::library::Case::new(engine, crate::libraries::$library).await).await;
+        }
+    )+};
+}
+
+suite!(
+    sqlx_postgres: sqlx on Postgres,
+    sqlx_mysql: sqlx on MySql,
+    sqlx_sqlite: sqlx on Sqlite,
+    sqlx08_postgres: sqlx08 on Postgres,
+    sqlx08_mysql: sqlx08 on MySql,
+    sqlx08_sqlite: sqlx08 on Sqlite,
+    sea_orm_postgres: sea_orm on Postgres,
+    sea_orm_mysql: sea_orm on MySql,
+    sea_orm_sqlite: sea_orm on Sqlite,
+    diesel_postgres: diesel on Postgres,
+    diesel_mysql: diesel on MySql,
+    diesel_mariadb: diesel_mariadb on MySql,
+    diesel_sqlite: diesel on Sqlite,
+    diesel_async_postgres: diesel_async on Postgres,
+    diesel_async_mysql: diesel_async on MySql,
+    diesel_async_sqlite: diesel_async on Sqlite,
+    diesel_async_bb8_postgres: diesel_async_bb8 on Postgres,
+    diesel_async_bb8_mariadb: diesel_async_bb8 on MySql,
+    tokio_postgres: tokio_postgres on Postgres,
+    deadpool_postgres: deadpool_postgres on Postgres,
+    mysql_async: mysql_async on MySql,
+    sql_postgres: plain_sql on Postgres,
+    sql_mysql: plain_sql on MySql,
+    sql_sqlite: plain_sql on Sqlite,
+);

@@ -1,0 +1,97 @@
+//! surehop's outbox and inbox on SeaORM 2. Turn on the feature `postgres`, `mysql` or `sqlite`.
+//!
+//! The [`Outbox`] takes `&mut` a `DatabaseTransaction`, or a reference to one as SeaORM's closures
+//! get it. The [`Inbox`] takes a `DatabaseConnection`. All else of `surehop-consumer` and
+//! `surehop-producer` is re-exported.
+
+use std::error::Error;
+
+use sea_orm::{
+    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, RuntimeErr,
+    TransactionTrait, Value,
+};
+use surehop_consumer::adapter::{Adapter, Connection, Dialect, Param, Report, Statement};
+pub use surehop_consumer::*;
+use surehop_migrations::internal::Sqlx;
+
+/// Stores messages in the caller's transaction.
+pub type Outbox = adapter::Outbox<SeaOrm>;
+/// Why a call on the [`Outbox`] failed.
+pub type OutboxError = adapter::OutboxError<SeaOrm>;
+/// Makes a handler's database work happen exactly once.
+pub type Inbox = adapter::Inbox<SeaOrm, DatabaseConnection>;
+/// The handler's transaction. It dereferences to a `DatabaseTransaction`.
+pub type InboxTransaction = adapter::InboxTransaction<Box<DatabaseTransaction>>;
+
+/// Stands for SeaORM.
+#[derive(Debug)]
+pub enum SeaOrm {}
+
+impl Adapter for SeaOrm {
+    type Error = DbErr;
+
+    fn report(error: &(dyn Error + 'static)) -> Option<Report> {
+        match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(DbErr::ConnectionAcquire(_)), _) => Some(Report::Unavailable),
+            (_, Some(RuntimeErr::SqlxError(error))) => Sqlx::report(&**error),
+            _ => Sqlx::report(error),
+        }
+    }
+}
+
+fn bound(backend: DbBackend, statement: Statement) -> sea_orm::Statement {
+    let values = statement.params.into_iter().map(|param| match param {
+        Param::Integer(value) => Value::from(value),
+        Param::Text(value) => value.into(),
+        Param::Bytes(value) => value.into(),
+        Param::Bool(value) => value.into(),
+    });
+    sea_orm::Statement::from_sql_and_values(backend, statement.text, values)
+}
+
+impl Connection<SeaOrm> for &DatabaseTransaction {
+    fn dialect(&self) -> Dialect {
+        match self.get_database_backend() {
+            DbBackend::MySql => Dialect::MySql,
+            DbBackend::Sqlite => Dialect::Sqlite,
+            _ => Dialect::Postgres,
+        }
+    }
+
+    async fn run(&mut self, statement: Statement) -> Result<u64, DbErr> {
+        Ok(self.execute_raw(bound(self.get_database_backend(), statement)).await?.rows_affected())
+    }
+
+    async fn query_ids(&mut self, statement: Statement) -> Result<Vec<i64>, DbErr> {
+        let rows = self.query_all_raw(bound(self.get_database_backend(), statement)).await?;
+        rows.iter().map(|row| row.try_get("", "id")).collect()
+    }
+}
+
+impl Connection<SeaOrm> for DatabaseTransaction {
+    fn dialect(&self) -> Dialect {
+        Connection::<SeaOrm>::dialect(&self)
+    }
+
+    async fn run(&mut self, statement: Statement) -> Result<u64, DbErr> {
+        Connection::run(&mut &*self, statement).await
+    }
+
+    async fn query_ids(&mut self, statement: Statement) -> Result<Vec<i64>, DbErr> {
+        Connection::query_ids(&mut &*self, statement).await
+    }
+}
+
+impl adapter::Pool<SeaOrm> for DatabaseConnection {
+    type Transaction = Box<DatabaseTransaction>;
+
+    async fn begin(&self) -> Result<Self::Transaction, Box<dyn Error + Send + Sync>> {
+        // In a task, as a `begin` that is cancelled puts an open transaction back into the pool.
+        let pool = self.clone();
+        Ok(Box::new(tokio::spawn(async move { TransactionTrait::begin(&pool).await }).await??))
+    }
+
+    async fn commit(transaction: Self::Transaction) -> Result<(), DbErr> {
+        transaction.commit().await
+    }
+}

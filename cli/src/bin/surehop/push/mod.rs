@@ -1,0 +1,131 @@
+//! A user's HTTP worker as a handler. `request` says what it gets, `reply` what its answer means,
+//! and `breaks` whose fault it is when there is none.
+
+mod breaks;
+mod reply;
+mod request;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::{Certificate, Client, Url};
+use surehop_consumer::{Delivery, Failure, Raw};
+use surehop_outbox_relay::internal::{Secret, read_settings_file};
+use tokio::time::Instant;
+use tracing::warn;
+
+use breaks::Breaks;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Below the 2 s after which Gunicorn, the quickest of the usual servers, closes an idle connection.
+const KEEP_IDLE: Duration = Duration::from_millis(1500);
+const TOKEN_LASTS: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+#[command(next_help_heading = "HTTP worker")]
+pub struct Push {
+    /// POST each message to this http:// or https:// URL, in place of running a command
+    #[arg(long, value_name = "URL", conflicts_with = "command")]
+    url: Option<String>,
+    /// Send this as a bearer token
+    #[arg(long, env = "SUREHOP_WORKER_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that holds it, read again each second
+    #[arg(long, env = "SUREHOP_WORKER_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<String>,
+    /// PEM certificates to trust for https://, beside the system's
+    #[arg(long, env = "SUREHOP_WORKER_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+pub struct Worker {
+    client: Client,
+    url: Url,
+    token: Option<Token>,
+    breaks: Breaks,
+}
+
+impl Push {
+    /// `None` without `--url`. It does not connect, as a worker may start after its consumer.
+    pub fn worker(&self) -> anyhow::Result<Option<Worker>> {
+        let Some(url) = &self.url else { return Ok(None) };
+        let url =
+            Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.context("--url must look like http://127.0.0.1:8000/messages")?;
+        let mut client = Client::builder()
+            .user_agent(concat!("surehop/", env!("CARGO_PKG_VERSION")))
+            .http1_title_case_headers()
+            .redirect(reqwest::redirect::Policy::none())
+            // A proxy that is set for the way out would get messages that are meant for a neighbour.
+            .no_proxy()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(KEEP_IDLE);
+        if let Some(path) = &self.ca {
+            let pem = read_settings_file(path)?;
+            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
+            ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+            client = client.tls_certs_merge(certificates);
+        }
+        let token = Secret::given(&self.token, &self.token_file)?.map(Token::new).transpose()?;
+        Ok(Some(Worker { client: client.build()?, breaks: Breaks::new(&url), url, token }))
+    }
+}
+
+impl Worker {
+    pub async fn run(self: Arc<Self>, delivery: Delivery<Raw>) -> Result<(), Failure> {
+        let mut headers = request::headers(&delivery);
+        if let Some(token) = &self.token {
+            headers.insert(AUTHORIZATION, token.header());
+        }
+        let turn = self.breaks.turn(&delivery).await?;
+        let request = self.client.post(self.url.clone()).headers(headers).body(delivery.0.clone());
+        match request.send().await {
+            Ok(response) => {
+                turn.answered();
+                reply::outcome(response).await
+            }
+            Err(error) if error.is_connect() => Err(breaks::down(describe(error))),
+            Err(error) => Err(turn.broke(describe(error))),
+        }
+    }
+}
+
+/// Without the URL, which may hold a password.
+fn describe(error: reqwest::Error) -> String {
+    anyhow::Error::new(error.without_url()).root_cause().to_string()
+}
+
+struct Token {
+    secret: Secret,
+    last_read: Mutex<(HeaderValue, Instant)>,
+}
+
+impl Token {
+    fn new(secret: Secret) -> anyhow::Result<Self> {
+        Ok(Self { last_read: Mutex::new((bearer(&secret.value)?, Instant::now())), secret })
+    }
+
+    fn header(&self) -> HeaderValue {
+        let (header, read_at) = &mut *self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
+        if read_at.elapsed() > TOKEN_LASTS {
+            *read_at = Instant::now();
+            match self.secret.read_again().map_err(Into::into).and_then(|token| bearer(&token)) {
+                Ok(renewed) => *header = renewed,
+                Err(error) => warn!(%error, "cannot renew the token, so the last one is used"),
+            }
+        }
+        header.clone()
+    }
+}
+
+fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
+    let Ok(mut header) = HeaderValue::from_str(&format!("Bearer {}", token.trim())) else {
+        bail!("the token holds a character that an HTTP header cannot");
+    };
+    header.set_sensitive(true);
+    Ok(header)
+}

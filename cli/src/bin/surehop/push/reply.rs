@@ -1,0 +1,76 @@
+//! What a worker's answer means for its message.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Response, StatusCode};
+use surehop_consumer::Failure;
+use tokio::time::timeout;
+
+/// A reply is read to its end so that its connection can be used again, but only so far and so long.
+const MOST_READ: usize = 64 << 10;
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+const REASON_BYTES: usize = 2048;
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+
+pub async fn outcome(mut response: Response) -> Result<(), Failure> {
+    let status = response.status();
+    let asked = response.headers().get(RETRY_AFTER).and_then(|value| wait(value.to_str().ok()?));
+    let said = beginning_of(&mut response).await;
+    if status.is_success() {
+        return Ok(());
+    }
+    let reason = match String::from_utf8_lossy(&said).trim() {
+        _ if status.is_redirection() => format!("HTTP {status}, and no redirect is followed"),
+        "" => format!("HTTP {status}"),
+        said => format!("HTTP {status}: {said}"),
+    };
+    Err(match status {
+        StatusCode::UNPROCESSABLE_ENTITY => Failure::fatal(reason),
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            Failure::postpone(asked.unwrap_or_default().max(SHORTEST_WAIT), reason)
+        }
+        _ => Failure::transient(reason),
+    })
+}
+
+/// The status has decided already, so a body that is cut off changes nothing.
+async fn beginning_of(response: &mut Response) -> Vec<u8> {
+    let mut body = Vec::new();
+    let read = async {
+        while body.len() < MOST_READ
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend_from_slice(&chunk);
+        }
+    };
+    let _ = timeout(READ_TIMEOUT, read).await;
+    body.truncate(REASON_BYTES);
+    body
+}
+
+/// `Retry-After` is a number of seconds or a date.
+fn wait(text: &str) -> Option<Duration> {
+    match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => {
+            (DateTime::parse_from_rfc2822(text.trim()).ok()?.to_utc() - Utc::now()).to_std().ok()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_nothing_else() {
+        assert_eq!(wait(" 120 "), Some(Duration::from_secs(120)));
+        let in_an_hour = (Utc::now() + Duration::from_secs(3600)).format("%a, %d %b %Y %T GMT");
+        assert!((3000..=3600).contains(&wait(&in_an_hour.to_string()).unwrap().as_secs()));
+        for text in ["", "-1", "NaN", "1e99", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+            assert_eq!(wait(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The inbox for sqlx 0.9, whose signatures name no adapter.
+
+use std::error::Error;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use sqlx::{Database, Pool};
+use surehop_migrations::SqlDatabase;
+use surehop_migrations::internal::{Sqlx, Transaction};
+use tokio::sync::OwnedMutexGuard;
+
+use super::settings::{Settings, setters};
+use crate::{Delivery, Failure, Handler, Payload, Raw};
+
+/// Makes a handler's database work happen exactly once, by recording each message in the table
+/// `surehop_inbox`, in the handler's own transaction.
+///
+/// ```no_run
+/// # use surehop_consumer::*;
+/// # async fn run(broker: Broker, pool: sqlx::PgPool) -> Result<(), ConsumeError> {
+/// let handler = Inbox::new(&pool, "billing").handler(|mut tx, order: Delivery<i64>| async move {
+///     sqlx::query("INSERT INTO invoices VALUES ($1)").bind(*order).execute(&mut *tx).await?;
+///     Outbox::new().enqueue(&mut tx, Message::json(&*order)?.to("billing", "invoiced")).await?;
+///     Ok(())
+/// });
+/// Consumer::new(&broker, "billing").run(handler, std::future::pending()).await
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Inbox<DB: sqlx::Database> {
+    pool: Pool<DB>,
+    settings: Settings,
+}
+
+impl<DB: SqlDatabase> Inbox<DB> {
+    /// `consumer` names the work: each name handles a message once.
+    pub fn new(pool: &Pool<DB>, consumer: &str) -> Self {
+        Self { pool: pool.clone(), settings: Settings::new(consumer) }
+    }
+
+    setters!();
+
+    /// Wraps `handler`. For as long as the result lives, it also deletes old records in bounded
+    /// steps. Call it inside a Tokio runtime.
+    pub fn handler<T: Payload, Handling>(
+        self,
+        handler: impl Fn(InboxTransaction<DB>, Delivery<T>) -> Handling + Send + Sync + 'static,
+    ) -> impl Handler<Raw>
+    where
+        Handling: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let inbox: super::Inbox<Sqlx, _> =
+            super::Inbox { pool: self.pool, settings: self.settings, library: PhantomData };
+        inbox.handler(move |lent, delivery| handler(InboxTransaction(lent.0), delivery))
+    }
+}
+
+#[doc(hidden)]
+impl<DB: SqlDatabase> super::Pool<Sqlx> for Pool<DB> {
+    type Transaction = Transaction<DB>;
+
+    async fn begin(&self) -> Result<Transaction<DB>, Box<dyn Error + Send + Sync>> {
+        Ok(Transaction::begin(self).await?)
+    }
+
+    async fn commit(transaction: Transaction<DB>) -> sqlx::Result<()> {
+        transaction.commit().await
+    }
+}
+
+/// The handler's transaction. It commits if the handler returns `Ok`, and dereferences to the
+/// connection.
+pub struct InboxTransaction<DB: Database>(OwnedMutexGuard<Transaction<DB>>);
+
+impl<DB: Database> Deref for InboxTransaction<DB> {
+    type Target = DB::Connection;
+
+    fn deref(&self) -> &DB::Connection {
+        &self.0.connection
+    }
+}
+
+impl<DB: Database> DerefMut for InboxTransaction<DB> {
+    fn deref_mut(&mut self) -> &mut DB::Connection {
+        &mut self.0.connection
+    }
+}
+
+surehop_migrations::forward_sql_connection!(InboxTransaction<DB>);
+
+impl<DB: Database> fmt::Debug for InboxTransaction<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InboxTransaction").finish_non_exhaustive()
+    }
+}

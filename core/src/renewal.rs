@@ -1,0 +1,46 @@
+//! A user's callback for a URL whose password is rotated.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tracing::warn;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct Renewal(
+    Arc<dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync>,
+);
+
+impl Renewal {
+    pub fn new<Asking, E: fmt::Display>(url: impl Fn() -> Asking + Send + Sync + 'static) -> Self
+    where
+        Asking: Future<Output = Result<String, E>> + Send + 'static,
+    {
+        Self(Arc::new(move || url().map(|url| url.map_err(|error| error.to_string())).boxed()))
+    }
+
+    /// `None` after a warning: the last URL may well work still.
+    pub async fn ask<T>(
+        &self,
+        server: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let url = tokio::time::timeout(TIMEOUT, self.0()).await;
+        let parsed = url.unwrap_or_else(|late| Err(late.to_string())).and_then(|url| parse(&url));
+        parsed
+            .inspect_err(|error| {
+                warn!(error, "cannot renew {server}'s URL, so the last one is used")
+            })
+            .ok()
+    }
+}
+
+impl fmt::Debug for Renewal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Renewal")
+    }
+}

@@ -1,0 +1,148 @@
+-- The outbox's and the inbox's calls as procedures, for languages other than Rust. They run with the
+-- caller's privileges, in the caller's transaction, and each answers with one row.
+-- This file records no version. From MySQL 8.0.29, and on MariaDB, it can run twice.
+
+-- The server passes over the next line. It makes the command-line client send the file whole.
+/*!99999 \d $$ */
+
+CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_outbox_enqueue(
+    in_exchange      LONGTEXT CHARACTER SET utf8mb4,
+    in_routing_key   LONGTEXT CHARACTER SET utf8mb4,
+    in_body          LONGBLOB,
+    in_delay_seconds DOUBLE,
+    in_timer_key     LONGTEXT CHARACTER SET utf8mb4,
+    in_ordering_key  LONGTEXT CHARACTER SET utf8mb4,
+    in_message_id    LONGTEXT CHARACTER SET utf8mb4,
+    in_content_type  LONGTEXT CHARACTER SET utf8mb4,
+    in_headers       LONGTEXT CHARACTER SET utf8mb4
+) SQL SECURITY INVOKER
+BEGIN
+    DECLARE problem VARCHAR(128);
+    IF in_message_id IS NULL THEN
+        SET in_message_id = UUID();
+    END IF;
+    SET problem = CONCAT('invalid message: ', CASE
+        WHEN in_exchange IS NULL OR in_routing_key IS NULL OR in_body IS NULL
+            THEN 'the exchange, the routing key and the body cannot be NULL'
+        WHEN LENGTH(in_exchange) + LENGTH(in_routing_key) = 0
+            THEN 'it has no destination; give an exchange or a queue'
+        WHEN LENGTH(in_message_id) = 0 THEN 'its id is empty, so a resend could not be recognised'
+        WHEN LENGTH(in_exchange) > 255 OR LENGTH(in_routing_key) > 255 OR LENGTH(in_message_id) > 255
+            OR LENGTH(in_timer_key) > 255 OR LENGTH(in_ordering_key) > 255 OR LENGTH(in_content_type) > 255
+            THEN 'a name, key or id is over the limit of 255 bytes'
+        WHEN in_timer_key IS NOT NULL AND in_delay_seconds IS NULL
+            THEN 'it has a timer key but no delay, so it is no timer'
+        WHEN in_delay_seconds > 100 * 365 * 86400 THEN 'its delay is over the limit of 100 years'
+        WHEN NOT JSON_VALID(in_headers) OR JSON_TYPE(in_headers) <> 'OBJECT'
+            THEN 'headers must be a JSON object'
+    END);
+    IF problem IS NOT NULL THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT = problem;
+    END IF;
+    INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
+                                ordering_key, timer_key, deliver_at)
+    VALUES (in_exchange, in_routing_key, in_body, in_message_id, in_content_type, in_headers,
+            in_ordering_key, in_timer_key,
+            UTC_TIMESTAMP(6) + INTERVAL CEIL(GREATEST(in_delay_seconds, 0) * 1000000) MICROSECOND);
+    SELECT in_message_id AS message_id;
+END;
+
+-- 1 if it came in time: the relay has not taken the timer, and cannot until this transaction ends.
+-- Changing rows by a secondary index locks its gaps, and then two transactions that each cancel and
+-- enqueue deadlock. So timers are first found without locks, and then changed by their primary key.
+CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_outbox_cancel(
+    in_timer_key LONGTEXT CHARACTER SET utf8mb4
+) SQL SECURITY INVOKER
+BEGIN
+    DECLARE timer, changed BIGINT DEFAULT 0;
+    DECLARE timers CURSOR FOR
+        SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
+        WHERE timer_key = CAST(in_timer_key AS BINARY) AND state = 'pending' AND deliver_at IS NOT NULL;
+    IF in_timer_key IS NULL THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT = 'invalid timer key: it is NULL';
+    END IF;
+    OPEN timers;
+    BEGIN
+        DECLARE EXIT HANDLER FOR NOT FOUND CLOSE timers;
+        LOOP
+            FETCH timers INTO timer;
+            DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
+            WHERE id = timer AND state = 'pending' AND deliver_at IS NOT NULL;
+            SET changed = changed + ROW_COUNT();
+        END LOOP;
+    END;
+    SELECT changed > 0 AS in_time;
+END;
+
+-- The time is in UTC. ROW_COUNT() would leave out a timer that is at that time already.
+CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_outbox_reschedule(
+    in_timer_key  LONGTEXT CHARACTER SET utf8mb4,
+    in_deliver_at DATETIME(6)
+) SQL SECURITY INVOKER
+BEGIN
+    DECLARE timer, waits, changed BIGINT DEFAULT 0;
+    DECLARE timers CURSOR FOR
+        SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
+        WHERE timer_key = CAST(in_timer_key AS BINARY) AND state = 'pending' AND deliver_at IS NOT NULL;
+    IF in_timer_key IS NULL THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT = 'invalid timer key: it is NULL';
+    ELSEIF in_deliver_at IS NULL OR in_deliver_at > UTC_TIMESTAMP(6) + INTERVAL 100 YEAR THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT = 'invalid time: it is NULL, or over 100 years away';
+    END IF;
+    OPEN timers;
+    BEGIN
+        DECLARE EXIT HANDLER FOR NOT FOUND CLOSE timers;
+        LOOP
+            FETCH timers INTO timer;
+            SELECT COUNT(*) INTO waits FROM surehop_outbox FORCE INDEX (PRIMARY)
+            WHERE id = timer AND state = 'pending' AND deliver_at IS NOT NULL FOR UPDATE;
+            IF waits THEN
+                UPDATE surehop_outbox SET deliver_at = in_deliver_at WHERE id = timer;
+                SET changed = changed + 1;
+            END IF;
+        END LOOP;
+    END;
+    SELECT changed > 0 AS in_time;
+END;
+
+-- 1 for the first transaction that commits this key. It waits for one that is claiming it too.
+-- Text that is over 255 bytes or holds a NUL is stored as its digest, as the inbox in Rust does.
+CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_inbox_claim(
+    in_consumer    LONGTEXT CHARACTER SET utf8mb4,
+    in_message_key LONGTEXT CHARACTER SET utf8mb4
+) SQL SECURITY INVOKER
+BEGIN
+    IF in_consumer IS NULL OR COALESCE(LENGTH(in_message_key), 0) = 0 THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT =
+            'invalid claim: it needs a consumer, and the message''s id or another key';
+    END IF;
+    IF LENGTH(in_consumer) > 255 OR INSTR(CAST(in_consumer AS BINARY), x'00') THEN
+        SET in_consumer = CONCAT('sha256:', SHA2(in_consumer, 256));
+    END IF;
+    IF LENGTH(in_message_key) > 255 OR INSTR(CAST(in_message_key AS BINARY), x'00') THEN
+        SET in_message_key = CONCAT('sha256:', SHA2(in_message_key, 256));
+    END IF;
+    INSERT IGNORE INTO surehop_inbox (consumer, message_key, handled_at)
+    VALUES (in_consumer, in_message_key, UTC_TIMESTAMP(6));
+    SELECT ROW_COUNT() > 0 AS is_first;
+END;
+
+-- Deletes up to 1,000 of a consumer's old records, and says how many.
+CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_inbox_clean(
+    in_consumer          LONGTEXT CHARACTER SET utf8mb4,
+    in_retention_seconds BIGINT
+) SQL SECURITY INVOKER
+BEGIN
+    IF in_consumer IS NULL OR in_retention_seconds IS NULL OR in_retention_seconds < 0 THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT =
+            'invalid clean-up: it needs a consumer, and a retention of zero or more';
+    END IF;
+    IF LENGTH(in_consumer) > 255 OR INSTR(CAST(in_consumer AS BINARY), x'00') THEN
+        SET in_consumer = CONCAT('sha256:', SHA2(in_consumer, 256));
+    END IF;
+    DELETE FROM surehop_inbox
+    WHERE consumer = CAST(in_consumer AS BINARY)
+        AND handled_at < UTC_TIMESTAMP(6) - INTERVAL in_retention_seconds SECOND
+    ORDER BY handled_at LIMIT 1000;
+    SELECT ROW_COUNT() AS deleted;
+END;

@@ -1,0 +1,60 @@
+use futures_util::FutureExt;
+use surehop_core::{Due, Message};
+use surehop_migrations::adapter::{Adapter, Connection};
+
+use super::timers::{Timer, TimerChange};
+use super::{Outbox, OutboxError};
+
+/// Marks an [`Outbox`] whose calls block, and need no runtime. Its adapter's futures must be ready
+/// at once, or the call panics.
+#[derive(Debug)]
+pub enum Blocking {}
+
+impl<A: Adapter> Outbox<A, Blocking> {
+    /// Adds a message to `transaction`, with one statement. A message with a delay becomes a timer
+    /// on the database's clock.
+    pub fn enqueue(
+        &self,
+        transaction: &mut impl Connection<A>,
+        message: Message,
+    ) -> Result<(), OutboxError<A>> {
+        self.enqueue_all(transaction, [message])
+    }
+
+    /// Adds messages in order. If one is invalid, none is written.
+    pub fn enqueue_all(
+        &self,
+        transaction: &mut impl Connection<A>,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<(), OutboxError<A>> {
+        at_once(self.awaited().enqueue_all(transaction, messages))
+    }
+
+    /// Cancels timers that the relay has not taken yet. It cannot take them while `transaction`
+    /// is open.
+    pub fn cancel(
+        &self,
+        transaction: &mut impl Connection<A>,
+        timer: Timer,
+    ) -> Result<TimerChange, OutboxError<A>> {
+        at_once(self.awaited().cancel(transaction, timer))
+    }
+
+    /// Moves timers that the relay has not taken yet to a `Duration` from now or a `DateTime`.
+    pub fn reschedule(
+        &self,
+        transaction: &mut impl Connection<A>,
+        timer: Timer,
+        due: impl Into<Due>,
+    ) -> Result<TimerChange, OutboxError<A>> {
+        at_once(self.awaited().reschedule(transaction, timer, due))
+    }
+
+    fn awaited(&self) -> Outbox<A> {
+        Outbox::with(self.statements.clone())
+    }
+}
+
+fn at_once<T>(call: impl Future<Output = T>) -> T {
+    call.now_or_never().expect("a blocking outbox needs an adapter whose futures are ready at once")
+}

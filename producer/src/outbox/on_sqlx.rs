@@ -1,0 +1,109 @@
+//! The outbox for sqlx 0.9, whose signatures name no adapter.
+
+use surehop_core::{Due, InvalidMessage, Message};
+use surehop_migrations::SqlConnection;
+use surehop_migrations::internal::{OnSqlx, Sqlx};
+
+use super::error::cannot_write;
+use super::settings::settings;
+use super::timers::{Timer, TimerChange};
+
+/// Stores messages in the caller's transaction, for the relay to publish once that commits.
+///
+/// If a call's future is dropped, its statement may or may not have run: roll the transaction back.
+///
+/// ```no_run
+/// # use surehop_producer::{Message, Outbox};
+/// # async fn place(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
+/// let mut tx = pool.begin().await?;
+/// sqlx::query("INSERT INTO orders VALUES (7)").execute(&mut *tx).await?;
+/// Outbox::new().enqueue(&mut tx, Message::json(&7)?.to("orders", "order.created")).await?;
+/// tx.commit().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Outbox {
+    adapted: super::Outbox<Sqlx>,
+}
+
+/// Why a call on the [`Outbox`] failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OutboxError {
+    /// Nothing was written, and the transaction is still good.
+    #[error(transparent)]
+    Invalid(#[from] InvalidMessage),
+    /// The statement failed. Roll the transaction back.
+    #[error("{}", cannot_write::<Sqlx>(.0))]
+    Database(sqlx::Error),
+}
+
+// Not `#[from]`: the message holds the cause, and a chain of sources would bury the fix.
+impl From<sqlx::Error> for OutboxError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
+}
+
+fn with_sqlx_error(error: super::OutboxError<Sqlx>) -> OutboxError {
+    match error {
+        super::OutboxError::Invalid(error) => error.into(),
+        super::OutboxError::Database(error) => error.into(),
+    }
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self { adapted: super::Outbox::new() }
+    }
+}
+
+impl Outbox {
+    /// The outbox in the table `surehop_outbox`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    settings!(adapted.statements);
+
+    /// Adds a message to `transaction`, with one statement. A message with a delay becomes a timer
+    /// on the database's clock.
+    pub async fn enqueue(
+        &self,
+        transaction: &mut impl SqlConnection,
+        message: Message,
+    ) -> Result<(), OutboxError> {
+        self.enqueue_all(transaction, [message]).await
+    }
+
+    /// Adds messages in order, with one statement for each 2,500 messages or 16 MiB. If one is
+    /// invalid, none is written.
+    pub async fn enqueue_all(
+        &self,
+        transaction: &mut impl SqlConnection,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Result<(), OutboxError> {
+        self.adapted.enqueue_all(&mut OnSqlx(transaction), messages).await.map_err(with_sqlx_error)
+    }
+
+    /// Cancels timers that the relay has not taken yet. It cannot take them while `transaction`
+    /// is open.
+    pub async fn cancel(
+        &self,
+        transaction: &mut impl SqlConnection,
+        timer: Timer,
+    ) -> Result<TimerChange, OutboxError> {
+        self.adapted.cancel(&mut OnSqlx(transaction), timer).await.map_err(with_sqlx_error)
+    }
+
+    /// Moves timers that the relay has not taken yet to a `Duration` from now or a `DateTime`.
+    pub async fn reschedule(
+        &self,
+        transaction: &mut impl SqlConnection,
+        timer: Timer,
+        due: impl Into<Due>,
+    ) -> Result<TimerChange, OutboxError> {
+        self.adapted.reschedule(&mut OnSqlx(transaction), timer, due).await.map_err(with_sqlx_error)
+    }
+}
