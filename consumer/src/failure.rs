@@ -12,6 +12,11 @@ type BoxError = Box<dyn Error + Send + Sync>;
 pub struct Failure {
     kind: FailureKind,
     error: Arc<dyn Error + Send + Sync>,
+    /// Whether other messages would fail too just now.
+    pub(crate) is_outage: bool,
+    /// Whether an inbox commits the handler's work all the same.
+    #[cfg_attr(not(feature = "adapter"), allow(dead_code))]
+    pub(crate) commits: bool,
 }
 
 /// What follows a [`Failure`].
@@ -37,7 +42,7 @@ pub enum FailureKind {
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, error: impl Into<BoxError>) -> Self {
-        Self { kind, error: error.into().into() }
+        Self { kind, error: error.into().into(), is_outage: false, commits: false }
     }
 
     #[cfg(feature = "adapter")]
@@ -68,6 +73,13 @@ impl Failure {
         Self::new(FailureKind::NotStarted, error)
     }
 
+    /// Also slows the consumer down, until the next success.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_outage(self) -> Self {
+        Self { is_outage: true, ..self }
+    }
+
     /// Puts the message back in its queue at once. It uses up a retry.
     pub fn requeue(error: impl Into<BoxError>) -> Self {
         Self::retry_after(Duration::ZERO, error)
@@ -76,6 +88,13 @@ impl Failure {
     /// Dead-letters the message at once.
     pub fn fatal(error: impl Into<BoxError>) -> Self {
         Self::new(FailureKind::Fatal, error)
+    }
+
+    /// Like [`fatal`](Self::fatal), but an inbox commits the handler's work first: to record a
+    /// payment as failed, say. The message does not count as handled, so a replay runs again. If
+    /// that ends the same way, its work is not committed a second time.
+    pub fn commit_and_park(reason: impl Into<BoxError>) -> Self {
+        Self { commits: true, ..Self::fatal(reason) }
     }
 
     /// Drops the message for good, with only a log line.

@@ -23,13 +23,14 @@ impl Renewal {
         Self(Arc::new(move || url().map(|url| url.map_err(|error| error.to_string())).boxed()))
     }
 
-    /// `None` after a warning: the last URL may well work still.
+    /// `None` after a warning: the last URL may well work still, so time is left to try it.
     pub async fn ask<T>(
         &self,
         server: &str,
+        callers_timeout: Duration,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
-        let url = tokio::time::timeout(TIMEOUT, self.0()).await;
+        let url = tokio::time::timeout(TIMEOUT.min(callers_timeout / 2), self.0()).await;
         let parsed = url.unwrap_or_else(|late| Err(late.to_string())).and_then(|url| parse(&url));
         parsed
             .inspect_err(|error| {

@@ -140,9 +140,13 @@ BEGIN
     IF LENGTH(in_consumer) > 255 OR INSTR(CAST(in_consumer AS BINARY), x'00') THEN
         SET in_consumer = CONCAT('sha256:', SHA2(in_consumer, 256));
     END IF;
-    DELETE FROM surehop_inbox
-    WHERE consumer = CAST(in_consumer AS BINARY)
-        AND handled_at < UTC_TIMESTAMP(6) - INTERVAL in_retention_seconds SECOND
-    ORDER BY handled_at LIMIT 1000;
+    -- A scan of the primary key would wait for a running claim, and hold gap locks against new ones.
+    DELETE surehop_inbox FROM (
+        SELECT consumer, message_key FROM surehop_inbox FORCE INDEX (by_age)
+        WHERE consumer = CAST(in_consumer AS BINARY)
+            AND handled_at < UTC_TIMESTAMP(6) - INTERVAL in_retention_seconds SECOND
+        ORDER BY handled_at LIMIT 1000) AS expired
+    STRAIGHT_JOIN surehop_inbox FORCE INDEX (PRIMARY)
+        ON surehop_inbox.consumer = expired.consumer AND surehop_inbox.message_key = expired.message_key;
     SELECT ROW_COUNT() AS deleted;
 END;

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION surehop_outbox_enqueue(
     exchange text, routing_key text, body bytea,
     delay interval = NULL, timer_key text = NULL, ordering_key text = NULL, message_id text = NULL,
     content_type text = NULL, headers text = NULL, properties text = NULL, mandatory boolean = true
-) RETURNS text LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+) RETURNS text LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ -- made by surehop
 DECLARE
     id CONSTANT text := COALESCE(message_id, gen_random_uuid()::text);
     problem CONSTANT text := CASE
@@ -38,14 +38,14 @@ CREATE OR REPLACE FUNCTION surehop_outbox_enqueue(
     exchange text, routing_key text, body text,
     delay interval = NULL, timer_key text = NULL, ordering_key text = NULL, message_id text = NULL,
     content_type text = NULL, headers text = NULL, properties text = NULL, mandatory boolean = true
-) RETURNS text LANGUAGE sql SET search_path FROM CURRENT AS $$
+) RETURNS text LANGUAGE sql SET search_path FROM CURRENT AS $$ -- made by surehop
     SELECT surehop_outbox_enqueue(exchange, routing_key, convert_to(body, 'UTF8'), delay, timer_key,
                                   ordering_key, message_id, content_type, headers, properties, mandatory)
 $$;
 
 -- True if it came in time: the relay has not taken the timer, and cannot until this transaction ends.
 CREATE OR REPLACE FUNCTION surehop_outbox_cancel(timer_key text)
-RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ -- made by surehop
 BEGIN
     IF timer_key IS NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'invalid timer key: it is NULL';
@@ -56,7 +56,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION surehop_outbox_reschedule(timer_key text, deliver_at timestamptz)
-RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ -- made by surehop
 BEGIN
     IF timer_key IS NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'invalid timer key: it is NULL';
@@ -71,7 +71,7 @@ END $$;
 -- True for the first transaction that commits this key. It waits for one that is claiming it too.
 -- Text of over 255 bytes is stored as its digest, as the inbox in Rust does.
 CREATE OR REPLACE FUNCTION surehop_inbox_claim(consumer text, message_key text)
-RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ -- made by surehop
 BEGIN
     IF consumer IS NULL OR COALESCE(message_key, '') = '' THEN
         RAISE invalid_parameter_value USING MESSAGE =
@@ -89,7 +89,7 @@ END $$;
 
 -- Deletes up to 1,000 of a consumer's old records, and says how many.
 CREATE OR REPLACE FUNCTION surehop_inbox_clean(consumer text, retention interval = '7 days')
-RETURNS bigint LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+RETURNS bigint LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ -- made by surehop
 DECLARE
     deleted bigint;
 BEGIN

@@ -113,8 +113,10 @@ impl Report {
 
     fn code(&self) -> Code<'_> {
         let Self::Refused { sqlstate, number, message } = self else { return Code::None };
-        let by_words = |known: &[(&str, i32)]| {
-            known.iter().find(|(words, _)| message.contains(words)).map(|&(_, number)| number)
+        let by_words = |known: &[Words]| {
+            let fits =
+                |(start, end, _): &&Words| message.starts_with(start) && message.ends_with(end);
+            known.iter().find(fits).map(|&(.., number)| number)
         };
         match (sqlstate.as_deref(), *number) {
             (Some(state), Some(number)) => Code::MySql(number, state),
@@ -128,28 +130,43 @@ impl Report {
     }
 }
 
+/// How a server's message starts and ends, and its number. Its middle may quote a user's values.
+type Words = (&'static str, &'static str, i32);
+
 /// Diesel hides the numbers, and the SQLSTATE of these says only "an error".
-const MYSQL_WORDS: [(&str, i32); 9] = [
-    (" command denied to user ", 1142),
-    ("Access denied", 1044),
-    ("so it cannot execute this statement", 1290),
-    ("Running in read-only mode", 1836),
-    ("' is full", 1114),
-    ("Lock wait timeout exceeded", 1205),
-    ("has exceeded the '", 1226),
-    ("erver has gone away", 2006),
-    ("Lost connection to ", 2013),
+const MYSQL_WORDS: [Words; 21] = [
+    ("SELECT command denied", "", 1142),
+    ("INSERT command denied", "", 1142),
+    ("UPDATE command denied", "", 1142),
+    ("DELETE command denied", "", 1142),
+    ("execute command denied", "", 1370),
+    ("Access denied", "", 1044),
+    ("The M", "so it cannot execute this statement", 1290),
+    ("Running in read-only mode", "", 1836),
+    ("The table '", "' is full", 1114),
+    ("Disk full", "", 1021),
+    ("Got error ", "", 1030),
+    ("Lock wait timeout exceeded", "", 1205),
+    ("User '", ")", 1226),
+    ("Error on observer while running replication hook", "", 3100),
+    ("Plugin instructed the server to rollback", "", 3101),
+    ("The client was disconnected by the server", "", 4031),
+    ("Connection was killed", "", 1927),
+    ("Server has gone away", "", 2006),
+    ("MySQL server has gone away", "", 2006),
+    ("Lost connection to ", "", 2013),
+    ("TLS/SSL error", "", 2013),
 ];
 
 /// SQLite's own texts for its result codes, which are never translated.
-const SQLITE_WORDS: [(&str, i32); 7] = [
-    ("no such table", 1),
-    ("database is locked", 5),
-    ("database table is locked", 6),
-    ("attempt to write a readonly database", 8),
-    ("disk I/O error", 10),
-    ("database or disk is full", 13),
-    ("unable to open database file", 14),
+const SQLITE_WORDS: [Words; 7] = [
+    ("no such table", "", 1),
+    ("database is locked", "", 5),
+    ("database table is locked", "", 6),
+    ("attempt to write a readonly database", "", 8),
+    ("disk I/O error", "", 10),
+    ("database or disk is full", "", 13),
+    ("unable to open database file", "", 14),
 ];
 
 /// What a failed statement says about the database.
@@ -235,4 +252,19 @@ pub enum Fault {
     FileLocked,
     /// The server takes no writes, as a primary does that has been replaced.
     ReadOnly,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_a_server_quotes_is_not_taken_for_an_outage() {
+        let cause = |message: &str| {
+            let sqlstate = Some("HY000".into());
+            Report::Refused { sqlstate, number: None, message: message.into() }.cause()
+        };
+        assert_eq!(cause("Access denied for user 'a' to database 'b'"), Cause::Database);
+        assert_eq!(cause("Incorrect integer value: 'Access denied' for column 'n'"), Cause::Other);
+    }
 }

@@ -106,3 +106,27 @@ async fn bad_names_and_urls_are_refused_without_the_password() {
     }
     assert!(!format!("{:?}", Database::from_url("postgres://u:s3cret@h/db")).contains("s3cret"));
 }
+
+#[tokio::test]
+async fn an_applications_own_function_keeps_its_calls() {
+    let db = TestDatabase::empty(Engine::Postgres).await;
+    db.execute("CREATE FUNCTION outbox_enqueue(text, text, jsonb) RETURNS int RETURN 7").await;
+    migrate(&db.database, &"outbox".parse().unwrap()).await.unwrap();
+    assert_eq!(db.integers("SELECT outbox_enqueue('kind', 'id', '{}')").await, [7]);
+}
+
+#[tokio::test]
+async fn the_functions_use_their_own_schema_whoever_calls() {
+    let db = TestDatabase::empty(Engine::Postgres).await;
+    db.execute("CREATE SCHEMA postgres").await;
+    let db = db.migrate().await;
+    let (account, url) = db.bare_login().await;
+    let tables = "ALL TABLES IN SCHEMA postgres";
+    db.execute(&format!(
+        "GRANT USAGE ON SCHEMA postgres TO {account}; GRANT ALL ON {tables} TO {account}"
+    ))
+    .await;
+    let enqueue = "SELECT postgres.surehop_outbox_enqueue('e', 'k', 'a \\\\ b')";
+    sqlx::raw_sql(enqueue).execute(&sqlx::PgPool::connect(&url).await.unwrap()).await.unwrap();
+    assert_eq!(db.texts("SELECT body FROM surehop_outbox").await, ["a \\\\ b"]);
+}

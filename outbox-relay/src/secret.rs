@@ -21,6 +21,11 @@ impl Secret {
     /// have filled it in from the file.
     pub fn given(value: &Option<String>, file: &Option<String>) -> io::Result<Option<Self>> {
         let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        if file.as_ref().is_some_and(|file| file.contains("://")) {
+            return Err(io::Error::other(
+                "a _FILE setting takes the path of a file, and one has a URL",
+            ));
+        }
         Ok(match (given(value), given(file)) {
             (None, None) => None,
             (None, Some(file)) => {

@@ -57,7 +57,7 @@ macro_rules! connection {
             }
 
             async fn run(&mut self, statement: adapter::Statement) -> diesel::QueryResult<u64> {
-                let query = surehop_diesel::statement::bound(statement);
+                let query = surehop_diesel::shared::bound(statement);
                 Ok(diesel_async::RunQueryDsl::execute(query, self).await? as u64)
             }
 
@@ -65,10 +65,8 @@ macro_rules! connection {
                 &mut self,
                 statement: adapter::Statement,
             ) -> diesel::QueryResult<Vec<i64>> {
-                let query = surehop_diesel::statement::bound(statement);
-                diesel_async::RunQueryDsl::load(query, self)
-                    .await
-                    .map(surehop_diesel::statement::ids)
+                let query = surehop_diesel::shared::bound(statement);
+                diesel_async::RunQueryDsl::load(query, self).await.map(surehop_diesel::shared::ids)
             }
         }
     };

@@ -6,6 +6,7 @@ use std::time::Duration;
 use diesel::QueryResult;
 use diesel_async::{AsyncConnection, TransactionManager};
 use surehop_consumer::adapter::{self, Connection, forward_connection};
+use surehop_diesel::shared::check_outermost;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
@@ -44,6 +45,7 @@ impl<P: Pool> Open<P> {
     }
 
     async fn commit(mut self) -> QueryResult<()> {
+        check_outermost(Manager::<P>::transaction_manager_status_mut(&mut *self))?;
         Manager::<P>::commit_transaction(&mut *self).await?;
         self.0 = None;
         Ok(())
@@ -56,7 +58,9 @@ impl<P: Pool> Drop for Open<P> {
         let Ok(runtime) = Handle::try_current() else { return P::close(connection) };
         runtime.spawn(async move {
             let rollback = Manager::<P>::rollback_transaction(&mut *connection);
-            if !matches!(timeout(ROLLBACK_TIMEOUT, rollback).await, Ok(Ok(()))) {
+            let has_worked = matches!(timeout(ROLLBACK_TIMEOUT, rollback).await, Ok(Ok(())));
+            // Inside a nested transaction, it has only gone back to a savepoint.
+            if !has_worked || Manager::<P>::is_broken_transaction_manager(&mut *connection) {
                 P::close(connection);
             }
         });

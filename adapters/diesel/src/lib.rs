@@ -8,7 +8,7 @@
 #[cfg(feature = "r2d2")]
 mod r2d2;
 #[doc(hidden)]
-pub mod statement;
+pub mod shared;
 
 use std::error::Error;
 
@@ -62,7 +62,7 @@ macro_rules! connection {
                 &mut self,
                 statement: adapter::Statement,
             ) -> impl Future<Output = diesel::QueryResult<u64>> + Send {
-                let changed = diesel::RunQueryDsl::execute(statement::bound(statement), self);
+                let changed = diesel::RunQueryDsl::execute(shared::bound(statement), self);
                 std::future::ready(changed.map(|rows| rows as u64))
             }
 
@@ -70,8 +70,8 @@ macro_rules! connection {
                 &mut self,
                 statement: adapter::Statement,
             ) -> impl Future<Output = diesel::QueryResult<Vec<i64>>> + Send {
-                let rows = diesel::RunQueryDsl::load(statement::bound(statement), self);
-                std::future::ready(rows.map(statement::ids))
+                let rows = diesel::RunQueryDsl::load(shared::bound(statement), self);
+                std::future::ready(rows.map(shared::ids))
             }
         }
     };

@@ -8,6 +8,7 @@ use diesel::r2d2::{ConnectionManager, ManageConnection, Pool, PooledConnection, 
 use surehop_consumer::adapter::{self, Blocking, Connection, forward_connection};
 
 use crate::Diesel;
+use crate::shared::check_outermost;
 
 /// Makes a handler's database work happen exactly once.
 pub type Inbox<C> = adapter::Inbox<Diesel, Pool<ConnectionManager<C>>, Blocking>;
@@ -66,6 +67,7 @@ impl<C: R2D2Connection + Connection<Diesel> + 'static> adapter::Pool<Diesel>
     }
 
     async fn commit(mut open: Open<C>) -> QueryResult<()> {
+        check_outermost(C::TransactionManager::transaction_manager_status_mut(&mut *open))?;
         C::TransactionManager::commit_transaction(&mut *open)
     }
 }

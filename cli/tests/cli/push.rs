@@ -153,7 +153,7 @@ async fn the_status_decides() {
         ("invalid", "fatal: HTTP 422 Unprocessable Entity: because", &["0"][..]),
         ("broken", "retries_exhausted: HTTP 500 Internal Server Error: because", &["0", "1"]),
         ("moved", "retries_exhausted: HTTP 307 Temporary Redirect, and no redirect", &["0", "1"]),
-        ("slow", "retries_exhausted: the handler timed out", &["0", "1"]),
+        ("slow", "retries_exhausted: the worker did not answer in 3s", &["0", "1"]),
         ("flood", "fatal: HTTP 422 Unprocessable Entity: xxx", &["0"]),
         ("never", "postponed_too_long: HTTP 503", &["0"]),
         ("killer", "retries_exhausted: the worker gave no answer", &["0", "0", "0", "0", "1"]),

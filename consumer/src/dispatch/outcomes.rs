@@ -56,6 +56,7 @@ impl Dispatcher {
                     self.outage.failed(failure, now);
                     return Blame::Surroundings;
                 }
+                _ if failure.is_outage => self.outage.failed(failure, now),
                 (FailureKind::Transient | FailureKind::RetryAfter(_), Some(breaker)) => {
                     return breaker.failed(self.deliveries[&id].received.identity(), now);
                 }

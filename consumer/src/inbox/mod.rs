@@ -34,6 +34,8 @@ use statements::Stored;
 type BoxError = Box<dyn Error + Send + Sync>;
 
 const ROWS_PER_STEP: u64 = 1000;
+/// Some pools wait for ever, and the handler's timeout would then cost a retry.
+const BEGIN_TIMEOUT: Duration = Duration::from_secs(60);
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes a handler's database work happen exactly once, by recording each message in the table
@@ -101,7 +103,9 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
 
     /// `None` for a duplicate. A copy that is being handled makes this wait for its outcome.
     async fn record(&self, key: &Stored) -> Result<Option<P::Transaction>, BoxError> {
-        let mut transaction = self.pool.begin().await?;
+        let no_connection = |_| "the pool gave no transaction in a minute";
+        let mut transaction =
+            timeout(BEGIN_TIMEOUT, self.pool.begin()).await.map_err(no_connection)??;
         let record = self.settings.statements.record(transaction.dialect(), key);
         let is_first = transaction.run(record).await? > 0;
         Ok(is_first.then_some(transaction))

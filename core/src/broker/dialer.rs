@@ -61,7 +61,7 @@ impl Dialer {
             Role::Consuming => format!("{} (consuming)", self.name),
         };
         if let Some(renewal) = &self.renewal {
-            renewal.ask("the broker", |urls| self.nodes.replace(urls)).await;
+            renewal.ask("the broker", self.options.timeout, |urls| self.nodes.replace(urls)).await;
         }
         let (nodes, limit, mut failures) = (self.nodes.current(), self.options.timeout, Vec::new());
         for index in (0..nodes.len()).map(|n| (first + n) % nodes.len()) {

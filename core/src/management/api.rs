@@ -30,7 +30,7 @@ type Listing = Result<Arc<[Listed]>, String>;
 /// RabbitMQ's management API, which surehop only reads. No error holds its password.
 #[derive(Clone)]
 pub struct Api {
-    url: Url,
+    url: Arc<Mutex<Url>>,
     renewal: Option<Renewal>,
     client: reqwest::Client,
     recent: Arc<Mutex<Option<CachedListing>>>,
@@ -50,14 +50,14 @@ impl Api {
             .timeout(TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
         Ok(Self {
-            url: parse(url)?,
+            url: Arc::new(Mutex::new(parse(url)?)),
             renewal: None,
             client: client.build().map_err(describe)?,
             recent: Arc::default(),
         })
     }
 
-    /// Asks `url` for the URL before each request. If that fails, the first one is used.
+    /// Asks `url` for the URL before each request. If that fails, the last one is used.
     #[must_use]
     pub fn renew_url<Asking, E: std::fmt::Display>(
         mut self,
@@ -127,11 +127,12 @@ impl Api {
         path: &[&str],
         query: &[(&str, &str)],
     ) -> reqwest::Result<T> {
-        let renewed = match &self.renewal {
-            Some(renewal) => renewal.ask("the management API", parse).await,
-            None => None,
-        };
-        let mut url = renewed.unwrap_or_else(|| self.url.clone());
+        if let Some(renewal) = &self.renewal
+            && let Some(renewed) = renewal.ask("the management API", TIMEOUT, parse).await
+        {
+            *self.url.lock().await = renewed;
+        }
+        let mut url = self.url.lock().await.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("api").extend(path);
         }
@@ -153,6 +154,6 @@ fn describe(error: reqwest::Error) -> String {
 
 impl fmt::Debug for Api {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Api").field("host", &self.url.host_str()).finish_non_exhaustive()
+        f.debug_struct("Api").finish_non_exhaustive()
     }
 }

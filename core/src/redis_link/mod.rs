@@ -84,7 +84,7 @@ impl Redis {
     }
 
     /// Asks `url` for the URL before each new connection, so that a rotated password needs no
-    /// restart. If that fails, the last URL is used, with a warning. It counts towards the timeout.
+    /// restart. If that fails, or takes half the timeout, the last URL is used, with a warning.
     #[must_use]
     pub fn renew_url<Asking, E: std::fmt::Display>(
         mut self,
@@ -181,7 +181,7 @@ impl Redis {
 
     async fn renewed_target(&self) -> Arc<Target> {
         let renewed = match &self.renewal {
-            Some(renewal) => renewal.ask("Redis", Target::parse).await,
+            Some(renewal) => renewal.ask("Redis", self.timeout, Target::parse).await,
             None => None,
         };
         let mut target = self.target.lock().unwrap_or_else(PoisonError::into_inner);

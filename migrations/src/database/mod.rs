@@ -124,12 +124,16 @@ impl Database {
 
     /// Call it before a connection is made from the pool's options.
     pub async fn ask_for_url(&self) {
+        self.ask_for_url_within(RENEWAL_TIMEOUT).await;
+    }
+
+    async fn ask_for_url_within(&self, limit: Duration) {
         let Some(renewal) = &self.renewal else { return };
         let renew = async {
             let url = renewal().await?;
             checked(&url).and_then(|url| self.pool.set_url(url)).map_err(|error| error.to_string())
         };
-        let renewed = tokio::time::timeout(RENEWAL_TIMEOUT, renew).await;
+        let renewed = tokio::time::timeout(limit.min(RENEWAL_TIMEOUT), renew).await;
         if let Err(error) = renewed.unwrap_or_else(|elapsed| Err(elapsed.to_string())) {
             warn!(error, "cannot renew the database's URL, so the last one is used");
         }

@@ -95,7 +95,10 @@ impl Session {
         let call = async {
             let mut connection = match idle {
                 Some(connection) => connection,
-                None => open(database).await?,
+                None => {
+                    database.ask_for_url_within(self.timeout / 2).await;
+                    open(database).await?
+                }
             };
             if needs_transaction {
                 connection.run_statement(begin(database.dialect())).await?;
@@ -147,7 +150,6 @@ pub const PASS_STRAY_BYTES: &str = "SELECT set_config('client_encoding', 'SQL_AS
                                     WHERE current_setting('server_encoding') = 'SQL_ASCII'";
 
 async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
-    database.ask_for_url().await;
     let pool = &database.pool;
     let connecting =
         if database.is_borrowed { pool.detach() } else { pool.connect(database.purpose) };

@@ -1,7 +1,7 @@
-//! Creates the tables, and the routines that other languages call.
+//! Creates the tables, and the `additions` to them.
 
+mod additions;
 mod error;
-mod routines;
 
 use std::time::Duration;
 
@@ -75,8 +75,8 @@ pub enum SchemaError {
 
 /// Creates or upgrades the outbox `table` and the inbox, and returns how many migrations ran.
 ///
-/// It also creates the table's schema, and the SQL functions for other languages. Nothing in Rust
-/// needs those, so they are not counted, and a login that may not create them gets only a warning.
+/// It also creates the table's schema, the SQL routines for other languages and the table for held
+/// keys. Not all need the last two, so they are not counted, and a login that may not create them gets only a warning.
 ///
 /// Any number of processes may call it at once. With nothing to do, it takes no lock. If the future
 /// is dropped, the next call does what is left.
@@ -108,7 +108,7 @@ pub async fn migrate(database: impl Into<Database>, table: &Table) -> Result<usi
     } else {
         create_tables(&mut session, table).await?
     };
-    routines::create(&mut session, table).await?;
+    additions::create(&mut session, table).await?;
     Ok(applied)
 }
 

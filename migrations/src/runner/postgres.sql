@@ -38,7 +38,14 @@ CREATE SCHEMA IF NOT EXISTS :schema
 SET LOCAL search_path = :schema
 
 -- name: count_routines
-SELECT count(DISTINCT proname) FROM pg_proc
+-- Beside an application's own function of such a name, ours would take some of its calls.
+SELECT CASE WHEN bool_or(prosrc NOT LIKE '%-- made by surehop%') THEN -1 ELSE count(DISTINCT proname) END
+FROM pg_proc
 WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass(:table))
     AND proname IN ('surehop_outbox_enqueue', 'surehop_outbox_cancel', 'surehop_outbox_reschedule',
                     'surehop_inbox_claim', 'surehop_inbox_clean')
+
+-- name: enter_schema_of_table
+-- The functions keep this path, and "$user" in it would mean each caller's schema.
+SELECT set_config('search_path', relnamespace::regnamespace::text, true)
+FROM pg_class WHERE oid = to_regclass('surehop_outbox')

@@ -36,7 +36,7 @@ pub struct Config {
     #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
     pub redis_url: Option<String>,
     /// A file that holds it, read again at each reconnect
-    #[arg(long, env = "REDIS_URL_FILE", value_name = "FILE")]
+    #[arg(long, env = "REDIS_URL_FILE", hide_env_values = true, value_name = "FILE")]
     pub redis_url_file: Option<String>,
     #[arg(skip)]
     #[serde(rename = "outbox")]

@@ -40,7 +40,7 @@ pub struct Outbox {
     #[arg(long, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
     amqp_url: Option<String>,
     /// A file that holds it, read again at each reconnect
-    #[arg(long, env = "AMQP_URL_FILE", value_name = "FILE")]
+    #[arg(long, env = "AMQP_URL_FILE", hide_env_values = true, value_name = "FILE")]
     amqp_url_file: Option<String>,
     /// PEM certificates to trust for amqps://
     #[arg(long, env = "SUREHOP_AMQP_CA", value_name = "FILE")]
@@ -55,7 +55,7 @@ pub struct Outbox {
     #[arg(long, env = "SUREHOP_MANAGEMENT_URL", hide_env_values = true, value_name = "URL")]
     management_url: Option<String>,
     /// A file that holds it, read again for each request
-    #[arg(long, env = "SUREHOP_MANAGEMENT_URL_FILE", value_name = "FILE")]
+    #[arg(long, env = "SUREHOP_MANAGEMENT_URL_FILE", hide_env_values = true, value_name = "FILE")]
     management_url_file: Option<String>,
     /// Park a row after this many failures of its own [default: 20]
     #[arg(long, env = "SUREHOP_MAX_ATTEMPTS", value_name = "N")]
@@ -98,7 +98,7 @@ pub struct Location {
     #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
     /// A file that holds it, read again at each reconnect
-    #[arg(long, env = "DATABASE_URL_FILE", value_name = "FILE")]
+    #[arg(long, env = "DATABASE_URL_FILE", hide_env_values = true, value_name = "FILE")]
     database_url_file: Option<String>,
     /// The outbox table, perhaps as SCHEMA.NAME [default: surehop_outbox]
     #[arg(long, env = "SUREHOP_TABLE", value_name = "NAME")]

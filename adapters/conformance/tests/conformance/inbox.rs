@@ -142,3 +142,29 @@ pub async fn old_records_are_cleaned(case: Case) {
     .await;
     assert_eq!(bookings(&case).await, [0; 0]);
 }
+
+#[tokio::test]
+async fn a_nested_transaction_that_is_cut_short_is_not_taken_for_a_commit() {
+    use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool::Pool};
+    use diesel_async::{AsyncConnection, AsyncPgConnection};
+    use surehop_diesel_async::{Delivery, Handler, Inbox, Raw};
+
+    let db = TestDatabase::migrated(Engine::Postgres).await;
+    let manager = AsyncDieselConnectionManager::<AsyncPgConnection>::new(&db.url);
+    let inbox = Inbox::new(&Pool::builder(manager).build().unwrap(), "ledger");
+    let handler = inbox.handler(|mut tx, _: Delivery<Raw>| async move {
+        let (begun, has_begun) = tokio::sync::oneshot::channel();
+        let nested = (*tx).transaction(async |_| {
+            begun.send(()).unwrap();
+            std::future::pending::<diesel::QueryResult<()>>().await
+        });
+        tokio::select! {
+            _ = nested => unreachable!(),
+            _ = has_begun => Ok(()),
+        }
+    });
+    handler.handle(Delivery::new(booking(1, 1)).unwrap()).await.unwrap_err();
+    let open = "SELECT count(*) FROM pg_stat_activity \
+                WHERE datname = current_database() AND state = 'idle in transaction'";
+    eventually("its lock is freed", async || db.integers(open).await == [0]).await;
+}

@@ -21,7 +21,7 @@ pub struct Console {
     #[arg(long, env = "SUREHOP_CONSOLE_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// A file that holds it
-    #[arg(long, env = "SUREHOP_CONSOLE_TOKEN_FILE", value_name = "FILE")]
+    #[arg(long, env = "SUREHOP_CONSOLE_TOKEN_FILE", hide_env_values = true, value_name = "FILE")]
     token_file: Option<String>,
     /// Also answer to this host name, which needs a token; may be repeated
     #[arg(long, value_name = "NAME")]

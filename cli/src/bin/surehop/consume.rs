@@ -84,7 +84,7 @@ pub struct Consume {
 
 impl Consume {
     pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
-        let worker = self.push.worker()?;
+        let worker = self.push.worker(self.timeout)?;
         let topology = match &self.topology {
             Some(path) => crate::topology::read(path)?,
             None => Topology::new(),
@@ -121,6 +121,8 @@ impl Consume {
         }
         exit_after_signal(self.grace.saturating_add(TIME_TO_CLOSE))?;
         if let Some(worker) = worker {
+            let below_ack_timeout = self.ack_timeout.mul_f64(0.9).max(self.timeout);
+            let consumer = consumer.handler_timeout(worker.longest_run().min(below_ack_timeout));
             let handler = with_state(Arc::new(worker), Worker::run);
             return Ok(consumer.run(handler, shutdown_signal()?).await?);
         }

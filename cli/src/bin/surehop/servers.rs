@@ -16,7 +16,7 @@ pub struct Servers {
     #[arg(long, global = true, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
     amqp_url: Option<String>,
     /// A file that holds it, read again at each reconnect
-    #[arg(long, global = true, env = "AMQP_URL_FILE", value_name = "FILE")]
+    #[arg(long, global = true, env = "AMQP_URL_FILE", hide_env_values = true, value_name = "FILE")]
     amqp_url_file: Option<String>,
     /// PEM certificates to trust for amqps://
     #[arg(long, global = true, env = "SUREHOP_AMQP_CA", value_name = "FILE")]
@@ -31,13 +31,25 @@ pub struct Servers {
     #[arg(long, global = true, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
     /// A file that holds it, read again at each reconnect
-    #[arg(long, global = true, env = "DATABASE_URL_FILE", value_name = "FILE")]
+    #[arg(
+        long,
+        global = true,
+        env = "DATABASE_URL_FILE",
+        hide_env_values = true,
+        value_name = "FILE"
+    )]
     database_url_file: Option<String>,
     /// Redis's URL, for --dedupe and --limit-key
     #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
     redis_url: Option<String>,
     /// A file that holds it, read again at each reconnect
-    #[arg(long, global = true, env = "REDIS_URL_FILE", value_name = "FILE")]
+    #[arg(
+        long,
+        global = true,
+        env = "REDIS_URL_FILE",
+        hide_env_values = true,
+        value_name = "FILE"
+    )]
     redis_url_file: Option<String>,
     /// The URL of RabbitMQ's management API, with its login, to find queues and policies by
     #[arg(
@@ -49,7 +61,13 @@ pub struct Servers {
     )]
     management_url: Option<String>,
     /// A file that holds it, read again at each reconnect
-    #[arg(long, global = true, env = "SUREHOP_MANAGEMENT_URL_FILE", value_name = "FILE")]
+    #[arg(
+        long,
+        global = true,
+        env = "SUREHOP_MANAGEMENT_URL_FILE",
+        hide_env_values = true,
+        value_name = "FILE"
+    )]
     management_url_file: Option<String>,
     /// The outbox table, perhaps as SCHEMA.NAME
     #[arg(long, global = true, env = "SUREHOP_TABLE", value_name = "NAME", default_value_t)]

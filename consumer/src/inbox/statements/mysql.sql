@@ -9,6 +9,10 @@ VALUES (:consumer, :key, UTC_TIMESTAMP(6))
 SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
 
 -- name: delete_old_records
-DELETE FROM surehop_inbox
-WHERE consumer = :consumer AND handled_at < UTC_TIMESTAMP(6) - INTERVAL :retention MICROSECOND
-ORDER BY handled_at LIMIT :limit
+-- A scan of the primary key would wait for a running handler, and hold gap locks against new ones.
+DELETE surehop_inbox FROM (
+    SELECT consumer, message_key FROM surehop_inbox FORCE INDEX (by_age)
+    WHERE consumer = :consumer AND handled_at < UTC_TIMESTAMP(6) - INTERVAL :retention MICROSECOND
+    ORDER BY handled_at LIMIT :limit) AS expired
+STRAIGHT_JOIN surehop_inbox FORCE INDEX (PRIMARY)
+    ON surehop_inbox.consumer = expired.consumer AND surehop_inbox.message_key = expired.message_key

@@ -6,16 +6,17 @@ mod reply;
 mod request;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Certificate, Client, Url};
+use reqwest::{Certificate, Client, StatusCode, Url};
 use surehop_consumer::{Delivery, Failure, Raw};
 use surehop_outbox_relay::internal::{Secret, read_settings_file};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use breaks::Breaks;
@@ -23,6 +24,8 @@ use breaks::Breaks;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the 2 s after which Gunicorn, the quickest of the usual servers, closes an idle connection.
 const KEEP_IDLE: Duration = Duration::from_millis(1500);
+/// So many 503s in a row are an outage, in which the consumer slows down.
+const OUTAGE_FROM: u32 = 20;
 const TOKEN_LASTS: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
@@ -35,7 +38,7 @@ pub struct Push {
     #[arg(long, env = "SUREHOP_WORKER_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// A file that holds it, read again each second
-    #[arg(long, env = "SUREHOP_WORKER_TOKEN_FILE", value_name = "FILE")]
+    #[arg(long, env = "SUREHOP_WORKER_TOKEN_FILE", hide_env_values = true, value_name = "FILE")]
     token_file: Option<String>,
     /// PEM certificates to trust for https://, beside the system's
     #[arg(long, env = "SUREHOP_WORKER_CA", value_name = "FILE")]
@@ -47,11 +50,14 @@ pub struct Worker {
     url: Url,
     token: Option<Token>,
     breaks: Breaks,
+    /// For a request, and apart from that for its turn.
+    timeout: Duration,
+    unavailable_in_a_row: AtomicU32,
 }
 
 impl Push {
     /// `None` without `--url`. It does not connect, as a worker may start after its consumer.
-    pub fn worker(&self) -> anyhow::Result<Option<Worker>> {
+    pub fn worker(&self, timeout: Duration) -> anyhow::Result<Option<Worker>> {
         let Some(url) = &self.url else { return Ok(None) };
         let url =
             Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -71,26 +77,51 @@ impl Push {
             client = client.tls_certs_merge(certificates);
         }
         let token = Secret::given(&self.token, &self.token_file)?.map(Token::new).transpose()?;
-        Ok(Some(Worker { client: client.build()?, breaks: Breaks::new(&url), url, token }))
+        Ok(Some(Worker {
+            client: client.build()?,
+            breaks: Breaks::new(&url),
+            url,
+            token,
+            timeout,
+            unavailable_in_a_row: AtomicU32::new(0),
+        }))
     }
 }
 
 impl Worker {
+    /// The longest that [`run`](Self::run) takes.
+    pub fn longest_run(&self) -> Duration {
+        self.timeout.saturating_mul(2).saturating_add(CONNECT_TIMEOUT)
+    }
+
     pub async fn run(self: Arc<Self>, delivery: Delivery<Raw>) -> Result<(), Failure> {
         let mut headers = request::headers(&delivery);
         if let Some(token) = &self.token {
             headers.insert(AUTHORIZATION, token.header());
         }
-        let turn = self.breaks.turn(&delivery).await?;
+        let turn = timeout(self.timeout, self.breaks.turn(&delivery)).await;
+        let turn = turn.map_err(|_| Failure::not_started("others are being sent alone"))??;
         let request = self.client.post(self.url.clone()).headers(headers).body(delivery.0.clone());
-        match request.send().await {
-            Ok(response) => {
-                turn.answered();
-                reply::outcome(response).await
+        let response = match request.timeout(self.timeout).send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => return Err(breaks::down(describe(error))),
+            Err(error) if error.is_timeout() => {
+                return Err(format!("the worker did not answer in {:?}", self.timeout).into());
             }
-            Err(error) if error.is_connect() => Err(breaks::down(describe(error))),
-            Err(error) => Err(turn.broke(describe(error))),
+            Err(error) => return Err(turn.broke(describe(error))),
+        };
+        turn.answered();
+        let is_outage = self.is_outage(response.status());
+        let outcome = reply::outcome(response).await;
+        outcome.map_err(|failure| if is_outage { failure.in_outage() } else { failure })
+    }
+
+    fn is_outage(&self, status: StatusCode) -> bool {
+        if status != StatusCode::SERVICE_UNAVAILABLE {
+            self.unavailable_in_a_row.store(0, Relaxed);
+            return false;
         }
+        self.unavailable_in_a_row.fetch_add(1, Relaxed) >= OUTAGE_FROM
     }
 }
 

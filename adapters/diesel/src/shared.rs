@@ -1,10 +1,11 @@
-//! surehop's statements as Diesel's, for `surehop-diesel-async` too. It may change in any release.
+//! What `surehop-diesel-async` shares with this crate. It may change in any release.
 
-use diesel::QueryableByName;
 use diesel::backend::Backend;
+use diesel::connection::TransactionManagerStatus;
 use diesel::query_builder::{BoxedSqlQuery, SqlQuery};
 use diesel::serialize::ToSql;
 use diesel::sql_types::{BigInt, Binary, Bool, HasSqlType, Nullable, Text};
+use diesel::{QueryResult, QueryableByName};
 use surehop_consumer::adapter::{Param, Statement};
 
 pub fn bound<DB>(statement: Statement) -> BoxedSqlQuery<'static, DB, SqlQuery>
@@ -28,6 +29,14 @@ where
 pub struct Id {
     #[diesel(sql_type = BigInt)]
     id: i64,
+}
+
+/// A commit would only release the savepoint of a nested transaction that was cut short.
+pub fn check_outermost(status: &TransactionManagerStatus) -> QueryResult<()> {
+    match status.transaction_depth()? {
+        Some(depth) if depth.get() > 1 => Err(diesel::result::Error::AlreadyInTransaction),
+        _ => Ok(()),
+    }
 }
 
 pub fn ids(rows: Vec<Id>) -> Vec<i64> {

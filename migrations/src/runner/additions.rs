@@ -1,0 +1,81 @@
+//! What only some users need: the routines that other languages call, and the table of held keys.
+//!
+//! They record no schema version, as a release without them would refuse a version that it does not
+//! know. The database says whether they are there, which also holds after a dump that left them out.
+
+use tracing::warn;
+
+use super::begin_migration;
+use crate::database::Session;
+use crate::report::Fault;
+use crate::statement::{Dialect, Sql, Statement};
+use crate::{DatabaseError, Table, statement_named as sql};
+
+const ROUTINE_COUNT: i64 = 5;
+const NAME_IS_TAKEN: i64 = -1;
+const ROUTINES: Sql = Sql {
+    postgres: include_str!("../../postgres/0003_routines.sql"),
+    mysql: include_str!("../../mysql/0003_routines.sql"),
+    ..Sql::NOWHERE
+};
+const HELD_KEYS: Sql = Sql {
+    postgres: include_str!("../../postgres/0004_held.sql"),
+    mysql: include_str!("../../mysql/0004_held.sql"),
+    sqlite: include_str!("../../sqlite/0004_held.sql"),
+};
+
+type Result<T> = std::result::Result<T, DatabaseError>;
+
+pub(super) async fn create(session: &mut Session, table: &Table) -> Result<()> {
+    or_warn(create_routines(session, table).await, "the SQL routines for other languages")?;
+    or_warn(create_held_keys(session, table).await, "the table for held keys")
+}
+
+/// An application that migrates at its start may have no right to what it does not use.
+fn or_warn(created: Result<()>, what: &str) -> Result<()> {
+    let Err(DatabaseError::Sql(sqlx::Error::Database(refusal))) = created else { return created };
+    warn!(
+        error = refusal.message(),
+        "this login can neither find nor create {what}; if you need that, migrate as the tables' owner"
+    );
+    Ok(())
+}
+
+async fn create_routines(session: &mut Session, table: &Table) -> Result<()> {
+    let dialect = session.dialect();
+    if dialect == Dialect::Sqlite {
+        return Ok(());
+    }
+    let count = sql!("count_routines" in postgres, mysql).draft(dialect, &table.without_schema());
+    let count = count.with("schema", table.schema().map(str::to_owned));
+    match session.integer(count.with("table", table.to_string()).once()).await? {
+        Some(ROUTINE_COUNT) => {}
+        Some(NAME_IS_TAKEN) => warn!(
+            "the SQL routines for other languages are not created, as a function of your own has a \
+             name such as {table}_enqueue; if you need them, rename that and migrate again"
+        ),
+        _ => apply(session, table, ROUTINES).await?,
+    }
+    Ok(())
+}
+
+async fn create_held_keys(session: &mut Session, table: &Table) -> Result<()> {
+    let find = Sql::everywhere("SELECT 1 FROM surehop_inbox_held WHERE 1 = 0");
+    match session.query(find.draft(session.dialect(), table).once()).await {
+        Err(error) if error.fault() == Some(Fault::MissingTable) => {
+            apply(session, table, HELD_KEYS).await
+        }
+        Err(error) if error.fault() == Some(Fault::Denied) => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+async fn apply(session: &mut Session, table: &Table, script: Sql) -> Result<()> {
+    let (dialect, bare) = (session.dialect(), begin_migration(session, table).await?);
+    if dialect == Dialect::Postgres {
+        let enter = sql!("enter_schema_of_table" in postgres).draft(dialect, table);
+        session.execute(enter.once()).await?;
+    }
+    session.execute(Statement::once(bare.put_into(script.text(dialect)))).await?;
+    session.execute(Statement::once("COMMIT")).await.map(drop)
+}
