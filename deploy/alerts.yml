@@ -55,6 +55,14 @@ groups:
           summary: "{{ $labels.queue }} has grown by {{ $value }} in 15 minutes"
           runbook: docs/runbook.md#surehopdeadlettersgrowing
 
+      - alert: SurehopKeysHeld
+        expr: max by (queue) (surehop_held_keys_parked) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} keys of {{ $labels.queue }} wait for an operator"
+          runbook: docs/runbook.md#surehopkeysheld
+
       - alert: SurehopQueueDeep
         expr: max by (queue) (surehop_queue_messages) > 10000
         for: 10m

@@ -1,14 +1,15 @@
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use surehop_consumer::internal::Sight;
-use surehop_consumer::{AdminError, Broker, Ladder, QueueAdmin, Redis};
+use surehop_consumer::{AdminError, Broker, HeldKeys, Ladder, Queue, QueueAdmin, Redis};
 use surehop_core::internal::{Api, Listed};
 use surehop_outbox_relay::{Database, Table};
 
 use crate::error::DiscoveryError;
 use crate::management::Management;
+use crate::partitions::{ByName, PartitionSummary, Partitions, is_partition};
 
 const QUEUES_AT_ONCE: usize = 8;
 const LONGEST_QUEUE_NAME: usize = 255;
@@ -25,6 +26,7 @@ pub struct Deployment {
     management: Option<Management>,
     queues: Vec<String>,
     dead_letter_queues: Vec<String>,
+    partitions: Partitions,
 }
 
 /// A queue's figures.
@@ -37,10 +39,13 @@ pub struct QueueSummary {
     pub exists: bool,
     /// Whether what it holds waits for an operator.
     pub holds_dead_letters: bool,
-    /// The messages that wait. Those that a consumer holds are not counted.
+    /// The messages that wait, in its partitions too. Those that a consumer holds are not counted.
     pub messages: u32,
     /// The consumers.
     pub consumers: u32,
+    /// Empty for a plain queue.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<PartitionSummary>,
 }
 
 /// The watched queues that a login can see, and those that it cannot.
@@ -132,13 +137,36 @@ impl Deployment {
             Scope::Named => None,
             Scope::All => self.discover().await?,
         };
-        let survey = self.summarise(listed.as_deref()).await?;
+        let mut survey = self.summarise(listed.as_deref()).await?;
+        if listed.is_none() {
+            self.name_consumers(&mut survey.queues).await;
+        }
         match survey.hidden.iter().find(|name| self.was_named(name)) {
             Some(name) => {
                 Err(AdminError::Broker(format!("this login has no permission on {name:?}")).into())
             }
             None => Ok(survey),
         }
+    }
+
+    /// Only the management API knows which consumer has a partition. The figures stand without that.
+    async fn name_consumers(&self, queues: &mut [QueueSummary]) {
+        if queues.iter().all(|queue| queue.partitions.is_empty()) {
+            return;
+        }
+        let listed = self.discover().await.ok().flatten().unwrap_or_default();
+        for queue in queues {
+            for partition in &mut queue.partitions {
+                let name = Queue::partition_name(&queue.name, partition.number);
+                let found = listed.iter().find(|listed| listed.name == name);
+                partition.consumer =
+                    found.and_then(|found| found.single_active_consumer_tag.clone());
+            }
+        }
+    }
+
+    pub(crate) fn held_keys(&self) -> Option<HeldKeys> {
+        self.outbox.clone().map(|(database, table)| HeldKeys::new(database).beside(table))
     }
 
     pub(crate) fn api(&self) -> Option<&Api> {
@@ -169,20 +197,30 @@ impl Deployment {
     /// The figures come over AMQP, as those of the management API are seconds old.
     pub(crate) async fn summarise(&self, listed: Option<&[Listed]>) -> Result<Survey, AdminError> {
         let Some(admin) = &self.queue_admin() else { return Ok(Survey::default()) };
-        let existing: Option<HashSet<_>> =
-            listed.map(|all| all.iter().map(|queue| &queue.name).collect());
-        let existing = &existing;
+        let existing: Option<ByName> =
+            listed.map(|all| all.iter().map(|queue| (&*queue.name, queue)).collect());
+        let existing = existing.as_ref();
         let look_up = |queue: WatchedQueue| async move {
             // Asking for a missing queue leaves an error in the broker's log.
-            let is_missing = existing.as_ref().is_some_and(|names| !names.contains(&queue.name));
+            let is_missing = existing.is_some_and(|all| !all.contains_key(&*queue.name));
             let sight = if is_missing { Sight::Missing } else { admin.sight(&queue.name).await? };
-            Ok::<_, AdminError>((queue, sight))
+            let partitions = match sight {
+                Sight::Seen(_) if !queue.holds_dead_letters => {
+                    self.partitions.of(admin, &queue.name, existing).await?
+                }
+                _ => Vec::new(),
+            };
+            Ok::<_, AdminError>((queue, sight, partitions))
         };
-        let watched = self.watched(listed.unwrap_or_default());
+        let mut watched = self.watched(listed.unwrap_or_default());
+        watched.retain(|queue| {
+            self.was_named(&queue.name)
+                || !existing.is_some_and(|all| is_partition(&queue.name, all))
+        });
         let sights: Vec<_> =
             stream::iter(watched).map(look_up).buffered(QUEUES_AT_ONCE).try_collect().await?;
         let mut survey = Survey::default();
-        for (WatchedQueue { name, holds_dead_letters }, sight) in sights {
+        for (WatchedQueue { name, holds_dead_letters }, sight, partitions) in sights {
             let (exists, messages, consumers) = match sight {
                 Sight::Seen(stats) => (true, stats.messages, stats.consumers),
                 Sight::Missing if self.was_named(&name) => (false, 0, 0),
@@ -196,8 +234,12 @@ impl Deployment {
                 name,
                 exists,
                 holds_dead_letters,
-                messages,
+                messages: partitions
+                    .iter()
+                    .map(|part| part.messages)
+                    .fold(messages, u32::saturating_add),
                 consumers,
+                partitions,
             });
         }
         Ok(survey)

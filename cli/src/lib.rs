@@ -11,6 +11,7 @@ mod error;
 pub mod internal;
 mod management;
 mod orphans;
+mod partitions;
 
 pub use console::{Console, ConsoleError};
 pub use deployment::{Deployment, QueueSummary};
@@ -19,5 +20,6 @@ pub use deployment::{Scope, Survey};
 pub use doctor::{Finding, Level};
 pub use error::DiscoveryError;
 pub use management::Management;
+pub use partitions::PartitionSummary;
 pub use surehop_consumer::{AdminError, Broker, Ladder, Redis};
 pub use surehop_outbox_relay::{Database, Table};

@@ -1,22 +1,21 @@
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use surehop_core::{Broker, Ladder, Message, Queue};
-use surehop_producer::{Limiter, Producer};
+use surehop_producer::Limiter;
 use tracing::{Instrument, info_span};
 
+use crate::assembly::Assembly;
 use crate::batch::Batcher;
 use crate::control::check_positive;
-use crate::dispatch::{Dispatcher, Rules};
-use crate::engine::{Copier, DeadLetterHook, EventLoop, Meters, Runner, Subscriber, Workers};
-use crate::handler::{AnyHandler, erase};
-use crate::waits::Waits;
+use crate::dispatch::Rules;
+use crate::engine::{DeadLetterHook, Holds};
+use crate::handler::erase;
 use crate::{
     BatchResult, Breaker, ConsumeError, ConsumerStatus, Control, DeadLetter, Delivery, Handler,
-    Payload, Retry,
+    Payload, Retry, Tenants,
 };
 
 /// Consumes one queue. Set it up, and then [`run`](Self::run) it.
@@ -37,23 +36,28 @@ use crate::{
 /// ```
 #[must_use]
 pub struct Consumer {
-    broker: Broker,
-    queue: Queue,
-    control: Control,
-    retry: Retry,
-    max_postponement: Duration,
-    ordered: bool,
-    ladder: Ladder,
-    grace: Duration,
-    ack_timeout: Duration,
-    breaker: Option<Breaker>,
-    on_dead_letter: Option<DeadLetterHook>,
-    tag: Option<String>,
-    batch_size: Option<usize>,
+    pub(crate) broker: Broker,
+    pub(crate) queue: Queue,
+    pub(crate) control: Control,
+    pub(crate) retry: Retry,
+    pub(crate) max_postponement: Duration,
+    pub(crate) ordered: bool,
+    pub(crate) ladder: Ladder,
+    pub(crate) grace: Duration,
+    pub(crate) ack_timeout: Duration,
+    pub(crate) breaker: Option<Breaker>,
+    pub(crate) on_dead_letter: Option<DeadLetterHook>,
+    pub(crate) tag: Option<String>,
+    pub(crate) batch_size: Option<usize>,
     #[cfg(feature = "redis")]
-    dedupe: Option<crate::Dedupe>,
-    handler_timeout: Option<Duration>,
+    pub(crate) dedupe: Option<crate::Dedupe>,
+    pub(crate) tenants: Option<Tenants>,
+    pub(crate) holds: Option<MakeHolds>,
+    pub(crate) handler_timeout: Option<Duration>,
 }
+
+/// Connects, for a vhost and a queue.
+type MakeHolds = Box<dyn FnOnce(&str, &str) -> Arc<dyn Holds> + Send + Sync>;
 
 impl Consumer {
     /// A consumer of `queue`, which it declares. A bare name means the queue as it was declared
@@ -62,13 +66,14 @@ impl Consumer {
         let queue = queue.into();
         let declared =
             broker.declared_queue(queue.name()).filter(|_| queue == Queue::new(queue.name()));
+        let queue = declared.unwrap_or(queue);
         Self {
             broker: broker.clone(),
-            queue: declared.unwrap_or(queue),
-            control: Control::new(),
+            ordered: queue.partition_count().is_some(),
+            queue,
+            control: Control::new(None),
             retry: Retry::default(),
             max_postponement: Duration::from_secs(86_400),
-            ordered: false,
             ladder: Ladder::default(),
             grace: Duration::from_secs(20),
             ack_timeout: Duration::from_secs(30 * 60),
@@ -78,6 +83,8 @@ impl Consumer {
             batch_size: None,
             #[cfg(feature = "redis")]
             dedupe: None,
+            tenants: None,
+            holds: None,
             handler_timeout: None,
         }
     }
@@ -117,10 +124,30 @@ impl Consumer {
     /// Handles one message at a time for each ordering key, and different keys in parallel.
     ///
     /// The queue gets a single active consumer. A failed message is retried in place, so its key
-    /// waits; after a dead letter the key goes on.
+    /// waits. After a dead letter the key goes on, unless you add `hold_key`. To share the work
+    /// among instances, give the queue [partitions](Queue::partitions).
     pub fn ordered(mut self) -> Self {
         self.ordered = true;
         self.queue = self.queue.single_active_consumer();
+        self
+    }
+
+    /// Is [ordered](Self::ordered), and keeps a key from going on past a message that is parked.
+    ///
+    /// That message and all later ones of its key wait in the database, until an operator replays
+    /// or discards it. So does a key whose next try is over 2 s away. Pass a sqlx pool, a `Database`
+    /// or [`HeldKeys`](crate::HeldKeys). Every consumer of the queue must have this setting.
+    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+    pub fn hold_key(mut self, database: impl Into<crate::HeldKeys>) -> Self {
+        let held = database.into();
+        self.holds = Some(Box::new(move |vhost, queue| held.open(vhost, queue)));
+        self.ordered()
+    }
+
+    /// Limits each tenant by itself. A message over its tenant's limit is postponed, so it holds up
+    /// no other tenant's. That changes the order, so it does not go with ordered mode.
+    pub fn tenants(mut self, tenants: Tenants) -> Self {
+        self.tenants = Some(tenants);
         self
     }
 
@@ -206,9 +233,8 @@ impl Consumer {
         let report_stop = ReportStop(self.control());
         self.check()?;
         let span = info_span!("consumer", queue = self.queue.name());
-        let (waits, grace) = (Waits::default(), self.grace);
-        let event_loop = self.assemble(erase(handler), &waits);
-        let mut work = pin!(event_loop.run(&waits, grace).instrument(span));
+        let assembly = span.in_scope(|| Assembly::new(self, erase(handler)));
+        let mut work = assembly.run().instrument(span).boxed();
         tokio::select! {
             result = &mut work => return result,
             () = shutdown => report_stop.0.stop(),
@@ -235,14 +261,15 @@ impl Consumer {
         self.run(batcher, shutdown).await
     }
 
-    fn time_for_handler(&self) -> Duration {
+    pub(crate) fn time_for_handler(&self) -> Duration {
         self.handler_timeout.unwrap_or(self.ack_timeout / 3)
     }
 
-    fn rules(&self) -> Rules {
+    pub(crate) fn rules(&self) -> Rules {
         Rules {
             queue: self.queue.name().to_owned(),
             is_ordered: self.ordered,
+            holds_keys: self.holds.is_some(),
             is_temporary: self.queue.is_temporary(),
             delivery_limit: self.queue.counted_deliveries(),
             retry: self.retry.clone(),
@@ -252,50 +279,6 @@ impl Consumer {
         }
     }
 
-    /// Gives each part of the running consumer the settings that it needs.
-    fn assemble(self, handler: AnyHandler, waits: &Waits) -> EventLoop {
-        let (rules, time_for_handler) = (self.rules(), self.time_for_handler());
-        let Self { broker, queue, control, ladder, .. } = self;
-        control.tune(|tuning| tuning.prefetch_is_fixed = queue.has_single_active_consumer());
-        let dispatcher = Dispatcher::new(rules, self.breaker, control.tuning().borrow().clone());
-        let meters = Arc::new(Meters::new(queue.name()));
-        let runner = Runner {
-            queue: queue.name().to_owned(),
-            handler,
-            time_limit: self.batch_size.is_none().then_some(time_for_handler),
-            control: control.clone(),
-            meters: meters.clone(),
-            waits: waits.clone(),
-            #[cfg(feature = "redis")]
-            claims: self
-                .dedupe
-                .map(|dedupe| crate::dedupe::Claims::new(dedupe, broker.vhost(), queue.name())),
-        };
-        let copier = Copier {
-            broker: broker.clone(),
-            producer: Producer::builder(&broker).ladder(ladder.clone()).forwarding().build(),
-            queue: queue.clone(),
-            on_dead_letter: self.on_dead_letter,
-            meters: meters.clone(),
-            waits: waits.clone(),
-        };
-        let subscriber = Subscriber {
-            broker,
-            queue,
-            is_ordered: self.ordered,
-            ladder,
-            ack_timeout: self.ack_timeout,
-            tag: self.tag,
-        };
-        let workers = Workers {
-            subscriber: subscriber.into(),
-            runner: runner.into(),
-            copier: copier.into(),
-            meters,
-        };
-        EventLoop::new(dispatcher, workers, control)
-    }
-
     fn check(&self) -> Result<(), ConsumeError> {
         let tuning = self.control.tuning().borrow().clone();
         check_positive("concurrency", tuning.concurrency)?;
@@ -303,6 +286,7 @@ impl Consumer {
         check_positive("the batch size", self.batch_size.unwrap_or(1))?;
         #[cfg(feature = "redis")]
         self.dedupe.as_ref().map(crate::Dedupe::check).transpose()?;
+        self.tenants.as_ref().map(Tenants::check).transpose()?;
         let (rules, ack_timeout, total_wait) =
             (self.rules(), self.ack_timeout, self.retry.total_wait());
         let problem = if !(Duration::from_nanos(1)..ack_timeout).contains(&self.time_for_handler())
@@ -311,10 +295,14 @@ impl Consumer {
                 "the handler timeout must be above zero and below the broker's ack timeout of {ack_timeout:?}; \
                  if the broker allows more, say so with ack_timeout"
             )
-        } else if rules.retries_in_place() && total_wait > rules.longest_hold() {
+        } else if self.ordered && self.tenants.is_some() {
+            "limits for each tenant move messages out of the way, and ordered mode keeps them in place; use one \
+             of the two, or hold_key with Failure::postpone"
+                .to_owned()
+        } else if rules.bounds_retries() && total_wait > rules.longest_hold() {
             format!(
                 "retries on this queue hold the delivery, and their waits add up to {total_wait:?}, more than \
-                 half the broker's ack timeout of {ack_timeout:?}; use fewer or shorter retries"
+                 half the broker's ack timeout of {ack_timeout:?}; use fewer or shorter retries, or hold_key"
             )
         } else {
             return Ok(());

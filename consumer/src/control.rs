@@ -1,7 +1,8 @@
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use surehop_producer::Limiter;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::ConsumeError;
@@ -17,6 +18,11 @@ struct Shared {
     tuning: watch::Sender<Tuning>,
     status: watch::Sender<ConsumerStatus>,
     stopping: Arc<CancellationToken>,
+    /// Whether the broker is known to deliver to this subscription.
+    is_active: AtomicBool,
+    partitions: Mutex<Vec<u16>>,
+    /// Told of each change of the status or of `is_active`.
+    watcher: Option<Arc<Notify>>,
 }
 
 /// The settings that may change while a consumer runs.
@@ -35,7 +41,8 @@ pub(crate) struct Tuning {
 pub enum ConsumerStatus {
     /// It has no subscription yet, or has lost it and is getting another.
     Connecting,
-    /// It is subscribed. On a single-active-consumer queue it may be the one that stands by.
+    /// It is subscribed. On a partitioned queue it holds a partition. On another queue with a single
+    /// active consumer it may [stand by](Control::stands_by).
     Consuming,
     /// It is subscribed, and its breaker is open.
     BreakerOpen,
@@ -48,17 +55,19 @@ pub enum ConsumerStatus {
     /// It is subscribed, and messages wait: for the inbox's database, for Redis, or for room in the
     /// dead-letter queue.
     Waiting,
+    /// It is ready for a partitioned queue, and other instances hold all the partitions.
+    Standby,
 }
 
 impl ConsumerStatus {
-    /// Whether it is subscribed and handling.
+    /// Whether it is subscribed and handling, or standing by to.
     pub fn is_ready(self) -> bool {
-        self == Self::Consuming
+        matches!(self, Self::Consuming | Self::Standby)
     }
 }
 
 impl Control {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(watcher: Option<Arc<Notify>>) -> Self {
         let tuning = Tuning {
             concurrency: DEFAULT_CONCURRENCY,
             prefetch: None,
@@ -70,6 +79,9 @@ impl Control {
             tuning: watch::Sender::new(tuning),
             status: watch::Sender::new(ConsumerStatus::Connecting),
             stopping: Arc::default(),
+            is_active: AtomicBool::new(false),
+            partitions: Mutex::default(),
+            watcher,
         }))
     }
 
@@ -117,6 +129,17 @@ impl Control {
         *self.0.status.borrow()
     }
 
+    /// Whether it is ready, and another instance gets the messages. AMQP does not say, so it counts
+    /// as active from its first delivery, or once it is seen to be the only consumer.
+    pub fn stands_by(&self) -> bool {
+        self.status().is_ready() && self.0.tuning.borrow().prefetch_is_fixed && !self.is_active()
+    }
+
+    /// The partitions that it holds, counted from 1. Empty unless the queue has partitions.
+    pub fn partitions(&self) -> Vec<u16> {
+        self.0.partitions.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// Waits until the consumer has this status, or has stopped. Returns which.
     pub async fn until(&self, status: ConsumerStatus) -> ConsumerStatus {
         let mut changes = self.0.status.subscribe();
@@ -142,7 +165,33 @@ impl Control {
     }
 
     pub(crate) fn report(&self, status: ConsumerStatus) {
-        self.0.status.send_if_modified(|old| std::mem::replace(old, status) != status);
+        if self.0.status.send_if_modified(|old| std::mem::replace(old, status) != status) {
+            self.tell_watcher();
+        }
+    }
+
+    pub(crate) fn status_changes(&self) -> watch::Receiver<ConsumerStatus> {
+        self.0.status.subscribe()
+    }
+
+    pub(crate) fn is_active(&self) -> bool {
+        self.0.is_active.load(Relaxed)
+    }
+
+    pub(crate) fn report_active(&self, is_active: bool) {
+        if self.is_active() != is_active {
+            self.0.is_active.store(is_active, Relaxed);
+            self.tell_watcher();
+        }
+    }
+
+    pub(crate) fn report_partitions(&self, held: Vec<u16>) {
+        self.report_active(!held.is_empty());
+        *self.0.partitions.lock().unwrap_or_else(PoisonError::into_inner) = held;
+    }
+
+    fn tell_watcher(&self) {
+        self.0.watcher.iter().for_each(|watcher| watcher.notify_one());
     }
 }
 

@@ -52,6 +52,7 @@ pub struct Delivery<T> {
     body: T,
     received: Arc<Received>,
     retry_count: u32,
+    is_last_attempt: bool,
     shutdown: Arc<CancellationToken>,
 }
 
@@ -68,12 +69,13 @@ impl Delivery<Raw> {
         retry_count: u32,
         shutdown: Arc<CancellationToken>,
     ) -> Self {
-        Self { body: Raw(received.message.body.clone()), received, retry_count, shutdown }
+        let body = Raw(received.message.body.clone());
+        Self { body, received, retry_count, is_last_attempt: false, shutdown }
     }
 
     /// The same delivery with its body decoded.
     pub fn decode<T: Payload>(self) -> Result<Delivery<T>, Failure> {
-        let Self { received, retry_count, shutdown, .. } = self;
+        let Self { received, retry_count, is_last_attempt, shutdown, .. } = self;
         let body = T::decode(&received.message).map_err(|error| {
             let expected = std::any::type_name::<T>();
             Failure::new(
@@ -81,7 +83,7 @@ impl Delivery<Raw> {
                 format!("the body does not decode as {expected}: {error}"),
             )
         })?;
-        Ok(Delivery { body, received, retry_count, shutdown })
+        Ok(Delivery { body, received, retry_count, is_last_attempt, shutdown })
     }
 }
 
@@ -90,6 +92,13 @@ impl<T> Delivery<T> {
     #[must_use]
     pub fn with_retry_count(mut self, retries: u32) -> Self {
         self.retry_count = retries;
+        self
+    }
+
+    /// Makes it the last try or not, for a test.
+    #[must_use]
+    pub fn with_last_attempt(mut self, is_last: bool) -> Self {
+        self.is_last_attempt = is_last;
         self
     }
 
@@ -114,9 +123,18 @@ impl<T> Delivery<T> {
         self.retry_count
     }
 
+    /// Whether no retry is left, so that a failure now parks the message.
+    pub fn is_last_attempt(&self) -> bool {
+        self.is_last_attempt
+    }
+
     /// Whether the broker delivered it before and got no ack, so that it may have been handled.
     pub fn redelivered(&self) -> bool {
         self.received.redelivered
+    }
+
+    pub(crate) fn received(&self) -> &Received {
+        &self.received
     }
 
     pub(crate) fn is_suspect(&self) -> bool {

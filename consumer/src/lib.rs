@@ -17,10 +17,11 @@
 //! add the `Inbox` for sqlx, and `adapter` that for other libraries. `admin` adds
 //! `QueueAdmin`. All of `surehop-producer` is re-exported.
 
-// Where to read on: `consumer` is the builder. It puts together a `dispatch`er, which makes every
-// decision and does no I/O, and an `engine`, which carries those decisions out.
+// Where to read on: `consumer` is the builder. Its `assembly` puts together a `dispatch`er, which
+// makes every decision and does no I/O, and an `engine`, which carries those decisions out.
 #[cfg(feature = "admin")]
 mod admin;
+mod assembly;
 mod batch;
 mod consumer;
 mod control;
@@ -34,14 +35,18 @@ mod error;
 mod failure;
 mod group;
 mod handler;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+mod held;
 #[cfg(feature = "adapter")]
 mod inbox;
 #[cfg(any(feature = "redis", feature = "adapter"))]
 mod key;
+mod partitions;
 mod received;
 mod retry;
 mod router;
 mod slim;
+mod tenants;
 mod waits;
 
 #[cfg(feature = "admin")]
@@ -60,10 +65,13 @@ pub use failure::{Failure, FailureKind};
 pub use group::ConsumerGroup;
 pub use handler::{Handler, with_state};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub use held::{HeldCounts, HeldFilter, HeldKey, HeldKeys};
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub use inbox::on_sqlx::{Inbox, InboxTransaction};
 pub use retry::Retry;
 pub use router::Router;
 pub use surehop_producer::*;
+pub use tenants::Tenants;
 
 /// The inbox and the outbox on the transactions of any database library. `docs/libraries.md` lists
 /// the adapters that exist, and shows how to write one.

@@ -20,6 +20,8 @@ pub(crate) struct Received {
     pub retries: u32,
     /// When this queue's handler first postponed it.
     pub postponed_at: Option<DateTime<Utc>>,
+    /// Whether its tenant's rate limit has a slot booked for it.
+    pub is_booked: bool,
     /// How often it came back to the broker unsettled.
     pub returns: u32,
     /// How long before the end of its delay it came.
@@ -54,9 +56,11 @@ impl Received {
             Some(counted_in) => counted_in == queue,
             None => headers.get(header::DEAD_CAUSE).is_none(),
         };
-        let postponed_at = (headers.integer(header::POSTPONED_AT))
-            .filter(|_| headers.text(header::RETRY_QUEUE) == Some(queue))
-            .and_then(DateTime::from_timestamp_millis);
+        let own =
+            |name| headers.get(name).filter(|_| headers.text(header::RETRY_QUEUE) == Some(queue));
+        let postponed_at = own(header::POSTPONED_AT).and_then(HeaderValue::as_i64);
+        let postponed_at = postponed_at.and_then(DateTime::from_timestamp_millis);
+        let is_booked = own(header::BOOKED).is_some();
         let returns = count(headers, DELIVERY_COUNTS[0]);
         let dead_letter =
             DeadLetter::read(&message, deaths.first(), origin.is_some(), retries).map(Box::new);
@@ -69,6 +73,7 @@ impl Received {
             redelivered,
             retries: if own_retries { retries } else { 0 },
             postponed_at,
+            is_booked,
             returns,
             early_by,
             dead_letter,
@@ -91,13 +96,17 @@ impl Received {
 
     /// A copy to publish again, with its origin in headers and no address yet.
     pub fn copy(&self, retries: u32) -> Message {
-        let mut copy = self.publishable().header(header::RETRY_COUNT, i64::from(retries));
-        copy.headers.insert(header::ORIGIN_EXCHANGE, &self.message.exchange);
-        copy.headers.insert(header::ORIGIN_ROUTING_KEY, &self.message.routing_key);
+        let mut copy = self.with_origin().header(header::RETRY_COUNT, i64::from(retries));
         // These would cut a backoff short, or lose the dead letter.
         copy.properties.expiration = None;
         copy.properties.transient = false;
         copy
+    }
+
+    /// The message to publish again as it is, with its origin in headers.
+    pub fn with_origin(&self) -> Message {
+        let copy = self.publishable().header(header::ORIGIN_EXCHANGE, &self.message.exchange);
+        copy.header(header::ORIGIN_ROUTING_KEY, &self.message.routing_key)
     }
 
     /// The message without what would make a second publish fail or go astray.
@@ -119,11 +128,12 @@ impl Received {
 fn is_trace(name: &str) -> bool {
     const PREFIXES: [&str; 4] =
         [header::DELAY_PREFIX, "surehop-dead-", "x-first-death-", "x-last-death-"];
-    const NAMES: [&str; 7] = [
+    const NAMES: [&str; 8] = [
         "x-death",
         header::RETRY_COUNT,
         header::RETRY_QUEUE,
         header::POSTPONED_AT,
+        header::BOOKED,
         header::PUBLISH_NUMBER,
         header::ORIGIN_EXCHANGE,
         header::ORIGIN_ROUTING_KEY,

@@ -10,6 +10,8 @@ pub mod header {
     pub const RETRY_QUEUE: &str = "surehop-retry-queue";
     /// When `RETRY_QUEUE`'s handler first postponed it, in milliseconds since the Unix epoch.
     pub const POSTPONED_AT: &str = "surehop-postponed-at";
+    /// Marks a postponed message whose tenant's rate limit has a slot booked for it.
+    pub const BOOKED: &str = "surehop-booked";
     /// Messages with the same value are kept in order.
     pub const ORDERING_KEY: &str = "surehop-ordering-key";
     /// Tells apart publishes that are in flight with the same message id.

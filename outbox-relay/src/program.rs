@@ -14,6 +14,9 @@ pub fn read_settings_file(path: &Path) -> io::Result<String> {
         match File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1))) {
             Ok(text) if text.len() as u64 <= MAX_BYTES => return Ok(text),
             Ok(_) => "it is over the limit of 1 MiB".to_owned(),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                format!("{error}; save it as UTF-8")
+            }
             Err(error) => error.to_string(),
         };
     Err(io::Error::other(format!("cannot read {}: {problem}", path.display())))

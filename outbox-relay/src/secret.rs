@@ -91,6 +91,12 @@ fn read(path: &Path) -> io::Result<String> {
         text if text.contains(['\n', '\r']) => {
             "it has several lines, and must hold the value alone"
         }
+        text if text
+            .split_once("://")
+            .is_some_and(|(scheme, _)| scheme.contains(['=', '"', '\''])) =>
+        {
+            "it must hold the URL alone, with no name or quotes"
+        }
         text => return Ok(text.to_owned()),
     };
     Err(io::Error::other(format!("cannot use {}: {problem}", path.display())))

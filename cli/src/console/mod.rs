@@ -11,6 +11,7 @@ mod chart;
 mod figures;
 mod format;
 mod guard;
+mod held;
 mod jobs;
 mod letters;
 mod lock;

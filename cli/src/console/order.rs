@@ -25,6 +25,8 @@ pub(super) struct Order {
     pub queue: Option<String>,
     pub message: Option<String>,
     pub row: Option<i64>,
+    /// The row of a held key's head.
+    pub held: Option<i64>,
     pub group: Option<String>,
     pub timer_key: Option<String>,
     pub despite_limit: Option<bool>,
@@ -48,6 +50,7 @@ impl Order {
             queue: None,
             message: None,
             row: None,
+            held: None,
             group: None,
             timer_key: None,
             despite_limit: None,
@@ -64,6 +67,10 @@ impl Order {
 
     pub fn row(self, id: &i64) -> Self {
         Self { row: Some(*id), ..self }
+    }
+
+    pub fn held(self, id: &i64) -> Self {
+        Self { held: Some(*id), ..self }
     }
 
     pub fn group(self, group: &str) -> Self {
@@ -83,7 +90,7 @@ impl Order {
     }
 
     pub fn is_single(&self) -> bool {
-        self.row.is_some() || self.message.is_some()
+        self.row.is_some() || self.held.is_some() || self.message.is_some()
     }
 
     pub fn needs_confirming(&self) -> bool {
@@ -106,6 +113,9 @@ impl Order {
     }
 
     pub fn describe(&self) -> String {
+        if let Some(row) = self.held {
+            return format!("{:?} the message in row {row}, at the head of its key", self.action);
+        }
         let queue = self.queue.as_deref().unwrap_or_default();
         let mut what = match (self.row, &self.message, self.action) {
             (_, _, Action::Look) => format!("into {queue}"),
@@ -133,6 +143,7 @@ impl Order {
     /// The link to the list that the order applies to, with `job` shown above that list.
     pub fn home(&self, job: Option<u64>) -> String {
         let path = match self.action {
+            _ if self.held.is_some() => "/held",
             Action::Cancel => "/timers",
             Action::Retry | Action::Discard => "/parked",
             Action::Look | Action::Replay | Action::Drop => "/dead-letters",
@@ -148,6 +159,10 @@ impl Order {
 
     /// An action on rows names no queue or message. One on a queue names it, and no row or timer.
     pub fn is_well_formed(&self) -> bool {
+        if let Some(row) = &self.held {
+            let names_nothing_else = self.query() == Self::new(self.action).held(row).query();
+            return names_nothing_else && matches!(self.action, Action::Replay | Action::Discard);
+        }
         match self.action.on_rows() {
             Some(_) => self.queue.is_none() && self.message.is_none(),
             None => self.queue.is_some() && self.row.is_none() && self.timer_key.is_none(),

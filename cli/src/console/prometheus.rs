@@ -24,6 +24,11 @@ pub(super) async fn metrics(State(figures): State<Arc<Mutex<Figures>>>) -> Strin
                 gauge!("surehop_queue_messages", &label).set(queue.messages);
                 gauge!("surehop_queue_consumers", &label).set(queue.consumers);
             }
+            for partition in &queue.partitions {
+                let labels = [label[0].clone(), ("partition", partition.number.to_string())];
+                gauge!("surehop_partition_messages", &labels).set(partition.messages);
+                gauge!("surehop_partition_consumers", &labels).set(partition.consumers);
+            }
         }
     });
     recorder.handle().render()

@@ -14,7 +14,7 @@ use super::page::{Layout, Refusal};
 use super::runner::Runner;
 use super::samples::Samples;
 use super::servers::Servers;
-use super::{activity, letters, overview, prometheus, rows};
+use super::{activity, held, letters, overview, prometheus, rows};
 use crate::Deployment;
 
 const REQUEST_BYTES: usize = 16 << 10;
@@ -59,6 +59,8 @@ impl App {
             .route("/parked", get(rows::parked))
             .route("/timers", get(rows::timers))
             .route("/row/{id}", get(rows::detail))
+            .route("/held", get(held::list))
+            .route("/held/{id}", get(held::detail))
             .route("/dead-letters", get(letters::list))
             .route("/message", get(letters::detail))
             .route("/confirm", get(activity::confirm))

@@ -85,10 +85,11 @@ impl Runner {
 
     async fn run(self: Arc<Self>, id: u64, order: Order) {
         let _turn = self.turn.lock().await;
-        let outcome = match order.action.on_rows() {
-            Some(action) => self.change_rows(id, &order, action).await,
-            None if order.is_look() => self.take_sample(id, &order).await,
-            None => self.change_queue(id, &order).await,
+        let outcome = match (order.held, order.action.on_rows()) {
+            (Some(row), _) => self.change_held_key(row, order.action).await,
+            (None, Some(action)) => self.change_rows(id, &order, action).await,
+            (None, None) if order.is_look() => self.take_sample(id, &order).await,
+            (None, None) => self.change_queue(id, &order).await,
         };
         match &outcome {
             Ok(result) => info!(job = id, result, "the action is done"),
@@ -97,6 +98,17 @@ impl Runner {
         let may_insist = !self.read_only && outcome.as_ref().is_err_and(is_delivery_limit);
         let insist = may_insist.then_some(Order { despite_limit: Some(true), ..order });
         self.jobs.finish(id, outcome.map_err(|error| error.to_string()), insist);
+    }
+
+    async fn change_held_key(&self, row: i64, action: Action) -> anyhow::Result<String> {
+        let held = self.servers.held_keys()?;
+        let done = if action == Action::Replay {
+            held.replay(row).await?
+        } else {
+            held.discard(row).await?
+        };
+        anyhow::ensure!(done, "it is no longer parked");
+        Ok("1 done".into())
     }
 
     async fn change_rows(

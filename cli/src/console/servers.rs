@@ -1,6 +1,6 @@
 //! The database and the broker, either of which a console may lack.
 
-use surehop_consumer::QueueAdmin;
+use surehop_consumer::{HeldKeys, QueueAdmin};
 use surehop_outbox_relay::OutboxAdmin;
 
 use super::page::Refusal;
@@ -19,9 +19,11 @@ impl Servers {
     }
 
     pub fn outbox(&self) -> Result<&OutboxAdmin, Refusal> {
-        self.outbox.as_ref().ok_or_else(|| {
-            Refusal::missing("The console has no database. Start it with DATABASE_URL set.")
-        })
+        self.outbox.as_ref().ok_or_else(no_database)
+    }
+
+    pub fn held_keys(&self) -> Result<HeldKeys, Refusal> {
+        self.deployment.held_keys().ok_or_else(no_database)
     }
 
     pub fn queues(&self) -> Result<QueueAdmin, Refusal> {
@@ -29,4 +31,8 @@ impl Servers {
             Refusal::missing("The console has no broker. Start it with AMQP_URL set.")
         })
     }
+}
+
+fn no_database() -> Refusal {
+    Refusal::missing("The console has no database. Start it with DATABASE_URL set.")
 }

@@ -5,10 +5,11 @@ use surehop_consumer::Broker;
 use super::findings::{Findings, Level};
 use super::routes::{ROUTES, Routes};
 use super::text::{shell_quote, some_of};
-use super::{delays, policies};
+use super::{delays, partitions, policies};
 use crate::{Deployment, QueueSummary, Survey};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const DEEP: u32 = 1000;
 const NAME_QUEUES: &str = "name them with --queue, or set SUREHOP_MANAGEMENT_URL";
 
 pub(super) async fn check(deployment: &Deployment) -> Findings {
@@ -76,6 +77,7 @@ async fn examine(
         } else {
             routes.check(&queue.name, findings).await?;
             check_consumers(queue, findings);
+            partitions::check(broker, queue, findings).await?;
         }
     }
     let knows_work_queues =
@@ -100,6 +102,10 @@ fn check_consumers(queue: &QueueSummary, findings: &mut Findings) {
     if *messages > 0 && *consumers == 0 {
         let found = format!("{name} holds {messages} and has no consumer");
         findings.add(Level::Warning, "queues", found, "start its consumer");
+    } else if *messages >= DEEP {
+        let fix =
+            "if that does not fall, see its consumers' log: their worker or database may be down";
+        findings.add(Level::Warning, "queues", format!("{name} holds {messages}"), fix);
     }
 }
 

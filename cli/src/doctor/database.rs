@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use surehop_migrations::internal::{Dialect, Sql};
+use surehop_consumer::HeldKeys;
+use surehop_migrations::internal::{Dialect, Fault, Sql};
 use surehop_migrations::{SCHEMA_VERSION, check_schema};
 use surehop_outbox_relay::internal::UNGUARDED;
 use surehop_outbox_relay::{
@@ -13,6 +14,7 @@ use crate::Deployment;
 use crate::internal::{counted, span};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const SLOW_BACKLOG: Duration = Duration::from_secs(5);
 const OLD_BACKLOG: Duration = Duration::from_secs(60);
 
 /// The clock is in microseconds since the Unix epoch.
@@ -33,11 +35,11 @@ pub(super) async fn check(deployment: &Deployment) -> Findings {
             if let Err(error) =
                 examine(database, table, deployment.expects_log, &mut findings).await
             {
-                findings.problem(
-                    "database",
-                    error,
-                    "check DATABASE_URL, and that the database runs",
-                );
+                let fix = match error.fault() {
+                    Some(Fault::Denied) => "check --table, and this login's privileges",
+                    _ => "check DATABASE_URL, and that the database runs",
+                };
+                findings.problem("database", error, fix);
             }
         }
     }
@@ -61,6 +63,7 @@ async fn examine(
             return Ok(());
         }
     }
+    super::held_keys::check(&HeldKeys::new(database).beside(table.clone()), findings).await;
     let admin = OutboxAdmin::new(database, table.clone());
     let is_usable = check_table(&admin, findings).await?;
     match admin.counts().await {
@@ -179,6 +182,12 @@ fn check_rows(counts: &Counts, findings: &mut Findings) {
             backlog,
             "surehop outbox status, then outbox list --state STATE",
         );
+    } else if counts.retrying > 0 {
+        let found = format!("{backlog}; failed and to be tried again: {}", counts.retrying);
+        findings.add(Level::Warning, "backlog", found, "surehop outbox list --state retrying");
+    } else if counts.ready > 0 && counts.backlog_age > SLOW_BACKLOG {
+        let fix = "a relay that is stuck keeps its lease, so see its log and /readyz";
+        findings.add(Level::Warning, "backlog", backlog, fix);
     } else {
         findings.ok("backlog", backlog);
     }

@@ -4,6 +4,8 @@ mod broker;
 mod database;
 mod delays;
 mod findings;
+mod held_keys;
+mod partitions;
 mod policies;
 mod probe;
 mod redis;

@@ -39,7 +39,7 @@ pub(super) async fn run(deployment: &Deployment) -> Findings {
             let sent = with_probe_queue(deployment, broker, async |target| {
                 through_outbox(target, database, table).await
             });
-            let fix = "see the other findings, and the relay's log and /readyz; its login needs write permission on amq.default";
+            let fix = "the relay's log and /readyz name the cause, such as a missing privilege on its table or on amq.default";
             report(OUTBOX, "committed, relayed and deleted", sent.await, fix, &mut findings);
         }
     }

@@ -2,11 +2,11 @@
 
 use chrono::{DateTime, Utc};
 use serde_json::Value;
-use surehop_consumer::Queued;
+use surehop_consumer::{HeldKey, Message, Queued};
 use surehop_outbox_relay::{OutboxRow, RowContent};
 
 use super::printable::printable;
-use super::text::{address, counted};
+use super::text::{address, counted, held_state};
 
 /// How much of a body is shown.
 pub const BODY_BYTES: usize = 32 << 10;
@@ -28,24 +28,34 @@ pub struct Detail {
 
 impl Detail {
     pub fn of_message(queued: &Queued) -> Self {
-        let message = queued.message();
-        let mut fields = pairs([
-            ("message id", Some(message.id.clone())),
-            ("fingerprint", Some(queued.fingerprint())),
+        let reason = queued.dead_letter().map_or("", |letter| &letter.reason);
+        let place = pairs([("fingerprint", Some(queued.fingerprint()))]);
+        Self::of_any(queued.message(), place, reason, history_of_message(queued))
+    }
+
+    pub fn of_held(key: &HeldKey, head: &Message) -> Self {
+        let place = pairs([
+            ("queue", Some(key.queue.clone())),
+            ("state", Some(held_state(key))),
+            ("messages behind it", Some(key.messages.saturating_sub(1).to_string())),
+        ]);
+        let history = vec![(time(Some(key.since)), format!("held; retries: {}", key.retries))];
+        Self::of_any(head, place, &key.reason, history)
+    }
+
+    /// `place` says where it waits.
+    fn of_any(message: &Message, place: Pairs, reason: &str, history: Pairs) -> Self {
+        let mut fields = pairs([("message id", Some(message.id.clone()))]);
+        fields.extend(place);
+        fields.extend(pairs([
             ("published to", Some(address(&message.exchange, &message.routing_key))),
             ("ordering key", message.ordering_key.clone()),
-        ]);
+        ]));
         fields.extend(entries(serde_json::to_value(&message.properties).ok()));
         let Body { text: body, note: body_note } =
             Body::new(&message.body, message.body.len() as u64);
-        Self {
-            reason: queued.dead_letter().map(|letter| lines(&letter.reason)).unwrap_or_default(),
-            fields,
-            headers: entries(serde_json::to_value(&message.headers).ok()),
-            history: history_of_message(queued),
-            body,
-            body_note,
-        }
+        let headers = entries(serde_json::to_value(&message.headers).ok());
+        Self { reason: lines(reason), fields, headers, history, body, body_note }
     }
 
     pub fn of_row(row: &OutboxRow, content: &RowContent) -> Self {

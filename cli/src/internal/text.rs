@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use surehop_consumer::HeldKey;
 
 use super::printable::printable;
 
@@ -32,5 +33,14 @@ pub fn relative(time: Option<DateTime<Utc>>) -> String {
     match ahead.to_std() {
         Ok(ahead) => format!("in {}", span(ahead)),
         Err(_) => format!("{} ago", span(ahead.abs().to_std().unwrap_or_default())),
+    }
+}
+
+/// What a held key waits for.
+pub fn held_state(key: &HeldKey) -> String {
+    match key.due {
+        None => "parked".into(),
+        Some(due) if due <= Utc::now() => "due".into(),
+        due => format!("next try {}", relative(due)),
     }
 }

@@ -17,6 +17,8 @@ tests:
       - {series: 'surehop_outbox_relay_ready{outbox="good"}', values: 1+0x20}
       - {series: 'surehop_queue_dead_letters{queue="bad"}', values: 0+1x20}
       - {series: 'surehop_queue_dead_letters{queue="good"}', values: 7+0x20}
+      - {series: 'surehop_held_keys_parked{queue="bad"}', values: 1+0x20}
+      - {series: 'surehop_held_keys_parked{queue="good"}', values: 0+0x20}
       - {series: 'surehop_queue_messages{queue="bad"}', values: 20000+0x20}
       - {series: 'surehop_queue_messages{queue="good"}', values: 5+0x20}
       - {series: 'surehop_queues_readable{queue="bad"}', values: 0+0x20}
@@ -26,4 +28,4 @@ tests:
         eval_time: 15m
         exp_samples:
           - {labels: '{outbox="bad"}', value: 5}
-          - {labels: '{queue="bad"}', value: 3}
+          - {labels: '{queue="bad"}', value: 4}

@@ -31,7 +31,7 @@ impl Console {
         client().get(format!("{}{path}", self.url))
     }
 
-    fn post(&self, path: &str) -> RequestBuilder {
+    pub fn post(&self, path: &str) -> RequestBuilder {
         client().post(format!("{}{path}", self.url))
     }
 }

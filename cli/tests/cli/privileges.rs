@@ -73,6 +73,12 @@ async fn order_story<DB: SqlDatabase>(broker: &ManagedBroker, engine: Engine, he
     let consumer = Consumer::new(&consumers_broker, &*queue).retry(Retry::fixed(millis(10)));
     let relay = Relay::new(Database::from_url(&urls[1]).unwrap(), &connect("relay").await);
     let relay = relay.table(table.clone()).history(seconds(3600)).max_attempts(1);
+    let (ledger, held) =
+        (format!("{queue}.ledger"), HeldKeys::new(&consumers_pool).beside(table.clone()));
+    let partitioned = Queue::new(&ledger).partitions(2);
+    consumers_broker.declare(&Topology::new().queue(partitioned.clone())).await.unwrap();
+    let holding = Consumer::new(&consumers_broker, partitioned).hold_key(held.clone());
+    let refuse = async |_: Delivery<Raw>| Err(Failure::fatal("no"));
     let over = CancellationToken::new();
 
     let story = async {
@@ -114,12 +120,27 @@ async fn order_story<DB: SqlDatabase>(broker: &ManagedBroker, engine: Engine, he
             db.integers(&format!("SELECT COUNT(*) FROM {table}")).await == [0]
         })
         .await;
+        broker.sandbox.send([1, 2].map(|id| order(id).to_queue(&ledger).ordering_key("a"))).await;
+        for action in ["replay", "discard", "discard"] {
+            let parked = async || held.list(&HeldFilter::new().parked(), 1).await.unwrap().pop();
+            eventually("a key is parked", async || parked().await.is_some()).await;
+            Process::succeed(&mut operator(&format!(
+                "held {action} {} --yes",
+                parked().await.unwrap().id
+            )))
+            .await;
+        }
         let findings = json(&mut operator(&format!("doctor --probe --queue {queue}"))).await;
         assert_eq!(problems(&findings), [""; 0], "{findings}");
         eventually("the inbox is cleaned", async || db.texts(&handled).await.is_empty()).await;
     };
-    let (relayed, consumed, ()) =
-        tokio::join!(relay.run(over.cancelled()), consumer.run(handler, over.cancelled()), story);
+    let (relayed, consumed, held_keys, ()) = tokio::join!(
+        relay.run(over.cancelled()),
+        consumer.run(handler, over.cancelled()),
+        holding.run(refuse, over.cancelled()),
+        story
+    );
+    held_keys.unwrap();
     relayed.unwrap();
     consumed.unwrap();
 }

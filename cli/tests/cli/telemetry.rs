@@ -139,7 +139,16 @@ async fn the_rules_and_the_dashboard_name_only_metrics_that_are_exported() {
     })
     .await;
 
-    let console = Console::start(&sandbox, &["--queue", &queue]).await;
+    let ledger = sandbox.partitioned("ledger", 1);
+    let has_counted = eventually("its gauges are set", async || {
+        let samples = recorder.handle().render();
+        samples.contains("surehop_held_keys") && samples.contains("surehop_partitions_held")
+    });
+    let holding = Consumer::new(&sandbox.broker, ledger.clone()).hold_key(&db.database);
+    sandbox.declare(Topology::new().queue(ledger.clone())).await;
+    holding.run(fatal, has_counted).await.unwrap();
+
+    let console = Console::start(&sandbox, &["--queue", &queue, "--queue", ledger.name()]).await;
     let scrape = async || console.get("/metrics").send().await.unwrap().text().await.unwrap();
     eventually("the console has counted", async || {
         scrape().await.contains(&format!("surehop_queue_dead_letters{{queue=\"{dlq}\"}} 1"))

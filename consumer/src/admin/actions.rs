@@ -36,6 +36,16 @@ impl Pass {
         self.run(Republish { producer, copy: |queued: &Queued| Some(queued.copy_to(queue)) }).await
     }
 
+    /// Moves each message to the queue that `queue_for` names.
+    pub(super) async fn move_each(
+        self,
+        queue_for: impl Fn(&Queued) -> String + Send + Sync,
+    ) -> Result<Tally, AdminError> {
+        let producer = self.producer(&self.admin.broker);
+        let copy = |queued: &Queued| Some(queued.copy_to(&queue_for(queued)));
+        self.run(Republish { producer, copy }).await
+    }
+
     /// Copies messages to a new file, as JSON Lines.
     pub async fn export(self, path: &Path) -> Result<Tally, AdminError> {
         self.run(Export { path, file: None, removes: false }).await

@@ -12,6 +12,7 @@ mod export;
 mod filter;
 mod give_back;
 mod held;
+mod partitions;
 mod pass;
 mod purge;
 mod queued;
@@ -130,7 +131,7 @@ impl QueueAdmin {
         Pass::new(self.clone(), queue.into())
     }
 
-    /// A queue's figures, or `None` if it does not exist.
+    /// A queue's figures, or `None` if it does not exist. Its [partitions](Self::partitions) have their own.
     pub async fn stats(&self, queue: &str) -> Result<Option<QueueStats>, AdminError> {
         match self.sight(queue).await? {
             Sight::Seen(stats) => Ok(Some(stats)),
@@ -153,11 +154,19 @@ impl QueueAdmin {
         }
     }
 
-    /// Deletes every message that waits in a queue, and returns how many that were.
+    /// Deletes every message that waits in a queue or its partitions, and returns how many that were.
     ///
     /// The dead letters that a quorum queue holds for a full or missing target stay. The exception
     /// is a queue with a single active consumer that is subscribed, on RabbitMQ 4.3.
     pub async fn purge(&self, queue: &str) -> Result<u32, AdminError> {
+        let mut deleted = self.purge_one(queue).await?;
+        for (partition, _) in self.partitions(queue).await? {
+            deleted += self.purge_one(&partition).await?;
+        }
+        Ok(deleted)
+    }
+
+    async fn purge_one(&self, queue: &str) -> Result<u32, AdminError> {
         if self.purge_method(queue).await? == PurgeMethod::OneByOne {
             return Ok(self.pass(queue).remove().boxed().await?.done);
         }

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::backup::Backup;
 use super::batches::{Batch, Batches, Fetch};
 use super::held::Held;
-use super::{AdminError, Filter, QueueAdmin, Queued};
+use super::{AdminError, Filter, QueueAdmin, QueueStats, Queued};
 
 const FIRST_BATCH: usize = 8;
 const LARGEST_BATCH: usize = 1000;
@@ -18,7 +18,8 @@ const BATCH_BYTES: usize = 8 << 20;
 /// At a set rate, a batch is no more than is sent in this time.
 const PACED_BATCH: Duration = Duration::from_secs(2);
 
-/// One pass over the messages that a queue holds when it begins, so it ends even if they come back.
+/// One pass over the messages that a queue and its partitions hold when it begins,
+/// so it ends even if they come back.
 ///
 /// Messages that it passes over stay unacked until its end, and then return to the queue.
 /// Dropping it, or killing the process, loses nothing; some messages may then be in both places.
@@ -129,20 +130,39 @@ impl Pass {
     }
 
     pub(super) async fn run(mut self, mut action: impl Action) -> Result<Tally, AdminError> {
-        let at_start = self.admin.existing(&self.queue).await?;
-        let mut tally = Tally { depth: at_start.messages, ..Tally::default() };
+        // Partitions have the older messages of each key.
+        let mut queues = self.admin.partitions(&self.queue).boxed().await?;
+        queues.push((self.queue.clone(), self.admin.existing(&self.queue).await?));
+        let depth = queues.iter().map(|(_, stats)| stats.messages).fold(0, u32::saturating_add);
+        let mut tally = Tally { depth, ..Tally::default() };
         (self.on_progress)(&tally);
-        if tally.depth == 0 {
-            return Ok(tally);
+        let (mut left, whole) = (self.first, self.queue.clone());
+        for (queue, at_start) in queues.into_iter().filter(|(_, stats)| stats.messages > 0) {
+            let seen_before = tally.seen;
+            (self.first, self.queue) = (left.min(at_start.messages), queue);
+            self.run_on_one(at_start, &mut action, &mut tally).await?;
+            left = left.saturating_sub(tally.seen - seen_before);
+            // The intake's messages must not get ahead of one that a partition has kept.
+            if left == 0 || self.count == 0 || (tally.failed > 0 && self.queue != whole) {
+                break;
+            }
         }
+        Ok(tally)
+    }
+
+    async fn run_on_one(
+        &mut self,
+        at_start: QueueStats,
+        action: &mut impl Action,
+        tally: &mut Tally,
+    ) -> Result<(), AdminError> {
         let takes_all = action.removes() && self.filter == Filter::new();
         let Opened { batches, needs_backup } = self.open(takes_all).boxed().await?;
-        self.first = self.first.min(tally.depth);
         let mut held = Held::default();
         if needs_backup && at_start.consumers == 0 {
             held.backup = Some(Backup::new());
         }
-        let worked = self.work(&mut action, &batches, &mut held, &mut tally).boxed().await;
+        let worked = self.work(action, &batches, &mut held, tally).boxed().await;
         // This runs after an error too. If the channel just closed, every version of RabbitMQ would
         // count that as a delivery of each held message.
         let closed = batches.close(held, at_start).boxed().await;
@@ -150,7 +170,7 @@ impl Pass {
             // A failed broker also makes closing fail, so the first error is the cause.
             (Err(error @ AdminError::Broker(_)), _) => Err(error),
             (_, Err(error)) | (Err(error), Ok(())) => Err(error),
-            (Ok(()), Ok(())) => Ok(tally),
+            (Ok(()), Ok(())) => Ok(()),
         }
     }
 

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use surehop_core::Message;
 use surehop_core::internal::{Destination, header, reason_group, stable_hash, with_ordering_key};
+use surehop_core::{Message, Queue};
 
 use crate::received::{DELIVERY_COUNTS, Received, count};
 use crate::{DeadLetter, Death};
@@ -121,7 +121,8 @@ impl Queued {
         let failed_in =
             self.dead_letter().map(|letter| &*letter.queue).filter(|name| !name.is_empty());
         match failed_in.or(dead_letter_queue.strip_suffix(".dlq")) {
-            Some(queue) => Some(Destination::Queue(queue.to_owned())),
+            // The number of partitions may have changed since.
+            Some(queue) => Some(Destination::Queue(whole_of(queue, dead_letter_queue).to_owned())),
             None => self.delayed_to(),
         }
     }
@@ -140,6 +141,12 @@ impl Queued {
     fn delayed_to(&self) -> Option<Destination> {
         Destination::parse(self.verbatim.headers.text(header::DELAY_DESTINATION)?)
     }
+}
+
+/// A partition shares its queue's dead-letter queue. One with its own only has such a name.
+fn whole_of<'q>(queue: &'q str, dead_letter_queue: &str) -> &'q str {
+    let has_its_own = dead_letter_queue.strip_suffix(".dlq") == Some(queue);
+    Queue::whole_of(queue).filter(|_| !has_its_own).unwrap_or(queue)
 }
 
 fn seconds_in_uuid(id: &str) -> Option<u64> {

@@ -43,6 +43,16 @@ impl Backlog {
         next
     }
 
+    pub fn behind_first(&self, key: &str) -> impl Iterator<Item = Id> {
+        self.keys.get(key).into_iter().flatten().skip(1).copied()
+    }
+
+    pub fn drop_behind_first(&mut self, key: &str, count: usize) {
+        if let Some(unsettled) = self.keys.get_mut(key) {
+            unsettled.drain(1..1 + count);
+        }
+    }
+
     pub fn push_ready(&mut self, id: Id) {
         self.ready.push_back(id);
     }

@@ -27,7 +27,7 @@ pub(super) enum State {
     EndingClaim { end: RunEnd, blame: Blame },
     /// It has failed, and stays in this process until its next try.
     Resting { until: Instant },
-    /// Its retry or its dead letter awaits the broker's confirm.
+    /// Its retry or its dead letter awaits the broker's confirm, or its held copy the database's.
     Copying(CopyTo),
     /// It is dead-lettered, and the user's hook runs.
     Announcing { then: Settlement },
@@ -76,6 +76,8 @@ pub(super) struct Delivery {
     pub retries: u32,
     /// When it was first postponed.
     pub postponed_at: Option<DateTime<Utc>>,
+    /// Whether its tenant's rate limit has a slot booked for its next run.
+    pub is_booked: bool,
     /// What its failed runs, and the waits after them, have taken in this process.
     pub time_on_retries: Duration,
     /// Whether it has yet to run alone.
@@ -98,6 +100,7 @@ impl Delivery {
             not_before: (!received.early_by.is_zero()).then(|| now + received.early_by),
             retries: received.retries,
             postponed_at: received.postponed_at,
+            is_booked: received.is_booked,
             time_on_retries: Duration::ZERO,
             is_suspect: received.is_suspect(),
             is_poison: false,
@@ -112,7 +115,8 @@ impl Delivery {
     }
 
     pub fn work(&self, id: Id) -> Work {
-        let Self { retries, postponed_at, .. } = *self;
-        Work { id, received: self.received.clone(), retries, postponed_at }
+        let Self { retries, postponed_at, is_booked, .. } = *self;
+        let waited = self.last_turn_at - self.arrived_at;
+        Work { id, received: self.received.clone(), retries, postponed_at, is_booked, waited }
     }
 }

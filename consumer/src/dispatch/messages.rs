@@ -102,13 +102,17 @@ pub(crate) enum Command {
 }
 
 /// The delivery that a command is about.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Work {
     pub id: Id,
     pub received: Arc<Received>,
     /// The retries that it has used.
     pub retries: u32,
     pub postponed_at: Option<DateTime<Utc>>,
+    /// Whether its tenant's rate limit has a slot booked for it.
+    pub is_booked: bool,
+    /// How long it had been in this process when its turn last came.
+    pub waited: Duration,
 }
 
 #[derive(Debug)]
@@ -121,6 +125,13 @@ pub(crate) enum RunEnd {
     /// Redis says that another copy is being handled now. That one may yet fail.
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     Busy,
+    /// Its key has messages in the database, which must go first.
+    KeyIsHeld,
+    /// Its tenant has no room now. It waits so long in this process, or else as a postponed copy.
+    OverLimit {
+        wait: Duration,
+        in_place: bool,
+    },
     /// The subscription began to drain before the handler could start.
     NotRun,
     /// `StopHandlers` cancelled the handler after this long.
@@ -136,6 +147,23 @@ pub(crate) enum CopyTo {
         after: Duration,
     },
     DeadLetters(Box<DeadLetter>),
+    /// Into the database, with the deliveries that wait behind it in its key.
+    HeldKey {
+        until: Until,
+        behind: Vec<Work>,
+    },
+}
+
+/// How long a held message waits.
+#[derive(Debug, Clone)]
+#[cfg_attr(not(any(feature = "postgres", feature = "mysql", feature = "sqlite")), allow(dead_code))]
+pub(crate) enum Until {
+    /// Until the earlier messages of its key are handled.
+    ItsTurn,
+    /// For a retry, after it failed with this reason.
+    After(Duration, String),
+    /// Until an operator replays or discards it.
+    Mended(Box<DeadLetter>),
 }
 
 #[derive(Debug)]

@@ -4,12 +4,14 @@
 //! out. The rules are in three files:
 //! - `starts`: which delivery may run now, given `backlog` (key order and suspects), `breaker` and
 //!   `outage`;
-//! - `outcomes`: whether a run ends in an ack, a retry or a dead letter;
+//! - `outcomes`: whether a run ends in an ack, a retry or a dead letter, given its `verdict` and
+//!   `holds`;
 //! - `subscription`: when to subscribe, to drain and to hand deliveries back.
 
 mod backlog;
 mod breaker;
 mod delivery;
+mod holds;
 mod messages;
 #[cfg(test)]
 mod model_test;
@@ -20,6 +22,7 @@ mod rules;
 mod starts;
 mod subscription;
 mod tries;
+mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -28,8 +31,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use breaker::Breaker;
-pub(crate) use messages::{Command, CopyEnd, CopyTo, Event, Id, RunEnd, Work};
-pub(crate) use rules::Rules;
+pub(crate) use messages::{Command, CopyEnd, CopyTo, Event, Id, RunEnd, Until, Work};
+pub(crate) use rules::{PREFETCH_PER_HANDLER, Rules};
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub(crate) use verdict::{SHORT_WAIT, Verdict};
 
 use crate::ConsumeError;
 use crate::control::Tuning;

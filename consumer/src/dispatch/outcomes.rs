@@ -5,21 +5,16 @@
 
 use std::time::Duration;
 
-use surehop_core::internal::{Blame, simulation};
+use surehop_core::internal::Blame;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::Dispatcher;
 use super::delivery::{Settlement, State};
-use super::messages::{Command, CopyEnd, CopyTo, Id, RunEnd};
+use super::messages::{Command, CopyEnd, CopyTo, Id, RunEnd, Until};
 use super::subscription::{AckProgress, Phase};
+use super::verdict::{SHORT_WAIT, Verdict};
 use crate::{Cause, ConsumeError, DeadLetter, Failure, FailureKind};
-
-/// The wait of a message that did not get to run.
-pub(super) const SHORT_WAIT: Duration = Duration::from_secs(1);
-/// Keeps a handler that always postpones from making a busy loop.
-const SHORTEST_POSTPONEMENT: Duration = Duration::from_millis(10);
-const MAX_REASON_BYTES: usize = 4096;
 
 impl Dispatcher {
     pub(super) fn run_ended(&mut self, id: Id, end: RunEnd, holds_claim: bool, now: Instant) {
@@ -70,7 +65,12 @@ impl Dispatcher {
     fn after_run(&mut self, id: Id, end: RunEnd, blame: Blame, now: Instant) {
         match end {
             RunEnd::Done | RunEnd::Duplicate => self.settle(id, Settlement::Ack),
-            RunEnd::Failed(failure) => self.after_failure(id, &failure, blame, now),
+            RunEnd::Failed(failure) => {
+                self.delivery(id).is_booked = false;
+                self.after_failure(id, &failure, blame, now);
+            }
+            RunEnd::KeyIsHeld => self.hold(id, Until::ItsTurn),
+            RunEnd::OverLimit { wait, in_place } => self.wait_for_tenant(id, wait, in_place, now),
             RunEnd::Busy => self.try_again(id, SHORT_WAIT, now),
             RunEnd::NotRun | RunEnd::Stopped { .. } => self.give_up(id),
         }
@@ -83,64 +83,73 @@ impl Dispatcher {
         }
     }
 
-    /// A transient failure uses a retry only if `blame` is the message's.
     fn after_failure(&mut self, id: Id, failure: &Failure, blame: Blame, now: Instant) {
-        let (received, retries) = (self.delivery(id).received.clone(), self.delivery(id).retries);
-        let (message_id, reason) = (&received.message.id, failure.to_string());
-        let wait = match failure.kind() {
-            FailureKind::Discard => {
-                info!(id = message_id, reason, "the handler discarded a message");
-                return self.settle(id, Settlement::Ack);
-            }
-            FailureKind::Fatal => return self.park(id, Cause::Fatal, reason),
-            FailureKind::Undecodable => return self.park(id, Cause::Undecodable, reason),
-            FailureKind::NotStarted => SHORT_WAIT,
-            FailureKind::RetryAfter(wait) => wait,
-            FailureKind::Postponed(wait) => wait.max(SHORTEST_POSTPONEMENT),
-            FailureKind::Transient => self.rules.retry.backoff.wait(retries),
-        };
         // The stop itself may be why the handler failed.
-        if self.is_stopping {
+        if self.is_stopping && !failure.kind().is_final() {
             return self.give_up(id);
         }
-        self.delivery(id).overran = None;
-        match failure.kind() {
-            FailureKind::NotStarted => return self.try_again(id, wait, now),
-            FailureKind::Postponed(_) => return self.postpone(id, wait, &reason, now),
-            _ => {}
-        }
-
-        if blame == Blame::Message {
-            if retries >= self.rules.retry.max_retries {
-                return self.park(id, Cause::RetriesExhausted, reason);
+        let mut postponed_at = self.delivery(id).postponed_at;
+        let (received, retries) = (self.delivery(id).received.clone(), self.delivery(id).retries);
+        let verdict = self.rules.verdict(failure, blame, retries, &mut postponed_at);
+        let delivery = self.delivery(id);
+        (delivery.postponed_at, delivery.overran) = (postponed_at, None);
+        let wait = match verdict {
+            Verdict::Discard => {
+                info!(id = received.message.id, reason = %failure, "the handler discarded a message");
+                return self.settle(id, Settlement::Ack);
             }
-            let delivery = self.delivery(id);
-            let held =
-                (delivery.time_on_retries + (now - delivery.last_turn_at)).saturating_add(wait);
-            // At the ack timeout the message would come back with no count, and never be parked.
-            if self.rules.retries_in_place() && held > self.rules.longest_hold() {
+            Verdict::Park(cause, reason) => return self.park(id, cause, reason),
+            Verdict::Retry(wait) if !self.use_retry(id, wait, now) => {
                 let why = "a further retry would hold the message too near the ack timeout";
-                return self.park(id, Cause::RetriesExhausted, format!("{reason}; {why}"));
+                return self.park(id, Cause::RetriesExhausted, format!("{failure}; {why}"));
             }
-            let longest_hold = self.rules.longest_hold();
-            let delivery = self.delivery(id);
-            (delivery.retries, delivery.time_on_retries) = (retries + 1, held.min(longest_hold));
+            Verdict::Retry(wait) | Verdict::Later(wait) => wait,
+        };
+        let (message_id, retries) = (&received.message.id, self.delivery(id).retries);
+        match failure.kind() {
+            FailureKind::NotStarted => {}
+            FailureKind::Postponed(_) => {
+                debug!(id = message_id, ?wait, reason = %failure, "postponed a message")
+            }
+            _ => {
+                let reason = failure.to_string();
+                warn!(
+                    id = message_id,
+                    retries,
+                    ?wait,
+                    reason,
+                    "a message failed, and will be tried again"
+                );
+            }
         }
-        let retries = self.delivery(id).retries;
-        warn!(id = message_id, retries, ?wait, reason, "a message failed, and will be tried again");
+        // In an outage every key would go to the database, and use its retries there.
+        if blame == Blame::Message && !failure.is_outage && self.holds_for(id, wait, now) {
+            return self.hold(id, Until::After(wait, failure.to_string()));
+        }
         self.try_again(id, wait, now);
     }
 
-    fn postpone(&mut self, id: Id, wait: Duration, reason: &str, now: Instant) {
-        let (limit, today) = (self.rules.max_postponement, simulation::now());
-        let first = *self.delivery(id).postponed_at.get_or_insert(today);
-        let age = (today - first).to_std().unwrap_or_default();
-        if age.saturating_add(wait) > limit {
-            let why = format!("it would be postponed for over {limit:?} in all");
-            return self.park(id, Cause::PostponedTooLong, format!("{reason}; {why}"));
+    /// False if the wait would reach too near the ack timeout. At that, the message would come back
+    /// with no count, and never be parked.
+    fn use_retry(&mut self, id: Id, wait: Duration, now: Instant) -> bool {
+        let (is_bounded, longest_hold) = (self.rules.bounds_retries(), self.rules.longest_hold());
+        let delivery = self.delivery(id);
+        let held = (delivery.time_on_retries + (now - delivery.last_turn_at)).saturating_add(wait);
+        if is_bounded && held > longest_hold {
+            return false;
         }
-        debug!(id = self.delivery(id).received.message.id, ?wait, reason, "postponed a message");
-        self.try_again(id, wait, now);
+        delivery.retries += 1;
+        delivery.time_on_retries = held.min(longest_hold);
+        true
+    }
+
+    fn wait_for_tenant(&mut self, id: Id, wait: Duration, in_place: bool, now: Instant) {
+        self.delivery(id).is_booked = true;
+        if in_place {
+            return self.rest(id, wait, now);
+        }
+        let postponed = Failure::postpone(wait, "its tenant is over its limit");
+        self.after_failure(id, &postponed, Blame::Message, now);
     }
 
     /// For a delivery that has been `Early` for a moment, which covers a small difference between
@@ -163,7 +172,9 @@ impl Dispatcher {
     }
 
     fn try_again(&mut self, id: Id, wait: Duration, now: Instant) {
-        if self.rules.retries_in_place() {
+        // With held keys, waits may be long. One with no key has no turn to lose in the ladder.
+        let has_no_turn = self.rules.holds_keys && !self.can_hold(id) && !self.rules.is_temporary;
+        if self.rules.retries_in_place() && !has_no_turn {
             self.rest(id, wait, now);
         } else {
             self.copy(id, CopyTo::OwnQueue { after: wait });
@@ -182,19 +193,14 @@ impl Dispatcher {
         self.set_state(id, State::Resting { until: now + wait });
     }
 
-    pub(super) fn park(&mut self, id: Id, cause: Cause, mut reason: String) {
-        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+    pub(super) fn park(&mut self, id: Id, cause: Cause, reason: String) {
         let delivery = &self.deliveries[&id];
-        let letter = DeadLetter {
-            cause,
-            reason,
-            queue: self.rules.queue.clone(),
-            exchange: delivery.received.message.exchange.clone(),
-            routing_key: delivery.received.message.routing_key.clone(),
-            retries: delivery.retries,
-            at: Some(simulation::now()),
-        };
-        self.copy(id, CopyTo::DeadLetters(Box::new(letter)));
+        let letter = self.rules.dead_letter(&delivery.received, delivery.retries, cause, reason);
+        if self.can_hold(id) {
+            self.hold(id, Until::Mended(Box::new(letter)));
+        } else {
+            self.copy(id, CopyTo::DeadLetters(Box::new(letter)));
+        }
     }
 
     pub(super) fn copy(&mut self, id: Id, to: CopyTo) {
@@ -226,7 +232,10 @@ impl Dispatcher {
             (CopyTo::DeadLetters(letter), CopyEnd::Impossible(error)) => {
                 self.park_without_a_copy(id, letter, error);
             }
-            (_, CopyEnd::GivenUp) => self.give_up(id),
+            (CopyTo::HeldKey { until, behind }, CopyEnd::Confirmed) => {
+                self.held(id, until, &behind)
+            }
+            (CopyTo::HeldKey { .. }, _) | (_, CopyEnd::GivenUp) => self.give_up(id),
         }
     }
 
@@ -248,7 +257,7 @@ impl Dispatcher {
         }
     }
 
-    fn announce(&mut self, id: Id, letter: Box<DeadLetter>, then: Settlement) {
+    pub(super) fn announce(&mut self, id: Id, letter: Box<DeadLetter>, then: Settlement) {
         let work = self.delivery(id).work(id);
         self.commands.push_back(Command::Announce(work, letter));
         self.set_state(id, State::Announcing { then });
@@ -260,7 +269,12 @@ impl Dispatcher {
         }
     }
 
-    fn settle(&mut self, id: Id, settlement: Settlement) {
+    pub(super) fn settle(&mut self, id: Id, settlement: Settlement) {
+        self.tell_broker(id, settlement);
+        self.remove(id);
+    }
+
+    pub(super) fn tell_broker(&mut self, id: Id, settlement: Settlement) {
         let delivery = &self.deliveries[&id];
         self.tries.forget(delivery);
         if let Some(subscription) = self.link.subscription_of(id) {
@@ -270,7 +284,6 @@ impl Dispatcher {
                 Settlement::Reject => Command::Reject(delivery.tag),
             });
         }
-        self.remove(id);
     }
 
     /// Leaves a delivery to the broker. Only a closed channel requeues messages in their order, so

@@ -6,7 +6,7 @@ use crate::Retry;
 use crate::control::Tuning;
 use crate::received::Received;
 
-const PREFETCH_PER_HANDLER: usize = 16;
+pub(crate) const PREFETCH_PER_HANDLER: usize = 16;
 /// The part of the ack timeout that one consumer's prefetch may take at the full rate. It leaves
 /// room for some sixty consumers that share one limit.
 const PREFETCH_LASTS: f64 = 1.0 / 60.0;
@@ -15,6 +15,8 @@ const PREFETCH_LASTS: f64 = 1.0 / 60.0;
 pub(crate) struct Rules {
     pub queue: String,
     pub is_ordered: bool,
+    /// Whether a key that cannot go on waits in the database.
+    pub holds_keys: bool,
     /// Whether the queue is exclusive or auto-delete.
     pub is_temporary: bool,
     /// How often a message may come back unacked, on a queue that counts that.
@@ -32,6 +34,11 @@ impl Rules {
     /// would lose its turn in its key, and a temporary queue would leave its wait queue behind.
     pub fn retries_in_place(&self) -> bool {
         self.is_ordered || self.is_temporary
+    }
+
+    /// Whether those retries must end within the ack timeout. With held keys, long waits are elsewhere.
+    pub fn bounds_retries(&self) -> bool {
+        self.retries_in_place() && !self.holds_keys
     }
 
     /// The longest that retries in place may keep a delivery unacked.

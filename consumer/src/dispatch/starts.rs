@@ -7,8 +7,8 @@ use tracing::warn;
 
 use super::delivery::State;
 use super::messages::{Command, Id, RunEnd};
-use super::outcomes::SHORT_WAIT;
 use super::subscription::{Link, Phase};
+use super::verdict::SHORT_WAIT;
 use super::{Breaker, Dispatcher};
 use crate::{Cause, Failure};
 

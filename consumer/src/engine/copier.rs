@@ -11,9 +11,9 @@ use surehop_producer::{Producer, PublishError};
 use tokio::time::{sleep, timeout};
 use tracing::{error, warn};
 
-use super::meters::Meters;
 use super::session::Session;
-use crate::dispatch::{CopyEnd, CopyTo, Work};
+use super::{Holds, Meters};
+use crate::dispatch::{CopyEnd, CopyTo, Until, Work};
 use crate::handler::catching;
 use crate::waits::Waits;
 use crate::{DeadLetter, slim};
@@ -28,24 +28,32 @@ pub(crate) struct Copier {
     pub producer: Producer,
     pub queue: Queue,
     pub on_dead_letter: Option<DeadLetterHook>,
+    pub holds: Option<Arc<dyn Holds>>,
     pub meters: Arc<Meters>,
     pub waits: Waits,
 }
 
 impl Copier {
     pub(super) async fn copy(&self, work: &Work, to: CopyTo, session: &Session) -> CopyEnd {
-        let copy = work.received.copy(work.retries);
+        let copy = || work.received.copy(work.retries);
         let published = match to {
-            CopyTo::OwnQueue { after } => self.retry(copy, work, after, session).await,
-            CopyTo::DeadLetters(letter) => self.park(copy, &letter, session).await,
+            CopyTo::OwnQueue { after } => self.retry(copy(), work, after, session).await,
+            CopyTo::DeadLetters(letter) => self.park(copy(), &letter, session).await,
+            CopyTo::HeldKey { until, behind } => {
+                Ok(self.hold(work, &until, &behind, session).await)
+            }
         };
         published.unwrap_or_else(|error| CopyEnd::Impossible(error.to_string()))
     }
 
-    pub(super) async fn announce(&self, work: &Work, letter: DeadLetter) {
+    pub async fn announce(&self, work: &Work, letter: DeadLetter) {
         let message = &work.received.message;
         self.meters.dead_lettered(letter.cause);
-        error!(id = message.id, cause = %letter.cause, reason = letter.reason, "dead-lettered a message");
+        let (id, cause, reason) = (&message.id, letter.cause, &letter.reason);
+        match message.ordering_key.as_ref().filter(|_| self.holds.is_some()) {
+            Some(key) => error!(id, key, %cause, reason, "parked a message, and its key is held"),
+            None => error!(id, %cause, reason, "dead-lettered a message"),
+        }
         let Some(hook) = &self.on_dead_letter else { return };
         let alert =
             async { Ok(timeout(HOOK_TIMEOUT, users_code(hook(letter, message.clone()))).await?) };
@@ -65,6 +73,9 @@ impl Copier {
     ) -> Result<CopyEnd, PublishError> {
         let queue = self.queue.name();
         let mut copy = copy.header(header::RETRY_QUEUE, queue);
+        if work.is_booked {
+            copy.headers.insert(header::BOOKED, true);
+        }
         if let Some(first) = work.postponed_at {
             copy.headers.insert(header::POSTPONED_AT, first.timestamp_millis());
         }
@@ -73,6 +84,21 @@ impl Copier {
             letter.write(&mut copy.headers);
         }
         self.publish(&copy.to_queue(queue).delay(wait.min(Due::MAX_DELAY)), session).await
+    }
+
+    async fn hold(
+        &self,
+        first: &Work,
+        until: &Until,
+        behind: &[Work],
+        session: &Session,
+    ) -> CopyEnd {
+        let Some(holds) = &self.holds else { return CopyEnd::GivenUp };
+        let holding = holds.hold(first, until, behind, &self.waits, &session.draining);
+        if session.lost.run_until_cancelled(holding).await != Some(true) {
+            return CopyEnd::GivenUp;
+        }
+        CopyEnd::Confirmed
     }
 
     /// A dead letter whose headers are too large to publish goes without some of them.

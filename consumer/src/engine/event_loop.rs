@@ -15,12 +15,12 @@ use tracing::{Instrument, warn};
 
 use super::copier::Copier;
 use super::meters::Meters;
-use super::runner::{Claim, Runner};
+use super::runner::{Claim, Runner, end_claim};
 use super::session::Session;
+use super::standby;
 use super::subscriber::Subscriber;
 use super::subscription::Subscription;
 use crate::dispatch::{Command, Dispatcher, Event, Id, RunEnd};
-use crate::waits::Waits;
 use crate::{ConsumeError, Control};
 
 /// Those who carry commands out.
@@ -67,11 +67,20 @@ impl EventLoop {
     }
 
     /// Runs until a stop is complete, or has taken longer than `grace`.
-    pub async fn run(mut self, waits: &Waits, grace: Duration) -> Result<(), ConsumeError> {
+    pub async fn run(self, grace: Duration) -> Result<(), ConsumeError> {
+        let (subscriber, control) = (self.workers.subscriber.clone(), self.control.clone());
+        tokio::select! {
+            biased;
+            result = self.handle_events(grace) => result,
+            never = standby::watch(&subscriber, &control).boxed() => match never {},
+        }
+    }
+
+    async fn handle_events(mut self, grace: Duration) -> Result<(), ConsumeError> {
         let control = self.control.clone();
         let mut stop = pin!(control.stopping().cancelled());
         let mut grace_over = pin!(control.stopping().cancelled().then(|()| sleep(grace)));
-        let (mut tuning, mut blocked) = (control.tuning(), waits.changes());
+        let (mut tuning, mut blocked) = (control.tuning(), self.workers.runner.waits.changes());
         tuning.mark_changed();
         let mut alarm = pin!(sleep(Duration::ZERO));
         loop {
@@ -146,6 +155,7 @@ impl EventLoop {
                     self.session.lost.cancel();
                 }
                 self.session.draining.cancel();
+                self.control.report_active(false);
                 if let Channel::Open(open) = std::mem::replace(&mut self.channel, Channel::Closed) {
                     self.channel = Channel::Closing(open.close().boxed());
                 }
@@ -219,7 +229,11 @@ impl EventLoop {
                 }
             },
             Channel::Open(subscription) => {
-                return poll_subscription(subscription, &mut self.dispatcher, context);
+                let progress = poll_subscription(subscription, &mut self.dispatcher, context);
+                if subscription.acks.highest_seen() > 0 {
+                    self.control.report_active(true);
+                }
+                return progress;
             }
             Channel::Closing(closing) => match closing.poll_unpin(context) {
                 Poll::Pending => return false,
@@ -240,11 +254,7 @@ impl EventLoop {
         self.tell(Event::RunEnded { id, end, holds_claim: claim.is_some() });
         if let Some(claim) = claim {
             self.follow_ups.push(Box::pin(async move {
-                if succeeded {
-                    claim.mark_done().await
-                } else {
-                    claim.release().await
-                }
+                end_claim(claim, succeeded).await;
                 Event::ClaimEnded(id)
             }));
         }

@@ -7,14 +7,21 @@
 mod acks;
 mod copier;
 mod event_loop;
+mod holds;
 mod meters;
 mod runner;
 mod session;
+mod slots;
+mod standby;
 mod subscriber;
 mod subscription;
 
 pub(crate) use copier::{Copier, DeadLetterHook};
 pub(crate) use event_loop::{EventLoop, Workers};
+pub(crate) use holds::{Holds, Replays};
 pub(crate) use meters::Meters;
 pub(crate) use runner::Runner;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub(crate) use session::Session;
+pub(crate) use slots::Slots;
 pub(crate) use subscriber::Subscriber;

@@ -1,4 +1,5 @@
-//! One run of the handler, with what comes before it: the claim in Redis, and the rate limit.
+//! One run of the handler, with what comes before it: a look for a held key, the tenant's limits,
+//! the claim in Redis, and the rate limit.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,23 +10,29 @@ use surehop_core::internal::simulation::{self, Run};
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, warn};
 
-use super::meters::Meters;
 use super::session::Session;
+use super::{Holds, Meters, Slots};
 #[cfg(feature = "redis")]
 pub(super) use crate::dedupe::Claim;
 use crate::dispatch::{RunEnd, Work};
 use crate::handler::{AnyHandler, guarded};
+use crate::tenants::{Gate, Place};
 use crate::waits::Waits;
 use crate::{Control, Delivery, Raw};
 
 const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub(crate) struct Runner {
     pub queue: String,
     pub handler: AnyHandler,
     /// How long the handler may take. `None` if it only waits for a batch, which is timed as a whole.
     pub time_limit: Option<Duration>,
+    pub max_retries: u32,
     pub control: Control,
+    pub holds: Option<Arc<dyn Holds>>,
+    pub slots: Option<Arc<Slots>>,
+    pub tenants: Option<Arc<Gate>>,
     pub meters: Arc<Meters>,
     pub waits: Waits,
     #[cfg(feature = "redis")]
@@ -47,6 +54,10 @@ impl Claim {
     pub async fn release(self) {}
 }
 
+pub(super) async fn end_claim(claim: Claim, succeeded: bool) {
+    if succeeded { claim.mark_done().await } else { claim.release().await }
+}
+
 impl Runner {
     /// Also gives the claim that the run holds, which the caller must end.
     pub(super) async fn run(
@@ -55,13 +66,56 @@ impl Runner {
         session: &Session,
         is_limited: bool,
     ) -> (RunEnd, Option<Claim>) {
+        if let Some((holds, key)) =
+            self.holds.as_ref().zip(work.received.message.ordering_key.as_ref())
+        {
+            match session.draining.run_until_cancelled(holds.is_held(key, &self.waits)).await {
+                None => return (RunEnd::NotRun, None),
+                Some(true) => return (RunEnd::KeyIsHeld, None),
+                Some(false) => {}
+            }
+        }
+        self.run_in_turn(work, session, is_limited).await
+    }
+
+    /// For the first message of a held key.
+    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+    pub async fn run_held(&self, work: &Work, session: &Session) -> RunEnd {
+        let (end, claim) = self.run_in_turn(work, session, true).await;
+        if let Some(claim) = claim {
+            end_claim(claim, matches!(end, RunEnd::Done)).await;
+        }
+        end
+    }
+
+    async fn run_in_turn(
+        &self,
+        work: &Work,
+        session: &Session,
+        is_limited: bool,
+    ) -> (RunEnd, Option<Claim>) {
+        let place = match &self.tenants {
+            Some(tenants) => match Box::pin(tenants.enter(work)).await {
+                Ok(place) => Some(Box::new(place)),
+                Err(end) => return (self.reported(work, end), None),
+            },
+            None => None,
+        };
+        let _slot = match &self.slots {
+            Some(slots) => {
+                let slot = Box::pin(slots.take(work.received.is_suspect()));
+                session.draining.run_until_cancelled(slot).await
+            }
+            None => None,
+        };
         let stopping = self.control.stopping().clone();
-        let delivery = Delivery::raw(work.received.clone(), work.retries, stopping);
+        let delivery = Delivery::raw(work.received.clone(), work.retries, stopping)
+            .with_last_attempt(work.retries >= self.max_retries);
         let claim = match self.claim(&delivery, session).await {
             Ok(claim) => claim,
             Err(end) => return (self.reported(work, end), None),
         };
-        let mut handling = pin!(self.handle(delivery, session, is_limited));
+        let mut handling = pin!(self.handle(delivery, place, session, is_limited));
         let end = match &claim {
             Some(claim) => tokio::select! {
                 biased;
@@ -85,7 +139,7 @@ impl Runner {
                 simulation.found_duplicate(message);
                 simulation.run_ended(run);
             }
-            RunEnd::Busy | RunEnd::NotRun | RunEnd::Stopped { .. } => {}
+            _ => {}
         }
         end
     }
@@ -128,12 +182,23 @@ impl Runner {
         Ok(None)
     }
 
-    async fn handle(&self, delivery: Delivery<Raw>, session: &Session, is_limited: bool) -> RunEnd {
+    async fn handle(
+        &self,
+        delivery: Delivery<Raw>,
+        mut place: Option<Box<Place<'_>>>,
+        session: &Session,
+        is_limited: bool,
+    ) -> RunEnd {
         if is_limited {
             session.draining.run_until_cancelled(Box::pin(self.permit())).await;
         }
         if session.draining.is_cancelled() {
             return RunEnd::NotRun;
+        }
+        if let Some(place) = &mut place
+            && let Err(end) = Box::pin(place.start()).await
+        {
+            return end;
         }
         let span = process_span(delivery.message(), &self.queue, delivery.retry_count());
         let (handling, start) = ((self.handler)(delivery), Instant::now());
@@ -147,6 +212,9 @@ impl Runner {
             () = session.timed_out.cancelled() => return RunEnd::Stopped { ran: start.elapsed() },
         };
         self.meters.handled(&span, start.elapsed(), result.as_ref().err());
+        if let Some(place) = place {
+            Box::pin(place.leave()).await;
+        }
         result.map_or_else(RunEnd::Failed, |()| RunEnd::Done)
     }
 

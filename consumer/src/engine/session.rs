@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 /// What runs and copies know of the subscription that delivered their message.
 #[derive(Default)]
-pub(super) struct Session {
+pub(crate) struct Session {
     /// Waits are given up, and no further handler begins.
     pub draining: CancellationToken,
     /// The channel is gone, so the broker will deliver the message again.
@@ -18,7 +18,7 @@ pub(super) struct Session {
 }
 
 /// A place in the prefetch, for a dead letter that waits for room in its queue.
-pub(super) struct Place<'a>(&'a Session);
+pub(crate) struct Place<'a>(&'a Session);
 
 impl Session {
     /// Waiting dead letters may take half of the prefetch.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use surehop_core::internal::{Listed, Role, millis};
+use surehop_core::internal::{Listed, Presence, Role, millis};
 use surehop_core::{Backoff, Broker, Headers, Ladder, Queue, TopologyError};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -20,6 +20,8 @@ pub(crate) struct Subscriber {
     pub broker: Broker,
     pub queue: Queue,
     pub is_ordered: bool,
+    /// Whether `queue` is one partition, whose intake's consumer checks what they all share.
+    pub is_partition: bool,
     pub ladder: Ladder,
     pub ack_timeout: Duration,
     /// The start of the consumer tag, if the user chose one.
@@ -43,6 +45,10 @@ impl Subscriber {
             match self.try_subscribe(prefetch, is_first).await {
                 Ok(subscription) => return Ok(subscription),
                 Err(_) if self.broker.is_closed() => return Err(ConsumeError::Closed),
+                // Such as a change of the partitions, which waiting would not mend.
+                Err(error @ ConsumeError::Topology(TopologyError::Invalid(_))) => {
+                    return Err(error);
+                }
                 Err(ConsumeError::Topology(error))
                     if !is_first || matches!(error, TopologyError::Unavailable(_)) =>
                 {
@@ -56,6 +62,7 @@ impl Subscriber {
 
     async fn try_subscribe(&self, prefetch: Option<u16>, is_first: bool) -> Subscribed {
         let is_as_described = self.declare().await?;
+        self.check_for_partitions().await?;
         if is_first {
             self.warn_of_weak_queue(is_as_described);
             self.check_policies().await?;
@@ -93,6 +100,22 @@ impl Subscriber {
         }
     }
 
+    /// A consumer of the intake alone would overtake the messages that wait in partitions.
+    async fn check_for_partitions(&self) -> Result<(), ConsumeError> {
+        let Self { broker, queue, .. } = self;
+        let may_be_intake = queue.has_single_active_consumer() && !self.is_partition;
+        if !may_be_intake || queue.partition_count().is_some() {
+            return Ok(());
+        }
+        if broker.presence(&queue.roll_call()).await? != Presence::There {
+            return Ok(());
+        }
+        Err(ConsumeError::Invalid(format!(
+            "{:?} has partitions; describe it with their number, by Queue::partitions or in the file for --topology",
+            queue.name()
+        )))
+    }
+
     fn warn_of_weak_queue(&self, is_as_described: bool) {
         if !self.queue.is_quorum() {
             warn!(
@@ -111,6 +134,7 @@ impl Subscriber {
         let (name, dead_letters) = (self.queue.name(), self.queue.dead_letter_queue());
         let role_of = |queue: &Listed| match &*queue.name {
             own if own == name => Some(if self.is_ordered { Role::Ordered } else { Role::Work }),
+            _ if self.is_partition => None,
             other if other == dead_letters.name() => Some(Role::DeadLetters),
             other => self.ladder.owns(other).then_some(Role::Wait),
         };

@@ -40,7 +40,7 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
                 };
                 let unless_given_up = |transaction, delivery| {
                     let handled = is_awaited().and_then(|()| shared.1(transaction, delivery));
-                    ready(handled.and_then(|()| is_awaited()))
+                    ready(is_awaited().and(handled))
                 };
                 inbox.handle(delivery, unless_given_up).await
             });

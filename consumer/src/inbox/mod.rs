@@ -88,7 +88,11 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
             return Ok(());
         };
         let transaction = Arc::new(Mutex::new(transaction));
-        handler(InboxTransaction(transaction.clone().lock_owned().await), delivery).await?;
+        let lent = InboxTransaction(transaction.clone().lock_owned().await);
+        let outcome = match handler(lent, delivery).await {
+            Err(failure) if !failure.commits => return Err(failure),
+            outcome => outcome,
+        };
         let mut transaction =
             Arc::into_inner(transaction).ok_or("the handler kept its transaction")?.into_inner();
 
@@ -98,7 +102,22 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         if transaction.query_ids(recorded).await?.is_empty() {
             return Err("the database rolled the handler's transaction back".into());
         }
-        Ok(P::commit(transaction).await?)
+        if outcome.is_ok() || self.record_as_parked(&mut transaction, key).await? {
+            P::commit(transaction).await?;
+        }
+        outcome
+    }
+
+    /// Under its own key the record would make a replay look like a duplicate, and so would the
+    /// redelivery after a crash that came before the dead letter. False if it was parked before.
+    async fn record_as_parked(
+        &self,
+        transaction: &mut P::Transaction,
+        key: &Stored,
+    ) -> Result<bool, A::Error> {
+        let (statements, dialect) = (&self.settings.statements, transaction.dialect());
+        transaction.run(statements.forget(dialect, key)).await?;
+        Ok(transaction.run(statements.record(dialect, &key.as_parked())).await? > 0)
     }
 
     /// `None` for a duplicate. A copy that is being handled makes this wait for its outcome.

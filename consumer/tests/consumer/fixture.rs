@@ -182,3 +182,19 @@ pub async fn assert_drained(sandbox: &Sandbox, queue: &str) {
         sandbox.tap(queue).await.assert_empty().await;
     }
 }
+
+/// A message whose id and body are `KEY-NUMBER`.
+pub fn keyed(queue: &str, key: impl ToString, number: u32) -> Message {
+    message(queue, format!("{}-{number}", key.to_string())).ordering_key(key)
+}
+
+/// Checks that the first success of each `keyed` message came in its key's order, with no gap.
+pub fn assert_in_key_order(record: &Record) {
+    let mut next = std::collections::HashMap::new();
+    for id in &record.done {
+        let (key, number) = id.rsplit_once('-').unwrap();
+        let (number, next) = (number.parse::<u32>().unwrap(), next.entry(key).or_insert(0));
+        assert!(number <= *next, "{id} came before {key}-{next}");
+        *next = (number + 1).max(*next);
+    }
+}

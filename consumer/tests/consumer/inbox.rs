@@ -27,7 +27,11 @@ macro_rules! on_every_driver {
     )+};
 }
 
-on_every_driver!(the_effect_and_its_messages_commit_once, old_records_are_cleaned);
+on_every_driver!(
+    the_effect_and_its_messages_commit_once,
+    work_can_commit_while_its_message_is_parked,
+    old_records_are_cleaned
+);
 
 #[tokio::test]
 async fn a_link_that_goes_silent_takes_no_place_in_the_pool_for_good() {
@@ -171,4 +175,31 @@ async fn a_database_outage_uses_no_retries() {
     db.until_count("1 = 1", 1).await;
     running.stop().await;
     assert_drained(&sandbox, &queue).await;
+}
+
+async fn work_can_commit_while_its_message_is_parked<DB>(engine: Engine)
+where
+    DB: SqlDatabase,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let db = ledger(engine).await;
+    let inbox = || Inbox::new(&Pool::<DB>::connect_lazy(&db.url).unwrap(), "pay");
+    let delivery = || Delivery::new(message("q", 7)).unwrap();
+    let declining = inbox().handler(async |transaction, amount| {
+        book(transaction, amount).await?;
+        Err(Failure::commit_and_park("the card was declined"))
+    });
+    // The second run is a duplicate, or a replay that ends the same way.
+    for _ in 0..2 {
+        let failure = declining.handle(delivery()).await.unwrap_err();
+        assert_eq!(
+            (failure.kind(), &*failure.to_string()),
+            (FailureKind::Fatal, "the card was declined")
+        );
+        assert_eq!(db.integers("SELECT amount FROM bookings").await, [7]);
+    }
+    for _ in 0..2 {
+        inbox().handler(book).handle(delivery()).await.unwrap();
+        assert_eq!(db.integers("SELECT amount FROM bookings").await, [7, 7]);
+    }
 }

@@ -8,6 +8,7 @@ mod declared;
 mod declaring_channel;
 mod dialer;
 mod link;
+mod partitions;
 mod refusals;
 mod supervisor;
 mod version;
@@ -214,6 +215,17 @@ impl Broker {
         topology: &Topology,
     ) -> Result<Vec<Difference>, TopologyError> {
         topology.check()?;
+        let differences = self.declare_objects(topology).await?;
+        for queue in topology.queues.iter().filter(|queue| queue.partition_count().is_some()) {
+            // One with other settings may have no single active consumer, and then keeps no order.
+            if !differences.iter().any(|difference| difference.name == queue.name) {
+                Box::pin(self.declare_partitions(queue)).await?;
+            }
+        }
+        Ok(differences)
+    }
+
+    async fn declare_objects(&self, topology: &Topology) -> Result<Vec<Difference>, TopologyError> {
         let (mut channel, mut differences) = (self.declaring_channel(), Vec::new());
         channel.reach().await?;
         for object in topology.objects() {
@@ -257,7 +269,7 @@ impl Broker {
 
     /// The declared description of a queue.
     pub fn declared_queue(&self, name: &str) -> Option<Queue> {
-        self.0.declared.with(|declared| declared.queues.iter().find(|q| q.name == name).cloned())
+        self.0.declared.with(|declared| declared.queue_named(name))
     }
 
     /// Whether the exchange was declared with an alternate exchange.

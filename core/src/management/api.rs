@@ -19,7 +19,7 @@ const RECENT: Duration = Duration::from_secs(10);
 const COLUMNS: (&str, &str) = (
     "columns",
     "name,type,exclusive,messages,messages_unacknowledged,arguments,policy,operator_policy,\
-     effective_policy_definition",
+     effective_policy_definition,single_active_consumer_tag",
 );
 /// With these, the broker counts for itself, also where it collects no statistics.
 const COUNTED: [(&str, &str); 3] =

@@ -18,6 +18,9 @@ pub struct Listed {
     pub messages: Option<u64>,
     /// Those of them that consumers hold.
     pub messages_unacknowledged: Option<u64>,
+    /// The tag of its active consumer, where the broker says.
+    #[serde(deserialize_with = "text_or_none")]
+    pub single_active_consumer_tag: Option<String>,
     /// The policy that applies to it.
     pub policy: Option<String>,
     /// The operator policy that applies to it.
@@ -30,6 +33,10 @@ pub struct Listed {
     effective_policy_definition: Value,
     #[serde(skip)]
     operator_policy_is_unknown: bool,
+}
+
+fn text_or_none<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Ok(Value::deserialize(from)?.as_str().filter(|text| !text.is_empty()).map(str::to_owned))
 }
 
 impl Listed {

@@ -5,6 +5,7 @@ mod dead_letters;
 mod exchange;
 mod ladder;
 mod object;
+mod partitions;
 mod queue;
 
 use std::collections::HashSet;
@@ -208,7 +209,8 @@ impl Topology {
         rest
     }
 
-    pub(crate) fn check(&self) -> Result<(), TopologyError> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), TopologyError> {
         check_distinct("exchange", self.exchanges.iter().map(|exchange| &exchange.name))?;
         check_distinct("queue", self.queues.iter().map(|queue| &queue.name))?;
         // The queues as described come first, so that an error names the user's own words.

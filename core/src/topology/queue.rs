@@ -9,7 +9,7 @@ use crate::{HeaderValue, Headers};
 
 const DEFAULT_DELIVERY_LIMIT: u32 = 20;
 /// RabbitMQ 3 takes -1, "unlimited" on 4, to mean "drop at the first requeue".
-const NO_DELIVERY_LIMIT: u32 = 1_000_000_000;
+pub(super) const NO_DELIVERY_LIMIT: u32 = 1_000_000_000;
 
 /// A queue. By default it is a durable quorum queue that loses nothing: when full it refuses
 /// publishes, and whatever the broker gives up on goes to `NAME.dlq`.
@@ -28,6 +28,7 @@ pub struct Queue {
     pub(crate) overflow: Overflow,
     pub(super) max_priority: Option<u8>,
     pub(super) single_active_consumer: bool,
+    pub(super) partitions: Option<u16>,
     pub(super) delivery_limit: Option<u32>,
     pub(crate) exclusive: bool,
     pub(crate) auto_delete: bool,
@@ -130,6 +131,13 @@ impl Queue {
         self
     }
 
+    /// Spreads it over so many queues, from 1 to 256, by ordering key. Its consumers are ordered,
+    /// and share the partitions among them. Senders and bindings still name this queue.
+    pub fn partitions(mut self, count: u16) -> Self {
+        self.partitions = Some(count);
+        self
+    }
+
     /// Dead-letters a message that came back unsettled this often. Quorum queues only.
     /// Default: 20.
     pub fn delivery_limit(mut self, limit: u32) -> Self {
@@ -168,7 +176,7 @@ impl Queue {
         Self { max_length: settings.max_length, ttl: settings.ttl, ..Self::terminal(name) }
     }
 
-    fn dead_letter_settings(&self) -> DeadLetters {
+    pub(super) fn dead_letter_settings(&self) -> DeadLetters {
         self.dead_letters.clone().unwrap_or_default()
     }
 
@@ -203,7 +211,7 @@ impl Queue {
                 all.insert(name, number);
             }
         }
-        if self.single_active_consumer {
+        if self.has_single_active_consumer() {
             all.insert("x-single-active-consumer", true);
         }
         if self.broker_dead_letters() {
@@ -240,6 +248,8 @@ impl Queue {
             "an extra argument replaces one that surehop sets; use the setting for it"
         } else if self.broker_dead_letters() && self.dead_letter_queue().name.len() > 255 {
             "the name of its dead-letter queue is over the limit of 255 bytes"
+        } else if let Some(problem) = self.partition_problem() {
+            problem
         } else if let Some(problem) = self.dead_letter_settings().problem_for(&self.name) {
             problem
         } else {
@@ -278,7 +288,7 @@ impl Queue {
     }
 
     pub fn has_single_active_consumer(&self) -> bool {
-        self.single_active_consumer
+        self.single_active_consumer || self.partitions.is_some()
     }
 
     pub fn is_temporary(&self) -> bool {

@@ -1,4 +1,4 @@
-//! A consumer process: ordered mode, the SQL inbox, and a shared limit that makes it need Redis.
+//! A consumer process: partitions, held keys, the SQL inbox, and a shared limit that makes it need Redis.
 
 use std::fs::File;
 use std::io::Write;
@@ -12,6 +12,7 @@ use surehop_consumer::*;
 use surehop_migrations::internal::Statement;
 use surehop_testkit::{millis, seconds};
 
+use crate::operator;
 use crate::trickle::POISON;
 use crate::world::{QUEUE, topology};
 
@@ -60,6 +61,9 @@ async fn consume<DB: SqlDatabase>(url: &str, notes: File) -> Result<()> {
         .connect_lazy(url)?;
     let apply =
         Inbox::new(&pool, "ledger").handler(|mut transaction, body: Delivery<Body>| async move {
+            if body.message().ordering_key.is_some() {
+                operator::fail_until_cured(&mut transaction, body.after.id).await?;
+            }
             let insert = Statement::cached("INSERT INTO effects (id, at) VALUES (?, ?)")
                 .integer(body.after.id);
             transaction
@@ -93,7 +97,7 @@ async fn consume<DB: SqlDatabase>(url: &str, notes: File) -> Result<()> {
     }
     let redis = Redis::connect_on_use(&std::env::var("REDIS_URL")?)?;
     let consumer = Consumer::new(&broker, QUEUE)
-        .ordered()
+        .hold_key(&pool)
         .concurrency(CONCURRENCY as usize)
         .handler_timeout(seconds(10))
         .retry(Retry::fixed(millis(100)).max_retries(20))

@@ -1,12 +1,13 @@
 //! Breaks servers, links and processes under load, and then accounts for every message.
 //!
-//! `writers` keep a ledger of what they commit. Two relays and two `consumer` processes carry it
+//! `writers` keep a ledger of what they commit. Two relays and three `consumer` processes carry it
 //! through the `world`, in which `faults` strike alone or in pairs, beside a `trickle` of bad messages.
-//! Start it with `./dev chaos`.
+//! An `operator` replays the messages that hold their keys. Start it with `./dev chaos`.
 
 mod consumer;
 mod faults;
 mod footprint;
+mod operator;
 mod report;
 mod servers;
 mod trickle;
@@ -22,6 +23,7 @@ use tokio::time::{Instant, sleep};
 
 use faults::Blow;
 use footprint::Footprint;
+use operator::Operator;
 use report::Report;
 use trickle::Trickle;
 use world::World;
@@ -120,6 +122,7 @@ async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(seed);
     let schedule = faults::schedule(&plan, &mut random);
     let mut world = World::start(&plan, logs).await?;
+    let operator = Operator::start(&world.database).await;
     let (writers, mut report) =
         (Writers::start(&plan, &world.database, &mut random), Report::default());
     let undisturbed = writers.pace().await?;
@@ -153,6 +156,8 @@ async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
     report.print(&history, &violations, world.deliveries()?);
     stalled.map_or(Ok(()), Err)?;
     ensure!(violations.is_empty(), "the promise was broken");
+    println!("held keys:    {} replayed", operator.replays());
+    ensure!(operator.replays() > 0, "no key was held");
     println!("bad ones:     {}, all parked", trickle.finish(&world).await?);
     println!(
         "pace:         an effect after {undisturbed:.0?} at first, and {beside_bad:.0?} beside the bad ones"

@@ -39,7 +39,7 @@ impl Trickle {
         Self { stop, task: AbortOnDropHandle::new(task) }
     }
 
-    /// Waits until all of them, and nothing else, are parked rows or dead letters. Gives their number.
+    /// Waits until all of them, and nothing else, are parked rows, held keys or dead letters. Gives their number.
     pub async fn finish(self, world: &World) -> Result<usize> {
         self.stop.cancel();
         self.task.await?;
@@ -51,6 +51,8 @@ impl Trickle {
             let rows =
                 "SELECT message_id FROM surehop_outbox WHERE state = 'parked' AND last_error <> ''";
             parked.extend(world.database.texts(rows).await);
+            let held = "SELECT message_id FROM surehop_inbox_held WHERE state = 'parked'";
+            parked.extend(world.database.texts(held).await);
             let (good, loose) = (parked.difference(&bad).next(), bad.difference(&parked).next());
             ensure!(good.is_none(), "a good message was parked: {good:?}");
             let Some(loose) = loose else { return Ok(bad.len()) };

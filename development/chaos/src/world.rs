@@ -17,7 +17,7 @@ pub const EXCHANGE: &str = "ledger";
 pub const QUEUE: &str = "ledger.entries";
 
 pub fn topology() -> Topology {
-    let queue = Queue::new(QUEUE).single_active_consumer();
+    let queue = Queue::new(QUEUE).partitions(6);
     Topology::new().exchange(Exchange::topic(EXCHANGE)).queue(queue).bind(EXCHANGE, "#", QUEUE)
 }
 
@@ -75,7 +75,9 @@ impl World {
             (std::env::current_exe()?, std::env::current_exe()?.with_file_name("outbox-relay"));
         Process::succeed(world.command(&relay).arg("migrate").arg("--config").arg(&config)).await;
         for (index, role) in
-            [Role::Relay, Role::Relay, Role::Consumer, Role::Consumer].into_iter().enumerate()
+            [Role::Relay, Role::Relay, Role::Consumer, Role::Consumer, Role::Consumer]
+                .into_iter()
+                .enumerate()
         {
             let notes = world.logs.join(format!("{role:?}-{index}.deliveries").to_lowercase());
             let mut command = world.command(if role == Role::Relay { &relay } else { &program });

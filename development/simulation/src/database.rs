@@ -19,9 +19,10 @@ use tokio_util::sync::CancellationToken;
 use crate::network::{Address, Link};
 use crate::trace;
 
-const SCHEMA: [&str; 2] = [
+const SCHEMA: [&str; 3] = [
     include_str!("../../../migrations/sqlite/0001_outbox.sql"),
     include_str!("../../../migrations/sqlite/0002_inbox.sql"),
+    include_str!("../../../migrations/sqlite/0004_held.sql"),
 ];
 const UNIX_EPOCH_AS_JULIAN_DAY: f64 = 2_440_587.5;
 
@@ -162,7 +163,7 @@ impl SqlConnection for Database {
     }
 }
 
-/// A relay's connection.
+/// A process's connection.
 struct Remote {
     link: Link<Database>,
     owner: usize,

@@ -74,20 +74,23 @@ impl Fault {
         let (length, number) = (any_length(rng), rng.usize(..PROCESSES.len()));
         let (until, step) = (trace::now() + length, TimeDelta::milliseconds(rng.i64(-3000..3000)));
         trace::step("FAULT", (self, number, length, step.num_milliseconds()));
+        let is_inbox = world.settings.holds_keys && rng.bool();
+        let to_database = if is_inbox { &world.to_inbox } else { &world.to_database };
         match self {
             Self::BrokerLinkBreaks => on_one_link(&world.to_broker, rng, break_link),
-            Self::DatabaseLinkBreaks => on_one_link(&world.to_database, rng, break_link),
+            Self::DatabaseLinkBreaks => on_one_link(to_database, rng, break_link),
             Self::BrokerLinkStalls => {
                 on_one_link(&world.to_broker, rng, |link, _| link.stall_until(until))
             }
             Self::DatabaseLinkStalls => {
-                on_one_link(&world.to_database, rng, |link, _| link.stall_until(until));
+                on_one_link(to_database, rng, |link, _| link.stall_until(until));
             }
             Self::BrokerRestarts => take_down(&world.to_broker, until, rng),
             Self::ChannelCloses => world.broker.crash_channel(|count| rng.usize(..count)),
             Self::Nacks => world.nacks_until = world.nacks_until.max(until),
             Self::BindingIsMissing => world.unbind_until(until),
             Self::DatabaseFailsOver => {
+                take_down(&world.to_inbox, trace::now() + length / 4, rng);
                 take_down(&world.to_database, trace::now() + length / 4, rng);
                 world.database.fail_over();
                 world.writers.failed_over(&mut lock(&world.ledger));
@@ -104,7 +107,9 @@ impl Fault {
             }
             Self::Crash => {
                 world.to_broker.links_of(number).iter().for_each(|link| break_link(link, rng));
-                world.to_database.links_of(number).iter().for_each(|link| break_link(link, rng));
+                for network in [&world.to_database, &world.to_inbox] {
+                    network.links_of(number).iter().for_each(|link| break_link(link, rng));
+                }
                 (world.processes[number], world.restarts[number]) = (None, until);
             }
             Self::Freeze => {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::process::Main;
-use crate::workload::{Fate, Ledger, POISON};
+use crate::workload::{CURABLE, Fate, Ledger, POISON};
 use crate::{lock, trace};
 
 pub const EXCHANGE: &str = "ledger";
@@ -26,6 +26,8 @@ pub const fn millis(count: u64) -> Duration {
 #[derive(Debug, Clone, Copy, Hash)]
 pub struct Settings {
     pub is_ordered: bool,
+    pub holds_keys: bool,
+    partitions: Option<u16>,
     /// Whether a policy cuts the waits in the ladder short.
     pub has_ttl_policy: bool,
     max_in_flight: usize,
@@ -38,8 +40,11 @@ pub struct Settings {
 
 impl Settings {
     pub fn any(rng: &mut Rng) -> Self {
+        let is_ordered = rng.u8(..4) > 0;
         Self {
-            is_ordered: rng.u8(..4) > 0,
+            is_ordered,
+            holds_keys: is_ordered && rng.bool(),
+            partitions: (is_ordered && rng.bool()).then(|| rng.u16(1..5)),
             has_ttl_policy: rng.u8(..8) == 0,
             max_in_flight: [2, 8, 4000][rng.usize(..3)],
             has_limit: rng.u8(..3) == 0,
@@ -54,6 +59,9 @@ impl Settings {
         let mut queue = Queue::new(QUEUE);
         if self.is_ordered {
             queue = queue.single_active_consumer();
+        }
+        if let Some(count) = self.partitions {
+            queue = queue.partitions(count);
         }
         if let Some(length) = self.queue_length {
             queue = queue.max_length(length);
@@ -86,6 +94,7 @@ pub fn relay(
 
 pub fn consumer(
     broker: Broker,
+    held: HeldKeys,
     settings: Settings,
     ledger: Arc<Mutex<Ledger>>,
     stop: CancellationToken,
@@ -99,6 +108,9 @@ pub fn consumer(
             .grace(millis(100));
         if settings.is_ordered {
             consumer = consumer.ordered();
+        }
+        if settings.holds_keys {
+            consumer = consumer.hold_key(held);
         }
         if settings.has_breaker {
             consumer = consumer.breaker(Breaker::after(2).cool_down(millis(100)));
@@ -127,12 +139,41 @@ async fn handle(
     if is_poison && settings.has_breaker {
         return Err(Failure::fatal("it never works"));
     }
+    if settings.holds_keys && entry.message().routing_key == CURABLE {
+        if !lock(&ledger).cured.contains(&*entry) {
+            return Err(Failure::fatal("it works once it is cured"));
+        }
+        if may_fail() {
+            return Err(Failure::retry_after(millis(2500), "its key waits in the database"));
+        }
+    }
     if is_poison || may_fail() {
         return Err("it failed before its effect".into());
     }
     lock(&ledger).apply(*entry);
     work().await;
     if may_fail() { Err("it failed after its effect".into()) } else { Ok(()) }
+}
+
+/// Cures and replays the parked heads that can be cured, and discards the others.
+pub fn operator(held: HeldKeys, ledger: Arc<Mutex<Ledger>>, stop: CancellationToken) -> Main {
+    Box::pin(async move {
+        while stop.run_until_cancelled(sleep(millis(fastrand::u64(..1000)))).await.is_some() {
+            for key in held.list(&HeldFilter::new().parked(), 10).await.unwrap_or_default() {
+                let id = key.message_id.parse().unwrap();
+                trace::step("operator", id);
+                // After a failure, its next look finds the key again.
+                let _ = if key.reason.contains("cured") {
+                    lock(&ledger).cured.insert(id);
+                    held.replay(key.id).await
+                } else {
+                    lock(&ledger).discarded.insert(id);
+                    held.discard(key.id).await
+                };
+            }
+        }
+        Ok(())
+    })
 }
 
 /// Publishes without an outbox, and notes what it was told of each message.

@@ -13,6 +13,8 @@ use crate::programs::{EXCHANGE, LIMITED, entry, millis};
 use crate::trace;
 
 pub const POISON: &str = "poison";
+/// The routing key of messages that hold their key until an operator cures them.
+pub const CURABLE: &str = "curable";
 /// The routing key of rows that no relay can send.
 pub const UNSENDABLE: &str = "unsendable";
 const WRITERS: u32 = 2;
@@ -41,6 +43,9 @@ pub struct Ledger {
     promises: BTreeMap<i64, Promise>,
     effects: Vec<Effect>,
     applied: BTreeSet<i64>,
+    pub cured: BTreeSet<i64>,
+    /// The heads of held keys that the operator gave up on.
+    pub discarded: BTreeSet<i64>,
     pub duplicates: usize,
     /// The round that is under way ends then, so no effect of it is later.
     pub round_ends_at: Duration,
@@ -88,7 +93,7 @@ impl Ledger {
         let mut history = History { effects: self.effects.clone(), ..History::default() };
         for (&id, promise) in &self.promises {
             let is_certain = promise.fate == Fate::Committed;
-            match (promise.is_bad, parked.contains(&id)) {
+            match (promise.is_bad, parked.contains(&id) || self.discarded.contains(&id)) {
                 (true, false) if is_certain => return Err(format!("the bad {id} is not parked")),
                 (false, true) => return Err(format!("the good {id} is parked")),
                 _ => {}
@@ -180,7 +185,7 @@ fn compose(writer: u32, ledger: &mut Ledger, rng: &mut Rng) -> Message {
         5..8 => entry(id).to(EXCHANGE, route),
         _ => {
             promise.key = Some(key);
-            entry(id).to(EXCHANGE, route).ordering_key(key)
+            entry(id).to(EXCHANGE, if kind < 10 { CURABLE } else { route }).ordering_key(key)
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use fastrand::Rng;
-use surehop_consumer::Broker;
+use surehop_consumer::{Broker, HeldKeys};
 use surehop_core::internal::simulation;
 use surehop_testing::internal::{Happening, Server};
 
@@ -30,15 +30,18 @@ pub enum Role {
     Relay,
     Consumer,
     Publisher,
+    Operator,
 }
 
-pub const PROCESSES: [Role; 5] =
-    [Role::Relay, Role::Relay, Role::Consumer, Role::Consumer, Role::Publisher];
+pub const PROCESSES: [Role; 7] = {
+    use Role::*;
+    [Relay, Relay, Consumer, Consumer, Consumer, Publisher, Operator]
+};
 
-const PUBLISHER: usize = 4;
+const PUBLISHER: usize = 5;
 
 thread_local! {
-    static SPARE_DATABASE: Cell<Option<Database>> = const { Cell::new(None) };
+    static SPARE_DATABASES: Cell<Option<[Database; 2]>> = const { Cell::new(None) };
 }
 
 pub struct Outcome {
@@ -61,6 +64,9 @@ pub struct World {
     pub nacks_until: Duration,
     pub database: Database,
     pub to_database: Network<Database>,
+    /// The consumers' database, with the held keys. It loses no commit, as that would lose messages.
+    pub inbox: Database,
+    pub to_inbox: Network<Database>,
     pub database_skew: TimeDelta,
     pub writers: Writers,
     pub ledger: Arc<Mutex<Ledger>>,
@@ -106,8 +112,10 @@ impl World {
         if settings.has_ttl_policy {
             broker.switches.longest_ttl = millis(20);
         }
-        let mut database = SPARE_DATABASE.take().unwrap_or_else(Database::new);
-        database.start_afresh();
+        let mut databases =
+            SPARE_DATABASES.take().unwrap_or_else(|| [Database::new(), Database::new()]);
+        databases.iter_mut().for_each(Database::start_afresh);
+        let [database, inbox] = databases;
         Self {
             rng,
             processes: Default::default(),
@@ -117,6 +125,8 @@ impl World {
             nacks_until: Duration::ZERO,
             database,
             to_database: Network::new(),
+            inbox,
+            to_inbox: Network::new(),
             database_skew: TimeDelta::zero(),
             writers: Writers::default(),
             ledger: Arc::default(),
@@ -183,6 +193,8 @@ impl World {
         let clock = (START + now).as_millis() as i64 + self.database_skew.num_milliseconds();
         self.database.set_clock(clock);
         self.to_database.carry(&mut self.database, rng);
+        self.inbox.set_clock(clock);
+        self.to_inbox.carry(&mut self.inbox, rng);
         match rng.u8(..40) {
             0..6 if self.is_declared => {
                 self.writers.step(&mut self.database, &mut lock(&self.ledger), rng)
@@ -214,13 +226,15 @@ impl World {
         let address = Address { network: self.to_broker.clone(), owner: number };
         let broker = Broker::builder("").name("simulated").on_node(Box::new(address));
         let (settings, ledger) = (self.settings, self.ledger.clone());
+        let database = |network: &Network<Database>| {
+            let address = Address { network: network.clone(), owner: number };
+            surehop_consumer::Database::on_driver(Arc::new(address))
+        };
+        let held = HeldKeys::new(database(&self.to_inbox));
         Process::start(number, |stop| match PROCESSES[number] {
-            Role::Relay => {
-                let address = Address { network: self.to_database.clone(), owner: number };
-                let database = surehop_consumer::Database::on_driver(Arc::new(address));
-                programs::relay(database, broker, settings, stop)
-            }
-            Role::Consumer => programs::consumer(broker, settings, ledger, stop),
+            Role::Relay => programs::relay(database(&self.to_database), broker, settings, stop),
+            Role::Consumer => programs::consumer(broker, held, settings, ledger, stop),
+            Role::Operator => programs::operator(held, ledger, stop),
             Role::Publisher => programs::publisher(broker, settings, ledger, stop),
         })
     }
@@ -230,15 +244,17 @@ impl World {
         let rows = self.database.integers(&format!(
             "SELECT id FROM surehop_outbox WHERE state <> 'parked' OR routing_key <> '{UNSENDABLE}'"
         ));
+        let held =
+            self.inbox.integers("SELECT CAST(message_id AS INTEGER) FROM surehop_inbox_held");
         let waiting = self.broker.waiting().filter(|(queue, _)| !queue.ends_with(".dlq"));
         let (waiting, unacked) = (waiting.count(), self.broker.unacked());
         let stopping =
             self.processes.iter().flatten().filter(|one| one.stop.is_cancelled()).count();
         let is_settled =
-            rows.is_empty() && waiting + unacked + stopping == 0 && self.writers.are_idle();
+            rows.len() + held.len() + waiting + unacked + stopping == 0 && self.writers.are_idle();
         (!is_settled).then(|| {
             format!(
-                "the rows {rows:?}, {waiting} in queues, {unacked} unacked, {stopping} stopping"
+                "the rows {rows:?}, the held {held:?}, {waiting} in queues, {unacked} unacked, {stopping} stopping"
             )
         })
     }
@@ -252,7 +268,8 @@ impl World {
     fn end(self) {
         self.to_broker.clear();
         self.to_database.clear();
+        self.to_inbox.clear();
         simulation::install(None);
-        SPARE_DATABASE.set(Some(self.database));
+        SPARE_DATABASES.set(Some([self.database, self.inbox]));
     }
 }

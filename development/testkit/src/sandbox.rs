@@ -71,6 +71,15 @@ impl Sandbox {
         name
     }
 
+    /// Describes a queue with so many partitions, all of which are deleted afterwards.
+    pub fn partitioned(&self, label: &str, count: u16) -> Queue {
+        let parts = (1..=count).map(|number| format!("part-{number}"));
+        for suffix in parts.chain(["partitions".into(), "repartitioning".into()]) {
+            self.name(&format!("{label}.{suffix}"));
+        }
+        Queue::new(self.name(label)).partitions(count)
+    }
+
     /// Declares a direct exchange and a queue that is bound to it with `key`.
     pub async fn route(&self, key: &str) -> (String, String) {
         let (exchange, queue) = (self.name("exchange"), self.queue(key).await);

@@ -93,6 +93,12 @@ fn in_words(error: &sqlx::Error) -> String {
     let is_login = matches!(&refusal, Report::Refused { sqlstate: Some(state), .. } if state.starts_with("28"));
     let fix = match refusal.fault() {
         _ if is_login => "; check the user and the password in the database's URL",
+        Some(Fault::Denied) if refusal.message().contains("to database") => {
+            "; the URL must name a database in which this login has a GRANT, or none"
+        }
+        Some(Fault::MissingSchema) => {
+            "; create it, or leave it out of the URL and name the table as DATABASE.NAME"
+        }
         Some(Fault::Denied) => "; GRANT it to this login, as docs/privileges.md lists",
         _ => "",
     };

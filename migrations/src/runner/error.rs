@@ -41,11 +41,17 @@ pub(super) fn too_old(table: &Table, found: i64, elsewhere: &Option<Elsewhere>) 
         }
         None => {}
     }
-    let finding = match found {
-        0 => format!("{table} is not set up in this database"),
-        _ => format!("{table} has schema version {found} and this release needs {SCHEMA_VERSION}"),
-    };
-    [finding, format!("run `outbox-relay migrate --table {table}`")]
+    let migrate = format!("run `outbox-relay migrate --table {table}`");
+    match found {
+        0 => [
+            format!("{table} is not set up in this database"),
+            format!("{migrate}, or name the outbox's table if it has another name"),
+        ],
+        _ => [
+            format!("{table} has schema version {found} and this release needs {SCHEMA_VERSION}"),
+            migrate,
+        ],
+    }
 }
 
 pub(super) fn too_new(table: &Table, found: i64) -> [String; 2] {

@@ -21,7 +21,7 @@ use super::timers::{Timer, TimerChange};
 /// tx.commit().await?;
 /// # Ok(()) }
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Outbox {
     adapted: super::Outbox<Sqlx>,
@@ -50,12 +50,6 @@ fn with_sqlx_error(error: super::OutboxError<Sqlx>) -> OutboxError {
     match error {
         super::OutboxError::Invalid(error) => error.into(),
         super::OutboxError::Database(error) => error.into(),
-    }
-}
-
-impl Default for Outbox {
-    fn default() -> Self {
-        Self { adapted: super::Outbox::new() }
     }
 }
 

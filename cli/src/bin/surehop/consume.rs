@@ -6,13 +6,16 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Args;
 use humantime::parse_duration;
-use surehop_consumer::{Breaker, Consumer, Retry, Topology, shutdown_signal, with_state};
+use surehop_consumer::{
+    Breaker, Consumer, HeldFilter, Queue, Retry, Topology, shutdown_signal, with_state,
+};
 use surehop_outbox_relay::internal::exit_after_signal;
 
 use crate::command::Command;
 use crate::limit::Limit;
 use crate::push::{Push, Worker};
 use crate::servers::Servers;
+use crate::tenants::PerTenant;
 
 /// What a stop may take beyond its grace period.
 const TIME_TO_CLOSE: Duration = Duration::from_secs(3);
@@ -28,8 +31,8 @@ SUREHOP_RETRY_COUNT and SUREHOP_HEADERS in its environment. Exit 0 acks the mess
 QUEUE.dlq at once, and anything else retries it. Its standard error is the recorded reason.
 
 A worker gets the body in a POST, with Surehop-Message-Id, Surehop-Routing-Key, Surehop-Retry-Count,
-Surehop-Headers and more. 2xx acks, and 422 dead-letters at once. 429, 503 and a worker that is down
-postpone the message, and use no retry. Anything else retries it.
+Surehop-Headers and more. 2xx acks, and 422 dead-letters at once. 429 and 503 postpone the message,
+and use no retry. Anything else retries it. While the worker is down, messages wait without limit.
 
 Examples:
   surehop consume orders.timeout --max-retries 5 --dedupe -- python3 close_order.py
@@ -58,6 +61,12 @@ pub struct Consume {
     /// One message at a time for each ordering key
     #[arg(long)]
     ordered: bool,
+    /// As --ordered, and a key waits in the database behind a dead letter; needs DATABASE_URL
+    #[arg(long)]
+    hold_key: bool,
+    /// As --ordered, with the keys shared among all instances in so many partitions
+    #[arg(long, value_name = "N")]
+    partitions: Option<u16>,
     #[command(flatten)]
     limit: Limit,
     /// After this many messages have failed in a row, try one message every 10s until one succeeds
@@ -80,6 +89,8 @@ pub struct Consume {
     command: Vec<OsString>,
     #[command(flatten)]
     push: Push,
+    #[command(flatten)]
+    per_tenant: PerTenant,
 }
 
 impl Consume {
@@ -93,7 +104,12 @@ impl Consume {
         broker.declare(&topology).await?;
         let retry =
             self.backoff.map(Retry::fixed).unwrap_or_default().max_retries(self.max_retries);
-        let mut consumer = Consumer::new(broker, self.queue)
+        let mut queue =
+            broker.declared_queue(&self.queue).unwrap_or_else(|| Queue::new(self.queue));
+        if let Some(count) = self.partitions {
+            queue = queue.partitions(count);
+        }
+        let mut consumer = Consumer::new(broker, queue)
             .ladder(servers.ladder())
             .retry(retry)
             .max_postponement(self.max_postponement)
@@ -112,8 +128,16 @@ impl Consume {
         if self.ordered {
             consumer = consumer.ordered();
         }
+        if self.hold_key {
+            let held = servers.held_keys()?;
+            // A wrong URL or a missing table is told now, and not at the first message.
+            held.list(&HeldFilter::new(), 1).await.map_err(crate::held::explain)?;
+            consumer = consumer.hold_key(held);
+        }
         let sharing = self.limit.sharing(servers).await?;
-        if let Some(limiter) = self.limit.limiter(sharing.as_ref()) {
+        if let Some(tenants) = self.per_tenant.tenants(self.limit.limit, sharing.as_ref())? {
+            consumer = consumer.tenants(tenants);
+        } else if let Some(limiter) = self.limit.limiter(sharing.as_ref()) {
             consumer = consumer.limit(limiter);
         }
         if let Some(failures) = self.breaker {

@@ -10,7 +10,7 @@ use crate::servers::Servers;
 pub struct Limit {
     /// At most N messages in any span of D, such as 100/1s
     #[arg(long, value_name = "N/D")]
-    limit: Option<Rate>,
+    pub limit: Option<Rate>,
     /// With REDIS_URL, share the limit or the stagger with all who give this name
     #[arg(long, value_name = "NAME")]
     limit_key: Option<String>,

@@ -5,6 +5,7 @@ mod console;
 mod consume;
 mod dlq;
 mod doctor;
+mod held;
 mod limit;
 mod lines;
 mod look;
@@ -18,6 +19,7 @@ mod push;
 mod queue;
 mod sending;
 mod servers;
+mod tenants;
 mod terminal;
 mod topology;
 mod warden;
@@ -64,6 +66,8 @@ enum Action {
     Dlq(dlq::Dlq),
     #[command(subcommand)]
     Queue(queue::Queue),
+    #[command(subcommand)]
+    Held(held::Held),
     #[command(subcommand)]
     Outbox(outbox::Outbox),
     #[command(subcommand)]
@@ -121,6 +125,7 @@ async fn run(action: Action, servers: &Servers, terminal: &Terminal) -> anyhow::
         Action::Consume(consume) => consume.run(servers).await,
         Action::Dlq(dlq) => dlq.run(servers, terminal).await,
         Action::Queue(queue) => queue.run(servers, terminal).await,
+        Action::Held(held) => held.run(servers, terminal).await,
         Action::Outbox(outbox) => outbox.run(servers, terminal).await,
         Action::Topology(topology) => topology.run(servers, terminal).await,
         Action::Doctor(doctor) => doctor.run(servers, terminal).await,

@@ -109,8 +109,10 @@ impl<'a> Selection<'a> {
     }
 }
 
-/// How many messages wait in a queue, which must exist.
+/// How many messages wait in a queue, which must exist, and in its partitions.
 pub async fn depth(admin: &QueueAdmin, queue: &str) -> Result<u32, AdminError> {
     let stats = admin.stats(queue).await?;
-    Ok(stats.ok_or_else(|| AdminError::NoQueue(queue.to_owned()))?.messages)
+    let own = stats.ok_or_else(|| AdminError::NoQueue(queue.to_owned()))?.messages;
+    let partitions = admin.partitions(queue).await?;
+    Ok(partitions.iter().map(|(_, stats)| stats.messages).fold(own, u32::saturating_add))
 }

@@ -86,6 +86,17 @@ pub enum Queue {
         /// The queue
         queue: String,
     },
+    /// Change a queue's number of partitions, while its consumers are stopped
+    #[command(after_help = "Example:\n  surehop queue repartition ledger 32")]
+    Repartition {
+        /// The queue
+        queue: String,
+        /// The new number; 0 makes it a plain queue again
+        partitions: u16,
+        /// The TOML file that describes the queue, if it has settings of its own
+        #[arg(long, value_name = "FILE")]
+        topology: Option<PathBuf>,
+    },
     /// Delete the ladder's empty wait queues whose destination is gone; needs a management URL
     #[command(after_help = "Example:\n  surehop queue prune --dry-run")]
     Prune {
@@ -141,6 +152,16 @@ impl Queue {
                 select(from).remove(*dry_run).await
             }
             Self::Purge { queue } => purge(broker, queue, terminal).await,
+            Self::Repartition { queue, partitions, topology } => {
+                crate::topology::repartition(
+                    broker,
+                    queue,
+                    *partitions,
+                    topology.as_deref(),
+                    terminal,
+                )
+                .await
+            }
             Self::Prune { dry_run } => {
                 let deployment = Deployment::new().broker(broker).ladder(servers.ladder());
                 prune(&deployment, *dry_run, terminal).await
@@ -234,8 +255,17 @@ async fn stats(
         return Err(AdminError::NoQueue(missing.name.clone()).into());
     }
     terminal.report(&queues, || {
-        let rows = queues.iter().map(|queue| {
-            [queue.name.clone(), queue.messages.to_string(), queue.consumers.to_string()]
+        let rows = queues.iter().flat_map(|queue| {
+            let partitions = queue.partitions.iter().map(|partition| {
+                [
+                    format!("  partition {}", partition.number),
+                    partition.messages.to_string(),
+                    partition.consumed_by(),
+                ]
+            });
+            [[queue.name.clone(), queue.messages.to_string(), queue.consumers.to_string()]]
+                .into_iter()
+                .chain(partitions)
         });
         table(["QUEUE", "WAITING", "CONSUMERS"], rows).trim_end().to_owned()
     })

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::Args;
 use surehop::{Deployment, Management};
-use surehop_consumer::{Broker, BrokerBuilder, Ladder, Redis};
+use surehop_consumer::{Broker, BrokerBuilder, HeldKeys, Ladder, Redis};
 use surehop_core::internal::Api;
 use surehop_outbox_relay::internal::{Secret, with_tls_files};
 use surehop_outbox_relay::{Database, Table};
@@ -143,6 +143,12 @@ impl Servers {
             database = database.through_pooler();
         }
         Ok(Some((database, self.table.clone())))
+    }
+
+    pub fn held_keys(&self) -> anyhow::Result<HeldKeys> {
+        let (database, table) =
+            self.outbox()?.context("held keys need DATABASE_URL or --database-url")?;
+        Ok(HeldKeys::new(database).beside(table))
     }
 
     pub fn ladder(&self) -> Ladder {

@@ -1,8 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Subcommand;
 use serde_json::json;
+use surehop_consumer::{Broker, Queue, QueueAdmin};
 use surehop_outbox_relay::internal::read_settings_file;
 
 use crate::servers::Servers;
@@ -45,4 +46,26 @@ impl Topology {
 pub fn read(path: &Path) -> anyhow::Result<surehop_consumer::Topology> {
     surehop_consumer::Topology::from_toml(&read_settings_file(path)?)
         .map_err(|error| anyhow!("{}: {error}", path.display()))
+}
+
+/// The new partitions get the settings that `file` gives the queue.
+pub async fn repartition(
+    broker: &Broker,
+    name: &str,
+    partitions: u16,
+    file: Option<&Path>,
+    terminal: &Terminal,
+) -> anyhow::Result<()> {
+    let queue = match file {
+        None => Queue::new(name),
+        Some(file) => read(file)?
+            .queue_named(name)
+            .with_context(|| format!("{} has no queue {name}", file.display()))?,
+    };
+    let queue =
+        if partitions == 0 { queue.without_partitions() } else { queue.partitions(partitions) };
+    let moved = QueueAdmin::new(broker).repartition(&queue).await?;
+    terminal.report(json!({"partitions": partitions, "done": moved}), || {
+        format!("{name} has {partitions} partitions; moved {moved}. Start its consumers with that number.")
+    })
 }

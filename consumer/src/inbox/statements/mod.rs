@@ -26,6 +26,10 @@ impl Stored {
         }
         Self(format!("sha256:{}", hex::encode(Sha256::digest(text))))
     }
+
+    pub fn as_parked(&self) -> Self {
+        Self::new(format!("surehop-parked:{}", self.0))
+    }
 }
 
 impl Statements {
@@ -39,6 +43,10 @@ impl Statements {
 
     pub fn is_recorded(&self, dialect: Dialect, key: &Stored) -> Statement {
         self.finish(self.draft(sql!("is_recorded"), dialect).with("key", &*key.0), dialect)
+    }
+
+    pub fn forget(&self, dialect: Dialect, key: &Stored) -> Statement {
+        self.finish(self.draft(sql!("forget"), dialect).with("key", &*key.0), dialect)
     }
 
     pub fn delete_old_records(

@@ -8,6 +8,9 @@ VALUES (:consumer, :key, UTC_TIMESTAMP(6))
 -- name: is_recorded
 SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
 
+-- name: forget
+DELETE FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+
 -- name: delete_old_records
 -- A scan of the primary key would wait for a running handler, and hold gap locks against new ones.
 DELETE surehop_inbox FROM (

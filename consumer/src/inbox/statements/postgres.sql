@@ -9,6 +9,9 @@ ON CONFLICT DO NOTHING
 -- name: is_recorded
 SELECT 1::bigint AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
 
+-- name: forget
+DELETE FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+
 -- name: delete_old_records
 DELETE FROM surehop_inbox WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM surehop_inbox

@@ -8,6 +8,9 @@ VALUES (:consumer, :key, CAST(round((julianday('now') - 2440587.5) * 86400000) A
 -- name: is_recorded
 SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
 
+-- name: forget
+DELETE FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+
 -- name: delete_old_records
 DELETE FROM surehop_inbox WHERE rowid IN (
     SELECT rowid FROM surehop_inbox

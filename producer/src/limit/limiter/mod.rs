@@ -87,6 +87,13 @@ impl Limiter {
         }
     }
 
+    /// Reserves the next free slot, if that is within `horizon`, and says how far off it is.
+    #[doc(hidden)]
+    pub async fn reserve(&self, horizon: Duration) -> Result<Duration, LimitError> {
+        let Admission { slots, retry_after } = self.admit(1, horizon).await?;
+        slots.first().map(|slot| slot.wait).ok_or(LimitError::Exceeded { retry_after })
+    }
+
     /// Waits for at least one permit, and takes as many as are free, up to `most`.
     #[doc(hidden)]
     pub async fn acquire_up_to(&self, most: u32) -> Result<u32, LimitError> {

@@ -1,0 +1,78 @@
+//! Finds the partitions of the watched queues, so that each such queue shows as one.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use surehop_consumer::{AdminError, Queue, QueueAdmin};
+use surehop_core::internal::Listed;
+
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+
+/// The figures of one partition of a queue.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PartitionSummary {
+    /// From 1.
+    pub number: u16,
+    /// The messages that wait.
+    pub messages: u32,
+    /// The consumers: one, and two during a handover.
+    pub consumers: u32,
+    /// The tag of the active one, if the management API gives it.
+    pub consumer: Option<String>,
+}
+
+impl PartitionSummary {
+    #[doc(hidden)]
+    pub fn consumed_by(&self) -> String {
+        let tag = self.consumer.clone().filter(|_| self.consumers > 0);
+        tag.unwrap_or_else(|| self.consumers.to_string())
+    }
+}
+
+/// Asking for a missing queue leaves an error in the broker's log. So this remembers when each queue
+/// was last found to have no partitions.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Partitions(Arc<Mutex<HashMap<String, Instant>>>);
+
+pub(crate) type ByName<'a> = HashMap<&'a str, &'a Listed>;
+
+/// Whether it shows as a part of another queue.
+pub(crate) fn is_partition(name: &str, listed: &ByName) -> bool {
+    Queue::whole_of(name).is_some_and(|whole| listed.contains_key(whole) && has_any(whole, listed))
+}
+
+fn has_any(queue: &str, listed: &ByName) -> bool {
+    listed.contains_key(&*Queue::partition_name(queue, 1))
+}
+
+impl Partitions {
+    pub async fn of(
+        &self,
+        admin: &QueueAdmin,
+        queue: &str,
+        listed: Option<&ByName<'_>>,
+    ) -> Result<Vec<PartitionSummary>, AdminError> {
+        let found_plain = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_plain = match listed {
+            Some(listed) => !has_any(queue, listed),
+            None => found_plain().get(queue).is_some_and(|at| at.elapsed() < ASK_AGAIN_AFTER),
+        };
+        if is_plain {
+            return Ok(Vec::new());
+        }
+        let partitions = admin.partitions(queue).await?;
+        if partitions.is_empty() && listed.is_none() {
+            found_plain().insert(queue.to_owned(), Instant::now());
+        }
+        let summaries = (1..).zip(partitions).map(|(number, (name, stats))| PartitionSummary {
+            number,
+            messages: stats.messages,
+            consumers: stats.consumers,
+            consumer: listed.and_then(|all| all.get(&*name)?.single_active_consumer_tag.clone()),
+        });
+        Ok(summaries.collect())
+    }
+}

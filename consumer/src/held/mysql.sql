@@ -1,0 +1,94 @@
+-- Held keys, on MySQL and MariaDB. Times are microseconds since the Unix epoch.
+
+-- name: find_held
+-- repeat UNION ALL
+SELECT :key FROM DUAL WHERE EXISTS (
+    SELECT 1 FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = :key)
+-- end
+
+-- name: append
+INSERT INTO surehop_inbox_held (queue_hash, key_hash, copy_hash, envelope, body, held_at, state, due_at,
+    retries, postponed_at, vhost, queue, ordering_key, message_id, reason)
+VALUES
+-- repeat ,
+    (:queue, :key, :copy, :envelope, :body, TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)),
+     :state, TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) + :wait,
+     :retries, :postponed_at, :vhost, :queue_name, :key_text, :message_id, :reason)
+-- end
+ON DUPLICATE KEY UPDATE id = id
+
+-- name: wake_head
+-- Whoever adds or removes a row runs this afterwards, so one of two that race finds the new head.
+UPDATE surehop_inbox_held
+SET state = 'waiting', due_at = TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))
+WHERE state = 'behind' AND id = (SELECT id FROM (
+    SELECT MIN(id) AS id FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = :key) AS head)
+
+-- name: find_sleeping_heads
+-- Those whose waker has crashed.
+SELECT key_hash FROM surehop_inbox_held WHERE queue_hash = :queue
+GROUP BY key_hash HAVING MIN(id) = MIN(CASE WHEN state = 'behind' THEN id END)
+
+-- name: find_waiting_heads
+SELECT key_hash, due_at - TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))
+FROM surehop_inbox_held AS head
+WHERE queue_hash = :queue AND state = 'waiting' AND id = (
+    SELECT MIN(id) FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = head.key_hash)
+ORDER BY due_at LIMIT :limit
+
+-- name: load_head
+SELECT id, envelope, body, retries, postponed_at, starts FROM surehop_inbox_held
+WHERE id = (SELECT MIN(id) FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = :key)
+
+-- name: take
+UPDATE surehop_inbox_held
+SET runner = :runner, starts = starts + 1, state = 'waiting',
+    due_at = TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) + :lease
+WHERE id = :id AND (state = 'behind' OR state = 'waiting'
+    AND due_at <= TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)))
+
+-- name: renew
+UPDATE surehop_inbox_held SET due_at = TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) + :lease
+WHERE id = :id AND runner = :runner
+
+-- name: put_back
+UPDATE surehop_inbox_held
+SET state = :state, due_at = TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) + :wait,
+    retries = :retries, postponed_at = :postponed_at, reason = COALESCE(:reason, reason),
+    runner = NULL, starts = 0
+WHERE id = :id AND runner = :runner
+
+-- name: finish
+DELETE FROM surehop_inbox_held WHERE id = :id AND runner = :runner
+
+-- name: count_own
+SELECT COUNT(DISTINCT key_hash), COUNT(CASE WHEN state = 'parked' THEN 1 END), COUNT(*)
+FROM surehop_inbox_held WHERE queue_hash = :queue
+
+-- name: count_all
+SELECT COUNT(DISTINCT key_hash), COUNT(CASE WHEN state = 'parked' THEN 1 END), COUNT(*), MIN(queue)
+FROM surehop_inbox_held GROUP BY queue_hash ORDER BY 4
+
+-- name: list
+SELECT id, vhost, queue, ordering_key, message_id, reason, retries, held_at, due_at, (
+    SELECT COUNT(*) FROM surehop_inbox_held
+    WHERE queue_hash = head.queue_hash AND key_hash = head.key_hash)
+FROM surehop_inbox_held AS head
+WHERE id > :after AND (state = 'parked' OR state = 'waiting' AND :parked_only = 0)
+    AND (:queue_name IS NULL OR CAST(queue AS BINARY) = :queue_name) AND (:key IS NULL OR key_hash = :key)
+    AND id = (SELECT MIN(id) FROM surehop_inbox_held
+              WHERE queue_hash = head.queue_hash AND key_hash = head.key_hash)
+ORDER BY id LIMIT :limit
+
+-- name: load
+SELECT id, envelope, body, retries, postponed_at, starts, queue_hash, key_hash
+FROM surehop_inbox_held WHERE id = :id
+
+-- name: replay
+UPDATE surehop_inbox_held
+SET state = 'waiting', retries = 0, postponed_at = NULL,
+    due_at = TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))
+WHERE id = :id AND state = 'parked'
+
+-- name: discard
+DELETE FROM surehop_inbox_held WHERE id = :id AND state = 'parked'

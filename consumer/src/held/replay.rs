@@ -1,0 +1,223 @@
+//! Runs the messages of held keys, each key in order, until one fails again.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use surehop_core::internal::Blame;
+use surehop_core::internal::simulation::between_chores;
+use surehop_migrations::internal::{Draft, Sql, sql};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tracing::{Instrument, info, warn};
+
+use super::envelope::Stored;
+use super::store::{Result, Store, explain, progress};
+use crate::dispatch::{RunEnd, SHORT_WAIT, Until, Verdict, Work};
+use crate::engine::{Replays, Session};
+use crate::received::Received;
+use crate::{Cause, Failure, FailureKind, Message};
+
+/// How soon an operator's replay, or another instance's hold, is seen.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const SWEEP_EVERY: Duration = Duration::from_secs(15);
+/// How long a key waits after its runner has crashed.
+const LEASE: Duration = Duration::from_secs(15);
+/// As a queue's delivery limit.
+const MOST_STARTS: i64 = 20;
+
+struct Replayer {
+    store: Arc<Store>,
+    with: Replays,
+    /// Its `draining` ends the waits before a handler.
+    session: Session,
+}
+
+pub(super) async fn run(store: Arc<Store>, with: Replays) {
+    let control = with.runner.control.clone();
+    let replayer = Arc::new(Replayer { store, with, session: Session::default() });
+    let (mut running, mut keys) = (JoinSet::new(), HashSet::new());
+    let (mut next_sweep, mut tuning) = (Instant::now(), control.tuning());
+    while !control.stopping().is_cancelled() {
+        let look = async {
+            if next_sweep <= Instant::now() {
+                replayer.sweep().await?;
+                next_sweep = Instant::now() + between_chores(SWEEP_EVERY);
+            }
+            let room = if replayer.may_start() {
+                control.concurrency().saturating_sub(keys.len())
+            } else {
+                0
+            };
+            replayer.waiting_heads(room).await
+        };
+        let Some(heads) = control.stopping().run_until_cancelled(look).await else { break };
+        let mut pause = between_chores(LOOK_EVERY);
+        match heads {
+            Err(error) => {
+                replayer.store.warn(&explain(&error)).await;
+                pause = LOOK_EVERY;
+            }
+            Ok(heads) => {
+                for (key, due_in) in heads {
+                    if !due_in.is_zero() {
+                        pause = pause.min(due_in);
+                    } else if keys.insert(key) {
+                        running.spawn(replayer.clone().run_key(key).in_current_span());
+                    }
+                }
+            }
+        }
+        tokio::select! {
+            () = control.stopping().cancelled() => {}
+            () = replayer.store.head_changed.notified() => {}
+            _ = tuning.changed() => {}
+            Some(ended) = running.join_next() => match ended {
+                Ok(key) => {
+                    keys.remove(&key);
+                }
+                Err(ended) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
+                Err(_runtime_shuts_down) => return,
+            },
+            () = sleep(pause) => {}
+        }
+    }
+    replayer.session.draining.cancel();
+    running.join_all().await;
+}
+
+impl Replayer {
+    fn may_start(&self) -> bool {
+        let control = &self.with.runner.control;
+        !control.stopping().is_cancelled() && !control.tuning().borrow().paused
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        let store = &self.store;
+        for row in store.query(store.draft(sql!("find_sleeping_heads"))).await? {
+            store.wake_head(row.integer(0)?).await?;
+        }
+        store.count().await
+    }
+
+    /// The keys that are due soonest, and how soon.
+    async fn waiting_heads(&self, limit: usize) -> Result<Vec<(i64, Duration)>> {
+        let query = self.store.draft(sql!("find_waiting_heads")).with("limit", limit);
+        let mut heads = Vec::new();
+        for row in self.store.query(query).await? {
+            heads.push((
+                row.integer(0)?,
+                Duration::from_micros(row.integer(1)?.max(0).unsigned_abs()),
+            ));
+        }
+        Ok(heads)
+    }
+
+    async fn run_key(self: Arc<Self>, key: i64) -> i64 {
+        let run_all = async {
+            while self.run_head(key).await? {
+                if !self.may_start() {
+                    return self.store.wake_head(key).await;
+                }
+            }
+            Ok(())
+        };
+        // The lease runs out, and the message is then run again.
+        if let Err(error) = run_all.await {
+            self.store.warn(&explain(&error)).await;
+            sleep(SHORT_WAIT).await;
+        }
+        key
+    }
+
+    /// Says whether the key's next message may go.
+    async fn run_head(&self, key: i64) -> Result<bool> {
+        let store = &self.store;
+        let head = store.query(store.draft(sql!("load_head")).with("key", key)).await?.pop();
+        let Some(head) = head.map(|row| Stored::read(&*row)).transpose()? else { return Ok(false) };
+        let runner = fastrand::i64(..);
+        let leased = |sql: Sql| -> Draft {
+            store.draft(sql).with("id", head.id).with("runner", runner).with("lease", LEASE)
+        };
+        if store.execute(leased(sql!("take"))).await? == 0 {
+            return Ok(false);
+        }
+        let mut work = work_for(&head);
+        let keep_lease = async {
+            loop {
+                sleep(LEASE / 3).await;
+                if store.execute(leased(sql!("renew"))).await.is_ok_and(|rows| rows == 0) {
+                    warn!("another instance has taken over a held key, so its handler is stopped");
+                    break;
+                }
+            }
+        };
+        let until = tokio::select! {
+            biased;
+            until = self.handle(&head, &mut work) => until,
+            () = keep_lease => return Ok(false),
+        };
+        let Some(until) = until else {
+            return Ok(store.execute(leased(sql!("finish"))).await? > 0);
+        };
+        let values = progress(&work, &until).into_iter();
+        let put_back =
+            values.fold(leased(sql!("put_back")), |draft, (name, value)| draft.with(name, value));
+        if let (1.., Until::Mended(letter)) = (store.execute(put_back).await?, until) {
+            self.with.copier.announce(&work, *letter).await;
+        }
+        Ok(false)
+    }
+
+    /// `None` if the message is done with.
+    async fn handle(&self, head: &Stored, work: &mut Work) -> Option<Until> {
+        let Replays { rules, runner, .. } = &self.with;
+        let park = |work: &Work, cause, reason| {
+            Some(Until::Mended(
+                rules.dead_letter(&work.received, work.retries, cause, reason).into(),
+            ))
+        };
+        if head.starts >= MOST_STARTS {
+            let reason =
+                format!("{MOST_STARTS} runs of it never ended, as when it kills the process");
+            return park(work, Cause::DeliveryLimit, reason);
+        }
+        let end = match &head.message {
+            Ok(_) => runner.run_held(work, &self.session).await,
+            Err(reason) => RunEnd::Failed(Failure::new(FailureKind::Undecodable, reason.clone())),
+        };
+        let is_stopping = runner.control.stopping().is_cancelled();
+        let failure = match end {
+            RunEnd::Done | RunEnd::Duplicate => return None,
+            // The stop itself may be why the handler failed.
+            RunEnd::Failed(failure) if !is_stopping || failure.kind().is_final() => failure,
+            _ => return Some(Until::After(SHORT_WAIT, String::new())),
+        };
+        let (id, reason) = (work.received.message.id.clone(), failure.to_string());
+        match rules.verdict(&failure, Blame::Message, work.retries, &mut work.postponed_at) {
+            Verdict::Discard => {
+                info!(id, reason, "the handler discarded a message");
+                None
+            }
+            Verdict::Park(cause, reason) => park(work, cause, reason),
+            Verdict::Retry(wait) => {
+                work.retries += 1;
+                warn!(id, work.retries, ?wait, reason, "a message failed, and will be tried again");
+                Some(Until::After(wait, reason))
+            }
+            Verdict::Later(wait) => Some(Until::After(wait, reason)),
+        }
+    }
+}
+
+fn work_for(head: &Stored) -> Work {
+    let message = head.message.clone().unwrap_or_else(|_| Message::bytes("").id(""));
+    Work {
+        id: 0,
+        received: Arc::new(Received::new(message, "", head.starts > 0)),
+        retries: head.retries,
+        postponed_at: head.postponed_at,
+        is_booked: false,
+        waited: Duration::ZERO,
+    }
+}

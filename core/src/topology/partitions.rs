@@ -1,0 +1,120 @@
+//! The names and the layout of a partitioned queue.
+//!
+//! Senders reach the queue `Q` itself, its *intake*. One consumer at a time passes each message on to
+//! the partition of its key. So every route keeps a key's order, whichever client or release sends,
+//! and the number of partitions is known only to consumers.
+
+use super::{Exchange, Queue, Topology};
+use crate::names::stable_hash;
+
+const MOST_PARTITIONS: u16 = 256;
+const INFIX: &str = ".part-";
+
+#[doc(hidden)]
+impl Queue {
+    pub fn partition_count(&self) -> Option<u16> {
+        self.partitions
+    }
+
+    pub fn without_partitions(self) -> Self {
+        Self { partitions: None, ..self }
+    }
+
+    /// Partitions count from 1. Each has this queue's settings, and its dead-letter queue.
+    pub fn partition(&self, number: u16) -> Self {
+        let dead_letters = self.dead_letter_settings().queue(self.dead_letter_queue().name);
+        Self {
+            name: Self::partition_name(&self.name, number),
+            partitions: None,
+            single_active_consumer: true,
+            existing: false,
+            dead_letters: Some(dead_letters),
+            ..self.clone()
+        }
+    }
+
+    pub fn partition_name(queue: &str, number: u16) -> String {
+        format!("{queue}{INFIX}{number}")
+    }
+
+    /// The queue that `name` would be a partition of.
+    pub fn whole_of(name: &str) -> Option<&str> {
+        let (whole, number) = name.rsplit_once(INFIX)?;
+        number.parse::<u16>().is_ok().then_some(whole)
+    }
+
+    /// The name of the partition for a message. Messages that wait in partitions rely on this rule.
+    pub fn partition_for(&self, key: Option<&str>) -> String {
+        let count = self.partitions.unwrap_or(1);
+        let index = match key {
+            Some(key) => (stable_hash(&[key.as_bytes()]) % i64::from(count)) as u16,
+            None => fastrand::u16(..count),
+        };
+        Self::partition_name(&self.name, index + 1)
+    }
+
+    /// The exchange on which its consumers hear of each other.
+    pub fn roll_call_name(&self) -> String {
+        format!("{}.partitions", self.name)
+    }
+
+    /// That exchange. Its argument has the count, so the broker refuses to declare it with another.
+    pub fn roll_call(&self) -> Topology {
+        let name = self.roll_call_name();
+        let with_count = format!("{name}.{}", self.partitions.unwrap_or_default());
+        Topology::new().exchange(Exchange::fanout(name).alternate(with_count))
+    }
+
+    /// Holds the partitions' messages while their count changes to this queue's. No consumer starts
+    /// while it exists. Its settings have that count too, so a change cannot be finished as another.
+    pub fn repartitioning(&self) -> Self {
+        let limit =
+            super::queue::NO_DELIVERY_LIMIT + u32::from(self.partitions.unwrap_or_default());
+        Self::terminal(format!("{}.repartitioning", self.name)).delivery_limit(limit)
+    }
+
+    /// The partitions, without the intake.
+    pub fn partition_topology(&self) -> Topology {
+        let numbers = 1..=self.partitions.unwrap_or_default();
+        numbers.map(|number| self.partition(number)).fold(Topology::new(), Topology::queue)
+    }
+
+    pub fn has_length_limit(&self) -> bool {
+        self.max_length.is_some() || self.max_bytes.is_some()
+    }
+}
+
+#[doc(hidden)]
+impl Topology {
+    pub fn queue_named(&self, name: &str) -> Option<Queue> {
+        self.queues.iter().find(|queue| queue.name == name).cloned()
+    }
+}
+
+impl Queue {
+    pub(super) fn partition_problem(&self) -> Option<&'static str> {
+        let count = self.partitions?;
+        if !(1..=MOST_PARTITIONS).contains(&count) {
+            Some("partitions must be from 1 to 256")
+        } else if !self.is_quorum() {
+            Some("partitions are quorum queues; leave the type out")
+        } else if self.name.len() > 200 {
+            Some("the name of a partitioned queue can take up to 200 bytes")
+        } else {
+            None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_keys_partition_never_changes() {
+        let queue = Queue::new("ledger").partitions(16);
+        assert_eq!(queue.partition_for(Some("order-7")), "ledger.part-6");
+        assert_eq!(Queue::whole_of("ledger.part-6"), Some("ledger"));
+        assert_eq!(queue.partition(6).dead_letter_route(), queue.dead_letter_route());
+    }
+}
