@@ -149,6 +149,7 @@ impl Stage {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/consuming.md")]
 #[doc = include_str!("../../docs/delay.md")]
+#[doc = include_str!("../../docs/keys.md")]
 #[doc = include_str!("../../docs/outbox.md")]
 #[doc = include_str!("../../docs/privileges.md")]
 #[doc = include_str!("../../docs/publishing.md")]

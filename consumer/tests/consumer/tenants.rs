@@ -85,7 +85,11 @@ async fn a_tenant_at_its_cap_leaves_the_other_handlers_free() {
         };
         let _running = Vec::from_iter(instances.into_iter().map(begin));
         runs.until_done(3).await;
-        assert_eq!(runs.until_started(5).await.running, 2);
+        assert_eq!(
+            runs.until_started(5).await.started.len(),
+            5,
+            "two slow ones, and the quiet ones"
+        );
         gate.add_permits(30);
         assert!(runs.until_done(33).await.most_at_once <= 3);
     }

@@ -8,11 +8,13 @@ mod consume;
 mod cpu;
 mod delay;
 mod drain;
+mod fairness;
 mod latency;
 mod limits;
 mod log;
 mod measure;
 mod outbox;
+mod partitions;
 mod path;
 mod peers;
 mod publish;
@@ -29,7 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 15] = [
+const GROUPS: [(&str, Group); 18] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -40,6 +42,9 @@ const GROUPS: [(&str, Group); 15] = [
     ("delay", || delay::run().boxed_local()),
     ("limits", || limits::run().boxed_local()),
     ("consume", || consume::run().boxed_local()),
+    ("partitions", || partitions::run().boxed_local()),
+    ("held", || fairness::held_keys().boxed_local()),
+    ("tenants", || fairness::tenants().boxed_local()),
     ("push", || push::run().boxed_local()),
     ("tools", || tools::run().boxed_local()),
     ("conditions", || conditions::run().boxed_local()),
@@ -57,6 +62,7 @@ async fn main() {
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--limited-process", name] => limits::limited_process(name).await,
         ["--consuming-process", queue] => consume::consuming_process(queue).await,
+        ["--partitioned-process", queue] => partitions::process(queue).await,
         wanted => {
             let names = GROUPS.map(|(name, _)| name);
             if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
