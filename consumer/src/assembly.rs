@@ -105,7 +105,7 @@ impl Assembly {
             Runner { control: control.clone(), waits: Waits::default(), ..self.runner.clone() };
         let subscriber = Subscriber {
             broker: self.broker.clone(),
-            is_partition: queue.name() != self.queue.name(),
+            whole: (queue.name() != self.queue.name()).then(|| self.queue.clone()),
             queue: queue.clone(),
             is_ordered: self.rules.is_ordered,
             ladder: self.ladder.clone(),
@@ -126,6 +126,7 @@ impl Assembly {
             broker: self.broker.clone(),
             producer: self.producer.clone(),
             queue,
+            retry_queue: self.queue.name().to_owned(),
             on_dead_letter: self.on_dead_letter.clone(),
             holds: runner.holds.clone(),
             meters: runner.meters.clone(),

@@ -17,6 +17,8 @@ pub struct Control(Arc<Shared>);
 struct Shared {
     tuning: watch::Sender<Tuning>,
     status: watch::Sender<ConsumerStatus>,
+    /// The status as it was reported, and how many held keys are being replayed beside that.
+    reported: Mutex<(ConsumerStatus, usize)>,
     stopping: Arc<CancellationToken>,
     /// Whether the broker is known to deliver to this subscription.
     is_active: AtomicBool,
@@ -78,6 +80,7 @@ impl Control {
         Self(Arc::new(Shared {
             tuning: watch::Sender::new(tuning),
             status: watch::Sender::new(ConsumerStatus::Connecting),
+            reported: Mutex::new((ConsumerStatus::Connecting, 0)),
             stopping: Arc::default(),
             is_active: AtomicBool::new(false),
             partitions: Mutex::default(),
@@ -165,6 +168,21 @@ impl Control {
     }
 
     pub(crate) fn report(&self, status: ConsumerStatus) {
+        self.change_report(|(reported, _)| *reported = status);
+    }
+
+    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+    pub(crate) fn report_replays(&self, keys: usize) {
+        self.change_report(|(_, replays)| *replays = keys);
+    }
+
+    fn change_report(&self, change: impl FnOnce(&mut (ConsumerStatus, usize))) {
+        let mut reported = self.0.reported.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut reported);
+        let status = match *reported {
+            (ConsumerStatus::Paused, 1..) => ConsumerStatus::Draining,
+            (status, _) => status,
+        };
         if self.0.status.send_if_modified(|old| std::mem::replace(old, status) != status) {
             self.tell_watcher();
         }

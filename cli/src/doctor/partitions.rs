@@ -16,7 +16,7 @@ pub(super) async fn check(
 ) -> anyhow::Result<()> {
     let QueueSummary { name, consumers, partitions, .. } = queue;
     // No consumer starts during a change, which may have deleted every partition by now.
-    if *consumers == 0 && name.len() <= 200 {
+    if *consumers == 0 && name.len() <= Queue::LONGEST_PARTITIONED_NAME {
         let holding = Topology::new().queue(Queue::new(name).repartitioning());
         if broker.presence(&holding).await? == surehop_core::internal::Presence::There {
             let fix = format!(

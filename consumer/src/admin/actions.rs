@@ -36,14 +36,13 @@ impl Pass {
         self.run(Republish { producer, copy: |queued: &Queued| Some(queued.copy_to(queue)) }).await
     }
 
-    /// Moves each message to the queue that `queue_for` names.
+    /// Moves each message, as the copy that `copy_of` makes and addresses.
     pub(super) async fn move_each(
         self,
-        queue_for: impl Fn(&Queued) -> String + Send + Sync,
+        copy_of: impl Fn(&Queued) -> Message + Send + Sync,
     ) -> Result<Tally, AdminError> {
         let producer = self.producer(&self.admin.broker);
-        let copy = |queued: &Queued| Some(queued.copy_to(&queue_for(queued)));
-        self.run(Republish { producer, copy }).await
+        self.run(Republish { producer, copy: |queued: &Queued| Some(copy_of(queued)) }).await
     }
 
     /// Copies messages to a new file, as JSON Lines.

@@ -1,26 +1,42 @@
 //! Finds a queue's partitions, and changes their number.
 
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use surehop_core::internal::Presence;
-use surehop_core::{Queue, Topology, TopologyError};
+use surehop_core::{Message, Queue, Topology, TopologyError};
+use surehop_producer::Producer;
+use tokio::time::{Instant, sleep};
 
 use super::{AdminError, QueueAdmin, QueueStats, Queued, Sight, Tally};
 
 /// A consumer that had passed its checks just before has subscribed by then.
 const TIME_TO_SUBSCRIBE: Duration = Duration::from_secs(1);
 
+const MARKER: &str = "surehop-end-marker";
+const TIME_FOR_MARKER: Duration = Duration::from_secs(30);
+
 impl QueueAdmin {
     /// The name and the figures of each partition of `queue`. Empty if it has none.
     pub async fn partitions(&self, queue: &str) -> Result<Vec<(String, QueueStats)>, AdminError> {
         let mut partitions = Vec::new();
         // Asking for a missing queue leaves an error in the broker's log.
-        if queue.ends_with(".dlq") || Queue::whole_of(queue).is_some() || queue.len() > 200 {
+        if queue.ends_with(".dlq")
+            || Queue::whole_of(queue).is_some()
+            || queue.len() > Queue::LONGEST_PARTITIONED_NAME
+        {
             return Ok(partitions);
         }
         for name in (1..=u16::MAX).map(|number| Queue::partition_name(queue, number)) {
-            let Sight::Seen(stats) = self.sight(&name).await? else { break };
-            partitions.push((name, stats));
+            match self.sight(&name).await? {
+                Sight::Seen(stats) => partitions.push((name, stats)),
+                Sight::Hidden(_) if !partitions.is_empty() => {
+                    return Err(AdminError::Broker(format!(
+                        "this login has no permission on {name:?}"
+                    )));
+                }
+                _ => break,
+            }
         }
         Ok(partitions)
     }
@@ -36,25 +52,17 @@ impl QueueAdmin {
         self.existing(queue.name()).await?;
         let holding = queue.repartitioning();
         let holding_topology = Topology::new().queue(holding.clone());
-        let old = self.partitions(queue.name()).await?;
-        let waiting = old.iter().any(|(_, stats)| stats.messages > 0);
         let is_resumed =
             broker.presence(&holding_topology).await.map_err(failed)? == Presence::There;
-        if !is_resumed && waiting && (queue.has_length_limit() || queue.partition_count().is_none())
-        {
-            return refuse(
-                "its partitions must be empty first, as the messages might not fit or keep their order afterwards",
-            );
-        }
-        if !broker.declare_once(&holding_topology).await.map_err(failed)?.is_empty() {
+        if !self.declare_holding_queue(queue).await.map_err(failed)? {
             return refuse("a change to another number was cut short; finish that one first");
         }
-        tokio::time::sleep(TIME_TO_SUBSCRIBE).await;
-        if self.is_consumed(queue.name()).await? {
+        sleep(TIME_TO_SUBSCRIBE).await;
+        if let Some(obstacle) = self.obstacle(queue, is_resumed).await? {
             if !is_resumed {
                 broker.delete(&holding_topology).await.map_err(failed)?;
             }
-            return refuse("it has consumers; stop them first");
+            return refuse(obstacle);
         }
 
         // The exchange has the new number only once all the old partitions are empty and gone.
@@ -79,33 +87,81 @@ impl QueueAdmin {
         Ok(moved)
     }
 
-    async fn is_consumed(&self, queue: &str) -> Result<bool, AdminError> {
-        let mut partitions = self.partitions(queue).await?.into_iter();
-        Ok(self.existing(queue).await?.consumers > 0
-            || partitions.any(|(_, stats)| stats.consumers > 0))
+    /// False if it exists for another number. A change to none can be finished as any other, as
+    /// messages that it has met have nowhere to go.
+    async fn declare_holding_queue(&self, queue: &Queue) -> Result<bool, TopologyError> {
+        for change in [queue.clone(), queue.clone().without_partitions()] {
+            if self
+                .broker
+                .declare_once(&Topology::new().queue(change.repartitioning()))
+                .await?
+                .is_empty()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
+    async fn obstacle(
+        &self,
+        queue: &Queue,
+        is_resumed: bool,
+    ) -> Result<Option<&'static str>, AdminError> {
+        let partitions = self.partitions(queue.name()).await?;
+        let any =
+            |count: fn(&QueueStats) -> u32| partitions.iter().any(|(_, stats)| count(stats) > 0);
+        let must_be_empty = queue.has_length_limit() || queue.partition_count().is_none();
+        Ok(if self.existing(queue.name()).await?.consumers > 0 || any(|stats| stats.consumers) {
+            Some("it has consumers; stop them first")
+        } else if must_be_empty && !is_resumed && any(|stats| stats.messages) {
+            Some(
+                "its partitions must be empty first, as the messages might not fit or keep their order afterwards",
+            )
+        } else {
+            None
+        })
+    }
+
+    /// A quorum queue whose leader is slow says that it is empty. So this sends a marker to its end,
+    /// and goes on until that has come out.
     async fn empty(
         &self,
         from: &str,
         to: &str,
         queue_for: impl Fn(&Queued) -> String + Send + Sync,
     ) -> Result<u32, AdminError> {
-        let mut moved = 0;
-        while self.existing(from).await?.messages > 0 {
-            let Tally { done, failure, .. } =
-                Box::pin(self.pass(from).move_each(&queue_for)).await?;
-            if let Some(failure) = failure {
-                return Err(AdminError::Broker(format!(
-                    "cannot move from {from} to {to}: {failure}"
-                )));
+        let cannot = |why: &dyn std::fmt::Display| {
+            AdminError::Broker(format!("cannot move from {from} to {to}: {why}"))
+        };
+        let marker = Message::bytes("").header(MARKER, true).to_queue(from);
+        let (marker_id, is_empty, moved) =
+            (marker.id.clone(), AtomicBool::new(false), AtomicU32::new(0));
+        Box::pin(Producer::new(&self.broker).publish(marker))
+            .await
+            .map_err(|error| cannot(&error))?;
+        let copy_of = |queued: &Queued| {
+            if queued.message().headers.get(MARKER).is_none() {
+                moved.fetch_add(1, Relaxed);
+                return queued.copy_to(&queue_for(queued));
             }
-            if done == 0 {
-                return Err(AdminError::Broker(format!("{from} gives up none of its messages")));
+            is_empty.fetch_or(queued.message().id == marker_id, Relaxed);
+            let mut dropped = Message::bytes("").to_queue(format!("{from}.nowhere"));
+            dropped.mandatory = false;
+            dropped
+        };
+        let mut moved_at = Instant::now();
+        while !is_empty.load(Relaxed) {
+            match Box::pin(self.pass(from).move_each(&copy_of)).await? {
+                Tally { failure: Some(failure), .. } => return Err(cannot(&failure)),
+                Tally { done: 1.., .. } => moved_at = Instant::now(),
+                _ if moved_at.elapsed() > TIME_FOR_MARKER => {
+                    return Err(cannot(&"it gives up none of its messages"));
+                }
+                _ => sleep(Duration::from_millis(100)).await,
             }
-            moved += done;
         }
-        Ok(moved)
+        Ok(moved.into_inner())
     }
 }
 

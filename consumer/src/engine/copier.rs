@@ -27,6 +27,8 @@ pub(crate) struct Copier {
     pub broker: Broker,
     pub producer: Producer,
     pub queue: Queue,
+    /// For a partition, its intake: the partition may be gone when a long backoff ends.
+    pub retry_queue: String,
     pub on_dead_letter: Option<DeadLetterHook>,
     pub holds: Option<Arc<dyn Holds>>,
     pub meters: Arc<Meters>,
@@ -71,7 +73,7 @@ impl Copier {
         wait: Duration,
         session: &Session,
     ) -> Result<CopyEnd, PublishError> {
-        let queue = self.queue.name();
+        let queue = &*self.retry_queue;
         let mut copy = copy.header(header::RETRY_QUEUE, queue);
         if work.is_booked {
             copy.headers.insert(header::BOOKED, true);

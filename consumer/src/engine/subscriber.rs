@@ -20,8 +20,8 @@ pub(crate) struct Subscriber {
     pub broker: Broker,
     pub queue: Queue,
     pub is_ordered: bool,
-    /// Whether `queue` is one partition, whose intake's consumer checks what they all share.
-    pub is_partition: bool,
+    /// The queue that `queue` is one partition of. Its consumer checks the policies that they share.
+    pub whole: Option<Queue>,
     pub ladder: Ladder,
     pub ack_timeout: Duration,
     /// The start of the consumer tag, if the user chose one.
@@ -45,10 +45,6 @@ impl Subscriber {
             match self.try_subscribe(prefetch, is_first).await {
                 Ok(subscription) => return Ok(subscription),
                 Err(_) if self.broker.is_closed() => return Err(ConsumeError::Closed),
-                // Such as a change of the partitions, which waiting would not mend.
-                Err(error @ ConsumeError::Topology(TopologyError::Invalid(_))) => {
-                    return Err(error);
-                }
                 Err(ConsumeError::Topology(error))
                     if !is_first || matches!(error, TopologyError::Unavailable(_)) =>
                 {
@@ -61,8 +57,14 @@ impl Subscriber {
     }
 
     async fn try_subscribe(&self, prefetch: Option<u16>, is_first: bool) -> Subscribed {
+        // Their number may have changed during a pause. The first time, the intake has just looked.
+        if let Some(whole) = self.whole.as_ref().filter(|_| !is_first)
+            && let Some(obstacle) = self.broker.partition_obstacle(whole).boxed().await?
+        {
+            return Err(ConsumeError::Invalid(obstacle));
+        }
         let is_as_described = self.declare().await?;
-        self.check_for_partitions().await?;
+        self.check_for_partitions(is_as_described).await?;
         if is_first {
             self.warn_of_weak_queue(is_as_described);
             self.check_policies().await?;
@@ -89,6 +91,11 @@ impl Subscriber {
         let Self { broker, queue, .. } = self;
         let topology = broker.declared_bindings(queue.name()).queue(queue.clone());
         let differences = broker.declare_once(&topology).await?;
+        if let Some(obstacle) =
+            differences.iter().find(|found| found.name == queue.roll_call_name())
+        {
+            return Err(ConsumeError::Invalid(obstacle.detail.clone()));
+        }
         match differences.iter().find(|difference| difference.name == queue.name()) {
             Some(difference) if self.is_ordered => Err(ConsumeError::Invalid(format!(
                 "ordered mode needs a queue with a single active consumer, and this one exists with other settings: {}; \
@@ -101,17 +108,19 @@ impl Subscriber {
     }
 
     /// A consumer of the intake alone would overtake the messages that wait in partitions.
-    async fn check_for_partitions(&self) -> Result<(), ConsumeError> {
+    async fn check_for_partitions(&self, is_as_described: bool) -> Result<(), ConsumeError> {
         let Self { broker, queue, .. } = self;
-        let may_be_intake = queue.has_single_active_consumer() && !self.is_partition;
-        if !may_be_intake || queue.partition_count().is_some() {
+        let may_be_intake =
+            queue.has_single_active_consumer() || !is_as_described || queue.is_existing();
+        let knows_of_them = self.whole.is_some() || queue.partition_count().is_some();
+        if !may_be_intake || knows_of_them || queue.name().len() > Queue::LONGEST_PARTITIONED_NAME {
             return Ok(());
         }
         if broker.presence(&queue.roll_call()).await? != Presence::There {
             return Ok(());
         }
         Err(ConsumeError::Invalid(format!(
-            "{:?} has partitions; describe it with their number, by Queue::partitions or in the file for --topology",
+            "{:?} has partitions; describe it with their number, by Queue::partitions or --partitions",
             queue.name()
         )))
     }
@@ -134,7 +143,7 @@ impl Subscriber {
         let (name, dead_letters) = (self.queue.name(), self.queue.dead_letter_queue());
         let role_of = |queue: &Listed| match &*queue.name {
             own if own == name => Some(if self.is_ordered { Role::Ordered } else { Role::Work }),
-            _ if self.is_partition => None,
+            _ if self.whole.is_some() => None,
             other if other == dead_letters.name() => Some(Role::DeadLetters),
             other => self.ladder.owns(other).then_some(Role::Wait),
         };

@@ -8,7 +8,7 @@ use surehop_core::internal::Blame;
 use surehop_core::internal::simulation::between_chores;
 use surehop_migrations::internal::{Draft, Sql, sql};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{Instrument, info, warn};
 
 use super::envelope::Stored;
@@ -16,26 +16,26 @@ use super::store::{Result, Store, explain, progress};
 use crate::dispatch::{RunEnd, SHORT_WAIT, Until, Verdict, Work};
 use crate::engine::{Replays, Session};
 use crate::received::Received;
-use crate::{Cause, Failure, FailureKind, Message};
+use crate::{Cause, ConsumerStatus, Failure, FailureKind, Message};
 
 /// How soon an operator's replay, or another instance's hold, is seen.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(15);
 /// How long a key waits after its runner has crashed.
 const LEASE: Duration = Duration::from_secs(15);
+/// A handler is stopped so long before its lease would end.
+const LEASE_MARGIN: Duration = Duration::from_secs(2);
 /// As a queue's delivery limit.
 const MOST_STARTS: i64 = 20;
 
 struct Replayer {
     store: Arc<Store>,
     with: Replays,
-    /// Its `draining` ends the waits before a handler.
-    session: Session,
 }
 
 pub(super) async fn run(store: Arc<Store>, with: Replays) {
     let control = with.runner.control.clone();
-    let replayer = Arc::new(Replayer { store, with, session: Session::default() });
+    let replayer = Arc::new(Replayer { store, with });
     let (mut running, mut keys) = (JoinSet::new(), HashSet::new());
     let (mut next_sweep, mut tuning) = (Instant::now(), control.tuning());
     while !control.stopping().is_cancelled() {
@@ -63,6 +63,7 @@ pub(super) async fn run(store: Arc<Store>, with: Replays) {
                     if !due_in.is_zero() {
                         pause = pause.min(due_in);
                     } else if keys.insert(key) {
+                        control.report_replays(keys.len());
                         running.spawn(replayer.clone().run_key(key).in_current_span());
                     }
                 }
@@ -75,6 +76,7 @@ pub(super) async fn run(store: Arc<Store>, with: Replays) {
             Some(ended) = running.join_next() => match ended {
                 Ok(key) => {
                     keys.remove(&key);
+                    control.report_replays(keys.len());
                 }
                 Err(ended) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
                 Err(_runtime_shuts_down) => return,
@@ -82,7 +84,6 @@ pub(super) async fn run(store: Arc<Store>, with: Replays) {
             () = sleep(pause) => {}
         }
     }
-    replayer.session.draining.cancel();
     running.join_all().await;
 }
 
@@ -115,12 +116,12 @@ impl Replayer {
 
     async fn run_key(self: Arc<Self>, key: i64) -> i64 {
         let run_all = async {
-            while self.run_head(key).await? {
-                if !self.may_start() {
-                    return self.store.wake_head(key).await;
+            while self.may_start() {
+                if !self.run_head(key).await? {
+                    return Ok(());
                 }
             }
-            Ok(())
+            self.store.wake_head(key).await
         };
         // The lease runs out, and the message is then run again.
         if let Err(error) = run_all.await {
@@ -139,18 +140,23 @@ impl Replayer {
         let leased = |sql: Sql| -> Draft {
             store.draft(sql).with("id", head.id).with("runner", runner).with("lease", LEASE)
         };
+        let mut renewed_at = Instant::now();
         if store.execute(leased(sql!("take"))).await? == 0 {
             return Ok(false);
         }
         let mut work = work_for(&head);
         let keep_lease = async {
-            loop {
-                sleep(LEASE / 3).await;
-                if store.execute(leased(sql!("renew"))).await.is_ok_and(|rows| rows == 0) {
-                    warn!("another instance has taken over a held key, so its handler is stopped");
-                    break;
+            let renew = async || loop {
+                sleep(LEASE / 5).await;
+                let asked_at = Instant::now();
+                if let Ok(rows) = store.execute(leased(sql!("renew"))).await {
+                    break (rows > 0).then_some(asked_at);
                 }
+            };
+            while let Ok(Some(at)) = timeout_at(renewed_at + LEASE - LEASE_MARGIN, renew()).await {
+                renewed_at = at;
             }
+            warn!("a held key's lease cannot be renewed, so its handler is stopped");
         };
         let until = tokio::select! {
             biased;
@@ -169,6 +175,23 @@ impl Replayer {
         Ok(false)
     }
 
+    /// A pause or a stop ends the waits before the handler, and not the handler.
+    async fn run_unless_paused(&self, work: &Work) -> RunEnd {
+        let (runner, session) = (&self.with.runner, Session::default());
+        let end_waits = async {
+            let mut tuning = runner.control.tuning();
+            let paused = async { drop(tuning.wait_for(|tuning| tuning.paused).await) };
+            runner.control.stopping().run_until_cancelled(paused).await;
+            session.draining.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            end = end_waits => end,
+            end = runner.run_held(work, &session) => end,
+        }
+    }
+
     /// `None` if the message is done with.
     async fn handle(&self, head: &Stored, work: &mut Work) -> Option<Until> {
         let Replays { rules, runner, .. } = &self.with;
@@ -183,7 +206,7 @@ impl Replayer {
             return park(work, Cause::DeliveryLimit, reason);
         }
         let end = match &head.message {
-            Ok(_) => runner.run_held(work, &self.session).await,
+            Ok(_) => self.run_unless_paused(work).await,
             Err(reason) => RunEnd::Failed(Failure::new(FailureKind::Undecodable, reason.clone())),
         };
         let is_stopping = runner.control.stopping().is_cancelled();
@@ -194,7 +217,9 @@ impl Replayer {
             _ => return Some(Until::After(SHORT_WAIT, String::new())),
         };
         let (id, reason) = (work.received.message.id.clone(), failure.to_string());
-        match rules.verdict(&failure, Blame::Message, work.retries, &mut work.postponed_at) {
+        let is_outage = runner.control.status() == ConsumerStatus::BreakerOpen;
+        let blame = if is_outage { Blame::Surroundings } else { Blame::Message };
+        match rules.verdict(&failure, blame, work.retries, &mut work.postponed_at) {
             Verdict::Discard => {
                 info!(id, reason, "the handler discarded a message");
                 None

@@ -26,6 +26,7 @@ const ROWS_AT_ONCE: usize = 500;
 const BYTES_AT_ONCE: usize = 2 << 20;
 const NAME_BYTES: usize = 255;
 const REASON_BYTES: usize = 4096;
+const RECOUNT_AFTER: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 /// A longer wait would overflow the database's time.
 const LONGEST_WAIT: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -41,6 +42,8 @@ pub(super) struct Store {
     session: Mutex<Session>,
     /// The last count of its rows, and those added here since.
     rows: AtomicU64,
+    /// When that was last counted because it was at its limit.
+    counted_at: Mutex<Option<Instant>>,
     warned_at: Mutex<Option<Instant>>,
     /// Told when a head may be due sooner than was known.
     pub head_changed: Notify,
@@ -61,6 +64,7 @@ impl Store {
             queue: queue.to_owned(),
             queue_hash,
             rows: AtomicU64::new(0),
+            counted_at: Mutex::default(),
             warned_at: Mutex::default(),
             head_changed: Notify::new(),
         }
@@ -114,7 +118,12 @@ impl Store {
     ) -> std::result::Result<(), String> {
         let limit = self.held.max_messages;
         if self.rows.load(Relaxed) >= limit {
-            self.count().await.map_err(|error| explain(&error))?;
+            // Each key that is blocked asks, and a count of so many rows is slow.
+            let mut counted_at = self.counted_at.lock().await;
+            if counted_at.is_none_or(|at| at.elapsed() > RECOUNT_AFTER) {
+                self.count().await.map_err(|error| explain(&error))?;
+                *counted_at = Some(Instant::now());
+            }
             if self.rows.load(Relaxed) >= limit {
                 return Err(format!(
                     "it has its limit of {limit} messages for this queue; see `surehop held list`"

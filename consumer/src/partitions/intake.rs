@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use surehop_core::internal::header;
 use surehop_core::{Message, Queue};
 use surehop_producer::{Producer, PublishError};
 
@@ -61,5 +62,13 @@ fn for_partition(received: &Received, queue: &Queue) -> Message {
         letter.write(&mut copy.headers);
     }
     copy.mandatory = true;
-    copy.to_queue(queue.partition_for(received.message.ordering_key.as_deref()))
+    let partition = queue.partition_for(received.message.ordering_key.as_deref());
+    if received.retries > 0 || received.postponed_at.is_some() {
+        copy.headers.insert(header::RETRY_QUEUE, &*partition);
+        copy.headers.insert(header::RETRY_COUNT, i64::from(received.retries));
+    }
+    if let Some(first) = received.postponed_at {
+        copy.headers.insert(header::POSTPONED_AT, first.timestamp_millis());
+    }
+    copy.to_queue(partition)
 }

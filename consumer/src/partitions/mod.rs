@@ -115,10 +115,15 @@ impl Partitions<'_> {
         let slots = whole.concurrency.saturating_mul(self.whole.rules.batch_size);
         let each = (slots.saturating_mul(PREFETCH_PER_HANDLER) / self.controls.len()).max(slots);
         let prefetch = whole.prefetch.or(Some(u16::try_from(each.max(2)).unwrap_or(u16::MAX)));
+        // Twice its even part. With more, messages would wait for a handler where no dispatcher sees
+        // how long they do, and so would not fetch fewer.
+        let held = self.share.as_ref().map_or(0, Vec::len).max(1);
+        let concurrency = whole.concurrency.saturating_mul(2).div_ceil(held).min(whole.concurrency);
         for (number, control) in (1..).zip(&self.controls) {
             let is_ours = self.share.as_ref().is_some_and(|share| share.contains(&number));
             let paused = whole.paused || !is_ours;
-            control.tune(|tuning| *tuning = Tuning { paused, prefetch, ..whole.clone() });
+            control
+                .tune(|tuning| *tuning = Tuning { paused, prefetch, concurrency, ..whole.clone() });
         }
     }
 

@@ -79,7 +79,9 @@ impl RollCall {
     }
 
     async fn listen(&self) -> Result<(Box<dyn Channel>, Deliveries), String> {
-        let own = Queue::per_instance(&self.exchange).auto_delete().ttl(GONE_AFTER);
+        // The same name each time, or each attempt that fails halfway would leave a queue.
+        let own = Queue::classic(format!("{}.{:016x}", self.exchange, self.me));
+        let own = own.exclusive().auto_delete().ttl(GONE_AFTER);
         let topology = Topology::new().bind(&self.exchange, "", own.name()).queue(own.clone());
         self.broker.declare_once(&topology).await.map_err(|error| error.to_string())?;
         let channel = self.broker.consuming().channel().await.ok_or("the connection is closed")?;
@@ -143,7 +145,8 @@ impl RollCall {
 
     /// One that is not heard only loses its share for a while.
     async fn say(&self, word: &str) {
-        let mut call = Message::bytes(self.me.to_string()).to(&self.exchange, word);
+        let me = self.me.to_string();
+        let mut call = Message::with_id(me.clone(), me.into()).to(&self.exchange, word);
         (call.mandatory, call.properties.transient) = (false, true);
         let _ = timeout(EVERY, self.producer.publish(call)).await;
     }

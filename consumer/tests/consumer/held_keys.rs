@@ -178,3 +178,41 @@ async fn with_its_table_full_or_missing_the_consumer_waits_and_says_so() {
     assert_in_key_order(&runs.until_done(5).await);
     running.until(ConsumerStatus::Consuming).await;
 }
+
+#[tokio::test]
+async fn a_replay_counts_as_running_and_stops_without_its_lease() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Postgres).await);
+    let (queue, held, runs) =
+        (sandbox.name("ledger"), HeldKeys::new(&db.database), Runs::default());
+    let handler = runs.of(async |delivery| match delivery.retry_count() > 0 {
+        false => Err(Failure::retry_after(millis(2100), "soon")),
+        true => std::future::pending().await,
+    });
+    let link = Proxy::to(&db.url).await;
+    let running = start(
+        consumer(&sandbox, &*queue).hold_key(Database::from_url(&link.url).unwrap()),
+        handler,
+    );
+    running.until(ConsumerStatus::Consuming).await;
+    sandbox.send([keyed(&queue, "a", 0)]).await;
+    runs.until_started(2).await;
+    running.control.pause();
+    eventually("it has unsubscribed", async || sandbox.stats(&queue).await.1 == 0).await;
+    assert_eq!(running.control.status(), ConsumerStatus::Draining);
+
+    link.set(Link::Swallowing);
+    running.until(ConsumerStatus::Paused).await;
+    assert_eq!(runs.now().running, 0);
+    until_held(&held, 1).await;
+}
+
+#[tokio::test]
+async fn a_message_with_no_key_keeps_its_retry_count_through_the_intake() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Sqlite).await);
+    let (queue, runs) = (sandbox.partitioned("ledger", 3), Runs::default());
+    let running = start(consumer(&sandbox, queue.clone()).hold_key(&db.database), runs.failing());
+    running.until(ConsumerStatus::Consuming).await;
+    sandbox.send([message(queue.name(), "x")]).await;
+    dead_letters(&sandbox, queue.name(), 1).await;
+    assert_eq!(runs.now().retry_counts("x"), [0, 1, 2, 3]);
+}

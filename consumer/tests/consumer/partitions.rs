@@ -188,6 +188,12 @@ async fn a_plain_queue_gets_partitions_and_their_number_changes_with_keys_in_ord
             .contains("partitions")
     );
 
+    assert!(
+        refusal(instance_of(&sandbox, &Queue::new(name)).await).await.contains("has partitions")
+    );
+    let for_a_sender = sandbox.broker.declare_once(&Topology::new().queue(five.clone())).await;
+    assert_eq!(for_a_sender.unwrap().len(), 1);
+
     sandbox.send(round(&three, 30..35)).await;
     assert!(admin.repartition(&five).await.unwrap() > 0);
     assert_eq!(admin.partitions(name).await.unwrap().len(), 5);
@@ -219,4 +225,24 @@ async fn a_change_that_was_cut_short_stops_consumers_until_it_is_finished() {
     assert_eq!(admin.repartition(&new).await.unwrap(), 2);
     let _running = start(instance_of(&sandbox, &new).await, runs.succeeding());
     until_all_done(&runs, 3).await;
+}
+
+#[tokio::test]
+async fn an_instance_that_was_paused_through_a_change_does_not_resume() {
+    let (sandbox, runs) = (Sandbox::new().await, Runs::default());
+    let (old, admin) = (declared(&sandbox, 3).await, QueueAdmin::new(&sandbox.broker));
+    let paused = start(consumer(&sandbox, old.clone()), runs.succeeding());
+    until_shared(&[&paused], 3).await;
+    paused.control.pause();
+    paused.until(ConsumerStatus::Paused).await;
+    admin.repartition(&old.clone().partitions(2)).await.unwrap();
+    paused.control.resume();
+    assert!(paused.result().await.unwrap_err().to_string().contains("another number"));
+    assert_eq!(admin.partitions(old.name()).await.unwrap().len(), 2);
+
+    admin.repartition(&Queue::new(old.name())).await.unwrap();
+    sandbox.send([keyed(old.name(), "a", 0)]).await;
+    let _plain =
+        start(instance_of(&sandbox, &Queue::new(old.name())).await.ordered(), runs.succeeding());
+    runs.until_done(1).await;
 }

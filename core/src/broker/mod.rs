@@ -215,11 +215,11 @@ impl Broker {
         topology: &Topology,
     ) -> Result<Vec<Difference>, TopologyError> {
         topology.check()?;
-        let differences = self.declare_objects(topology).await?;
+        let mut differences = self.declare_objects(topology).await?;
         for queue in topology.queues.iter().filter(|queue| queue.partition_count().is_some()) {
             // One with other settings may have no single active consumer, and then keeps no order.
             if !differences.iter().any(|difference| difference.name == queue.name) {
-                Box::pin(self.declare_partitions(queue)).await?;
+                differences.extend(Box::pin(self.declare_partitions(queue)).await?);
             }
         }
         Ok(differences)

@@ -12,6 +12,9 @@ const INFIX: &str = ".part-";
 
 #[doc(hidden)]
 impl Queue {
+    /// In bytes. It leaves room for the names that are made from it.
+    pub const LONGEST_PARTITIONED_NAME: usize = 200;
+
     pub fn partition_count(&self) -> Option<u16> {
         self.partitions
     }
@@ -70,7 +73,9 @@ impl Queue {
     pub fn repartitioning(&self) -> Self {
         let limit =
             super::queue::NO_DELIVERY_LIMIT + u32::from(self.partitions.unwrap_or_default());
-        Self::terminal(format!("{}.repartitioning", self.name)).delivery_limit(limit)
+        Self::terminal(format!("{}.repartitioning", self.name))
+            .delivery_limit(limit)
+            .single_active_consumer()
     }
 
     /// The partitions, without the intake.
@@ -98,7 +103,7 @@ impl Queue {
             Some("partitions must be from 1 to 256")
         } else if !self.is_quorum() {
             Some("partitions are quorum queues; leave the type out")
-        } else if self.name.len() > 200 {
+        } else if self.name.len() > Self::LONGEST_PARTITIONED_NAME {
             Some("the name of a partitioned queue can take up to 200 bytes")
         } else {
             None

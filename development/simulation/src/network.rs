@@ -37,6 +37,7 @@ struct Traffic<S> {
     stalled_until: Duration,
     /// When the server and the client find out, once it is broken.
     found_broken: Option<(Duration, Duration)>,
+    is_closed_at_the_server: bool,
     loss_at_the_server: Option<Request<S>>,
     loss_at_the_client: Option<Reply>,
 }
@@ -93,6 +94,7 @@ impl<S> Link<S> {
             replies: VecDeque::new(),
             stalled_until: Duration::ZERO,
             found_broken: None,
+            is_closed_at_the_server: false,
             loss_at_the_server: None,
             loss_at_the_client: None,
         })))
@@ -142,7 +144,10 @@ impl<S> Link<S> {
     fn carry(&self, server: &mut S, rng: &mut Rng) {
         let now = trace::now();
         let (is_stalled, found_broken) = {
-            let traffic = lock(&self.0);
+            let mut traffic = lock(&self.0);
+            if traffic.is_closed_at_the_server {
+                traffic.requests.clear();
+            }
             (now < traffic.stalled_until, traffic.found_broken)
         };
         if !is_stalled {
@@ -153,6 +158,7 @@ impl<S> Link<S> {
         }
         let Some((server_at, client_at)) = found_broken else { return };
         if server_at <= now {
+            lock(&self.0).is_closed_at_the_server = true;
             self.lose_requests();
             let loss = lock(&self.0).loss_at_the_server.take();
             loss.into_iter().for_each(|loss| loss(server));
