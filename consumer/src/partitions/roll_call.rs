@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use surehop_core::internal::amqp::{Channel, Deliveries};
 use surehop_core::internal::simulation::between_chores;
-use surehop_core::{Broker, Headers, Message, Queue, Topology};
+use surehop_core::{Backoff, Broker, Headers, Message, Queue, Topology};
 use surehop_producer::Producer;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -30,6 +30,8 @@ pub(super) struct RollCall {
     exchange: String,
     control: Control,
     me: u64,
+    /// The end of its own queue's name.
+    listens_as: u64,
     /// When each other instance counts as gone.
     others: BTreeMap<u64, Instant>,
     /// Everyone, this instance too.
@@ -44,6 +46,7 @@ impl RollCall {
             exchange: whole.queue.roll_call_name(),
             control: whole.control().clone(),
             me,
+            listens_as: me,
             others: BTreeMap::new(),
             roll,
         }
@@ -57,9 +60,14 @@ impl RollCall {
                 !matches!(status, ConsumerStatus::Connecting | ConsumerStatus::Draining)
             };
             drop(intake.status_changes().wait_for(is_declared).await);
+            let (backoff, mut failures) =
+                (Backoff::exponential(ANSWERS_WITHIN).cap(GONE_AFTER), 0_u32);
             loop {
                 match self.listen().await {
-                    Ok((channel, calls)) => self.answer(&*channel, calls).await,
+                    Ok((channel, calls)) => {
+                        failures = 0;
+                        self.answer(&*channel, calls).await;
+                    }
                     Err(error) => {
                         warn!(
                             error,
@@ -67,7 +75,8 @@ impl RollCall {
                         );
                         self.others.clear();
                         self.publish_roll();
-                        sleep(GONE_AFTER).await;
+                        sleep(backoff.wait(failures)).await;
+                        failures = failures.saturating_add(1);
                     }
                 }
             }
@@ -78,12 +87,17 @@ impl RollCall {
         }
     }
 
-    async fn listen(&self) -> Result<(Box<dyn Channel>, Deliveries), String> {
-        // The same name each time, or each attempt that fails halfway would leave a queue.
-        let own = Queue::classic(format!("{}.{:016x}", self.exchange, self.me));
+    async fn listen(&mut self) -> Result<(Box<dyn Channel>, Deliveries), String> {
+        let own = Queue::classic(format!("{}.{:016x}", self.exchange, self.listens_as));
         let own = own.exclusive().auto_delete().ttl(GONE_AFTER);
-        let topology = Topology::new().bind(&self.exchange, "", own.name()).queue(own.clone());
-        self.broker.declare_once(&topology).await.map_err(|error| error.to_string())?;
+        if let Err(error) = self.broker.declare_once(&Topology::new().queue(own.clone())).await {
+            // An earlier connection may still own it. After any other failure the name stays, or
+            // each attempt would leave a queue.
+            self.listens_as = fastrand::u64(..);
+            return Err(error.to_string());
+        }
+        let binding = Topology::new().bind(&self.exchange, "", own.name());
+        self.broker.declare_once(&binding).await.map_err(|error| error.to_string())?;
         let channel = self.broker.consuming().channel().await.ok_or("the connection is closed")?;
         let subscribe = async {
             channel.set_prefetch(256).await?;

@@ -246,7 +246,8 @@ impl World {
         ));
         let held =
             self.inbox.integers("SELECT CAST(message_id AS INTEGER) FROM surehop_inbox_held");
-        let waiting = self.broker.waiting().filter(|(queue, _)| !queue.ends_with(".dlq"));
+        let is_work = |queue: &str| !queue.ends_with(".dlq") && !queue.contains(".partitions.");
+        let waiting = self.broker.waiting().filter(|(queue, _)| is_work(queue));
         let (waiting, unacked) = (waiting.count(), self.broker.unacked());
         let stopping =
             self.processes.iter().flatten().filter(|one| one.stop.is_cancelled()).count();
@@ -261,8 +262,11 @@ impl World {
 
     fn parked(&self) -> BTreeSet<i64> {
         let rows = "SELECT CAST(message_id AS INTEGER) FROM surehop_outbox WHERE last_error <> ''";
-        let dead_letters = self.broker.waiting().map(|(_, message)| message.id.parse().unwrap());
-        dead_letters.chain(self.database.integers(rows)).collect()
+        let dead_letters = self.broker.waiting().filter(|(queue, _)| queue.ends_with(".dlq"));
+        dead_letters
+            .map(|(_, message)| message.id.parse().unwrap())
+            .chain(self.database.integers(rows))
+            .collect()
     }
 
     fn end(self) {
