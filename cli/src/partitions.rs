@@ -18,7 +18,7 @@ pub struct PartitionSummary {
     pub number: u16,
     /// The messages that wait.
     pub messages: u32,
-    /// The consumers: one, and two during a handover.
+    /// 1 if it has an active consumer.
     pub consumers: u32,
     /// The tag of the active one, if the management API gives it.
     pub consumer: Option<String>,

@@ -133,12 +133,13 @@ impl Control {
     }
 
     /// Whether it is ready, and another instance gets the messages. AMQP does not say, so it counts
-    /// as active from its first delivery, or once it is seen to be the only consumer.
+    /// as active from its first delivery, or if the queue had no consumer when it subscribed.
     pub fn stands_by(&self) -> bool {
         self.status().is_ready() && self.0.tuning.borrow().prefetch_is_fixed && !self.is_active()
     }
 
-    /// The partitions that it holds, counted from 1. Empty unless the queue has partitions.
+    /// The partitions that are its share, and that it is subscribed to, counted from 1.
+    /// Empty unless the queue has partitions.
     pub fn partitions(&self) -> Vec<u16> {
         self.0.partitions.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }

@@ -17,7 +17,6 @@ use super::copier::Copier;
 use super::meters::Meters;
 use super::runner::{Claim, Runner, end_claim};
 use super::session::Session;
-use super::standby;
 use super::subscriber::Subscriber;
 use super::subscription::Subscription;
 use crate::dispatch::{Command, Dispatcher, Event, Id, RunEnd};
@@ -67,16 +66,7 @@ impl EventLoop {
     }
 
     /// Runs until a stop is complete, or has taken longer than `grace`.
-    pub async fn run(self, grace: Duration) -> Result<(), ConsumeError> {
-        let (subscriber, control) = (self.workers.subscriber.clone(), self.control.clone());
-        tokio::select! {
-            biased;
-            result = self.handle_events(grace) => result,
-            never = standby::watch(&subscriber, &control).boxed() => match never {},
-        }
-    }
-
-    async fn handle_events(mut self, grace: Duration) -> Result<(), ConsumeError> {
+    pub async fn run(mut self, grace: Duration) -> Result<(), ConsumeError> {
         let control = self.control.clone();
         let mut stop = pin!(control.stopping().cancelled());
         let mut grace_over = pin!(control.stopping().cancelled().then(|()| sleep(grace)));
@@ -230,7 +220,7 @@ impl EventLoop {
             },
             Channel::Open(subscription) => {
                 let progress = poll_subscription(subscription, &mut self.dispatcher, context);
-                if subscription.acks.highest_seen() > 0 {
+                if self.session.begins_active || subscription.acks.highest_seen() > 0 {
                     self.control.report_active(true);
                 }
                 return progress;

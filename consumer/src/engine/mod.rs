@@ -12,7 +12,6 @@ mod meters;
 mod runner;
 mod session;
 mod slots;
-mod standby;
 mod subscriber;
 mod subscription;
 

@@ -14,6 +14,8 @@ pub(crate) struct Session {
     pub timed_out: CancellationToken,
     /// Whether a rejected message is sure to reach the dead-letter queue.
     pub can_reject: bool,
+    /// Whether it counts as the queue's active consumer before a delivery shows that.
+    pub begins_active: bool,
     places_left: AtomicUsize,
 }
 

@@ -72,7 +72,9 @@ impl Subscriber {
         let Some(prefetch) = prefetch else { return Ok(None) };
 
         let channel = self.broker.consuming().channel().await.ok_or(ConsumeError::Closed)?;
-        let session = Session::new(self.queue.broker_dead_letters() && is_as_described, prefetch);
+        let mut session =
+            Session::new(self.queue.broker_dead_letters() && is_as_described, prefetch);
+        session.begins_active = self.begins_active().boxed().await?;
         match Subscription::start(channel, self.source(), session, prefetch).await {
             Ok(subscription) => {
                 info!(prefetch, "subscribed");
@@ -84,6 +86,13 @@ impl Subscriber {
             }
             Err(error) => Err(TopologyError::Unavailable(error.text).into()),
         }
+    }
+
+    /// AMQP does not say who is active, and a quorum queue counts no consumer that stands by. But one
+    /// that finds none is the first, and nobody else asks for a partition of this instance's share.
+    async fn begins_active(&self) -> Result<bool, TopologyError> {
+        let may_stand_by = self.queue.has_single_active_consumer() && self.whole.is_none();
+        Ok(!may_stand_by || !self.broker.has_consumers(self.queue.name()).await?)
     }
 
     /// False if the queue exists with other settings.

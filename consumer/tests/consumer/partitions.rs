@@ -107,14 +107,18 @@ async fn an_instance_with_nothing_to_do_says_that_it_stands_by() {
     assert!(ConsumerStatus::Standby.is_ready());
 
     let plain = sandbox.name("plain");
-    let ordered = || start(consumer(&sandbox, &*plain).ordered(), Runs::default().succeeding());
+    let first = Runs::default();
+    let ordered = || start(consumer(&sandbox, &*plain).ordered(), first.succeeding());
     let active = ordered();
     active.until(ConsumerStatus::Consuming).await;
     eventually("the first is active", async || !active.control.stands_by()).await;
     let spare = ordered();
     spare.until(ConsumerStatus::Consuming).await;
+    sandbox.send([message(&plain, 1)]).await;
+    first.until_done(1).await;
     assert!(spare.control.stands_by());
     active.stop().await;
+    sandbox.send([message(&plain, 2)]).await;
     eventually("the spare is active", async || !spare.control.stands_by()).await;
 }
 

@@ -36,7 +36,8 @@ impl Broker {
         Ok(Some(format!("queue {:?}: {obstacle}", queue.name())))
     }
 
-    async fn has_consumers(&self, queue: &str) -> Result<bool, TopologyError> {
+    #[doc(hidden)]
+    pub async fn has_consumers(&self, queue: &str) -> Result<bool, TopologyError> {
         let (count, mut counted) = tokio::sync::oneshot::channel();
         let mut channel = self.declaring_channel();
         let answer = channel.call(|on| {

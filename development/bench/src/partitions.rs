@@ -52,9 +52,10 @@ async fn delete(sandbox: &Sandbox, queue: &str) {
     sandbox.delete_queue(queue).await;
 }
 
-async fn until_shared(sandbox: &Sandbox, queue: &str, processes: u32) {
-    eventually("all have joined", async || sandbox.stats(queue).await.1 == processes).await;
-    // No figure of the broker's says that the last handover has ended.
+async fn until_shared(sandbox: &Sandbox, queue: &str) {
+    let last = Queue::partition_name(queue, PARTITIONS);
+    eventually("the first has joined", async || sandbox.stats(&last).await.1 > 0).await;
+    // No figure of the broker's says that the others have, or that the last handover has ended.
     sleep(seconds(2)).await;
 }
 
@@ -81,7 +82,7 @@ async fn finish(mut processes: Vec<Process>, count: u32) -> Vec<(i64, i64)> {
 async fn consuming(sandbox: &Sandbox, count: u32) -> f64 {
     let (queue, messages) = (declare(sandbox).await, count * FOR_EACH_PROCESS);
     let processes = Vec::from_iter((0..count).map(|_| start(&queue)));
-    until_shared(sandbox, &queue, count).await;
+    until_shared(sandbox, &queue).await;
     let began = Utc::now().timestamp_micros();
     sandbox.send((0..messages).map(|number| stamped(&queue, number))).await;
     let ended = finish(processes, messages).await.into_iter().map(|(_, done)| done).max().unwrap();
@@ -104,7 +105,7 @@ async fn publishing(sandbox: &Sandbox, is_partitioned: bool) -> f64 {
 async fn handovers(sandbox: &Sandbox) {
     let (queue, producer, count) = (declare(sandbox).await, sandbox.producer(), 5000);
     let mut processes = vec![start(&queue), start(&queue)];
-    until_shared(sandbox, &queue, 2).await;
+    until_shared(sandbox, &queue).await;
     let send = paced(count, millis(5), async |number| {
         producer.publish(stamped(&queue, number)).await.unwrap();
         tokio::time::Instant::now()
