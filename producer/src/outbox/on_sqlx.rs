@@ -21,7 +21,7 @@ use super::timers::{Timer, TimerChange};
 /// tx.commit().await?;
 /// # Ok(()) }
 /// ```
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 #[must_use]
 pub struct Outbox {
     adapted: super::Outbox<Sqlx>,
@@ -53,10 +53,16 @@ fn with_sqlx_error(error: super::OutboxError<Sqlx>) -> OutboxError {
     }
 }
 
+impl Default for Outbox {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Outbox {
     /// The outbox in the table `surehop_outbox`.
     pub fn new() -> Self {
-        Self::default()
+        Self { adapted: super::Outbox::new() }
     }
 
     settings!(adapted.statements);

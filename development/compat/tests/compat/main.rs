@@ -2,6 +2,7 @@
 
 mod broker;
 mod databases;
+mod held_keys;
 mod redis_keys;
 mod topology;
 
