@@ -9,7 +9,7 @@ use surehop_outbox_relay::{Database, Table};
 
 use crate::error::DiscoveryError;
 use crate::management::Management;
-use crate::partitions::{ByName, PartitionSummary, Partitions, is_partition};
+use crate::partitions::{PartitionSummary, Partitions, by_name, is_partition};
 
 const QUEUES_AT_ONCE: usize = 8;
 const LONGEST_QUEUE_NAME: usize = 255;
@@ -26,7 +26,7 @@ pub struct Deployment {
     management: Option<Management>,
     queues: Vec<String>,
     dead_letter_queues: Vec<String>,
-    partitions: Partitions,
+    pub(crate) partitions: Partitions,
 }
 
 /// A queue's figures.
@@ -138,6 +138,14 @@ impl Deployment {
             Scope::All => self.discover().await?,
         };
         let mut survey = self.summarise(listed.as_deref()).await?;
+        if let Some(admin) = self.queue_admin() {
+            let listed = listed.as_deref().map(by_name);
+            for queue in
+                survey.queues.iter_mut().filter(|queue| queue.exists && !queue.holds_dead_letters)
+            {
+                self.partitions.add_to(queue, &admin, listed.as_ref()).await?;
+            }
+        }
         if listed.is_none() {
             self.name_consumers(&mut survey.queues).await;
         }
@@ -194,23 +202,17 @@ impl Deployment {
         self.queues.contains(name) || self.dead_letter_queues.contains(name)
     }
 
-    /// The figures come over AMQP, as those of the management API are seconds old.
+    /// The figures come over AMQP, as those of the management API are seconds old. They leave
+    /// partitions out.
     pub(crate) async fn summarise(&self, listed: Option<&[Listed]>) -> Result<Survey, AdminError> {
         let Some(admin) = &self.queue_admin() else { return Ok(Survey::default()) };
-        let existing: Option<ByName> =
-            listed.map(|all| all.iter().map(|queue| (&*queue.name, queue)).collect());
+        let existing = listed.map(by_name);
         let existing = existing.as_ref();
         let look_up = |queue: WatchedQueue| async move {
             // Asking for a missing queue leaves an error in the broker's log.
             let is_missing = existing.is_some_and(|all| !all.contains_key(&*queue.name));
             let sight = if is_missing { Sight::Missing } else { admin.sight(&queue.name).await? };
-            let partitions = match sight {
-                Sight::Seen(_) if !queue.holds_dead_letters => {
-                    self.partitions.of(admin, &queue.name, existing).await?
-                }
-                _ => Vec::new(),
-            };
-            Ok::<_, AdminError>((queue, sight, partitions))
+            Ok::<_, AdminError>((queue, sight))
         };
         let mut watched = self.watched(listed.unwrap_or_default());
         watched.retain(|queue| {
@@ -220,7 +222,7 @@ impl Deployment {
         let sights: Vec<_> =
             stream::iter(watched).map(look_up).buffered(QUEUES_AT_ONCE).try_collect().await?;
         let mut survey = Survey::default();
-        for (WatchedQueue { name, holds_dead_letters }, sight, partitions) in sights {
+        for (WatchedQueue { name, holds_dead_letters }, sight) in sights {
             let (exists, messages, consumers) = match sight {
                 Sight::Seen(stats) => (true, stats.messages, stats.consumers),
                 Sight::Missing if self.was_named(&name) => (false, 0, 0),
@@ -234,12 +236,9 @@ impl Deployment {
                 name,
                 exists,
                 holds_dead_letters,
-                messages: partitions
-                    .iter()
-                    .map(|part| part.messages)
-                    .fold(messages, u32::saturating_add),
+                messages,
                 consumers,
-                partitions,
+                partitions: Vec::new(),
             });
         }
         Ok(survey)

@@ -8,6 +8,8 @@ use serde::Serialize;
 use surehop_consumer::{AdminError, Queue, QueueAdmin};
 use surehop_core::internal::Listed;
 
+use crate::QueueSummary;
+
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 /// The figures of one partition of a queue.
@@ -39,6 +41,10 @@ pub(crate) struct Partitions(Arc<Mutex<HashMap<String, Instant>>>);
 
 pub(crate) type ByName<'a> = HashMap<&'a str, &'a Listed>;
 
+pub(crate) fn by_name(listed: &[Listed]) -> ByName<'_> {
+    listed.iter().map(|queue| (&*queue.name, queue)).collect()
+}
+
 /// Whether it shows as a part of another queue.
 pub(crate) fn is_partition(name: &str, listed: &ByName) -> bool {
     Queue::whole_of(name).is_some_and(|whole| listed.contains_key(whole) && has_any(whole, listed))
@@ -49,7 +55,19 @@ fn has_any(queue: &str, listed: &ByName) -> bool {
 }
 
 impl Partitions {
-    pub async fn of(
+    pub async fn add_to(
+        &self,
+        queue: &mut QueueSummary,
+        admin: &QueueAdmin,
+        listed: Option<&ByName<'_>>,
+    ) -> Result<(), AdminError> {
+        queue.partitions = self.of(admin, &queue.name, listed).await?;
+        let each = queue.partitions.iter().map(|partition| partition.messages);
+        queue.messages = each.fold(queue.messages, u32::saturating_add);
+        Ok(())
+    }
+
+    async fn of(
         &self,
         admin: &QueueAdmin,
         queue: &str,

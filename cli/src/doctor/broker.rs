@@ -58,14 +58,14 @@ async fn examine(
         findings.problem("management API", error, "check SUREHOP_MANAGEMENT_URL and its login");
         None
     });
-    let Survey { queues, hidden } = deployment.summarise(listed.as_deref()).await?;
+    let Survey { mut queues, hidden } = deployment.summarise(listed.as_deref()).await?;
     if !hidden.is_empty() {
         let found =
             format!("this login may not see {}", some_of(hidden.iter().map(String::as_str)));
         findings.add(Level::Skipped, "queues", found, "give it read permission on them");
     }
     let routes = Routes::new(broker, listed.as_deref());
-    for queue in &queues {
+    for queue in &mut queues {
         if !queue.exists {
             findings.problem(
                 "queues",
@@ -76,8 +76,11 @@ async fn examine(
             check_dead_letters(queue, findings);
         } else {
             routes.check(&queue.name, findings).await?;
+            if routes.may_be_single_active(&queue.name).await? {
+                deployment.partitions.add_to(queue, &routes.admin, routes.listed.as_ref()).await?;
+                partitions::check(broker, queue, findings).await?;
+            }
             check_consumers(queue, findings);
-            partitions::check(broker, queue, findings).await?;
         }
     }
     let knows_work_queues =

@@ -1,26 +1,33 @@
 //! Checks that a queue has a dead-letter route, and that the route leads somewhere.
 
-use std::collections::HashMap;
-
 use surehop_consumer::{Broker, QueueAdmin};
 use surehop_core::internal::{Destination, Listed};
 
 use super::findings::{Findings, Level};
 use super::text::{escape_regex, shell_quote};
+use crate::partitions::{ByName, by_name};
 
 pub(super) const ROUTES: &str = "dead-letter routes";
 
 pub(super) struct Routes<'a> {
     broker: &'a Broker,
-    admin: QueueAdmin,
+    pub admin: QueueAdmin,
     /// Every queue by its name, if there is a management API.
-    listed: Option<HashMap<&'a str, &'a Listed>>,
+    pub listed: Option<ByName<'a>>,
 }
 
 impl<'a> Routes<'a> {
     pub fn new(broker: &'a Broker, listed: Option<&'a [Listed]>) -> Self {
-        let listed = listed.map(|all| all.iter().map(|queue| (&*queue.name, queue)).collect());
-        Self { broker, admin: QueueAdmin::new(broker), listed }
+        Self { broker, admin: QueueAdmin::new(broker), listed: listed.map(by_name) }
+    }
+
+    /// Only such a queue can have partitions. Right after its `check`, this leaves no error in the
+    /// broker's log, as asking for a partition would.
+    pub async fn may_be_single_active(&self, queue: &str) -> anyhow::Result<bool> {
+        Ok(match self.listed.as_ref().and_then(|all| all.get(queue)) {
+            Some(listed) => listed.has_single_active_consumer(),
+            None => self.admin.settings(queue).await?.may_be_single_active(),
+        })
     }
 
     pub async fn check(&self, queue: &str, findings: &mut Findings) -> anyhow::Result<()> {

@@ -21,12 +21,10 @@ impl PurgeMethod {
     pub(super) fn sparing_held_dead_letters(settings: &QueueSettings, consumers: u32) -> Self {
         let has_no_route = settings.complete && settings.dead_letter_route().is_none();
         let holds_none = has_no_route || matches!(settings.kind(), Some("classic" | "stream"));
-        let may_be_single_active = !settings.complete
-            || settings.arguments.get("x-single-active-consumer") == Some(&true.into());
         if holds_none {
             // Unlike a pass, it also deletes a message that this client cannot read.
             Self::Broker
-        } else if consumers > 0 && may_be_single_active {
+        } else if consumers > 0 && settings.may_be_single_active() {
             Self::BrokerWithHeld
         } else {
             Self::OneByOne

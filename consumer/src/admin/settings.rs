@@ -46,6 +46,11 @@ impl QueueSettings {
         self.arguments.text("x-dead-letter-exchange").map(|exchange| (exchange, key))
     }
 
+    #[doc(hidden)]
+    pub fn may_be_single_active(&self) -> bool {
+        !self.complete || self.arguments.get("x-single-active-consumer") == Some(&true.into())
+    }
+
     pub(super) fn may_auto_delete(&self) -> bool {
         self.kind() != Some("quorum") && (self.auto_delete || !self.complete)
     }

@@ -40,6 +40,11 @@ fn text_or_none<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Stri
 }
 
 impl Listed {
+    /// Whether it was declared with a single active consumer.
+    pub fn has_single_active_consumer(&self) -> bool {
+        *self.argument("single-active-consumer") == true
+    }
+
     /// Whether it belongs to one connection.
     pub fn is_exclusive(&self) -> bool {
         self.exclusive == Some(true)
