@@ -81,5 +81,5 @@ async fn no_password_shows_in_an_error_or_in_debug_output() {
     let error = builder.connect().await.unwrap_err();
     shown +=
         &format!("{error} {error:?} {:?}", Broker::builder(&url).connect_in_background().unwrap());
-    assert!(shown.contains("ACCESS") && !shown.contains("s3cret"), "{shown}");
+    assert!(shown.contains("password is wrong") && !shown.contains("s3cret"), "{shown}");
 }
