@@ -39,6 +39,14 @@ groups:
           summary: "No relay is sending the outbox {{ $labels.outbox }}"
           runbook: docs/runbook.md#surehopnoactiverelay
 
+      - alert: SurehopSchedulesLate
+        expr: max by (outbox) (surehop_outbox_schedule_lag_seconds) > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A schedule of {{ $labels.outbox }} is {{ $value | humanizeDuration }} overdue"
+          runbook: docs/runbook.md#surehopscheduleslate
+
       - alert: SurehopLogLagging
         expr: max by (outbox) (surehop_outbox_log_lag_seconds) > 60
         for: 2m

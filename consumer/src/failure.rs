@@ -50,6 +50,12 @@ impl Failure {
         Self { kind, ..self }
     }
 
+    /// A saga's step commits whole or not at all.
+    #[cfg(feature = "adapter")]
+    pub(crate) fn without_commit(self) -> Self {
+        Self { commits: false, ..self }
+    }
+
     /// Retries after the backoff.
     pub fn transient(error: impl Into<BoxError>) -> Self {
         Self::new(FailureKind::Transient, error)

@@ -14,7 +14,7 @@
 //! ```
 //!
 //! Start at [`Consumer`]. The feature `redis` adds `Dedupe`, and `postgres`, `mysql` and `sqlite`
-//! add the `Inbox` for sqlx, and `adapter` that for other libraries. `admin` adds
+//! add the `Inbox` and sagas for sqlx, and `adapter` those for other libraries. `admin` adds
 //! `QueueAdmin`. All of `surehop-producer` is re-exported.
 
 // Where to read on: `consumer` is the builder. Its `assembly` puts together a `dispatch`er, which
@@ -45,6 +45,8 @@ mod partitions;
 mod received;
 mod retry;
 mod router;
+#[cfg(feature = "adapter")]
+mod saga;
 mod slim;
 mod tenants;
 mod waits;
@@ -70,6 +72,10 @@ pub use held::{HeldCounts, HeldFilter, HeldKey, HeldKeys};
 pub use inbox::on_sqlx::{Inbox, InboxTransaction};
 pub use retry::Retry;
 pub use router::Router;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub use saga::admin::{SagaFilter, SagaInstance, Sagas};
+#[cfg(feature = "adapter")]
+pub use saga::{Next, Saga};
 pub use surehop_producer::*;
 pub use tenants::Tenants;
 

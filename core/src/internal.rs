@@ -20,7 +20,7 @@ pub use crate::amqp::lapin::wire;
 pub use crate::blame::Blame;
 pub use crate::broker::{Link, Presence, Refusal, Version};
 pub use crate::management::{Api, Harm, Listed, Policy, Role, Severity, harms};
-pub use crate::message::{Limits, check_name, with_ordering_key};
+pub use crate::message::{Limits, check_name, is_scoped, scoped_key, with_ordering_key};
 pub use crate::names::{header, stable_hash};
 pub use crate::reasons::{matches_reason, reason_group};
 #[cfg(feature = "redis")]

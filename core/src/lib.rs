@@ -12,6 +12,7 @@ pub mod internal;
 mod management;
 mod message;
 mod names;
+mod occurrence;
 mod reasons;
 #[cfg(feature = "redis")]
 mod redis_link;
@@ -27,6 +28,7 @@ mod topology;
 pub use backoff::Backoff;
 pub use broker::{Broker, BrokerBuilder, ConnectError};
 pub use message::{Due, HeaderValue, Headers, InvalidMessage, Message, Properties};
+pub use occurrence::Occurrence;
 #[cfg(feature = "redis")]
 pub use redis_link::{Redis, RedisError};
 pub use shutdown::shutdown_signal;

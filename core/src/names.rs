@@ -16,6 +16,10 @@ pub mod header {
     pub const ORDERING_KEY: &str = "surehop-ordering-key";
     /// Tells apart publishes that are in flight with the same message id.
     pub const PUBLISH_NUMBER: &str = "surehop-publish-number";
+    /// Marks a saga's timeout with the timer key of the instance that set it.
+    pub const SAGA_TIMEOUT: &str = "surehop-saga-timeout";
+    /// The key of that instance.
+    pub const SAGA_KEY: &str = "surehop-saga-key";
 
     /// The exchange of the first delivery.
     pub const ORIGIN_EXCHANGE: &str = "surehop-origin-exchange";

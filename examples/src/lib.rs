@@ -154,4 +154,6 @@ impl Stage {
 #[doc = include_str!("../../docs/privileges.md")]
 #[doc = include_str!("../../docs/publishing.md")]
 #[doc = include_str!("../../docs/rate-limits.md")]
+#[doc = include_str!("../../docs/sagas.md")]
+#[doc = include_str!("../../docs/schedules.md")]
 struct Manual;

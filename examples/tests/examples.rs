@@ -51,6 +51,11 @@ async fn each_way_to_delay() {
 }
 
 #[tokio::test]
+async fn the_order_saga() {
+    prints(example!("order-saga"), &["order 1: parcel.ship", "order 2: stock.release"]).await;
+}
+
+#[tokio::test]
 async fn capturing_a_table() {
     let (db, mut command) = (TestDatabase::empty(Engine::Postgres).await, example!("capture"));
     command.env("DATABASE_URL", &db.url);

@@ -105,6 +105,154 @@ BEGIN
     SELECT changed > 0 AS in_time;
 END;
 
+-- 1 if it came in time. Each of the key's timers moves by the same span.
+CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_outbox_shift(
+    in_timer_key LONGTEXT CHARACTER SET utf8mb4,
+    in_seconds   DOUBLE
+) SQL SECURITY INVOKER
+BEGIN
+    DECLARE timer, waits, changed BIGINT DEFAULT 0;
+    DECLARE timers CURSOR FOR
+        SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
+        WHERE timer_key = CAST(in_timer_key AS BINARY) AND state = 'pending' AND deliver_at IS NOT NULL;
+    IF in_timer_key IS NULL OR in_seconds IS NULL OR ABS(in_seconds) > 100 * 365 * 86400 THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT =
+            'invalid shift: it needs a timer key, and a span of at most 100 years';
+    END IF;
+    OPEN timers;
+    BEGIN
+        DECLARE EXIT HANDLER FOR NOT FOUND CLOSE timers;
+        LOOP
+            FETCH timers INTO timer;
+            SELECT COUNT(*) INTO waits FROM surehop_outbox FORCE INDEX (PRIMARY)
+            WHERE id = timer AND state = 'pending' AND deliver_at IS NOT NULL FOR UPDATE;
+            IF waits THEN
+                UPDATE surehop_outbox
+                SET deliver_at = deliver_at + INTERVAL CEIL(in_seconds * 1000000) MICROSECOND
+                WHERE id = timer;
+                SET changed = changed + 1;
+            END IF;
+        END LOOP;
+    END;
+    SELECT changed > 0 AS in_time;
+END;
+
+-- 'done', 'too late' or, only for a scoped key, 'not found'. It also reaches a timer that is held.
+CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_outbox_withdraw(
+    in_timer_key LONGTEXT CHARACTER SET utf8mb4
+) SQL SECURITY INVOKER
+BEGIN
+    DECLARE timer, seen, changed BIGINT DEFAULT 0;
+    DECLARE timers CURSOR FOR
+        SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
+        WHERE timer_key = CAST(in_timer_key AS BINARY)
+            AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held');
+    IF COALESCE(LENGTH(in_timer_key), 0) = 0 THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT = 'invalid timer key: it is NULL or empty';
+    END IF;
+    OPEN timers;
+    BEGIN
+        DECLARE EXIT HANDLER FOR NOT FOUND CLOSE timers;
+        LOOP
+            FETCH timers INTO timer;
+            DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
+            WHERE id = timer AND timer_key IS NOT NULL
+                AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held');
+            SET changed = changed + ROW_COUNT(), seen = 1;
+        END LOOP;
+    END;
+    IF changed > 0 THEN
+        SELECT 'done' AS answer;
+    ELSEIF seen OR INSTR(in_timer_key, '::') = 0 THEN
+        SELECT 'too late' AS answer;
+    ELSE
+        SELECT IF(COUNT(*), 'too late', 'not found') AS answer
+        FROM surehop_outbox_fired WHERE timer_key = CAST(in_timer_key AS BINARY);
+    END IF;
+END;
+
+-- Keeps one timer for the key. The mode is 'debounce', 'throttle' or 'if absent'. 1 if none waited.
+-- The row's id is the negative of the key's hash, as in Rust, so writers meet on the primary key.
+-- Two that waited for a row whose insert is rolled back would deadlock, so a named lock admits one.
+CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_outbox_enqueue_keyed(
+    in_mode                 LONGTEXT CHARACTER SET utf8mb4,
+    in_exchange             LONGTEXT CHARACTER SET utf8mb4,
+    in_routing_key          LONGTEXT CHARACTER SET utf8mb4,
+    in_body                 LONGBLOB,
+    in_delay_seconds        DOUBLE,
+    in_timer_key            LONGTEXT CHARACTER SET utf8mb4,
+    in_longest_wait_seconds DOUBLE,
+    in_ordering_key         LONGTEXT CHARACTER SET utf8mb4,
+    in_content_type         LONGTEXT CHARACTER SET utf8mb4,
+    in_headers              LONGTEXT CHARACTER SET utf8mb4
+) SQL SECURITY INVOKER
+BEGIN
+    DECLARE keyed_id, is_seen, is_new, is_own_key BIGINT;
+    DECLARE due DATETIME(6);
+    DECLARE problem VARCHAR(128) DEFAULT CONCAT('invalid message: ', CASE
+        WHEN COALESCE(in_mode, '') NOT IN ('debounce', 'throttle', 'if absent')
+            THEN 'the mode must be debounce, throttle or if absent'
+        WHEN in_exchange IS NULL OR in_routing_key IS NULL OR in_body IS NULL
+            OR in_delay_seconds IS NULL OR COALESCE(LENGTH(in_timer_key), 0) = 0
+            THEN 'it needs an exchange, a routing key, a body, a delay and a timer key'
+        WHEN LENGTH(in_exchange) + LENGTH(in_routing_key) = 0
+            THEN 'it has no destination; give an exchange or a queue'
+        WHEN LENGTH(in_exchange) > 255 OR LENGTH(in_routing_key) > 255 OR LENGTH(in_timer_key) > 255
+            OR LENGTH(in_ordering_key) > 255 OR LENGTH(in_content_type) > 255
+            THEN 'a name or key is over the limit of 255 bytes'
+        WHEN GREATEST(in_delay_seconds, COALESCE(in_longest_wait_seconds, 0)) > 100 * 365 * 86400
+            THEN 'its delay is over the limit of 100 years'
+        WHEN in_mode = 'debounce' AND NOT COALESCE(in_longest_wait_seconds >= in_delay_seconds, FALSE)
+            THEN 'debounce needs a longest wait that is no shorter than the delay'
+        WHEN NOT JSON_VALID(in_headers) OR JSON_TYPE(in_headers) <> 'OBJECT'
+            THEN 'headers must be a JSON object'
+    END);
+    IF problem IS NOT NULL THEN
+        SIGNAL SQLSTATE '22023' SET MESSAGE_TEXT = problem;
+    END IF;
+    SET keyed_id = -GREATEST(1, CAST(CAST(CONV(LEFT(SHA2(CONCAT(
+        UNHEX(LPAD(HEX(LENGTH(in_timer_key)), 16, '0')), CAST(in_timer_key AS BINARY)), 256), 16), 16, 10)
+        AS UNSIGNED) & 9223372036854775807 AS SIGNED));
+    SET due = UTC_TIMESTAMP(6) + INTERVAL CEIL(GREATEST(in_delay_seconds, 0) * 1000000) MICROSECOND;
+
+    SELECT COUNT(*) INTO is_seen FROM surehop_outbox WHERE id = keyed_id;
+    DO IF(is_seen, 0, GET_LOCK(CONCAT('surehop', keyed_id), 2));
+    BEGIN
+        DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN
+            DO RELEASE_LOCK(CONCAT('surehop', keyed_id));
+            RESIGNAL;
+        END;
+        INSERT INTO surehop_outbox (id, exchange, routing_key, body, content_type, headers,
+                                    ordering_key, timer_key, deliver_at)
+        VALUES (keyed_id, in_exchange, in_routing_key, in_body, in_content_type, in_headers,
+                in_ordering_key, in_timer_key, due)
+        ON DUPLICATE KEY UPDATE attempts = attempts + 1;
+        SET is_new = ROW_COUNT() = 1;
+    END;
+    DO RELEASE_LOCK(CONCAT('surehop', keyed_id));
+
+    IF NOT is_new THEN
+        UPDATE surehop_outbox SET attempts = 0
+        WHERE id = keyed_id AND timer_key = CAST(in_timer_key AS BINARY);
+        SET is_own_key = ROW_COUNT();
+        IF NOT is_own_key THEN -- Another key has the same hash.
+            INSERT INTO surehop_outbox (exchange, routing_key, body, content_type, headers,
+                                        ordering_key, timer_key, deliver_at)
+            VALUES (in_exchange, in_routing_key, in_body, in_content_type, in_headers,
+                    in_ordering_key, in_timer_key, due);
+        ELSEIF in_mode <> 'if absent' THEN
+            UPDATE surehop_outbox
+            SET exchange = in_exchange, routing_key = in_routing_key, body = in_body,
+                message_id = UUID(), content_type = in_content_type, headers = in_headers,
+                properties = NULL, mandatory = TRUE, ordering_key = in_ordering_key,
+                deliver_at = IF(in_mode = 'throttle', deliver_at, LEAST(due,
+                    created_at + INTERVAL CEIL(in_longest_wait_seconds * 1000000) MICROSECOND))
+            WHERE id = keyed_id;
+        END IF;
+    END IF;
+    SELECT is_new OR NOT is_own_key AS is_new;
+END;
+
 -- 1 for the first transaction that commits this key. It waits for one that is claiming it too.
 -- Text that is over 255 bytes or holds a NUL is stored as its digest, as the inbox in Rust does.
 CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_inbox_claim(

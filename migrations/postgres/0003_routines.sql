@@ -68,6 +68,92 @@ BEGIN
     RETURN FOUND;
 END $$;
 
+-- True if it came in time. Each of the key's timers moves by the same span.
+CREATE OR REPLACE FUNCTION surehop_outbox_shift(timer_key text, span interval)
+RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ -- made by surehop
+BEGIN
+    IF timer_key IS NULL OR span IS NULL OR greatest(span, -span) > interval '100 years' THEN
+        RAISE invalid_parameter_value USING MESSAGE =
+            'invalid shift: it needs a timer key, and a span of at most 100 years';
+    END IF;
+    UPDATE surehop_outbox AS timer SET deliver_at = greatest(timer.deliver_at + span, 'epoch')
+    WHERE timer.timer_key = $1 AND timer.state = 'pending' AND timer.deliver_at IS NOT NULL;
+    RETURN FOUND;
+END $$;
+
+-- 'done', 'too late' or, only for a scoped key, 'not found'. It also reaches a timer that is held.
+CREATE OR REPLACE FUNCTION surehop_outbox_withdraw(timer_key text)
+RETURNS text LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ -- made by surehop
+BEGIN
+    IF COALESCE(timer_key, '') = '' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'invalid timer key: it is NULL or empty';
+    END IF;
+    DELETE FROM surehop_outbox AS timer
+    WHERE timer.timer_key = $1
+        AND (timer.state = 'pending' AND timer.deliver_at IS NOT NULL OR timer.state = 'held');
+    IF FOUND THEN
+        RETURN 'done';
+    ELSIF strpos(timer_key, '::') = 0 THEN
+        RETURN 'too late';
+    END IF;
+    PERFORM FROM surehop_outbox_fired AS fired WHERE fired.timer_key = $1 LIMIT 1;
+    RETURN CASE WHEN FOUND THEN 'too late' ELSE 'not found' END;
+END $$;
+
+-- Keeps one timer for the key. `mode` is 'debounce', 'throttle' or 'if absent'. True if none waited.
+-- The row's id is the negative of the key's hash, as in Rust, so writers meet on the primary key.
+CREATE OR REPLACE FUNCTION surehop_outbox_enqueue_keyed(
+    mode text, exchange text, routing_key text, body text, delay interval, timer_key text,
+    longest_wait interval = NULL, ordering_key text = NULL, content_type text = NULL, headers text = NULL
+) RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ -- made by surehop
+DECLARE
+    key_bytes CONSTANT bytea := convert_to(timer_key, 'UTF8');
+    digest CONSTANT bytea := sha256(int8send(octet_length(key_bytes)::bigint) || key_bytes);
+    keyed_id CONSTANT bigint :=
+        -greatest(1, ('x' || left(encode(digest, 'hex'), 16))::bit(64)::bigint & 9223372036854775807);
+    id_of_message CONSTANT text := gen_random_uuid()::text;
+    problem CONSTANT text := CASE
+        WHEN COALESCE(mode, '') NOT IN ('debounce', 'throttle', 'if absent')
+            THEN 'the mode must be debounce, throttle or if absent'
+        WHEN num_nulls(exchange, routing_key, body, delay, NULLIF(timer_key, '')) > 0
+            THEN 'it needs an exchange, a routing key, a body, a delay and a timer key'
+        WHEN exchange = '' AND routing_key = '' THEN 'it has no destination; give an exchange or a queue'
+        WHEN greatest(octet_length(exchange), octet_length(routing_key), octet_length(timer_key),
+                      octet_length(ordering_key), octet_length(content_type)) > 255
+            THEN 'a name or key is over the limit of 255 bytes'
+        WHEN greatest(delay, longest_wait) > interval '100 years'
+            THEN 'its delay is over the limit of 100 years'
+        WHEN mode = 'debounce' AND NOT COALESCE(longest_wait >= delay, false)
+            THEN 'debounce needs a longest wait that is no shorter than the delay'
+        WHEN json_typeof(headers::json) <> 'object' THEN 'headers must be a JSON object'
+    END;
+BEGIN
+    IF problem IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'invalid message: ' || problem;
+    END IF;
+    INSERT INTO surehop_outbox (id, exchange, routing_key, body, message_id, content_type, headers,
+                                ordering_key, timer_key, deliver_at)
+    VALUES (keyed_id, exchange, routing_key, convert_to(body, 'UTF8'), id_of_message, content_type,
+            headers, ordering_key, timer_key, statement_timestamp() + delay)
+    ON CONFLICT (id) DO UPDATE SET attempts = 0 WHERE false;
+    IF FOUND THEN
+        RETURN true;
+    END IF;
+    PERFORM FROM surehop_outbox AS timer WHERE timer.id = keyed_id AND timer.timer_key = $6;
+    IF NOT FOUND THEN -- Another key has the same hash.
+        PERFORM surehop_outbox_enqueue(exchange, routing_key, body, delay, timer_key,
+                                       ordering_key, NULL, content_type, headers);
+        RETURN true;
+    END IF;
+    UPDATE surehop_outbox AS timer
+    SET exchange = $2, routing_key = $3, body = convert_to($4, 'UTF8'), message_id = id_of_message,
+        ordering_key = $8, content_type = $9, headers = $10, properties = NULL, mandatory = true,
+        deliver_at = CASE mode WHEN 'throttle' THEN timer.deliver_at
+                     ELSE least(statement_timestamp() + delay, timer.created_at + longest_wait) END
+    WHERE timer.id = keyed_id AND mode <> 'if absent';
+    RETURN false;
+END $$;
+
 -- True for the first transaction that commits this key. It waits for one that is claiming it too.
 -- Text of over 255 bytes is stored as its digest, as the inbox in Rust does.
 CREATE OR REPLACE FUNCTION surehop_inbox_claim(consumer text, message_key text)

@@ -41,6 +41,12 @@ pub trait Connection<A: Adapter> {
         &mut self,
         statement: Statement,
     ) -> impl Future<Output = Result<Vec<i64>, A::Error>> + Send;
+
+    /// Runs a query, and gives its only column: text called `content`, which is never NULL.
+    fn query_texts(
+        &mut self,
+        statement: Statement,
+    ) -> impl Future<Output = Result<Vec<String>, A::Error>> + Send;
 }
 
 /// The body of an `impl Connection<$adapter>` for a type that wraps a connection: by default the
@@ -73,6 +79,15 @@ macro_rules! forward_connection {
         + Send {
             let $this = self;
             $crate::adapter::Connection::<$adapter>::query_ids(&mut $inner, statement)
+        }
+
+        fn query_texts(
+            &mut self,
+            statement: $crate::adapter::Statement,
+        ) -> impl Future<Output = Result<Vec<String>, <$adapter as $crate::adapter::Adapter>::Error>>
+        + Send {
+            let $this = self;
+            $crate::adapter::Connection::<$adapter>::query_texts(&mut $inner, statement)
         }
     };
 }

@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use metrics::gauge;
 use surehop_core::Broker;
+use surehop_core::internal::simulation;
+use surehop_migrations::internal::Fault;
 use tokio::sync::Notify;
 
 use crate::outbox_table::OutboxTable;
@@ -11,8 +13,7 @@ use crate::{Counts, OutboxAdmin};
 
 /// Together within Prometheus's default scrape timeout.
 const COUNT_TIMEOUT: Duration = Duration::from_secs(8);
-#[cfg(feature = "log")]
-const LAG_TIMEOUT: Duration = Duration::from_secs(1);
+const LAG_TIMEOUT: Duration = Duration::from_millis(900);
 
 /// Watches and wakes a running [`Relay`](crate::Relay).
 #[derive(Debug, Clone)]
@@ -24,6 +25,7 @@ struct Shared {
     /// It is known once the relay runs.
     outbox: OnceLock<OutboxTable>,
     nudges: Arc<Notify>,
+    scheduler_nudges: Arc<Notify>,
     vitals: Arc<Vitals>,
 }
 
@@ -57,6 +59,7 @@ impl RelayHandle {
             broker: broker.clone(),
             outbox: OnceLock::new(),
             nudges: Arc::default(),
+            scheduler_nudges: Arc::default(),
             vitals: Arc::default(),
         }))
     }
@@ -64,6 +67,10 @@ impl RelayHandle {
     /// Makes the relay poll now. Call it after a commit, to save the wait for the next poll.
     pub fn nudge(&self) {
         self.0.nudges.notify_one();
+        // In virtual time nothing polls. Elsewhere a query for each commit would be a waste.
+        if simulation::skips_time() {
+            self.0.scheduler_nudges.notify_one();
+        }
     }
 
     /// How the relay is doing now.
@@ -104,6 +111,12 @@ impl RelayHandle {
         count("surehop_outbox_scheduled_rows", |counts| counts.scheduled as f64);
         set("surehop_outbox_relay_active", u8::from(self.status().active).into());
         set("surehop_outbox_relay_ready", u8::from(self.status().is_ready()).into());
+        let schedule_lag = match tokio::time::timeout(LAG_TIMEOUT, admin.schedule_lag()).await {
+            Ok(Ok(lag)) => lag.as_secs_f64(),
+            Ok(Err(error)) if error.fault() == Some(Fault::MissingTable) => 0.0,
+            _ => f64::NAN,
+        };
+        set("surehop_outbox_schedule_lag_seconds", schedule_lag);
         // Also when polling, as a slot that no relay reads fills the server's disk.
         #[cfg(feature = "log")]
         {
@@ -122,6 +135,10 @@ impl RelayHandle {
 
     pub(crate) fn nudges(&self) -> Arc<Notify> {
         self.0.nudges.clone()
+    }
+
+    pub(crate) fn scheduler_nudges(&self) -> Arc<Notify> {
+        self.0.scheduler_nudges.clone()
     }
 
     pub(crate) fn vitals(&self) -> Arc<Vitals> {

@@ -16,7 +16,8 @@
 // `term`. In a term, the cycle in `rows` talks to the database and the `sender` talks to the broker.
 // Both ask the schedule in `rows`, which makes every decision about order and blame. `pace` times
 // the cycle, by the clock or by what the `log` announces. All of them, and the `lookout`, report to
-// the `vitals`, which the `handle` shows.
+// the `vitals`, which the `handle` shows. Beside the cycle, `schedules` enqueues what users' schedules
+// send.
 mod database_backoff;
 mod error;
 mod handle;
@@ -32,6 +33,7 @@ mod pace;
 mod program;
 mod relay;
 mod rows;
+mod schedules;
 mod secret;
 mod sender;
 mod standby;
@@ -45,6 +47,7 @@ pub use limit::DestinationLimit;
 pub use log::{Capture, LogAdmin, LogError, LogProblem, LogStatus};
 pub use relay::Relay;
 pub use rows::admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
+pub use schedules::ScheduleStatus;
 pub use surehop_producer::*;
 pub use vitals::LogState;
 

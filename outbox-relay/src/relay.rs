@@ -13,10 +13,11 @@ use crate::lookout::Lookout;
 use crate::outbox_table::OutboxTable;
 use crate::rows::schedule::Policy;
 use crate::rows::store::{Decoder, Inspector};
+use crate::schedules::ScheduleOrder;
 use crate::sender::SenderSettings;
 use crate::standby::Standby;
 use crate::term::Terms;
-use crate::{DestinationLimit, RelayError, RelayHandle};
+use crate::{DestinationLimit, RelayError, RelayHandle, Schedule, ScheduleChange};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -48,6 +49,7 @@ pub struct Relay {
     grace: Duration,
     history: Option<Duration>,
     limits: Vec<DestinationLimit>,
+    schedules: Vec<ScheduleOrder>,
     handle: RelayHandle,
     #[cfg(feature = "log")]
     captures: Vec<crate::Capture>,
@@ -74,6 +76,7 @@ impl Relay {
             grace: Duration::from_secs(10),
             history: None,
             limits: Vec::new(),
+            schedules: Vec::new(),
             handle: RelayHandle::new(broker),
             #[cfg(feature = "log")]
             captures: Vec::new(),
@@ -157,6 +160,19 @@ impl Relay {
         self
     }
 
+    /// Sets a schedule when the relay starts. The relay also runs every other one in the table.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.schedules.push(ScheduleOrder::Set(Box::new(schedule)));
+        self
+    }
+
+    /// For the worker's file, which can also pause, resume and remove a schedule at each start.
+    #[doc(hidden)]
+    pub fn change_schedule(mut self, name: &str, change: ScheduleChange) -> Self {
+        self.schedules.push(ScheduleOrder::Change(name.to_owned(), change));
+        self
+    }
+
     /// Also wakes on PostgreSQL's `NOTIFY`, which needs a direct connection.
     pub fn notify(mut self) -> Self {
         self.notify = true;
@@ -237,10 +253,11 @@ impl Relay {
             captures: captures.clone(),
             vitals: vitals.clone(),
             nudges: self.handle.nudges(),
+            scheduler_nudges: self.handle.scheduler_nudges(),
         };
         Standby {
             lease: Lease::new(&outbox, broker.name(), self.lease),
-
+            schedules: self.schedules,
             #[cfg(feature = "log")]
             captures,
             outbox,
@@ -265,6 +282,7 @@ impl Relay {
 
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), RelayError> {
+        self.schedules.iter().try_for_each(ScheduleOrder::check)?;
         let is_postgres = self.database.dialect() == Dialect::Postgres;
         let Self { lease, idle_poll, .. } = self;
         Err(RelayError::Invalid(if self.max_attempts == 0 {

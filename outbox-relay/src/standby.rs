@@ -9,13 +9,14 @@ use surehop_migrations::{SchemaError, check_schema};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::RelayError;
 use crate::database_backoff::DatabaseBackoff;
 use crate::lease::{Bid, Lease};
 use crate::lookout::{Lookout, watch_policies};
 use crate::outbox_table::OutboxTable;
+use crate::schedules::ScheduleOrder;
 use crate::term::Terms;
 use crate::vitals::{Caller, Vitals};
+use crate::{OutboxAdmin, RelayError};
 
 /// Short, so that a standby takes over at once after a clean stop.
 const STANDBY_POLL: Duration = Duration::from_millis(200);
@@ -25,6 +26,7 @@ pub(crate) struct Standby {
     pub broker: Broker,
     pub lease: Lease,
     pub terms: Terms,
+    pub schedules: Vec<ScheduleOrder>,
     pub vitals: Arc<Vitals>,
     /// `None` if the source is not the log.
     #[cfg(feature = "log")]
@@ -39,6 +41,7 @@ impl Standby {
     ) -> Result<(), RelayError> {
         let start = async {
             self.wait_for_schema().await?;
+            self.write_schedules().await?;
             #[cfg(feature = "log")]
             self.check_log().await?;
             Ok::<_, RelayError>(lookout.inspect().await)
@@ -62,6 +65,15 @@ impl Standby {
                 result => return Ok(result?),
             }
         }
+    }
+
+    async fn write_schedules(&mut self) -> Result<(), RelayError> {
+        let admin = OutboxAdmin::new(&self.outbox.database, self.outbox.table.clone());
+        let mut backoff = DatabaseBackoff::new(&self.vitals, Caller::Lease);
+        for order in &self.schedules {
+            order.carry_out(&admin, &mut backoff).await?;
+        }
+        Ok(())
     }
 
     /// A log that is out of reach does not keep a relay from starting, as its outbox can go on.

@@ -19,6 +19,7 @@ use crate::pace::{News, Pace};
 use crate::rows::cycle::Cycle;
 use crate::rows::schedule::{Policy, Schedule, SharedSchedule};
 use crate::rows::store::{Decoder, SqlEraser, SqlStore, history};
+use crate::schedules::Scheduler;
 use crate::sender::{Sender, SenderSettings};
 use crate::vitals::{Caller, Term, Vitals};
 
@@ -45,6 +46,7 @@ pub(crate) struct Terms {
     pub captures: Option<Vec<crate::Capture>>,
     pub vitals: Arc<Vitals>,
     pub nudges: Arc<Notify>,
+    pub scheduler_nudges: Arc<Notify>,
 }
 
 /// Why a term's relaying ends.
@@ -92,6 +94,10 @@ impl Terms {
             let (vitals, nudges) = (self.vitals.clone(), self.nudges.clone());
             crate::log::follow(self.outbox.clone(), captures, lease.token, news, vitals, nudges)
         });
+
+        let scheduler = Scheduler::new(&self.outbox, lease.duration, self.nudges.clone());
+        let scheduling = scheduler.run(self.scheduler_nudges.clone()).in_current_span();
+        let _scheduling = AbortOnDropHandle::new(tokio::spawn(scheduling));
 
         let relay = async {
             let turns = stop.run_until_cancelled(self.take_turns(&mut cycle, pace));

@@ -10,7 +10,8 @@
 //! ```
 //!
 //! Start at [`Producer`]. The features `postgres`, `mysql` and `sqlite` add the `Outbox` for
-//! sqlx, and `adapter` that for other libraries. `redis` lets processes share a [`Limiter`].
+//! sqlx, and `adapter` that for other libraries. `schedules` adds `Schedule`.
+//! `redis` lets processes share a [`Limiter`].
 //! `opentelemetry` carries trace context in messages.
 
 mod builder;
@@ -22,6 +23,8 @@ mod limit;
 #[cfg(feature = "adapter")]
 mod outbox;
 mod producer;
+#[cfg(feature = "schedules")]
+mod schedule;
 mod telemetry;
 
 pub use builder::ProducerBuilder;
@@ -31,12 +34,17 @@ pub use limit::{InvalidRate, LimitError, Limiter, OverLimit, Rate, Stagger};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub use outbox::on_sqlx::{Outbox, OutboxError};
 #[cfg(feature = "adapter")]
-pub use outbox::timers::{Timer, TimerChange};
+pub use outbox::{
+    keyed::Keyed,
+    timers::{Timer, TimerChange},
+};
 pub use producer::{Producer, Verdict};
+#[cfg(feature = "schedules")]
+pub use schedule::{CatchUp, Schedule, ScheduleChange, Timing};
 pub use surehop_core::{
     Backoff, Binding, Broker, BrokerBuilder, ConnectError, DeadLetters, Difference, Due, Exchange,
-    HeaderValue, Headers, InvalidMessage, Ladder, Message, Overflow, Properties, Queue, Topology,
-    TopologyError, shutdown_signal,
+    HeaderValue, Headers, InvalidMessage, Ladder, Message, Occurrence, Overflow, Properties, Queue,
+    Topology, TopologyError, shutdown_signal,
 };
 #[cfg(feature = "redis")]
 pub use surehop_core::{Redis, RedisError};

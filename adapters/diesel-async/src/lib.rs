@@ -68,6 +68,15 @@ macro_rules! connection {
                 let query = surehop_diesel::shared::bound(statement);
                 diesel_async::RunQueryDsl::load(query, self).await.map(surehop_diesel::shared::ids)
             }
+
+            async fn query_texts(
+                &mut self,
+                statement: adapter::Statement,
+            ) -> diesel::QueryResult<Vec<String>> {
+                let query = surehop_diesel::shared::bound(statement);
+                let rows = diesel_async::RunQueryDsl::load(query, self).await;
+                rows.map(surehop_diesel::shared::texts)
+            }
         }
     };
 }

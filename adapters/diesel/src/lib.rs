@@ -73,6 +73,14 @@ macro_rules! connection {
                 let rows = diesel::RunQueryDsl::load(shared::bound(statement), self);
                 std::future::ready(rows.map(shared::ids))
             }
+
+            fn query_texts(
+                &mut self,
+                statement: adapter::Statement,
+            ) -> impl Future<Output = diesel::QueryResult<Vec<String>>> + Send {
+                let rows = diesel::RunQueryDsl::load(shared::bound(statement), self);
+                std::future::ready(rows.map(shared::texts))
+            }
         }
     };
 }

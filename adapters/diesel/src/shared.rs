@@ -31,6 +31,12 @@ pub struct Id {
     id: i64,
 }
 
+#[derive(Debug, QueryableByName)]
+pub struct Content {
+    #[diesel(sql_type = Text)]
+    content: String,
+}
+
 /// A commit would only release the savepoint of a nested transaction that was cut short.
 pub fn check_outermost(status: &TransactionManagerStatus) -> QueryResult<()> {
     match status.transaction_depth()? {
@@ -41,4 +47,8 @@ pub fn check_outermost(status: &TransactionManagerStatus) -> QueryResult<()> {
 
 pub fn ids(rows: Vec<Id>) -> Vec<i64> {
     rows.into_iter().map(|row| row.id).collect()
+}
+
+pub fn texts(rows: Vec<Content>) -> Vec<String> {
+    rows.into_iter().map(|row| row.content).collect()
 }

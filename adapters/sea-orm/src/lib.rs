@@ -66,6 +66,11 @@ impl Connection<SeaOrm> for &DatabaseTransaction {
         let rows = self.query_all_raw(bound(self.get_database_backend(), statement)).await?;
         rows.iter().map(|row| row.try_get("", "id")).collect()
     }
+
+    async fn query_texts(&mut self, statement: Statement) -> Result<Vec<String>, DbErr> {
+        let rows = self.query_all_raw(bound(self.get_database_backend(), statement)).await?;
+        rows.iter().map(|row| row.try_get("", "content")).collect()
+    }
 }
 
 impl Connection<SeaOrm> for DatabaseTransaction {
@@ -79,6 +84,10 @@ impl Connection<SeaOrm> for DatabaseTransaction {
 
     async fn query_ids(&mut self, statement: Statement) -> Result<Vec<i64>, DbErr> {
         Connection::query_ids(&mut &*self, statement).await
+    }
+
+    async fn query_texts(&mut self, statement: Statement) -> Result<Vec<String>, DbErr> {
+        Connection::query_texts(&mut &*self, statement).await
     }
 }
 

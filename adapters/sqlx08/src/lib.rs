@@ -86,6 +86,14 @@ macro_rules! connection {
                     let query = bound(&statement.text, statement.params, statement.cached);
                     query.fetch_all(self).await?.iter().map(|row| row.try_get("id")).collect()
                 }
+
+                async fn query_texts(
+                    &mut self,
+                    statement: Statement,
+                ) -> sqlx08::Result<Vec<String>> {
+                    let query = bound(&statement.text, statement.params, statement.cached);
+                    query.fetch_all(self).await?.iter().map(|row| row.try_get("content")).collect()
+                }
             }
         }
     };

@@ -74,6 +74,14 @@ macro_rules! connection {
                 let rows = self.query_typed(&statement.text, &typed(&statement.params)).await?;
                 rows.iter().map(|row| row.try_get("id")).collect()
             }
+
+            async fn query_texts(
+                &mut self,
+                statement: Statement,
+            ) -> Result<Vec<String>, tokio_postgres::Error> {
+                let rows = self.query_typed(&statement.text, &typed(&statement.params)).await?;
+                rows.iter().map(|row| row.try_get("content")).collect()
+            }
         }
     };
 }

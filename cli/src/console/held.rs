@@ -5,11 +5,10 @@ use std::sync::Arc;
 use askama::Template;
 use axum::extract::{Path, Query, State};
 use surehop_consumer::{HeldFilter, HeldKey};
-use surehop_migrations::internal::Fault;
 
 use super::format::number;
 use super::order::{Action, Order};
-use super::page::{DetailPage, Frame, Layout, Page, Refusal, render};
+use super::page::{DetailPage, Frame, Layout, Page, Refusal, or_none, render};
 use super::servers::Servers;
 use super::view::View;
 use crate::internal::{Detail, held_state, relative};
@@ -35,11 +34,8 @@ pub(super) async fn list(
         filter = filter.key(view.text());
     }
     // One key more than the page shows tells whether there is a next page.
-    let keys =
-        match servers.held_keys()?.list(&filter, (view.places().end + 1).min(MOST_LISTED)).await {
-            Err(error) if error.fault() == Some(Fault::MissingTable) => Vec::new(),
-            keys => keys?,
-        };
+    let limit = (view.places().end + 1).min(MOST_LISTED);
+    let keys = or_none(servers.held_keys()?.list(&filter, limit).await)?;
     let (matches, keys) = (keys.len(), view.page_of(keys));
     render(&Held { frame: layout.frame("Held keys", "/held", view.job), view, keys, matches })
 }

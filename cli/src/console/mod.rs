@@ -22,7 +22,9 @@ mod prometheus;
 mod routes;
 mod rows;
 mod runner;
+mod sagas;
 mod samples;
+mod schedules;
 mod servers;
 mod view;
 

@@ -1,6 +1,7 @@
 //! What an operator asks the console to do.
 
 use serde::{Deserialize, Serialize};
+use surehop_outbox_relay::{Schedule, ScheduleChange};
 
 use super::format::query;
 use crate::internal::RowAction;
@@ -13,6 +14,11 @@ pub(super) enum Action {
     Retry,
     Discard,
     Cancel,
+    Set,
+    Pause,
+    Resume,
+    Run,
+    Remove,
 }
 
 /// An action, and the messages or rows that it applies to.
@@ -30,6 +36,10 @@ pub(super) struct Order {
     pub group: Option<String>,
     pub timer_key: Option<String>,
     pub despite_limit: Option<bool>,
+    pub schedule: Option<String>,
+    /// What `Set` writes. It comes from a form, never from a link.
+    #[serde(skip)]
+    pub definition: Option<Schedule>,
 }
 
 impl Action {
@@ -38,7 +48,17 @@ impl Action {
             Self::Retry => Some(RowAction::Retry),
             Self::Discard => Some(RowAction::Discard),
             Self::Cancel => Some(RowAction::Cancel),
-            Self::Look | Self::Replay | Self::Drop => None,
+            _ => None,
+        }
+    }
+
+    pub fn on_schedule(self) -> Option<ScheduleChange> {
+        match self {
+            Self::Pause => Some(ScheduleChange::Pause),
+            Self::Resume => Some(ScheduleChange::Resume),
+            Self::Run => Some(ScheduleChange::RunNow),
+            Self::Remove => Some(ScheduleChange::Remove),
+            _ => None,
         }
     }
 }
@@ -54,6 +74,8 @@ impl Order {
             group: None,
             timer_key: None,
             despite_limit: None,
+            schedule: None,
+            definition: None,
         }
     }
 
@@ -81,8 +103,12 @@ impl Order {
         Self { timer_key: Some(key.into()), ..self }
     }
 
+    pub fn schedule(self, name: &str) -> Self {
+        Self { schedule: Some(name.into()), ..self }
+    }
+
     pub fn destroys(&self) -> bool {
-        matches!(self.action, Action::Drop | Action::Discard | Action::Cancel)
+        matches!(self.action, Action::Drop | Action::Discard | Action::Cancel | Action::Remove)
     }
 
     pub fn is_look(&self) -> bool {
@@ -90,11 +116,14 @@ impl Order {
     }
 
     pub fn is_single(&self) -> bool {
-        self.row.is_some() || self.held.is_some() || self.message.is_some()
+        self.row.is_some()
+            || self.held.is_some()
+            || self.message.is_some()
+            || self.schedule.is_some()
     }
 
     pub fn needs_confirming(&self) -> bool {
-        self.destroys() || self.changes_many()
+        self.destroys() || self.changes_many() || self.action == Action::Run
     }
 
     fn changes_many(&self) -> bool {
@@ -113,6 +142,9 @@ impl Order {
     }
 
     pub fn describe(&self) -> String {
+        if let Some(name) = &self.schedule {
+            return format!("{:?} the schedule “{name}”", self.action);
+        }
         if let Some(row) = self.held {
             return format!("{:?} the message in row {row}, at the head of its key", self.action);
         }
@@ -123,7 +155,7 @@ impl Order {
             (_, Some(message), _) => format!("message {message} in {queue}"),
             (_, _, Action::Cancel) => "every timer".into(),
             (_, _, Action::Retry | Action::Discard) => "every parked row".into(),
-            (_, _, Action::Replay | Action::Drop) => format!("every dead letter in {queue}"),
+            _ => format!("every dead letter in {queue}"),
         };
         if let Some(group) = &self.group {
             what += &format!(" with the reason “{group}”");
@@ -144,6 +176,9 @@ impl Order {
     pub fn home(&self, job: Option<u64>) -> String {
         let path = match self.action {
             _ if self.held.is_some() => "/held",
+            Action::Set | Action::Pause | Action::Resume | Action::Run | Action::Remove => {
+                "/schedules"
+            }
             Action::Cancel => "/timers",
             Action::Retry | Action::Discard => "/parked",
             Action::Look | Action::Replay | Action::Drop => "/dead-letters",
@@ -159,6 +194,13 @@ impl Order {
 
     /// An action on rows names no queue or message. One on a queue names it, and no row or timer.
     pub fn is_well_formed(&self) -> bool {
+        let is_for_schedules = self.action == Action::Set || self.action.on_schedule().is_some();
+        if is_for_schedules || self.schedule.is_some() {
+            let only_named =
+                self.schedule.as_ref().map(|name| Self::new(self.action).schedule(name));
+            return is_for_schedules
+                && only_named.is_some_and(|order| order.query() == self.query());
+        }
         if let Some(row) = &self.held {
             let names_nothing_else = self.query() == Self::new(self.action).held(row).query();
             return names_nothing_else && matches!(self.action, Action::Replay | Action::Discard);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use askama::Template;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
+use surehop_migrations::internal::Fault;
 use surehop_outbox_relay::DatabaseError;
 
 use super::jobs::{Job, Jobs};
@@ -18,6 +19,14 @@ pub(super) fn render(template: &impl Template) -> Page {
         .render()
         .map(Html)
         .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))
+}
+
+/// A database that was not migrated for a feature has nothing of it.
+pub(super) fn or_none<T>(list: Result<Vec<T>, DatabaseError>) -> Result<Vec<T>, DatabaseError> {
+    match list {
+        Err(error) if error.fault() == Some(Fault::MissingTable) => Ok(Vec::new()),
+        other => other,
+    }
 }
 
 /// What surrounds the content of a page.

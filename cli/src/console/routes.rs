@@ -14,7 +14,7 @@ use super::page::{Layout, Refusal};
 use super::runner::Runner;
 use super::samples::Samples;
 use super::servers::Servers;
-use super::{activity, held, letters, overview, prometheus, rows};
+use super::{activity, held, letters, overview, prometheus, rows, sagas, schedules};
 use crate::Deployment;
 
 const REQUEST_BYTES: usize = 16 << 10;
@@ -61,6 +61,10 @@ impl App {
             .route("/row/{id}", get(rows::detail))
             .route("/held", get(held::list))
             .route("/held/{id}", get(held::detail))
+            .route("/schedules", get(schedules::list))
+            .route("/schedule", get(schedules::form).post(schedules::set))
+            .route("/sagas", get(sagas::list))
+            .route("/saga", get(sagas::detail))
             .route("/dead-letters", get(letters::list))
             .route("/message", get(letters::detail))
             .route("/confirm", get(activity::confirm))

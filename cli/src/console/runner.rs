@@ -86,6 +86,7 @@ impl Runner {
     async fn run(self: Arc<Self>, id: u64, order: Order) {
         let _turn = self.turn.lock().await;
         let outcome = match (order.held, order.action.on_rows()) {
+            _ if order.schedule.is_some() => self.change_schedule(&order).await,
             (Some(row), _) => self.change_held_key(row, order.action).await,
             (None, Some(action)) => self.change_rows(id, &order, action).await,
             (None, None) if order.is_look() => self.take_sample(id, &order).await,
@@ -98,6 +99,21 @@ impl Runner {
         let may_insist = !self.read_only && outcome.as_ref().is_err_and(is_delivery_limit);
         let insist = may_insist.then_some(Order { despite_limit: Some(true), ..order });
         self.jobs.finish(id, outcome.map_err(|error| error.to_string()), insist);
+    }
+
+    async fn change_schedule(&self, order: &Order) -> anyhow::Result<String> {
+        let (admin, name) = (self.servers.outbox()?, order.schedule.as_deref().unwrap_or_default());
+        match (&order.definition, order.action.on_schedule()) {
+            (Some(schedule), _) => _ = admin.set_schedule(schedule).await?,
+            (None, Some(change)) => {
+                anyhow::ensure!(
+                    admin.change_schedule(name, change).await?,
+                    "it is no longer there"
+                );
+            }
+            (None, None) => anyhow::bail!("a schedule is set in its form"),
+        }
+        Ok("1 done".into())
     }
 
     async fn change_held_key(&self, row: i64, action: Action) -> anyhow::Result<String> {

@@ -1,6 +1,6 @@
 //! The database and the broker, either of which a console may lack.
 
-use surehop_consumer::{HeldKeys, QueueAdmin};
+use surehop_consumer::{HeldKeys, QueueAdmin, Sagas};
 use surehop_outbox_relay::OutboxAdmin;
 
 use super::page::Refusal;
@@ -24,6 +24,11 @@ impl Servers {
 
     pub fn held_keys(&self) -> Result<HeldKeys, Refusal> {
         self.deployment.held_keys().ok_or_else(no_database)
+    }
+
+    pub fn sagas(&self) -> Result<Sagas, Refusal> {
+        let (database, table) = self.deployment.outbox.clone().ok_or_else(no_database)?;
+        Ok(Sagas::new(database).beside(table))
     }
 
     pub fn queues(&self) -> Result<QueueAdmin, Refusal> {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::format::query;
 
-const PAGE_SIZE: usize = 25;
+pub(super) const PAGE_SIZE: usize = 25;
 
 /// The query of a list.
 #[derive(Clone, Default, Deserialize, Serialize)]

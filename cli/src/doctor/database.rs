@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use surehop_consumer::HeldKeys;
+use surehop_consumer::{HeldKeys, Sagas};
 use surehop_migrations::internal::{Dialect, Fault, Sql};
 use surehop_migrations::{SCHEMA_VERSION, check_schema};
 use surehop_outbox_relay::internal::UNGUARDED;
@@ -65,6 +65,8 @@ async fn examine(
     }
     super::held_keys::check(&HeldKeys::new(database).beside(table.clone()), findings).await;
     let admin = OutboxAdmin::new(database, table.clone());
+    super::later::check_schedules(&admin, findings).await;
+    super::later::check_sagas(&Sagas::new(database).beside(table.clone()), findings).await;
     let is_usable = check_table(&admin, findings).await?;
     match admin.counts().await {
         Ok(counts) => check_rows(&counts, findings),

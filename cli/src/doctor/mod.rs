@@ -5,6 +5,7 @@ mod database;
 mod delays;
 mod findings;
 mod held_keys;
+mod later;
 mod partitions;
 mod policies;
 mod probe;

@@ -2,11 +2,11 @@
 
 use chrono::{DateTime, Utc};
 use serde_json::Value;
-use surehop_consumer::{HeldKey, Message, Queued};
+use surehop_consumer::{HeldKey, Message, Queued, SagaInstance};
 use surehop_outbox_relay::{OutboxRow, RowContent};
 
 use super::printable::printable;
-use super::text::{address, counted, held_state};
+use super::text::{address, counted, held_state, saga_progress};
 
 /// How much of a body is shown.
 pub const BODY_BYTES: usize = 32 << 10;
@@ -41,6 +41,24 @@ impl Detail {
         ]);
         let history = vec![(time(Some(key.since)), format!("held; retries: {}", key.retries))];
         Self::of_any(head, place, &key.reason, history)
+    }
+
+    pub fn of_saga(instance: &SagaInstance) -> Self {
+        let fields = pairs([
+            ("saga", Some(instance.saga.clone())),
+            ("key", Some(instance.key.clone())),
+            ("waits for", Some(saga_progress(instance))),
+            ("timer key", Some(instance.timer_key.clone()).filter(|key| !key.is_empty())),
+        ]);
+        let last_step = if instance.completed_at.is_some() { "completed" } else { "changed" };
+        let history = vec![
+            (time(Some(instance.started_at)), "started".to_owned()),
+            (time(Some(instance.changed_at)), format!("{last_step}, in step {}", instance.version)),
+        ];
+        let Body { text: body, note } =
+            Body::new(instance.state.as_bytes(), instance.state.len() as u64);
+        let body_note = format!("its state: {note}");
+        Self { reason: String::new(), fields, headers: Vec::new(), history, body, body_note }
     }
 
     /// `place` says where it waits.

@@ -10,4 +10,6 @@ pub use detail::{BODY_BYTES, Detail};
 pub use groups::{Group, Groups};
 pub use printable::printable;
 pub use row_action::{MOST_ROWS, RowAction};
-pub use text::{address, counted, held_state, relative, span};
+pub use text::{
+    address, counted, held_state, last_run, next_run, relative, saga_progress, span, timing,
+};

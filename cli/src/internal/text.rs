@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
-use surehop_consumer::HeldKey;
+use chrono::{DateTime, SecondsFormat, Utc};
+use surehop_consumer::{HeldKey, SagaInstance};
+use surehop_outbox_relay::ScheduleStatus;
 
 use super::printable::printable;
 
@@ -42,5 +43,45 @@ pub fn held_state(key: &HeldKey) -> String {
         None => "parked".into(),
         Some(due) if due <= Utc::now() => "due".into(),
         due => format!("next try {}", relative(due)),
+    }
+}
+
+/// Such as "30 2 * * * in Europe/Berlin" or "every 5m".
+pub fn timing(schedule: &ScheduleStatus) -> String {
+    match (&schedule.cron, schedule.every) {
+        (Some(expression), _) => format!("{expression} in {}", schedule.zone),
+        (None, interval) => {
+            format!("every {}", humantime::format_duration(interval.unwrap_or_default()))
+        }
+    }
+}
+
+/// When a schedule last ran.
+pub fn last_run(schedule: &ScheduleStatus) -> String {
+    schedule.last_run.map_or("never".into(), instant)
+}
+
+/// When a schedule runs next, or why it does not.
+pub fn next_run(schedule: &ScheduleStatus) -> String {
+    match (schedule.next_run, &schedule.problem) {
+        (_, Some(problem)) => problem.clone(),
+        (None, None) => "paused".into(),
+        (Some(next), None) if (Utc::now() - next).num_seconds() > 1 => {
+            format!("overdue since {}", instant(next))
+        }
+        (Some(next), None) => instant(next),
+    }
+}
+
+fn instant(time: DateTime<Utc>) -> String {
+    format!("{} ({})", time.to_rfc3339_opts(SecondsFormat::Secs, true), relative(Some(time)))
+}
+
+/// What an instance of a saga waits for.
+pub fn saga_progress(instance: &SagaInstance) -> String {
+    match (instance.completed_at, instance.timeouts) {
+        (Some(_), _) => "nothing: it is completed".into(),
+        (None, 0) => "a message".into(),
+        (None, timeouts) => format!("a message, or {}", counted(timeouts, "timeout")),
     }
 }

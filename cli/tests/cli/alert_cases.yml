@@ -9,6 +9,8 @@ tests:
       - {series: 'surehop_outbox_backlog_rows{outbox="good"}', values: 3+0x20}
       - {series: 'surehop_outbox_log_lag_seconds{outbox="bad"}', values: 0+60x20}
       - {series: 'surehop_outbox_log_lag_seconds{outbox="good"}', values: 2+0x20}
+      - {series: 'surehop_outbox_schedule_lag_seconds{outbox="bad"}', values: 0+60x20}
+      - {series: 'surehop_outbox_schedule_lag_seconds{outbox="good"}', values: 0+0x20}
       - {series: 'surehop_outbox_parked_rows{outbox="bad"}', values: 1+0x20}
       - {series: 'surehop_outbox_parked_rows{outbox="good"}', values: 0+0x20}
       - {series: 'surehop_outbox_relay_active{outbox="bad"}', values: 1 1 stale}
@@ -27,5 +29,5 @@ tests:
       - expr: count by (outbox, queue) (ALERTS{alertstate="firing"})
         eval_time: 15m
         exp_samples:
-          - {labels: '{outbox="bad"}', value: 5}
+          - {labels: '{outbox="bad"}', value: 6}
           - {labels: '{queue="bad"}', value: 4}

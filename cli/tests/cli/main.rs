@@ -7,6 +7,7 @@ mod dlq;
 mod doctor;
 mod health;
 mod languages;
+mod later;
 mod ordered;
 mod outbox;
 mod policies;

@@ -93,6 +93,14 @@ async fn order_story<DB: SqlDatabase>(broker: &ManagedBroker, engine: Engine, he
         assert_eq!(outbox.cancel(&mut tx, Timer::key(2)).await.unwrap(), TimerChange::Done(1));
         let moved = outbox.reschedule(&mut tx, Timer::key(3), millis(1)).await.unwrap();
         assert_eq!(moved, TimerChange::Done(1));
+        let keyed = order(6).delay(seconds(3600)).scoped_timer_key("order", 6);
+        outbox.enqueue_keyed(&mut tx, keyed, Keyed::Throttle).await.unwrap();
+        for answer in [TimerChange::Done(1), TimerChange::NotFound] {
+            assert_eq!(outbox.withdraw(&mut tx, Timer::scoped("order", 6)).await.unwrap(), answer);
+        }
+        let dropped = Message::bytes("").to("orders", "nobody").mandatory(false);
+        let schedule = Schedule::new("sweep", Timing::every(seconds(1)).unwrap(), dropped);
+        outbox.set_schedule(&mut tx, &schedule).await.unwrap();
         let call = engine.pick("SELECT", "CALL", "");
         tx.run_query(Statement::once(format!("{call} {table}_cancel('2')"))).await.unwrap();
         tx.commit().await.unwrap();
@@ -106,7 +114,12 @@ async fn order_story<DB: SqlDatabase>(broker: &ManagedBroker, engine: Engine, he
         })
         .await;
         broker.sandbox.until_depth(&format!("{queue}.dlq"), 1).await;
+        let has_run =
+            async || json(&mut operator("schedule list")).await[0]["last_run"].is_string();
+        eventually("the schedule has run", has_run).await;
         for words in [
+            "schedule remove sweep".to_owned(),
+            "saga list --stuck 1h".to_owned(),
             "outbox retry --all".to_owned(),
             format!("dlq list {queue}"),
             format!("dlq replay {queue}"),

@@ -12,6 +12,11 @@ use crate::{Failure, FailureKind};
 
 /// The inbox's own statements hold nothing of the message but its key.
 pub(super) fn before_the_handler<A: Adapter>(error: BoxError, outbox: &Table) -> Failure {
+    on_own_table::<A>(error, &format!("SELECT, INSERT and DELETE on {}", outbox.inbox()))
+}
+
+/// For a statement of surehop's, which needs `privileges`.
+pub(crate) fn on_own_table<A: Adapter>(error: BoxError, privileges: &str) -> Failure {
     let report = report_in::<A>(&*error);
     let kind = match report.as_ref().map(Report::cause) {
         Some(Cause::Data) => FailureKind::Transient,
@@ -20,8 +25,7 @@ pub(super) fn before_the_handler<A: Adapter>(error: BoxError, outbox: &Table) ->
     if !matches!(report, Some(Report::Refused { .. })) {
         return Failure::new(kind, error);
     }
-    let privileges = format!("SELECT, INSERT and DELETE on {}", outbox.inbox());
-    Failure::new(kind, explained::<A>(&*error, &privileges))
+    Failure::new(kind, explained::<A>(&*error, privileges))
 }
 
 /// The transaction is rolled back, so it is as if the handler had never run.

@@ -3,12 +3,17 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use surehop_migrations::adapter::Adapter;
 use surehop_producer::adapter::Blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::{Inbox, InboxTransaction, Pool, keep_clean};
-use crate::{Delivery, Failure, Handler, Payload, Raw};
+use crate::saga::Steps;
+use crate::{Delivery, Failure, Handler, Next, Payload, Raw, Saga};
+
+const NOT_BLOCKING: &str = "a blocking inbox needs an adapter whose futures are ready at once";
 
 impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
     /// Wraps `handler`, which runs on a thread where it may block. For as long as the result lives,
@@ -50,6 +55,28 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
             })
         }
     }
+
+    /// Runs a saga: `decide` gets the instance's state, or `None` before its start, and a message.
+    /// What it returns commits together with its own work and the inbox's record. Messages for one
+    /// instance take turns. Call it inside a Tokio runtime.
+    pub fn saga<Event: Payload, State: Serialize + DeserializeOwned>(
+        mut self,
+        saga: Saga<Event>,
+        decide: impl Fn(
+            InboxTransaction<P::Transaction>,
+            Option<State>,
+            Delivery<Event>,
+        ) -> Result<Next<State>, Failure>
+        + Send
+        + Sync
+        + 'static,
+    ) -> impl Handler<Raw> {
+        let steps = Steps::<A, _>::new(saga, &mut self.settings);
+        self.handler(move |transaction, event| {
+            let at_once = |transaction, state, event| ready(decide(transaction, state, event));
+            steps.take(transaction, event, &at_once).now_or_never().ok_or(NOT_BLOCKING)?
+        })
+    }
 }
 
 /// Runs work that blocks in its first poll, and is then done.
@@ -60,9 +87,7 @@ async fn on_a_thread<T: Send + 'static>(
     // Tokio's budget would otherwise make a free lock seem taken.
     let work = tokio::task::unconstrained(work);
     match tokio::task::spawn_blocking(move || span.in_scope(|| work.now_or_never())).await {
-        Ok(done) => {
-            done.ok_or("a blocking inbox needs an adapter whose futures are ready at once")?
-        }
+        Ok(done) => done.ok_or(NOT_BLOCKING)?,
         Err(stop) => std::panic::resume_unwind(stop.try_into_panic()?),
     }
 }

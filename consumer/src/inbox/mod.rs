@@ -16,6 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use surehop_core::internal::simulation;
 use surehop_migrations::adapter::{Adapter, Connection};
 use surehop_migrations::internal::{Cause, hold_clock};
@@ -27,9 +29,12 @@ use tracing::warn;
 
 pub use transaction::{InboxTransaction, Pool};
 
-use crate::{Delivery, Failure, Handler, Payload, Raw};
-use settings::{Settings, setters};
-use statements::Stored;
+use crate::saga::Steps;
+use crate::{Delivery, Failure, Handler, Next, Payload, Raw, Saga};
+pub(crate) use blame::on_own_table;
+pub(crate) use settings::Settings;
+use settings::setters;
+pub(crate) use statements::Stored;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -137,12 +142,16 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
     /// One step of the cleaning. Says whether more may be left.
     async fn delete_old_records(self: Arc<Self>) -> Result<bool, Failure> {
         let _time_stands_still = hold_clock();
-        let Settings { statements, retention, .. } = &self.settings;
+        let Settings { statements, retention, saga, .. } = &self.settings;
         let delete = async {
             let mut transaction = self.pool.begin().await?;
-            let step =
-                statements.delete_old_records(transaction.dialect(), *retention, ROWS_PER_STEP);
-            let deleted = transaction.run(step).await?;
+            let dialect = transaction.dialect();
+            let step = statements.delete_old_records(dialect, *retention, ROWS_PER_STEP);
+            let mut deleted = transaction.run(step).await?;
+            if let Some(saga) = saga {
+                let step = saga.delete_completed(dialect, *retention, ROWS_PER_STEP);
+                deleted = deleted.max(transaction.run(step).await?);
+            }
             P::commit(transaction).await?;
             Ok(deleted == ROWS_PER_STEP)
         };
@@ -172,6 +181,27 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P> {
             let (inbox, shared) = (inbox.clone(), shared.clone());
             Box::pin(async move { inbox.handle(delivery, &shared.1).await })
         }
+    }
+
+    /// Runs a saga: `decide` gets the instance's state, or `None` before its start, and a message.
+    /// What it returns commits together with its own work and the inbox's record. Messages for one
+    /// instance take turns. Call it inside a Tokio runtime.
+    pub fn saga<Event: Payload, State: Serialize + DeserializeOwned + Send, Deciding>(
+        mut self,
+        saga: Saga<Event>,
+        decide: impl Fn(InboxTransaction<P::Transaction>, Option<State>, Delivery<Event>) -> Deciding
+        + Send
+        + Sync
+        + 'static,
+    ) -> impl Handler<Raw>
+    where
+        Deciding: Future<Output = Result<Next<State>, Failure>> + Send + 'static,
+    {
+        let shared = Arc::new((Steps::<A, _>::new(saga, &mut self.settings), decide));
+        self.handler(move |transaction, event| -> BoxFuture<'static, _> {
+            let shared = shared.clone();
+            Box::pin(async move { shared.0.take(transaction, event, &shared.1).await })
+        })
     }
 }
 

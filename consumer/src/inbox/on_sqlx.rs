@@ -5,13 +5,15 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sqlx::{Database, Pool};
 use surehop_migrations::SqlDatabase;
 use surehop_migrations::internal::{Sqlx, Transaction};
 use tokio::sync::OwnedMutexGuard;
 
 use super::settings::{Settings, setters};
-use crate::{Delivery, Failure, Handler, Payload, Raw};
+use crate::{Delivery, Failure, Handler, Next, Payload, Raw, Saga};
 
 /// Makes a handler's database work happen exactly once, by recording each message in the table
 /// `surehop_inbox`, in the handler's own transaction.
@@ -51,9 +53,29 @@ impl<DB: SqlDatabase> Inbox<DB> {
     where
         Handling: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let inbox: super::Inbox<Sqlx, _> =
-            super::Inbox { pool: self.pool, settings: self.settings, library: PhantomData };
-        inbox.handler(move |lent, delivery| handler(InboxTransaction(lent.0), delivery))
+        self.adapted().handler(move |lent, delivery| handler(InboxTransaction(lent.0), delivery))
+    }
+
+    /// Runs a saga: `decide` gets the instance's state, or `None` before its start, and a message.
+    /// What it returns commits together with its own work and the inbox's record. Messages for one
+    /// instance take turns. Call it inside a Tokio runtime.
+    pub fn saga<Event: Payload, State: Serialize + DeserializeOwned + Send, Deciding>(
+        self,
+        saga: Saga<Event>,
+        decide: impl Fn(InboxTransaction<DB>, Option<State>, Delivery<Event>) -> Deciding
+        + Send
+        + Sync
+        + 'static,
+    ) -> impl Handler<Raw>
+    where
+        Deciding: Future<Output = Result<Next<State>, Failure>> + Send + 'static,
+    {
+        self.adapted()
+            .saga(saga, move |lent, state, event| decide(InboxTransaction(lent.0), state, event))
+    }
+
+    fn adapted(self) -> super::Inbox<Sqlx, Pool<DB>> {
+        super::Inbox { pool: self.pool, settings: self.settings, library: PhantomData }
     }
 }
 

@@ -6,16 +6,18 @@ use crate::key::Key;
 pub(super) const LONGEST_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 #[derive(Debug)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     pub statements: Statements,
     pub key: Key,
     pub retention: Duration,
+    /// For the completed instances that it cleans up too.
+    pub saga: Option<crate::saga::Statements>,
 }
 
 impl Settings {
     pub fn new(consumer: &str) -> Self {
         let retention = Duration::from_secs(7 * 86_400);
-        Self { statements: Statements::new(consumer), key: Key::default(), retention }
+        Self { statements: Statements::new(consumer), key: Key::default(), retention, saga: None }
     }
 }
 

@@ -24,7 +24,7 @@ pub trait Pool<A: Adapter>: Clone + Send + Sync + 'static {
 
 /// The handler's transaction. It commits if the handler returns `Ok`, and dereferences as the
 /// library's own does.
-pub struct InboxTransaction<T>(pub(super) OwnedMutexGuard<T>);
+pub struct InboxTransaction<T>(pub(crate) OwnedMutexGuard<T>);
 
 impl<T: Deref> Deref for InboxTransaction<T> {
     type Target = T::Target;

@@ -5,6 +5,7 @@ mod headers_json;
 mod limits;
 mod ordering_key;
 mod properties;
+mod timer_key;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ pub use limits::{InvalidMessage, Limits, check_name};
 pub(crate) use limits::{MAX_TTL, table_size};
 pub use ordering_key::with_ordering_key;
 pub use properties::Properties;
+pub use timer_key::{is_scoped, scoped_key};
 
 /// A body, where it goes and when.
 ///
@@ -178,6 +180,13 @@ impl Message {
     pub fn timer_key(mut self, key: impl ToString) -> Self {
         self.timer_key = Some(key.to_string());
         self
+    }
+
+    /// Names an outbox timer within a feature of its own, so that order 7 is not invoice 7. The
+    /// timer key is `SCOPE::KEY`.
+    #[must_use]
+    pub fn scoped_timer_key(self, scope: &str, key: impl std::fmt::Display) -> Self {
+        self.timer_key(scoped_key(scope, key))
     }
 
     /// Has the broker expire it after this long in its queue.

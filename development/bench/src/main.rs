@@ -19,6 +19,7 @@ mod path;
 mod peers;
 mod publish;
 mod push;
+mod schedules;
 mod tools;
 mod worker;
 
@@ -31,7 +32,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 18] = [
+const GROUPS: [(&str, Group); 19] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -40,6 +41,7 @@ const GROUPS: [(&str, Group); 18] = [
     ("log", || log::run().boxed_local()),
     ("huge", || log::huge().boxed_local()),
     ("delay", || delay::run().boxed_local()),
+    ("schedules", || schedules::run().boxed_local()),
     ("limits", || limits::run().boxed_local()),
     ("consume", || consume::run().boxed_local()),
     ("partitions", || partitions::run().boxed_local()),

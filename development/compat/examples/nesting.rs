@@ -26,6 +26,13 @@ fn main() {
     is_send(async |broker, _, _, _| QueueAdmin::new(&broker).settings("").await);
     is_send(async |broker, _, _, pool| Relay::new(&pool, &broker).run(pending()).await);
     is_send(async |_, _, _, pool| Outbox::new().enqueue(&mut pool.begin().await?, message()).await);
+    is_send(async |_, _, _, pool| {
+        let (outbox, mut tx) = (Outbox::new(), pool.begin().await?);
+        outbox.enqueue_keyed(&mut tx, message(), Keyed::Throttle).await?;
+        let _ = outbox.withdraw(&mut tx, Timer::key("")).await?;
+        outbox.set_schedule(&mut tx, &Schedule::new("", Timing::cron("", "")?, message())).await
+    });
+    is_send(async |_, _, _, pool| Sagas::new(&pool).find("", "").await);
     is_send(async |_, _, _, pool| migrate(&pool, &Table::default()).await);
     is_send(async |_, _, _, pool| OutboxAdmin::new(&pool, Table::default()).counts().await);
     is_send(async |_, _, _, pool| LogAdmin::new(&pool, Table::default()).set_up(&[]).await);

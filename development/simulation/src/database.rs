@@ -19,10 +19,12 @@ use tokio_util::sync::CancellationToken;
 use crate::network::{Address, Link};
 use crate::trace;
 
-const SCHEMA: [&str; 3] = [
+const SCHEMA: [&str; 5] = [
     include_str!("../../../migrations/sqlite/0001_outbox.sql"),
     include_str!("../../../migrations/sqlite/0002_inbox.sql"),
     include_str!("../../../migrations/sqlite/0004_held.sql"),
+    include_str!("../../../migrations/sqlite/0005_later.sql"),
+    crate::shop::RECORD_OF_INSERTS,
 ];
 const UNIX_EPOCH_AS_JULIAN_DAY: f64 = 2_440_587.5;
 
@@ -104,7 +106,12 @@ impl Database {
         rows.iter().map(|row| row.integer(0).unwrap()).collect()
     }
 
-    fn change(&self, statement: Statement) -> u64 {
+    pub fn texts(&self, query: &str) -> Vec<String> {
+        let rows = self.query(Statement::cached(query));
+        rows.iter().filter_map(|row| row.lossy_text(0).unwrap()).collect()
+    }
+
+    pub fn change(&self, statement: Statement) -> u64 {
         let mut changed = 0;
         for sql in statement.text.split(';').map(str::trim) {
             if !["BEGIN IMMEDIATE", "COMMIT", "ROLLBACK", ""].contains(&sql) {
@@ -117,7 +124,7 @@ impl Database {
         changed
     }
 
-    fn query(&self, Statement { text, params, .. }: Statement) -> Rows {
+    pub fn query(&self, Statement { text, params, .. }: Statement) -> Rows {
         let params = params.into_iter().map(|param| match param {
             Param::Integer(number) => number.into(),
             Param::Text(text) => text.into(),
@@ -164,17 +171,26 @@ impl SqlConnection for Database {
 }
 
 /// A process's connection.
-struct Remote {
+pub struct Remote {
     link: Link<Database>,
     owner: usize,
     lost: CancellationToken,
 }
 
 impl Remote {
-    fn ask<T: Send + 'static>(
+    pub fn connect(address: &Address<Database>) -> sqlx::Result<Self> {
+        let link = address.network.connect(address.owner);
+        let link = link.ok_or_else(|| broken(std::io::ErrorKind::ConnectionRefused))?;
+        let lost = CancellationToken::new();
+        let noticed = lost.clone();
+        link.on_loss(None, Box::new(move || noticed.cancel()));
+        Ok(Self { link, owner: address.owner, lost })
+    }
+
+    pub fn ask<T: Send + 'static>(
         &self,
         statement: Statement,
-        run: fn(&Database, Statement) -> T,
+        run: impl FnOnce(&Database, Statement) -> T + Send + 'static,
     ) -> BoxFuture<'_, sqlx::Result<T>> {
         let ((reply, answer), back, owner) = (oneshot::channel(), self.link.clone(), self.owner);
         self.link.send(Box::new(move |database| {
@@ -220,13 +236,8 @@ impl Pool for Address<Database> {
     }
 
     fn connect(&self, _: Purpose) -> Connecting<'_> {
-        let remote = self.network.connect(self.owner).map(|link| {
-            let lost = CancellationToken::new();
-            let noticed = lost.clone();
-            link.on_loss(None, Box::new(move || noticed.cancel()));
-            Box::new(Remote { link, owner: self.owner, lost }) as _
-        });
-        Box::pin(async { remote.ok_or_else(|| broken(std::io::ErrorKind::ConnectionRefused)) })
+        let remote = Remote::connect(self).map(|remote| Box::new(remote) as _);
+        Box::pin(async { remote })
     }
 
     fn address(&self) -> String {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::network::{Link, Network};
 use crate::programs::millis;
-use crate::world::{PROCESSES, World};
+use crate::world::World;
 use crate::{lock, trace};
 
 /// The broker gives a silent client up after this long, and a client a silent server.
@@ -71,10 +71,10 @@ impl Fault {
     /// Gives the time at which it is over.
     pub fn strike(self, world: &mut World) -> Duration {
         let rng = &mut world.rng.fork();
-        let (length, number) = (any_length(rng), rng.usize(..PROCESSES.len()));
+        let (length, number) = (any_length(rng), rng.usize(..world.process_count()));
         let (until, step) = (trace::now() + length, TimeDelta::milliseconds(rng.i64(-3000..3000)));
         trace::step("FAULT", (self, number, length, step.num_milliseconds()));
-        let is_inbox = world.settings.holds_keys && rng.bool();
+        let is_inbox = (world.settings.holds_keys || world.settings.has_shop) && rng.bool();
         let to_database = if is_inbox { &world.to_inbox } else { &world.to_database };
         match self {
             Self::BrokerLinkBreaks => on_one_link(&world.to_broker, rng, break_link),
@@ -98,6 +98,10 @@ impl Fault {
             Self::LeaseIsDeleted => world.database.execute("DELETE FROM surehop_outbox_lease"),
             Self::DatabaseClockSteps => {
                 world.database_skew += step;
+                world
+                    .shop
+                    .iter_mut()
+                    .for_each(|shop| shop.clock_lost -= step.num_milliseconds().min(0));
                 lock(&world.ledger).database_clock_gained(step.to_std().unwrap_or_default());
             }
             // Under that policy, only the consumer's clock keeps a delay from being early.

@@ -10,7 +10,11 @@ mod faults;
 mod network;
 mod process;
 mod programs;
+#[path = "../../../examples/src/bin/order-saga/saga.rs"]
+mod saga;
+mod shop;
 mod trace;
+mod transaction;
 mod workload;
 mod world;
 

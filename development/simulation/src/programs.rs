@@ -27,6 +27,7 @@ pub const fn millis(count: u64) -> Duration {
 pub struct Settings {
     pub is_ordered: bool,
     pub holds_keys: bool,
+    pub has_shop: bool,
     partitions: Option<u16>,
     /// Whether a policy cuts the waits in the ladder short.
     pub has_ttl_policy: bool,
@@ -44,6 +45,7 @@ impl Settings {
         Self {
             is_ordered,
             holds_keys: is_ordered && rng.bool(),
+            has_shop: rng.u8(..4) == 0,
             partitions: (is_ordered && rng.bool()).then(|| rng.u16(1..5)),
             has_ttl_policy: rng.u8(..8) == 0,
             max_in_flight: [2, 8, 4000][rng.usize(..3)],

@@ -17,6 +17,8 @@ use crate::faults::Fault;
 use crate::network::{Address, Network};
 use crate::process::{Process, START};
 use crate::programs::{self, EXCHANGE, QUEUE, Settings, millis};
+use crate::shop::{self, Shop};
+use crate::transaction::Connections;
 use crate::workload::{Ledger, UNSENDABLE, Writers};
 use crate::{lock, trace};
 
@@ -31,14 +33,28 @@ pub enum Role {
     Consumer,
     Publisher,
     Operator,
+    ShopRelay,
+    ShopConsumer,
 }
 
-pub const PROCESSES: [Role; 7] = {
+const PROCESSES: [Role; 10] = {
     use Role::*;
-    [Relay, Relay, Consumer, Consumer, Consumer, Publisher, Operator]
+    [
+        Relay,
+        Relay,
+        Consumer,
+        Consumer,
+        Consumer,
+        Publisher,
+        Operator,
+        ShopRelay,
+        ShopConsumer,
+        ShopConsumer,
+    ]
 };
 
 const PUBLISHER: usize = 5;
+const WITHOUT_A_SHOP: usize = 7;
 
 thread_local! {
     static SPARE_DATABASES: Cell<Option<[Database; 2]>> = const { Cell::new(None) };
@@ -64,11 +80,14 @@ pub struct World {
     pub nacks_until: Duration,
     pub database: Database,
     pub to_database: Network<Database>,
-    /// The consumers' database, with the held keys. It loses no commit, as that would lose messages.
+    /// The consumers' database, with the held keys and the shop. It loses no commit, as that would lose
+    /// messages.
     pub inbox: Database,
     pub to_inbox: Network<Database>,
     pub database_skew: TimeDelta,
     pub writers: Writers,
+    /// It opens once its queues are declared.
+    pub shop: Option<Shop>,
     pub ledger: Arc<Mutex<Ledger>>,
     pub settings: Settings,
     /// Writing begins once a process has declared the topology.
@@ -129,6 +148,7 @@ impl World {
             to_inbox: Network::new(),
             database_skew: TimeDelta::zero(),
             writers: Writers::default(),
+            shop: None,
             ledger: Arc::default(),
             settings,
             is_declared: false,
@@ -158,14 +178,22 @@ impl World {
             self.run_processes()?;
             self.run_servers();
         }
+        if let Some(shop) = &self.shop {
+            let commands = self.broker.waiting().filter(|(queue, _)| *queue == shop::COMMANDS);
+            shop.check(&self.inbox, commands.map(|(_, message)| message.id.clone()).collect())?;
+        }
         lock(&self.ledger).check(&self.parked(), self.settings.is_ordered)
+    }
+
+    pub fn process_count(&self) -> usize {
+        if self.settings.has_shop { PROCESSES.len() } else { WITHOUT_A_SHOP }
     }
 
     /// The length of a round is also how long the network takes.
     fn run_processes(&mut self) -> Result<(), String> {
         let round = millis(self.rng.u64(1..40));
         lock(&self.ledger).round_ends_at = trace::now() + round;
-        for number in 0..PROCESSES.len() {
+        for number in 0..self.process_count() {
             if self.processes[number].is_none() && self.restarts[number] <= trace::now() {
                 self.processes[number] = Some(self.start(number));
             }
@@ -195,6 +223,15 @@ impl World {
         self.to_database.carry(&mut self.database, rng);
         self.inbox.set_clock(clock);
         self.to_inbox.carry(&mut self.inbox, rng);
+        match &mut self.shop {
+            Some(shop) if rng.u8(..6) == 0 => shop.step(&mut self.inbox, rng),
+            None if self.settings.has_shop
+                && self.broker.set_binding(shop::SHOP, "*.*", shop::COMMANDS, true) =>
+            {
+                self.shop = Some(Shop::open(&mut self.inbox, rng));
+            }
+            _ => {}
+        }
         match rng.u8(..40) {
             0..6 if self.is_declared => {
                 self.writers.step(&mut self.database, &mut lock(&self.ledger), rng)
@@ -234,6 +271,12 @@ impl World {
         Process::start(number, |stop| match PROCESSES[number] {
             Role::Relay => programs::relay(database(&self.to_database), broker, settings, stop),
             Role::Consumer => programs::consumer(broker, held, settings, ledger, stop),
+            Role::ShopRelay => programs::relay(database(&self.to_inbox), broker, settings, stop),
+            Role::ShopConsumer => shop::consumer(
+                broker,
+                Connections { network: self.to_inbox.clone(), owner: number },
+                stop,
+            ),
             Role::Operator => programs::operator(held, ledger, stop),
             Role::Publisher => programs::publisher(broker, settings, ledger, stop),
         })
@@ -246,16 +289,21 @@ impl World {
         ));
         let held =
             self.inbox.integers("SELECT CAST(message_id AS INTEGER) FROM surehop_inbox_held");
-        let is_work = |queue: &str| !queue.ends_with(".dlq") && !queue.contains(".partitions.");
+        let is_work = |queue: &str| {
+            !queue.ends_with(".dlq") && !queue.contains(".partitions.") && queue != shop::COMMANDS
+        };
+        let shop_is_busy = self.settings.has_shop
+            && !self.shop.as_ref().is_some_and(|shop| shop.is_settled(&self.inbox));
         let waiting = self.broker.waiting().filter(|(queue, _)| is_work(queue));
         let (waiting, unacked) = (waiting.count(), self.broker.unacked());
         let stopping =
             self.processes.iter().flatten().filter(|one| one.stop.is_cancelled()).count();
-        let is_settled =
-            rows.len() + held.len() + waiting + unacked + stopping == 0 && self.writers.are_idle();
+        let is_settled = rows.len() + held.len() + waiting + unacked + stopping == 0
+            && self.writers.are_idle()
+            && !shop_is_busy;
         (!is_settled).then(|| {
             format!(
-                "the rows {rows:?}, the held {held:?}, {waiting} in queues, {unacked} unacked, {stopping} stopping"
+                "the rows {rows:?}, the held {held:?}, {waiting} in queues, {unacked} unacked, {stopping} stopping; the shop is busy: {shop_is_busy}"
             )
         })
     }

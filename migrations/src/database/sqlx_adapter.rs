@@ -63,6 +63,11 @@ impl Connection<Sqlx> for OnSqlx<'_> {
     async fn query_ids(&mut self, statement: Statement) -> sqlx::Result<Vec<i64>> {
         self.0.run_query(statement).await?.iter().map(|row| row.integer(0)).collect()
     }
+
+    async fn query_texts(&mut self, statement: Statement) -> sqlx::Result<Vec<String>> {
+        let rows = self.0.run_query(statement).await?;
+        rows.iter().filter_map(|row| row.lossy_text(0).transpose()).collect()
+    }
 }
 
 impl std::fmt::Debug for OnSqlx<'_> {

@@ -62,6 +62,10 @@ impl<DB: SqlDatabase> Connection<Sqlx> for Transaction<DB> {
     async fn query_ids(&mut self, statement: Statement) -> sqlx::Result<Vec<i64>> {
         OnSqlx(&mut self.connection).query_ids(statement).await
     }
+
+    async fn query_texts(&mut self, statement: Statement) -> sqlx::Result<Vec<String>> {
+        OnSqlx(&mut self.connection).query_texts(statement).await
+    }
 }
 
 impl<DB: Database> Drop for Transaction<DB> {

@@ -1,4 +1,5 @@
-//! What only some users need: the routines that other languages call, and the table of held keys.
+//! What only some users need: the routines that other languages call, and the tables of held keys,
+//! sagas and schedules.
 //!
 //! They record no schema version, as a release without them would refuse a version that it does not
 //! know. The database says whether they are there, which also holds after a dump that left them out.
@@ -11,7 +12,7 @@ use crate::report::Fault;
 use crate::statement::{Dialect, Sql, Statement};
 use crate::{DatabaseError, Table, statement_named as sql};
 
-const ROUTINE_COUNT: i64 = 5;
+const ROUTINE_COUNT: i64 = 8;
 const NAME_IS_TAKEN: i64 = -1;
 const ROUTINES: Sql = Sql {
     postgres: include_str!("../../postgres/0003_routines.sql"),
@@ -23,12 +24,20 @@ const HELD_KEYS: Sql = Sql {
     mysql: include_str!("../../mysql/0004_held.sql"),
     sqlite: include_str!("../../sqlite/0004_held.sql"),
 };
+const LATER: Sql = Sql {
+    postgres: include_str!("../../postgres/0005_later.sql"),
+    mysql: include_str!("../../mysql/0005_later.sql"),
+    sqlite: include_str!("../../sqlite/0005_later.sql"),
+};
 
 type Result<T> = std::result::Result<T, DatabaseError>;
 
 pub(super) async fn create(session: &mut Session, table: &Table) -> Result<()> {
     or_warn(create_routines(session, table).await, "the SQL routines for other languages")?;
-    or_warn(create_held_keys(session, table).await, "the table for held keys")
+    let find = "SELECT 1 FROM surehop_inbox_held WHERE 1 = 0";
+    or_warn(create_tables(session, table, find, HELD_KEYS).await, "the table for held keys")?;
+    let find = "SELECT 1 FROM surehop_outbox_schedules WHERE 1 = 0";
+    or_warn(create_tables(session, table, find, LATER).await, "the tables for sagas and schedules")
 }
 
 /// An application that migrates at its start may have no right to what it does not use.
@@ -59,11 +68,16 @@ async fn create_routines(session: &mut Session, table: &Table) -> Result<()> {
     Ok(())
 }
 
-async fn create_held_keys(session: &mut Session, table: &Table) -> Result<()> {
-    let find = Sql::everywhere("SELECT 1 FROM surehop_inbox_held WHERE 1 = 0");
-    match session.query(find.draft(session.dialect(), table).once()).await {
+/// `find` reads the last table that `script` makes, as MySQL commits each by itself.
+async fn create_tables(
+    session: &mut Session,
+    table: &Table,
+    find: &'static str,
+    script: Sql,
+) -> Result<()> {
+    match session.query(Sql::everywhere(find).draft(session.dialect(), table).once()).await {
         Err(error) if error.fault() == Some(Fault::MissingTable) => {
-            apply(session, table, HELD_KEYS).await
+            apply(session, table, script).await
         }
         Err(error) if error.fault() == Some(Fault::Denied) => Ok(()),
         other => other.map(drop),

@@ -75,8 +75,9 @@ pub enum SchemaError {
 
 /// Creates or upgrades the outbox `table` and the inbox, and returns how many migrations ran.
 ///
-/// It also creates the table's schema, the SQL routines for other languages and the table for held
-/// keys. Not all need the last two, so they are not counted, and a login that may not create them gets only a warning.
+/// It also creates the table's schema, the SQL routines for other languages and the tables for
+/// held keys, sagas and schedules. Not all need those routines and tables, so they are not counted,
+/// and a login that may not create them gets only a warning.
 ///
 /// Any number of processes may call it at once. With nothing to do, it takes no lock. If the future
 /// is dropped, the next call does what is left.

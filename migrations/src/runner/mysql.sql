@@ -34,4 +34,6 @@ USE :schema
 SELECT COUNT(*) FROM information_schema.routines
 WHERE routine_schema = COALESCE(:schema, DATABASE()) AND routine_type = 'PROCEDURE'
     AND routine_name IN ('surehop_outbox_enqueue', 'surehop_outbox_cancel',
-                         'surehop_outbox_reschedule', 'surehop_inbox_claim', 'surehop_inbox_clean')
+                         'surehop_outbox_reschedule', 'surehop_outbox_enqueue_keyed',
+                         'surehop_outbox_shift', 'surehop_outbox_withdraw',
+                         'surehop_inbox_claim', 'surehop_inbox_clean')

@@ -43,6 +43,7 @@ SELECT CASE WHEN bool_or(prosrc NOT LIKE '%-- made by surehop%') THEN -1 ELSE co
 FROM pg_proc
 WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass(:table))
     AND proname IN ('surehop_outbox_enqueue', 'surehop_outbox_cancel', 'surehop_outbox_reschedule',
+                    'surehop_outbox_enqueue_keyed', 'surehop_outbox_shift', 'surehop_outbox_withdraw',
                     'surehop_inbox_claim', 'surehop_inbox_clean')
 
 -- name: enter_schema_of_table

@@ -78,6 +78,12 @@ impl Draft {
         self
     }
 
+    /// The same for many.
+    pub fn with_all(mut self, values: Values) -> Self {
+        self.values.extend(values);
+        self
+    }
+
     /// Gives the values for each time that the repeated part comes.
     pub fn repeat(mut self, repeats: impl IntoIterator<Item = Values>) -> Self {
         self.repeats.extend(repeats);

@@ -18,4 +18,4 @@ mod sweep;
 use state::State;
 
 /// The most ids in one `IN` list. From 1,000 on, MariaDB turns the list into a join.
-const MAX_LIST: usize = 999;
+pub(crate) const MAX_LIST: usize = 999;

@@ -314,14 +314,16 @@ impl Store for Model {
         self.statement(|world| world.listing(limit, deferred)).await
     }
 
-    async fn list_aside(&mut self, keys: &[(Key, usize)]) -> Result<Vec<Vec<(Listed, bool)>>> {
+    async fn list_aside(&mut self, keys: &[(Key, usize)]) -> Result<Vec<Vec<(Listed, Standing)>>> {
         self.statement(|world| {
             let of_key = |&(key, limit): &(Key, usize)| {
                 let rows =
                     world.listing(limit, |row| row.mark.is_some() && row.loaded.key == Some(key));
-                rows.into_iter()
-                    .map(|row| (row, world.table[&row.id].state() == State::Held))
-                    .collect()
+                let standing = |row: Listed| match world.table[&row.id].state() {
+                    State::Held => (row, Standing::Held),
+                    _ => (row, Standing::Blocking),
+                };
+                rows.into_iter().map(standing).collect()
             };
             keys.iter().map(of_key).collect()
         })

@@ -269,8 +269,11 @@ impl World {
                 Cycle::Between
             }
             Cycle::ListedAside { limit, ref rows } => {
-                let listed: Vec<_> =
-                    rows.iter().map(|&(id, held)| (Listed { id, bytes: 0 }, held)).collect();
+                let standing = |held| if held { Standing::Held } else { Standing::Blocking };
+                let listed: Vec<_> = rows
+                    .iter()
+                    .map(|&(id, held)| (Listed { id, bytes: 0 }, standing(held)))
+                    .collect();
                 let mut chosen = Vec::new();
                 schedule.change(|schedule| schedule.choose_held(KEY, limit, &listed, &mut chosen));
                 chosen.first().map_or(Cycle::Between, |row| Cycle::Chose(row.id, Origin::Held))

@@ -3,6 +3,7 @@
 mod config;
 mod http;
 mod options;
+mod schedules;
 mod setup;
 
 use std::io::IsTerminal;

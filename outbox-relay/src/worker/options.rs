@@ -13,6 +13,8 @@ use surehop_outbox_relay::internal::{Secret, with_tls_files};
 use surehop_outbox_relay::{Backoff, Broker, Capture, Database, DestinationLimit, Relay, Table};
 use surehop_producer::Limiter;
 
+use crate::schedules::{self, ScheduleEntry};
+
 #[derive(Args, Deserialize, Clone, Default)]
 #[serde(default, deny_unknown_fields)]
 pub struct Outbox {
@@ -35,6 +37,9 @@ pub struct Outbox {
     #[arg(skip)]
     #[serde(rename = "capture")]
     captures: Vec<CapturedTable>,
+    #[arg(skip)]
+    #[serde(rename = "schedule")]
+    schedules: Vec<ScheduleEntry>,
 
     /// RabbitMQ's URL, or several between commas
     #[arg(long, env = "AMQP_URL", hide_env_values = true, value_name = "URL")]
@@ -174,6 +179,7 @@ impl Outbox {
             name: self.name.filter(|name| !name.trim().is_empty()),
             limits: self.limits,
             captures: self.captures,
+            schedules: self.schedules,
             source: location.source.or(self.source),
             database_url,
             database_url_file,
@@ -275,6 +281,7 @@ impl Outbox {
         if let Some(captures) = self.log()? {
             relay = captures.into_iter().fold(relay.follow_log(), Relay::capture);
         }
+        relay = schedules::add_all(relay, &self.schedules)?;
         let relay = if self.notify { relay.notify() } else { relay };
         relay.check().map_err(|error| anyhow!("{}: {error}", self.name()))?;
         Ok(relay)

@@ -1,7 +1,9 @@
+use chrono::TimeDelta;
 use futures_util::FutureExt;
 use surehop_core::{Due, Message};
 use surehop_migrations::adapter::{Adapter, Connection};
 
+use super::keyed::Keyed;
 use super::timers::{Timer, TimerChange};
 use super::{Outbox, OutboxError};
 
@@ -48,6 +50,61 @@ impl<A: Adapter> Outbox<A, Blocking> {
         due: impl Into<Due>,
     ) -> Result<TimerChange, OutboxError<A>> {
         at_once(self.awaited().reschedule(transaction, timer, due))
+    }
+
+    /// Moves each timer that the relay has not taken by `span`, so that a series keeps its spacing.
+    pub fn shift(
+        &self,
+        transaction: &mut impl Connection<A>,
+        timer: Timer,
+        span: TimeDelta,
+    ) -> Result<TimerChange, OutboxError<A>> {
+        at_once(self.awaited().shift(transaction, timer, span))
+    }
+
+    /// Like `cancel`, but it also reaches a timer that is due and held behind its ordering key.
+    /// For a scoped key, it tells a timer that has fired from one that never existed.
+    pub fn withdraw(
+        &self,
+        transaction: &mut impl Connection<A>,
+        timer: Timer,
+    ) -> Result<TimerChange, OutboxError<A>> {
+        at_once(self.awaited().withdraw(transaction, timer))
+    }
+
+    /// Keeps one timer for the message's timer key. True if none was waiting.
+    ///
+    /// It waits for another transaction that has written this key. Once the relay has taken the
+    /// timer, the next call makes a new one. A timer from a plain `enqueue` does not count.
+    pub fn enqueue_keyed(
+        &self,
+        transaction: &mut impl Connection<A>,
+        message: Message,
+        mode: Keyed,
+    ) -> Result<bool, OutboxError<A>> {
+        at_once(self.awaited().enqueue_keyed(transaction, message, mode))
+    }
+
+    /// Adds a schedule, or changes the one with its name. False if it was so already, and then
+    /// nothing is written. A paused schedule stays paused.
+    #[cfg(feature = "schedules")]
+    pub fn set_schedule(
+        &self,
+        transaction: &mut impl Connection<A>,
+        schedule: &crate::Schedule,
+    ) -> Result<bool, OutboxError<A>> {
+        at_once(self.awaited().set_schedule(transaction, schedule))
+    }
+
+    /// Pauses, resumes, runs or removes a schedule. False if there is none of this name.
+    #[cfg(feature = "schedules")]
+    pub fn change_schedule(
+        &self,
+        transaction: &mut impl Connection<A>,
+        name: &str,
+        change: crate::ScheduleChange,
+    ) -> Result<bool, OutboxError<A>> {
+        at_once(self.awaited().change_schedule(transaction, name, change))
     }
 
     fn awaited(&self) -> Outbox<A> {

@@ -15,7 +15,8 @@ pub enum OutboxError<A: Adapter> {
 }
 
 pub(super) fn cannot_write<A: Adapter>(error: &A::Error) -> String {
-    let privileges = "INSERT on the outbox (with SELECT, UPDATE and DELETE to change timers)";
+    let privileges =
+        "INSERT on the outbox (with SELECT, UPDATE and DELETE to change timers or schedules)";
     format!("cannot write to the outbox: {}", explained::<A>(error, privileges))
 }
 

@@ -1,13 +1,18 @@
 //! Writing to the outbox, on the caller's own connection.
 //!
-//! The logic is here and in `timers`, for any library that has an adapter. `blocking` and `on_sqlx`
-//! only give it other signatures. Nothing here begins a transaction: a nested `begin` that fails can
+//! The logic is here and in `timers`, `keyed` and `schedules`, for any library that has an adapter.
+//! `blocking` and `on_sqlx` only give it other signatures.
+//!
+//! Nothing here begins a transaction: a nested `begin` that fails can
 //! roll back the caller's.
 
 mod blocking;
 mod error;
+pub(crate) mod keyed;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod on_sqlx;
+#[cfg(feature = "schedules")]
+mod schedules;
 mod settings;
 mod statements;
 pub(crate) mod timers;
@@ -77,9 +82,13 @@ impl<A: Adapter> Outbox<A> {
         for statement in self.statements.enqueue(dialect, messages)? {
             transaction.run(statement.for_adapter(dialect)).await.map_err(OutboxError::Database)?;
         }
-        metrics::counter!("surehop_outbox_enqueued_total", "table" => self.statements.table.to_string())
-            .increment(spans.len() as u64);
+        self.count_enqueued(spans.len());
         Ok(())
+    }
+
+    fn count_enqueued(&self, messages: usize) {
+        metrics::counter!("surehop_outbox_enqueued_total", "table" => self.statements.table.to_string())
+            .increment(messages as u64);
     }
 }
 

@@ -1,10 +1,12 @@
 //! The outbox for sqlx 0.9, whose signatures name no adapter.
 
+use chrono::TimeDelta;
 use surehop_core::{Due, InvalidMessage, Message};
 use surehop_migrations::SqlConnection;
 use surehop_migrations::internal::{OnSqlx, Sqlx};
 
 use super::error::cannot_write;
+use super::keyed::Keyed;
 use super::settings::settings;
 use super::timers::{Timer, TimerChange};
 
@@ -105,5 +107,66 @@ impl Outbox {
         due: impl Into<Due>,
     ) -> Result<TimerChange, OutboxError> {
         self.adapted.reschedule(&mut OnSqlx(transaction), timer, due).await.map_err(with_sqlx_error)
+    }
+
+    /// Moves each timer that the relay has not taken by `span`, so that a series keeps its spacing.
+    pub async fn shift(
+        &self,
+        transaction: &mut impl SqlConnection,
+        timer: Timer,
+        span: TimeDelta,
+    ) -> Result<TimerChange, OutboxError> {
+        self.adapted.shift(&mut OnSqlx(transaction), timer, span).await.map_err(with_sqlx_error)
+    }
+
+    /// Like `cancel`, but it also reaches a timer that is due and held behind its ordering key.
+    /// For a scoped key, it tells a timer that has fired from one that never existed.
+    pub async fn withdraw(
+        &self,
+        transaction: &mut impl SqlConnection,
+        timer: Timer,
+    ) -> Result<TimerChange, OutboxError> {
+        self.adapted.withdraw(&mut OnSqlx(transaction), timer).await.map_err(with_sqlx_error)
+    }
+
+    /// Keeps one timer for the message's timer key. True if none was waiting.
+    ///
+    /// It waits for another transaction that has written this key. Once the relay has taken the
+    /// timer, the next call makes a new one. A timer from a plain `enqueue` does not count.
+    pub async fn enqueue_keyed(
+        &self,
+        transaction: &mut impl SqlConnection,
+        message: Message,
+        mode: Keyed,
+    ) -> Result<bool, OutboxError> {
+        self.adapted
+            .enqueue_keyed(&mut OnSqlx(transaction), message, mode)
+            .await
+            .map_err(with_sqlx_error)
+    }
+
+    /// Adds a schedule, or changes the one with its name. False if it was so already, and then
+    /// nothing is written. A paused schedule stays paused.
+    #[cfg(feature = "schedules")]
+    pub async fn set_schedule(
+        &self,
+        transaction: &mut impl SqlConnection,
+        schedule: &crate::Schedule,
+    ) -> Result<bool, OutboxError> {
+        self.adapted.set_schedule(&mut OnSqlx(transaction), schedule).await.map_err(with_sqlx_error)
+    }
+
+    /// Pauses, resumes, runs or removes a schedule. False if there is none of this name.
+    #[cfg(feature = "schedules")]
+    pub async fn change_schedule(
+        &self,
+        transaction: &mut impl SqlConnection,
+        name: &str,
+        change: crate::ScheduleChange,
+    ) -> Result<bool, OutboxError> {
+        self.adapted
+            .change_schedule(&mut OnSqlx(transaction), name, change)
+            .await
+            .map_err(with_sqlx_error)
     }
 }

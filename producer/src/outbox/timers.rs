@@ -1,5 +1,6 @@
-use surehop_core::Due;
-use surehop_core::internal::check_name;
+use chrono::TimeDelta;
+use surehop_core::internal::{check_name, is_scoped, scoped_key};
+use surehop_core::{Due, InvalidMessage};
 use surehop_migrations::adapter::{Adapter, Connection, Dialect};
 
 use super::statements::{By, Change, DueTime};
@@ -25,6 +26,11 @@ impl Timer {
     pub fn key(key: impl ToString) -> Self {
         Self::Key(key.to_string())
     }
+
+    /// Every timer with this [scoped key](surehop_core::Message::scoped_timer_key).
+    pub fn scoped(scope: &str, key: impl std::fmt::Display) -> Self {
+        Self::Key(scoped_key(scope, key))
+    }
 }
 
 /// Whether cancelling or moving came in time.
@@ -36,6 +42,9 @@ pub enum TimerChange {
     Done(u64),
     /// No such timer is waiting: the relay has taken it, or there never was one.
     TooLate,
+    /// No timer with this scoped key is waiting, and none has fired in the last 7 days. Only
+    /// `withdraw` tells this from `TooLate`.
+    NotFound,
 }
 
 impl<A: Adapter> Outbox<A> {
@@ -59,47 +68,88 @@ impl<A: Adapter> Outbox<A> {
         self.change(transaction, timer, Change::Reschedule(DueTime::new(due.into())?)).await
     }
 
+    /// Moves each timer that the relay has not taken by `span`, so that a series keeps its spacing.
+    pub async fn shift(
+        &self,
+        transaction: &mut impl Connection<A>,
+        timer: Timer,
+        span: TimeDelta,
+    ) -> Result<TimerChange, OutboxError<A>> {
+        self.change(transaction, timer, Change::shift(span)?).await
+    }
+
+    /// Like `cancel`, but it also reaches a timer that is due and held behind its ordering key.
+    /// For a scoped key, it tells a timer that has fired from one that never existed.
+    pub async fn withdraw(
+        &self,
+        transaction: &mut impl Connection<A>,
+        timer: Timer,
+    ) -> Result<TimerChange, OutboxError<A>> {
+        self.change(transaction, timer, Change::Withdraw).await
+    }
+
     async fn change(
         &self,
         transaction: &mut impl Connection<A>,
         timer: Timer,
         change: Change,
     ) -> Result<TimerChange, OutboxError<A>> {
-        let (field, by, timer) = match timer {
+        let (field, by, timer) = match &timer {
             Timer::Id(id) => ("message id", By::Id, id),
             Timer::Key(key) => ("timer key", By::Key, key),
         };
-        check_name(field, &timer)?;
-        let changed = match transaction.dialect() {
-            Dialect::MySql => self.change_in_steps(transaction, change, by, timer).await,
-            dialect => {
-                let statement = self.statements.change_timers(dialect, change, by, timer);
-                transaction.run(statement.for_adapter(dialect)).await
-            }
+        check_name(field, timer)?;
+        // The relay marks with the empty key a timer that had none.
+        if timer.is_empty() && matches!(change, Change::Withdraw) {
+            return Err(InvalidMessage::new(field, "it is empty").into());
+        }
+        self.change_checked(transaction, change, by, timer).await.map_err(OutboxError::Database)
+    }
+
+    async fn change_checked(
+        &self,
+        transaction: &mut impl Connection<A>,
+        change: Change,
+        by: By,
+        timer: &str,
+    ) -> Result<TimerChange, A::Error> {
+        let (statements, dialect) = (&self.statements, transaction.dialect());
+        let found = if dialect == Dialect::MySql {
+            self.change_in_steps(transaction, change, by, timer).await?
+        } else {
+            let statement = statements.change_timers(dialect, change, by, timer);
+            Some(transaction.run(statement.for_adapter(dialect)).await?).filter(|&rows| rows > 0)
         };
-        Ok(match changed.map_err(OutboxError::Database)? {
-            0 => TimerChange::TooLate,
-            count => TimerChange::Done(count),
+        Ok(match (found, change, by) {
+            (Some(changed @ 1..), ..) => TimerChange::Done(changed),
+            (None, Change::Withdraw, By::Key) if is_scoped(timer) => {
+                let find = statements.find_fired(dialect, timer).for_adapter(dialect);
+                let has_fired = !transaction.query_ids(find).await?.is_empty();
+                if has_fired { TimerChange::TooLate } else { TimerChange::NotFound }
+            }
+            _ => TimerChange::TooLate,
         })
     }
 
+    /// `None` if it sees no such timer.
     async fn change_in_steps(
         &self,
         transaction: &mut impl Connection<A>,
         change: Change,
         by: By,
-        timer: String,
-    ) -> Result<u64, A::Error> {
-        let ids = transaction.query_ids(self.statements.find_timers(by, timer)).await?;
+        timer: &str,
+    ) -> Result<Option<u64>, A::Error> {
+        let statements = &self.statements;
+        let ids = transaction.query_ids(statements.find_timers(change, by, timer)).await?;
         if ids.is_empty() {
-            return Ok(0);
+            return Ok(None);
         }
-        let changed = transaction.run(self.statements.change_found_timers(change, &ids)).await?;
+        let changed = transaction.run(statements.change_found_timers(change, timer, &ids)).await?;
         // Some clients leave out of the count a timer that is at its new time already.
-        if matches!(change, Change::Reschedule(_)) && changed < ids.len() as u64 {
-            let waiting = transaction.query_ids(self.statements.lock_found_timers(&ids)).await?;
-            return Ok(waiting.len() as u64);
+        if change.moves() && changed < ids.len() as u64 {
+            let waiting = transaction.query_ids(statements.lock_found_timers(timer, &ids)).await?;
+            return Ok(Some(waiting.len() as u64));
         }
-        Ok(changed)
+        Ok(Some(changed))
     }
 }

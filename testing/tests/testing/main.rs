@@ -2,6 +2,8 @@
 
 mod assertions;
 mod conformance;
+mod later;
+mod order_saga;
 mod order_timeout;
 mod own_database;
 mod switches;

@@ -7,6 +7,7 @@ use surehop_testkit::Engine;
 
 use crate::library::{Library, Target, erased, receipt, then};
 pub use crate::plain_sql::open as plain_sql;
+use crate::sagas::{count, counter};
 
 /// Builds a [`Library`] from the crate that has the `Outbox` and the `Inbox`, a pool, a whole
 /// transaction, and a handler's own statement.
@@ -16,7 +17,9 @@ macro_rules! library {
         let ($pool, table) = ($make, $target.table.clone());
         let (inbox_pool, $outbox) = ($pool.clone(), $adapter::Outbox::new().table(table.clone()));
         let receipts = $outbox.clone();
+        let saga = $adapter::Inbox::new(&inbox_pool, "saga").beside(table.clone());
         Library {
+            saga: Some(erased(saga.saga(counter(), async |_, state, event| count(state, event)))),
             transact: Box::new(move |mut $calls| {
                 let ($pool, $outbox) = ($pool.clone(), $outbox.clone());
                 Box::pin(async move { $transact })
@@ -245,7 +248,9 @@ macro_rules! on_diesel {
             pool.build_unchecked(ConnectionManager::<$connection>::new(diesel_url(&$target)));
         let (inbox_pool, outbox) = (pool.clone(), Outbox::new().table($target.table.clone()));
         let receipts = outbox.clone();
+        let saga = Inbox::new(&inbox_pool, "saga").beside($target.table.clone());
         Library {
+            saga: Some(erased(saga.saga(counter(), |_, state, event| count(state, event)))),
             transact: Box::new(move |mut calls| {
                 let (pool, outbox) = (pool.clone(), outbox.clone());
                 let (done, result) = tokio::sync::oneshot::channel();

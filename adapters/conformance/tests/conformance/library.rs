@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::future::BoxFuture;
-use surehop_consumer::{Delivery, Failure, Handler, Message, Raw, Table, TimerChange, migrate};
+use surehop_consumer::*;
 use surehop_testkit::*;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -15,6 +15,14 @@ pub enum Call {
     Enqueue(Vec<Message>),
     Cancel(String),
     Reschedule(String, DateTime<Utc>),
+    /// It answers whether no timer waited.
+    Keyed(Box<Message>, Keyed),
+    Shift(String, TimeDelta),
+    /// Its error is "not found" for that answer.
+    Withdraw(String),
+    /// An hourly schedule with this name and body.
+    SetSchedule(String, String),
+    RemoveSchedule(String),
 }
 
 /// Whether a change to a timer came in time, or else the error's text.
@@ -32,6 +40,8 @@ pub struct Library {
     /// For a consumer's name and its retention. The handler runs the SQL in the message's body,
     /// enqueues a [`receipt`], and ends as [`then`] says.
     pub inbox: Box<MakeInbox>,
+    /// It runs [`count`](crate::sagas::count).
+    pub saga: Option<AnyHandler>,
     pub is_plain_sql: bool,
 }
 
@@ -59,6 +69,24 @@ macro_rules! serve {
                 Call::Reschedule(key, time) => {
                     $outbox.reschedule($tx, Timer::key(key), time)$(.$await)?.map(in_time)
                 }
+                Call::Keyed(message, mode) => $outbox.enqueue_keyed($tx, *message, mode)$(.$await)?,
+                Call::Shift(key, span) => {
+                    $outbox.shift($tx, Timer::key(key), span)$(.$await)?.map(in_time)
+                }
+                Call::Withdraw(key) => match $outbox.withdraw($tx, Timer::key(key))$(.$await)? {
+                    Ok(surehop_consumer::TimerChange::NotFound) => {
+                        let _ = reply.send(Err("not found".into()));
+                        continue;
+                    }
+                    other => other.map(in_time),
+                },
+                Call::SetSchedule(name, body) => {
+                    $outbox.set_schedule($tx, &crate::library::hourly(name, body))$(.$await)?
+                }
+                Call::RemoveSchedule(name) => {
+                    let remove = surehop_consumer::ScheduleChange::Remove;
+                    $outbox.change_schedule($tx, &name, remove)$(.$await)?
+                }
             };
             let _ = reply.send(answer.map_err(|error| error.to_string()));
         }
@@ -67,6 +95,14 @@ macro_rules! serve {
 
 pub fn in_time(change: TimerChange) -> bool {
     change != TimerChange::TooLate
+}
+
+pub fn hourly(name: String, body: String) -> Schedule {
+    Schedule::new(
+        name,
+        Timing::every(seconds(3600)).unwrap(),
+        Message::bytes(body).to_queue("jobs"),
+    )
 }
 
 pub fn erased(handler: impl Handler<Raw>) -> AnyHandler {

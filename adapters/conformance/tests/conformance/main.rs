@@ -1,14 +1,16 @@
 //! One suite for every way into the outbox and the inbox. `library` says what a way must offer the
-//! suite, `libraries` and `plain_sql` do so, and `outbox` and `inbox` are the suite.
+//! suite, `libraries` and `plain_sql` do so, and `outbox`, `inbox`, `later` and `sagas` are the suite.
 
 #[macro_use]
 mod library;
 
 mod inbox;
+mod later;
 mod libraries;
 mod mysql_async_adapter;
 mod outbox;
 mod plain_sql;
+mod sagas;
 mod trees;
 
 macro_rules! suite {
@@ -25,6 +27,9 @@ macro_rules! suite {
                 inbox::a_handler_that_is_given_up_commits_nothing
                 inbox::a_fault_of_the_database_uses_no_retry
                 inbox::old_records_are_cleaned
+                later::a_key_has_one_timer_in_every_mode
+                later::a_series_is_shifted_and_withdrawn
+                later::a_schedule_commits_with_its_transaction
             );
         }
     )+};
@@ -62,4 +67,31 @@ suite!(
     sql_postgres: plain_sql on Postgres,
     sql_mysql: plain_sql on MySql,
     sql_sqlite: plain_sql on Sqlite,
+);
+
+/// Plain SQL has no sagas.
+macro_rules! sagas {
+    ($($name:ident: $library:ident on $engine:ident),+ $(,)?) => {$(
+        mod $name {
+            suite!(@tests $library $engine
+                sagas::messages_and_starts_at_once_take_turns
+                sagas::a_step_commits_whole_or_not_at_all
+                sagas::a_timeout_after_completion_is_dropped
+                sagas::an_older_state_loads_or_parks_the_message
+            );
+        }
+    )+};
+}
+
+sagas!(
+    saga_sqlx_postgres: sqlx on Postgres,
+    saga_sqlx_mysql: sqlx on MySql,
+    saga_sqlx_sqlite: sqlx on Sqlite,
+    saga_sqlx08_mysql: sqlx08 on MySql,
+    saga_sea_orm_mysql: sea_orm on MySql,
+    saga_diesel_postgres: diesel on Postgres,
+    saga_diesel_mysql: diesel on MySql,
+    saga_diesel_async_sqlite: diesel_async on Sqlite,
+    saga_tokio_postgres: tokio_postgres on Postgres,
+    saga_mysql_async: mysql_async on MySql,
 );

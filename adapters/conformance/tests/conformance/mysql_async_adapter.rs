@@ -32,14 +32,21 @@ impl Connection<MysqlAsync> for Transaction<'_> {
     }
 
     async fn query_ids(&mut self, statement: Statement) -> mysql_async::Result<Vec<i64>> {
-        let values = statement.params.into_iter().map(|param| match param {
-            Param::Integer(value) => Value::from(value),
-            Param::Text(value) => value.into(),
-            Param::Bytes(value) => value.into(),
-            Param::Bool(value) => value.into(),
-        });
-        self.exec(statement.text, Vec::from_iter(values)).await
+        self.exec(statement.text, values(statement.params)).await
     }
+
+    async fn query_texts(&mut self, statement: Statement) -> mysql_async::Result<Vec<String>> {
+        self.exec(statement.text, values(statement.params)).await
+    }
+}
+
+fn values(params: Vec<Param>) -> Vec<Value> {
+    Vec::from_iter(params.into_iter().map(|param| match param {
+        Param::Integer(value) => Value::from(value),
+        Param::Text(value) => value.into(),
+        Param::Bytes(value) => value.into(),
+        Param::Bool(value) => value.into(),
+    }))
 }
 
 // Only the inbox needs this.

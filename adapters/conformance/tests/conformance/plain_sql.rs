@@ -4,13 +4,61 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use surehop_consumer::{Delivery, Due, Failure, Message, SqlConnection};
-use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, named};
+use surehop_consumer::{Delivery, Due, Failure, Keyed, Message, SqlConnection};
+use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, Values, named};
 use surehop_testkit::{Engine, Fragments};
 
 use crate::library::{Call, Calls, Library, Target, receipt, then};
 
 const DOCS: &str = include_str!("../../../../docs/languages.md");
+
+fn in_the_docs(page: &'static str, name: &str) -> &'static str {
+    named(page, name).split("```").next().unwrap()
+}
+
+/// The statements of `docs/schedules.md`, which are the same on every database.
+async fn on_schedules(
+    target: &Target,
+    tx: &mut dyn SqlConnection,
+    name: &str,
+    values: Values,
+) -> sqlx::Result<i64> {
+    let sql = Sql::everywhere(in_the_docs(include_str!("../../../../docs/schedules.md"), name));
+    Ok(tx.run_statement(sql.draft(target.engine, &target.table).with_all(values).once()).await?
+        as i64)
+}
+
+async fn enqueue_keyed(
+    target: &Target,
+    tx: &mut dyn SqlConnection,
+    message: Message,
+    mode: Keyed,
+) -> sqlx::Result<i64> {
+    let (mode, longest_wait) = match mode {
+        Keyed::Debounce { longest_wait } => ("debounce", Some(longest_wait.as_secs() as i64)),
+        Keyed::Throttle => ("throttle", None),
+        _ => ("if absent", None),
+    };
+    let call = (documented(target, "enqueue_keyed").with("mode", mode))
+        .with("exchange", message.exchange)
+        .with("routing_key", message.routing_key)
+        .with("body", String::from_utf8_lossy(&message.body).into_owned())
+        .with("delay_seconds", message.due.map(|due| due.remaining().as_secs() as i64))
+        .with("timer_key", message.timer_key)
+        .with("longest_wait_seconds", longest_wait);
+    ask(tx, call).await
+}
+
+async fn withdraw(target: &Target, tx: &mut dyn SqlConnection, key: String) -> sqlx::Result<i64> {
+    let call = documented(target, "withdraw").with("timer_key", key);
+    if target.engine == Engine::Sqlite {
+        return ask(tx, call).await;
+    }
+    match tx.run_query(call.once()).await?[0].lossy_text(0)?.as_deref() {
+        Some("not found") => Err(sqlx::Error::InvalidArgument("not found".into())),
+        answer => Ok(i64::from(answer == Some("done"))),
+    }
+}
 
 /// A call as `docs/languages.md` describes it.
 fn documented(target: &Target, name: &str) -> Draft {
@@ -31,6 +79,21 @@ fn documented(target: &Target, name: &str) -> Draft {
             "SELECT surehop_outbox_reschedule(:timer_key, :deliver_at::timestamp AT TIME ZONE 'UTC')::int",
             "CALL surehop_outbox_reschedule(:timer_key, :deliver_at)",
         ],
+        "enqueue_keyed" => [
+            "SELECT surehop_outbox_enqueue_keyed(:mode, :exchange, :routing_key, :body, \
+             :delay_seconds * interval '1 second', :timer_key, \
+             longest_wait => :longest_wait_seconds * interval '1 second')::int",
+            "CALL surehop_outbox_enqueue_keyed(:mode, :exchange, :routing_key, :body, :delay_seconds, \
+             :timer_key, :longest_wait_seconds, NULL, NULL, NULL)",
+        ],
+        "shift" => [
+            "SELECT surehop_outbox_shift(:timer_key, :seconds * interval '1 second')::int",
+            "CALL surehop_outbox_shift(:timer_key, :seconds)",
+        ],
+        "withdraw" => [
+            "SELECT surehop_outbox_withdraw(:timer_key)",
+            "CALL surehop_outbox_withdraw(:timer_key)",
+        ],
         "claim" => [
             "SELECT surehop_inbox_claim(:consumer, :message_key)::int",
             "CALL surehop_inbox_claim(:consumer, :message_key)",
@@ -40,7 +103,8 @@ fn documented(target: &Target, name: &str) -> Draft {
             "CALL surehop_inbox_clean(:consumer, :retention_seconds)",
         ],
     };
-    let sqlite = named(DOCS, name).split("```").next().unwrap();
+    let is_on_sqlite = target.engine == Engine::Sqlite;
+    let sqlite = if is_on_sqlite { in_the_docs(DOCS, name) } else { "" };
     Sql { postgres, mysql, sqlite }.draft(target.engine, &target.table)
 }
 
@@ -87,6 +151,22 @@ async fn answer(target: &Target, tx: &mut dyn SqlConnection, call: Call) -> sqlx
         Call::Reschedule(key, time) => {
             let draft = documented(target, "reschedule").with("timer_key", key);
             ask(tx, draft.with("deliver_at", time.naive_utc().to_string())).await
+        }
+        Call::Keyed(message, mode) => enqueue_keyed(target, tx, *message, mode).await,
+        Call::Shift(key, span) => {
+            let draft = documented(target, "shift").with("timer_key", key);
+            ask(tx, draft.with("seconds", span.num_seconds())).await
+        }
+        Call::Withdraw(key) => withdraw(target, tx, key).await,
+        Call::SetSchedule(name, body) => {
+            let values = vec![("name", name.into()), ("body", body.into_bytes().into())];
+            on_schedules(target, tx, "add", values).await
+        }
+        Call::RemoveSchedule(name) => {
+            for step in ["pause", "resume"] {
+                on_schedules(target, tx, step, vec![("name", name.clone().into())]).await?;
+            }
+            on_schedules(target, tx, "remove", vec![("name", name.into())]).await
         }
     }
 }
@@ -163,6 +243,7 @@ macro_rules! on {
                     })
                 })
             }),
+            saga: None,
             is_plain_sql: true,
         }
     }};

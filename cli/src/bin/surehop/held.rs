@@ -3,9 +3,8 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use surehop::internal::{Detail, counted, held_state, relative};
 use surehop_consumer::{DatabaseError, HeldFilter, HeldKey, HeldKeys};
-use surehop_migrations::internal::Fault;
 
-use crate::servers::Servers;
+use crate::servers::{Servers, explain};
 use crate::terminal::{Terminal, detail_text, excerpt, table};
 
 const KEYS_AT_ONCE: usize = 1000;
@@ -104,15 +103,6 @@ impl Held {
                 change(&rows, "discarded", terminal, async |row| held.discard(row).await).await
             }
         }
-    }
-}
-
-pub fn explain(error: DatabaseError) -> anyhow::Error {
-    match error.fault() {
-        Some(Fault::MissingTable) => {
-            anyhow!("{error}; check --table, or run `outbox-relay migrate`")
-        }
-        _ => error.into(),
     }
 }
 

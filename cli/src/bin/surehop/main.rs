@@ -17,6 +17,8 @@ mod plain_headers;
 mod publish;
 mod push;
 mod queue;
+mod saga;
+mod schedule;
 mod sending;
 mod servers;
 mod tenants;
@@ -70,6 +72,10 @@ enum Action {
     Held(held::Held),
     #[command(subcommand)]
     Outbox(outbox::Outbox),
+    #[command(subcommand)]
+    Schedule(schedule::Schedules),
+    #[command(subcommand)]
+    Saga(saga::Saga),
     #[command(subcommand)]
     Topology(topology::Topology),
     Doctor(doctor::Doctor),
@@ -127,6 +133,8 @@ async fn run(action: Action, servers: &Servers, terminal: &Terminal) -> anyhow::
         Action::Queue(queue) => queue.run(servers, terminal).await,
         Action::Held(held) => held.run(servers, terminal).await,
         Action::Outbox(outbox) => outbox.run(servers, terminal).await,
+        Action::Schedule(schedule) => schedule.run(servers, terminal).await,
+        Action::Saga(saga) => saga.run(servers, terminal).await,
         Action::Topology(topology) => topology.run(servers, terminal).await,
         Action::Doctor(doctor) => doctor.run(servers, terminal).await,
         Action::Console(console) => console.run(servers).await,

@@ -36,6 +36,7 @@ pub enum Outbox {
     #[command(after_help = "Example:\n  surehop outbox show 4711")]
     Show {
         /// The row's number, from `outbox list`
+        #[arg(allow_negative_numbers = true)]
         row: i64,
     },
     /// Give parked rows a fresh set of attempts
@@ -77,6 +78,7 @@ pub struct Filter {
 pub struct Rows {
     /// Rows by number, from `outbox list`
     #[arg(value_name = "ROW", conflicts_with_all = ["all", "id", "timer_key", "reason"])]
+    #[arg(allow_negative_numbers = true)]
     rows: Vec<i64>,
     /// Every row that it can work on
     #[arg(long)]

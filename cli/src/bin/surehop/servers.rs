@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use surehop::{Deployment, Management};
 use surehop_consumer::{Broker, BrokerBuilder, HeldKeys, Ladder, Redis};
 use surehop_core::internal::Api;
+use surehop_migrations::internal::Fault;
 use surehop_outbox_relay::internal::{Secret, with_tls_files};
-use surehop_outbox_relay::{Database, Table};
+use surehop_outbox_relay::{Database, DatabaseError, Table};
 use tokio::sync::OnceCell;
 
 #[derive(Args)]
@@ -145,6 +146,10 @@ impl Servers {
         Ok(Some((database, self.table.clone())))
     }
 
+    pub fn needed_outbox(&self) -> anyhow::Result<(Database, Table)> {
+        self.outbox()?.context("no database: set DATABASE_URL or --database-url")
+    }
+
     pub fn held_keys(&self) -> anyhow::Result<HeldKeys> {
         let (database, table) =
             self.outbox()?.context("held keys need DATABASE_URL or --database-url")?;
@@ -191,5 +196,15 @@ impl Servers {
         if let Some(broker) = self.connected.get() {
             broker.close().await;
         }
+    }
+}
+
+/// Adds the fix to the error of a table that is missing.
+pub fn explain(error: DatabaseError) -> anyhow::Error {
+    match error.fault() {
+        Some(Fault::MissingTable) => {
+            anyhow!("{error}; check --table, or run `outbox-relay migrate`")
+        }
+        _ => error.into(),
     }
 }

@@ -9,15 +9,15 @@ use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, sql};
 const LONGEST_COLUMN: usize = 255;
 
 #[derive(Debug)]
-pub(super) struct Statements {
+pub(crate) struct Statements {
     consumer: Stored,
     pub outbox: Table,
     pub pooler: bool,
 }
 
 /// Text as the inbox stores it. What a column cannot hold is stored as its digest.
-#[derive(Debug)]
-pub(super) struct Stored(String);
+#[derive(Debug, Clone)]
+pub(crate) struct Stored(String);
 
 impl Stored {
     pub fn new(text: String) -> Self {
@@ -27,8 +27,18 @@ impl Stored {
         Self(format!("sha256:{}", hex::encode(Sha256::digest(text))))
     }
 
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
     pub fn as_parked(&self) -> Self {
         Self::new(format!("surehop-parked:{}", self.0))
+    }
+}
+
+impl From<&Stored> for Value {
+    fn from(stored: &Stored) -> Self {
+        stored.text().into()
     }
 }
 
@@ -38,15 +48,15 @@ impl Statements {
     }
 
     pub fn record(&self, dialect: Dialect, key: &Stored) -> Statement {
-        self.finish(self.draft(sql!("record"), dialect).with("key", &*key.0), dialect)
+        self.finish(self.draft(sql!("record"), dialect).with("key", key), dialect)
     }
 
     pub fn is_recorded(&self, dialect: Dialect, key: &Stored) -> Statement {
-        self.finish(self.draft(sql!("is_recorded"), dialect).with("key", &*key.0), dialect)
+        self.finish(self.draft(sql!("is_recorded"), dialect).with("key", key), dialect)
     }
 
     pub fn forget(&self, dialect: Dialect, key: &Stored) -> Statement {
-        self.finish(self.draft(sql!("forget"), dialect).with("key", &*key.0), dialect)
+        self.finish(self.draft(sql!("forget"), dialect).with("key", key), dialect)
     }
 
     pub fn delete_old_records(
@@ -61,7 +71,7 @@ impl Statements {
     }
 
     fn draft(&self, sql: Sql, dialect: Dialect) -> Draft {
-        sql.draft(dialect, &self.outbox).with("consumer", &*self.consumer.0)
+        sql.draft(dialect, &self.outbox).with("consumer", &self.consumer)
     }
 
     fn finish(&self, draft: Draft, dialect: Dialect) -> Statement {

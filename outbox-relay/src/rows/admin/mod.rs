@@ -4,7 +4,7 @@ mod row;
 mod statements;
 
 use chrono::{DateTime, Utc};
-use surehop_migrations::internal::{Rows, Session, Statement};
+use surehop_migrations::internal::{Draft, Rows, Session, Sql, Statement};
 use surehop_migrations::{Database, DatabaseError, Table};
 use tokio::sync::Mutex;
 
@@ -29,7 +29,7 @@ use statements::{Change, Statements};
 #[derive(Debug)]
 pub struct OutboxAdmin {
     database: Database,
-    session: Mutex<Session>,
+    pub(crate) session: Mutex<Session>,
     statements: Statements,
 }
 
@@ -83,7 +83,15 @@ impl OutboxAdmin {
         Ok(changed)
     }
 
-    async fn query(&self, query: Statement) -> Result<Rows, DatabaseError> {
+    pub(crate) fn table(&self) -> &Table {
+        &self.statements.table
+    }
+
+    pub(crate) fn draft(&self, sql: Sql) -> Draft {
+        self.statements.draft(sql)
+    }
+
+    pub(crate) async fn query(&self, query: Statement) -> Result<Rows, DatabaseError> {
         self.session.lock().await.query(query).await
     }
 }

@@ -2,7 +2,9 @@
 
 use tokio::time::Instant;
 
-use super::{DestinationId, Id, Key, Listed, Loaded, Phase, Queue, Row, Schedule, State, Tail};
+use super::{
+    DestinationId, Id, Key, Listed, Loaded, Phase, Queue, Row, Schedule, Standing, State, Tail,
+};
 
 /// Within SQLite's 500 terms of a compound query.
 const KEYS_PER_READ: usize = 200;
@@ -106,13 +108,13 @@ impl Schedule {
             .collect()
     }
 
-    /// `listed` has the first `limit` rows that `key` has set aside, each with whether it is held.
+    /// `listed` has the first `limit` rows that `key` has set aside.
     /// This adds those that can move now to `chosen`, and learns whether the key is blocked.
     pub fn choose_held(
         &mut self,
         key: Key,
         limit: usize,
-        listed: &[(Listed, bool)],
+        listed: &[(Listed, Standing)],
         chosen: &mut Vec<Listed>,
     ) {
         let capacity = self.policy.lane_capacity;
@@ -120,8 +122,8 @@ impl Schedule {
             return;
         }
         let unknown: Vec<_> = listed.iter().filter(|(row, _)| !self.knows(row.id)).collect();
-        let held: Vec<_> =
-            unknown.iter().take_while(|(_, held)| *held).map(|(row, _)| *row).collect();
+        let held = unknown.iter().take_while(|(_, standing)| *standing == Standing::Held);
+        let held = Vec::from_iter(held.map(|(row, _)| *row));
         let lane_room = capacity.saturating_sub(self.lane(key).moving_weight);
         chosen.extend(&held[..self.fitting(&held, lane_room)]);
 
@@ -130,7 +132,7 @@ impl Schedule {
         lane.read_ahead = (2 * lane.read_ahead).min(most_read_ahead.max(1));
         // If the first unknown row is not held, it blocks the key. If there are held rows to read,
         // a later listing finds what follows them.
-        if held.is_empty() && !unknown.is_empty() {
+        if matches!(unknown.first(), Some((_, Standing::Blocking))) {
             lane.tail = Tail::Blocked;
         } else if unknown.is_empty() && listed.len() < limit {
             lane.tail = Tail::Clear;

@@ -30,7 +30,9 @@ use destination::Destination;
 pub(crate) use intake::Origin;
 use lane::{Lane, Tail};
 pub(crate) use policy::Policy;
-pub(crate) use row::{Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Queue};
+pub(crate) use row::{
+    Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Queue, Standing,
+};
 use row::{Phase, Row};
 pub(crate) use shared::SharedSchedule;
 pub(crate) use verdicts::Outcome;
@@ -177,7 +179,7 @@ impl Schedule {
     }
 
     fn hold(&mut self, id: Id) {
-        let mark = self.row(id).mark(State::Held);
+        let mark = Mark { is_behind: true, ..self.row(id).mark(State::Held) };
         self.leave(id, mark);
     }
 

@@ -66,6 +66,18 @@ pub(crate) struct Mark {
     pub attempts: u32,
     pub retry_in: Option<Duration>,
     pub reason: Option<String>,
+    /// Whether it leaves memory behind another row of its key, and so was never published.
+    pub is_behind: bool,
+}
+
+/// What a row that is set aside means for its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// It is retrying, deferred or parked.
+    Blocking,
+    Held,
+    /// It is a held timer that an application may still withdraw, so it must not be read yet.
+    Withdrawable,
 }
 
 /// Where a row that is in memory stands. Only one that may still be published keeps its body.
@@ -109,6 +121,7 @@ impl Row {
             attempts: self.attempts,
             retry_in: None,
             reason: None,
+            is_behind: false,
         }
     }
 

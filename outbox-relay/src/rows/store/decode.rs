@@ -93,7 +93,7 @@ impl Decoder {
     }
 }
 
-fn message(row: &dyn Row) -> Result<Message, InvalidMessage> {
+pub(crate) fn message(row: &dyn Row) -> Result<Message, InvalidMessage> {
     let text = |field, column| match text(row, field, column)? {
         Some(cut) if cut.len() > NAME_ALLOWANCE => {
             Err(InvalidMessage::new(field, "it is far over the limit of 255 bytes"))

@@ -9,12 +9,13 @@ mod snapshots;
 mod sql_store;
 mod statements;
 mod stragglers;
+mod timer_memory;
 
 use std::time::Duration;
 
 use surehop_migrations::{DatabaseError, SqlConnection, Table};
 
-pub(crate) use decode::Decoder;
+pub(crate) use decode::{Decoder, message};
 pub(crate) use eraser::SqlEraser;
 pub(crate) use inspection::Inspector;
 pub use inspection::Obstacle;
@@ -22,7 +23,9 @@ pub(crate) use sql_store::SqlStore;
 use statements::Statements;
 
 use crate::outbox_table::OutboxTable;
-use crate::rows::schedule::{Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark};
+use crate::rows::schedule::{
+    Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Standing,
+};
 use crate::rows::{MAX_LIST, State};
 
 type Result<T> = std::result::Result<T, DatabaseError>;
@@ -78,8 +81,9 @@ pub(crate) trait Store {
         limit: usize,
     ) -> Result<Vec<Listed>>;
 
-    /// For each key, its first rows that are set aside, by id, each with whether it is held.
-    async fn list_aside(&mut self, keys: &[(Key, usize)]) -> Result<Vec<Vec<(Listed, bool)>>>;
+    /// For each key, its first rows that are set aside, by id. A timer among them is claimed
+    /// from its application once no row blocks it.
+    async fn list_aside(&mut self, keys: &[(Key, usize)]) -> Result<Vec<Vec<(Listed, Standing)>>>;
 
     /// The next few distinct `waits_for` above `after` among the rows in `state`, ascending.
     async fn list_waited_for(&mut self, state: State, after: i64) -> Result<Vec<i64>>;

@@ -6,9 +6,10 @@ use surehop_migrations::internal::{Dialect, Row, Session, Statement};
 use super::decode::Decoder;
 use super::snapshots::Snapshots;
 use super::stragglers::Stragglers;
+use super::timer_memory::TimerMemory;
 use super::{Outlook, Result, Statements, Store, statements_for};
 use crate::outbox_table::OutboxTable;
-use crate::rows::schedule::{DestinationId, Id, Key, Listed, Loaded, Mark};
+use crate::rows::schedule::{DestinationId, Id, Key, Listed, Loaded, Mark, Standing};
 use crate::rows::{MAX_LIST, State};
 
 /// Taking a timer copies its row inside the database.
@@ -21,6 +22,9 @@ pub(crate) struct SqlStore {
     token: i64,
     discovery: Discovery,
     stragglers: Stragglers,
+    timer_memory: TimerMemory,
+    /// The last id before this term first took a timer. An earlier relay may have sent those up to it.
+    own_timers_after: Option<Id>,
 }
 
 /// How new rows are found.
@@ -49,6 +53,8 @@ impl SqlStore {
             session: outbox.database.session(),
             stragglers: Stragglers::watch(outbox.database.session(), &statements),
             discovery: Discovery::new(statements.dialect),
+            timer_memory: TimerMemory::new(&outbox.database),
+            own_timers_after: None,
             statements,
             decoder,
             token,
@@ -58,6 +64,19 @@ impl SqlStore {
     async fn list(&mut self, query: Statement) -> Result<Vec<Listed>> {
         let rows = self.session.query(query).await?;
         Ok(rows.iter().map(|row| listed(&**row)).collect::<sqlx::Result<_>>()?)
+    }
+
+    async fn list_by_key(&mut self, keys: &[(Key, usize)]) -> Result<Vec<Vec<(Listed, Standing)>>> {
+        let mut listings = vec![Vec::new(); keys.len()];
+        for row in self.session.query(self.statements.list_set_aside_by_key(keys)).await? {
+            let standing = match row.integer(2)? {
+                0 => Standing::Blocking,
+                1 => Standing::Held,
+                _ => Standing::Withdrawable,
+            };
+            listings[row.integer(3)? as usize].push((listed(&*row)?, standing));
+        }
+        Ok(listings)
     }
 }
 
@@ -127,8 +146,13 @@ impl Store for SqlStore {
             bytes += timer.bytes;
             bytes <= MAX_TIMER_BYTES
         });
-        let take = self.statements.take_timers(fitting.count().max(1));
-        let changed = self.session.execute(take).await?;
+        let limit = fitting.count().max(1);
+        if self.own_timers_after.is_none() {
+            self.own_timers_after = self.session.integer(self.statements.last_id()).await?;
+        }
+        let memory = self.timer_memory.length(&self.statements).await?;
+        let taken = self.session.execute(self.statements.take_timers(limit, memory)).await;
+        let changed = taken.inspect_err(|_| self.timer_memory.doubt())?;
         Ok(match self.statements.dialect {
             // Its count means nothing here. But it locks no rows, so it takes all that are due.
             Dialect::Sqlite => !due.is_empty(),
@@ -148,13 +172,18 @@ impl Store for SqlStore {
         self.list(self.statements.list_deferred(destination, limit)).await
     }
 
-    async fn list_aside(&mut self, keys: &[(Key, usize)]) -> Result<Vec<Vec<(Listed, bool)>>> {
-        let mut listings = vec![Vec::new(); keys.len()];
-        for row in self.session.query(self.statements.list_set_aside_by_key(keys)).await? {
-            let (is_held, key_position) = (row.integer(2)? == 1, row.integer(3)? as usize);
-            listings[key_position].push((listed(&*row)?, is_held));
+    async fn list_aside(&mut self, keys: &[(Key, usize)]) -> Result<Vec<Vec<(Listed, Standing)>>> {
+        let listings = self.list_by_key(keys).await?;
+        let unblocked = listings.iter().flat_map(|rows| {
+            rows.iter().take_while(|(_, standing)| *standing != Standing::Blocking)
+        });
+        let timers = unblocked.filter(|(_, standing)| *standing == Standing::Withdrawable);
+        let ids = Vec::from_iter(timers.map(|(row, _)| row.id).take(MAX_LIST));
+        if ids.is_empty() {
+            return Ok(listings);
         }
-        Ok(listings)
+        self.session.execute(self.statements.claim_held_timers(ids)).await?;
+        self.list_by_key(keys).await
     }
 
     async fn list_waited_for(&mut self, state: State, after: i64) -> Result<Vec<i64>> {
@@ -188,7 +217,9 @@ impl Store for SqlStore {
     }
 
     async fn set_aside(&mut self, marks: &[(Id, Mark)]) -> Result<()> {
-        let changed = self.session.execute(self.statements.set_aside(marks, self.token)).await?;
+        let own_after = self.own_timers_after.unwrap_or(Id::MAX);
+        let statement = self.statements.set_aside(marks, self.token, own_after);
+        let changed = self.session.execute(statement).await?;
         // A row that is gone needs no mark. But one that the fence kept pending must stay in memory,
         // or the next of its key would find nothing ahead of it.
         if changed < marks.len() as u64

@@ -18,15 +18,11 @@ impl Statements {
         dialect: Dialect,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Statement>, InvalidMessage> {
-        let packet = if dialect == Dialect::MySql { self.mysql_packet } else { usize::MAX };
         let (mut statements, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0);
         for message in messages {
-            let row = self.row(message)?;
-            let row_bytes = ROW_OVERHEAD + row.iter().map(|(_, value)| size(value)).sum::<usize>();
-            if row_bytes > packet {
-                return Err(over_the_packet(row_bytes, packet));
-            }
-            let is_full = rows.len() == MAX_ROWS || bytes + row_bytes > MAX_BYTES.min(packet);
+            let (row, row_bytes) = self.row(dialect, message)?;
+            let most_bytes = MAX_BYTES.min(self.packet(dialect));
+            let is_full = rows.len() == MAX_ROWS || bytes + row_bytes > most_bytes;
             if is_full && !rows.is_empty() {
                 statements.push(self.insert(dialect, std::mem::take(&mut rows)));
                 bytes = 0;
@@ -40,7 +36,25 @@ impl Statements {
         Ok(statements)
     }
 
-    fn row(&self, mut message: Message) -> Result<Values, InvalidMessage> {
+    /// A message's values, and the bytes that they add to a statement.
+    pub(super) fn row(
+        &self,
+        dialect: Dialect,
+        message: Message,
+    ) -> Result<(Values, usize), InvalidMessage> {
+        let row = self.values(message)?;
+        let bytes = ROW_OVERHEAD + row.iter().map(|(_, value)| size(value)).sum::<usize>();
+        if bytes > self.packet(dialect) {
+            return Err(over_the_packet(bytes, self.packet(dialect)));
+        }
+        Ok((row, bytes))
+    }
+
+    fn packet(&self, dialect: Dialect) -> usize {
+        if dialect == Dialect::MySql { self.mysql_packet } else { usize::MAX }
+    }
+
+    fn values(&self, mut message: Message) -> Result<Values, InvalidMessage> {
         self.limits.check(&message)?;
         if message.id.is_empty() {
             let problem = "it is empty, so a resend could not be recognised";
@@ -76,7 +90,7 @@ impl Statements {
         ])
     }
 
-    fn insert(&self, dialect: Dialect, rows: Vec<Values>) -> Statement {
+    pub(super) fn insert(&self, dialect: Dialect, rows: Vec<Values>) -> Statement {
         let notifies = self.notify && dialect == Dialect::Postgres;
         let sql = if notifies { sql!("enqueue_and_notify" in postgres) } else { sql!("enqueue") };
         let is_short = rows.len() <= MAX_CACHED_ROWS;

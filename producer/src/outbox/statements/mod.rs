@@ -1,13 +1,19 @@
 //! Turns messages and timers into statements. It knows no driver, and runs nothing.
 
 mod insert;
+mod keyed;
+#[cfg(feature = "schedules")]
+mod schedules;
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use surehop_core::internal::Limits;
 use surehop_core::{Due, InvalidMessage};
 use surehop_migrations::Table;
-use surehop_migrations::internal::{Dialect, Draft, Statement, Value, sql};
+use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, sql};
+
+pub(super) use keyed::KeyedTimer;
 
 const MAX_TIMER_YEARS: u64 = 100;
 const MAX_TIMER: Duration = Duration::from_secs(MAX_TIMER_YEARS * 365 * 86_400);
@@ -45,7 +51,27 @@ pub(super) enum By {
 #[derive(Clone, Copy)]
 pub(super) enum Change {
     Cancel,
+    /// It also reaches a timer that is held.
+    Withdraw,
     Reschedule(DueTime),
+    /// By so many microseconds.
+    Shift(i64),
+}
+
+impl Change {
+    pub fn shift(span: TimeDelta) -> Result<Self, InvalidMessage> {
+        let micros = span.num_microseconds();
+        let is_near = |micros: &i64| Duration::from_micros(micros.unsigned_abs()) <= MAX_TIMER;
+        micros.filter(is_near).map(Self::Shift).ok_or_else(too_far)
+    }
+
+    pub fn moves(self) -> bool {
+        matches!(self, Self::Reschedule(_) | Self::Shift(_))
+    }
+}
+
+fn too_far() -> InvalidMessage {
+    InvalidMessage::new("delay", format!("it is over the limit of {MAX_TIMER_YEARS} years"))
 }
 
 /// A time for `deliver_at`, in microseconds. With neither part, the row is no timer.
@@ -59,8 +85,7 @@ impl DueTime {
     /// It is rounded up, so that no timer is early.
     pub fn new(due: Due) -> Result<Self, InvalidMessage> {
         if due.remaining() > MAX_TIMER {
-            let problem = format!("it is over the limit of {MAX_TIMER_YEARS} years");
-            return Err(InvalidMessage::new("delay", problem));
+            return Err(too_far());
         }
         Ok(match due {
             Due::After(delay) => {
@@ -81,39 +106,55 @@ impl Statements {
         dialect: Dialect,
         change: Change,
         by: By,
-        timer: String,
+        timer: &str,
     ) -> Statement {
         let sql = match (change, by) {
             (Change::Cancel, By::Id) => sql!("cancel_by_id" in postgres, sqlite),
             (Change::Cancel, By::Key) => sql!("cancel_by_key" in postgres, sqlite),
             (Change::Reschedule(_), By::Id) => sql!("reschedule_by_id" in postgres, sqlite),
             (Change::Reschedule(_), By::Key) => sql!("reschedule_by_key" in postgres, sqlite),
+            (Change::Withdraw, By::Id) => sql!("withdraw_by_id" in postgres, sqlite),
+            (Change::Withdraw, By::Key) => sql!("withdraw_by_key" in postgres, sqlite),
+            (Change::Shift(_), By::Id) => sql!("shift_by_id" in postgres, sqlite),
+            (Change::Shift(_), By::Key) => sql!("shift_by_key" in postgres, sqlite),
         };
         self.finish(with_time(sql.draft(dialect, &self.table), change).with("timer", timer))
     }
 
     /// The first step on MySQL. It gives the ids for `change_found_timers`.
-    pub fn find_timers(&self, by: By, timer: String) -> Statement {
-        let sql = match by {
-            By::Id => sql!("find_timers_by_id" in mysql),
-            By::Key => sql!("find_timers_by_key" in mysql),
+    pub fn find_timers(&self, change: Change, by: By, timer: &str) -> Statement {
+        let sql = match (change, by) {
+            (Change::Withdraw, By::Id) => sql!("find_timers_and_held_by_id" in mysql),
+            (Change::Withdraw, By::Key) => sql!("find_timers_and_held_by_key" in mysql),
+            (_, By::Id) => sql!("find_timers_by_id" in mysql),
+            (_, By::Key) => sql!("find_timers_by_key" in mysql),
         };
         self.finish(sql.draft(Dialect::MySql, &self.table).with("timer", timer))
     }
 
-    pub fn change_found_timers(&self, change: Change, ids: &[i64]) -> Statement {
+    pub fn change_found_timers(&self, change: Change, timer: &str, ids: &[i64]) -> Statement {
         let sql = match change {
             Change::Cancel => sql!("cancel_found" in mysql),
+            Change::Withdraw => sql!("withdraw_found" in mysql),
             Change::Reschedule(_) => sql!("reschedule_found" in mysql),
+            Change::Shift(_) => sql!("shift_found" in mysql),
         };
-        let draft = sql.draft(Dialect::MySql, &self.table);
-        with_time(draft, change).with("ids", Value::list(ids.iter().copied())).once()
+        with_time(self.on_found(sql, timer, ids), change).once()
     }
 
     /// Gives those of them that still wait.
-    pub fn lock_found_timers(&self, ids: &[i64]) -> Statement {
-        let draft = sql!("lock_found" in mysql).draft(Dialect::MySql, &self.table);
-        draft.with("ids", Value::list(ids.iter().copied())).once()
+    pub fn lock_found_timers(&self, timer: &str, ids: &[i64]) -> Statement {
+        self.on_found(sql!("lock_found" in mysql), timer, ids).once()
+    }
+
+    fn on_found(&self, sql: Sql, timer: &str, ids: &[i64]) -> Draft {
+        let draft = sql.draft(Dialect::MySql, &self.table).with("timer", timer);
+        draft.with("ids", Value::list(ids.iter().copied()))
+    }
+
+    /// Gives a row if the relay has lately taken a timer with this scoped key.
+    pub fn find_fired(&self, dialect: Dialect, key: &str) -> Statement {
+        self.finish(sql!("find_fired").draft(dialect, &self.table).with("timer", key))
     }
 
     fn finish(&self, draft: Draft) -> Statement {
@@ -123,7 +164,8 @@ impl Statements {
 
 fn with_time(draft: Draft, change: Change) -> Draft {
     match change {
-        Change::Cancel => draft,
+        Change::Cancel | Change::Withdraw => draft,
+        Change::Shift(span) => draft.with("span", span),
         Change::Reschedule(time) => draft.with("delay", time.delay).with("due_at", time.due_at),
     }
 }

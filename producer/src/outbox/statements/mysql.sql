@@ -22,17 +22,127 @@ WHERE timer_id = :timer AND state = 'pending' AND deliver_at IS NOT NULL
 SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
 WHERE timer_key = :timer AND state = 'pending' AND deliver_at IS NOT NULL
 
+-- name: find_timers_and_held_by_id
+-- A held row keeps a timer key, if only an empty one, until the relay reads it to send it.
+SELECT id FROM surehop_outbox FORCE INDEX (by_timer_id)
+WHERE timer_id = :timer AND state = 'pending' AND deliver_at IS NOT NULL
+UNION ALL
+SELECT id FROM surehop_outbox FORCE INDEX (by_state)
+WHERE state = 'held' AND timer_key IS NOT NULL AND CAST(message_id AS BINARY) = :timer
+
+-- name: find_timers_and_held_by_key
+SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
+WHERE timer_key = :timer AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held')
+
 -- name: cancel_found
+-- The name is checked again, as a keyed timer's row may hold another message by now.
 DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
 WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
+    AND (timer_id = :timer OR timer_key = :timer)
 
 -- name: reschedule_found
 UPDATE surehop_outbox FORCE INDEX (PRIMARY)
 SET deliver_at = COALESCE(UTC_TIMESTAMP(6) + INTERVAL (:delay) MICROSECOND,
                           TIMESTAMP '1970-01-01 00:00:00' + INTERVAL (:due_at) MICROSECOND)
 WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
+    AND (timer_id = :timer OR timer_key = :timer)
 
 -- name: lock_found
 SELECT id FROM surehop_outbox FORCE INDEX (PRIMARY)
 WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
+    AND (timer_id = :timer OR timer_key = :timer)
 FOR UPDATE
+
+-- name: withdraw_found
+DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
+WHERE id IN (:ids) AND (CAST(message_id AS BINARY) = :timer OR timer_key = :timer)
+    AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held' AND timer_key IS NOT NULL)
+
+-- name: shift_found
+UPDATE surehop_outbox FORCE INDEX (PRIMARY)
+SET deliver_at = deliver_at + INTERVAL (:span) MICROSECOND
+WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
+    AND (timer_id = :timer OR timer_key = :timer)
+
+-- name: take_turn
+-- A row that this transaction can see outlives any rollback, so then it needs no turn. The wait is
+-- short, as a call that was dropped halfway leaves the lock with its connection.
+SELECT CASE WHEN EXISTS (SELECT 1 FROM surehop_outbox WHERE id = :id) THEN 0
+    ELSE CAST(COALESCE(GET_LOCK(:lock, 2), 0) AS SIGNED) END AS id
+
+-- name: end_turn
+SELECT CAST(COALESCE(RELEASE_LOCK(:lock), 0) AS SIGNED) AS id
+
+-- name: find_fired
+SELECT id FROM surehop_outbox_fired WHERE timer_key = :timer LIMIT 1
+
+-- name: insert_or_lock_keyed
+-- A conflict changes something, or some clients would count it as they count an insert.
+INSERT INTO surehop_outbox (id, exchange, routing_key, body, message_id, content_type, headers,
+                            properties, mandatory, ordering_key, timer_key, created_at, deliver_at)
+VALUES (:id, :exchange, :routing_key, :body, :message_id, :content_type, :headers,
+    :properties, :mandatory, :ordering_key, :timer_key,
+    UTC_TIMESTAMP(6),
+    COALESCE(UTC_TIMESTAMP(6) + INTERVAL (:delay) MICROSECOND,
+             TIMESTAMP '1970-01-01 00:00:00' + INTERVAL (:due_at) MICROSECOND))
+ON DUPLICATE KEY UPDATE attempts = attempts + 1
+
+-- name: replace_keyed
+-- Without a longest wait, the time stays.
+UPDATE surehop_outbox
+SET exchange = :exchange, routing_key = :routing_key, body = :body, message_id = :message_id,
+    content_type = :content_type, headers = :headers, properties = :properties,
+    mandatory = :mandatory, ordering_key = :ordering_key, attempts = 0,
+    deliver_at = COALESCE(LEAST(
+    COALESCE(UTC_TIMESTAMP(6) + INTERVAL (:delay) MICROSECOND,
+             TIMESTAMP '1970-01-01 00:00:00' + INTERVAL (:due_at) MICROSECOND),
+    created_at + INTERVAL (:longest_wait) MICROSECOND), deliver_at)
+WHERE id = :id AND timer_key = :timer_key
+
+-- name: keep_keyed
+UPDATE surehop_outbox SET attempts = 0 WHERE id = :id AND timer_key = :timer_key
+
+-- name: find_same_schedule
+SELECT id FROM surehop_outbox_schedules WHERE name = :name AND whole_hash = :whole_hash
+
+-- name: set_schedule
+-- A new timing counts from now. With the old one, an occurrence that is overdue is still sent.
+INSERT INTO surehop_outbox_schedules (
+    name, cron, zone, every_ms, catch_up, exchange, routing_key, body, content_type, headers,
+    properties, mandatory, ordering_key, timing_hash, whole_hash, timed_since, done_until, look_at)
+VALUES (
+    :name, :cron, :zone, :every_ms, :catch_up, :exchange, :routing_key, :body, :content_type, :headers,
+    :properties, :mandatory, :ordering_key, :timing_hash, :whole_hash,
+    TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)),
+    TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)),
+    TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)))
+ON DUPLICATE KEY UPDATE
+    timed_since = CASE WHEN timing_hash = VALUES(timing_hash)
+        THEN timed_since ELSE VALUES(timed_since) END,
+    done_until = CASE WHEN timing_hash = VALUES(timing_hash)
+        THEN done_until ELSE GREATEST(done_until, VALUES(done_until)) END,
+    timing_hash = VALUES(timing_hash), look_at = VALUES(look_at), version = version + 1,
+    cron = VALUES(cron), zone = VALUES(zone), every_ms = VALUES(every_ms),
+    catch_up = VALUES(catch_up), exchange = VALUES(exchange), routing_key = VALUES(routing_key),
+    body = VALUES(body), content_type = VALUES(content_type), headers = VALUES(headers),
+    properties = VALUES(properties), mandatory = VALUES(mandatory), ordering_key = VALUES(ordering_key),
+    whole_hash = VALUES(whole_hash)
+
+-- name: pause_schedule
+UPDATE surehop_outbox_schedules SET paused = TRUE, version = version + 1 WHERE name = :name
+
+-- name: resume_schedule
+UPDATE surehop_outbox_schedules
+SET done_until = CASE WHEN NOT paused THEN done_until ELSE GREATEST(done_until,
+        TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))) END,
+    paused = FALSE, look_at = 0, version = version + 1
+WHERE name = :name
+
+-- name: run_schedule
+UPDATE surehop_outbox_schedules
+SET run_at = TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)),
+    look_at = 0, version = version + 1
+WHERE name = :name
+
+-- name: remove_schedule
+DELETE FROM surehop_outbox_schedules WHERE name = :name

@@ -36,3 +36,98 @@ SET deliver_at = strftime('%Y-%m-%d %H:%M:%f', (1999 + COALESCE(
     CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + :delay,
     :due_at)) / 1000 / 1000.0, 'unixepoch')
 WHERE timer_key = :timer AND +state = 'pending' AND deliver_at IS NOT NULL
+
+-- name: shift_by_id
+UPDATE surehop_outbox
+SET deliver_at = strftime('%Y-%m-%d %H:%M:%f', max(0, due + :span + 999) / 1000 / 1000.0, 'unixepoch')
+WHERE message_id = :timer AND +state = 'pending' AND deliver_at IS NOT NULL AND due IS NOT NULL
+
+-- name: shift_by_key
+UPDATE surehop_outbox
+SET deliver_at = strftime('%Y-%m-%d %H:%M:%f', max(0, due + :span + 999) / 1000 / 1000.0, 'unixepoch')
+WHERE timer_key = :timer AND +state = 'pending' AND deliver_at IS NOT NULL AND due IS NOT NULL
+
+-- name: withdraw_by_id
+-- A held row keeps a timer key, if only an empty one, until the relay reads it to send it.
+DELETE FROM surehop_outbox
+WHERE message_id = :timer AND +state = 'pending' AND deliver_at IS NOT NULL
+    OR state = 'held' AND timer_key IS NOT NULL AND message_id = :timer
+
+-- name: withdraw_by_key
+DELETE FROM surehop_outbox
+WHERE timer_key = :timer AND (+state = 'pending' AND deliver_at IS NOT NULL OR +state = 'held')
+
+-- name: find_fired
+SELECT id FROM surehop_outbox_fired WHERE timer_key = :timer LIMIT 1
+
+-- name: insert_or_lock_keyed
+INSERT INTO surehop_outbox (id, exchange, routing_key, body, message_id, content_type, headers,
+                            properties, mandatory, ordering_key, timer_key, created_at, deliver_at)
+VALUES (:id, :exchange, :routing_key, :body, :message_id, :content_type, :headers,
+    :properties, :mandatory, :ordering_key, :timer_key,
+    CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000,
+    strftime('%Y-%m-%d %H:%M:%f', (1999 + COALESCE(
+        CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + :delay,
+        :due_at)) / 1000 / 1000.0, 'unixepoch'))
+ON CONFLICT (id) DO NOTHING
+
+-- name: replace_keyed
+-- Without a longest wait, the time stays.
+UPDATE surehop_outbox
+SET exchange = :exchange, routing_key = :routing_key, body = :body, message_id = :message_id,
+    content_type = :content_type, headers = :headers, properties = :properties,
+    mandatory = :mandatory, ordering_key = :ordering_key, attempts = 0,
+    deliver_at = COALESCE(min(
+    strftime('%Y-%m-%d %H:%M:%f', (1999 + COALESCE(
+        CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + :delay,
+        :due_at)) / 1000 / 1000.0, 'unixepoch'),
+    strftime('%Y-%m-%d %H:%M:%f', (1999 + created_at + :longest_wait) / 1000 / 1000.0, 'unixepoch')), deliver_at)
+WHERE id = :id AND timer_key = :timer_key
+
+-- name: keep_keyed
+UPDATE surehop_outbox SET attempts = 0 WHERE id = :id AND timer_key = :timer_key
+
+-- name: find_same_schedule
+SELECT id FROM surehop_outbox_schedules WHERE name = :name AND whole_hash = :whole_hash
+
+-- name: set_schedule
+-- A new timing counts from now. With the old one, an occurrence that is overdue is still sent.
+INSERT INTO surehop_outbox_schedules AS old (
+    name, cron, zone, every_ms, catch_up, exchange, routing_key, body, content_type, headers,
+    properties, mandatory, ordering_key, timing_hash, whole_hash, timed_since, done_until, look_at)
+VALUES (
+    :name, :cron, :zone, :every_ms, :catch_up, :exchange, :routing_key, :body, :content_type, :headers,
+    :properties, :mandatory, :ordering_key, :timing_hash, :whole_hash,
+    CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000,
+    CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000,
+    CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)
+ON CONFLICT (name) DO UPDATE SET
+    timed_since = CASE WHEN old.timing_hash = excluded.timing_hash
+        THEN old.timed_since ELSE excluded.timed_since END,
+    done_until = CASE WHEN old.timing_hash = excluded.timing_hash
+        THEN old.done_until ELSE max(old.done_until, excluded.done_until) END,
+    timing_hash = excluded.timing_hash, look_at = excluded.look_at, version = old.version + 1,
+    cron = excluded.cron, zone = excluded.zone, every_ms = excluded.every_ms,
+    catch_up = excluded.catch_up, exchange = excluded.exchange, routing_key = excluded.routing_key,
+    body = excluded.body, content_type = excluded.content_type, headers = excluded.headers,
+    properties = excluded.properties, mandatory = excluded.mandatory, ordering_key = excluded.ordering_key,
+    whole_hash = excluded.whole_hash
+
+-- name: pause_schedule
+UPDATE surehop_outbox_schedules SET paused = 1, version = version + 1 WHERE name = :name
+
+-- name: resume_schedule
+UPDATE surehop_outbox_schedules
+SET done_until = CASE WHEN NOT paused THEN done_until ELSE max(done_until,
+        CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) END,
+    paused = 0, look_at = 0, version = version + 1
+WHERE name = :name
+
+-- name: run_schedule
+UPDATE surehop_outbox_schedules
+SET run_at = CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000,
+    look_at = 0, version = version + 1
+WHERE name = :name
+
+-- name: remove_schedule
+DELETE FROM surehop_outbox_schedules WHERE name = :name

@@ -83,7 +83,7 @@ impl Statements {
         self.draft(sql!("find_in_history")).with("message_id", message_id).cached()
     }
 
-    fn draft(&self, sql: Sql) -> Draft {
+    pub fn draft(&self, sql: Sql) -> Draft {
         sql.draft(self.dialect, &self.table)
     }
 }

@@ -76,8 +76,22 @@ impl Statements {
         draft.with("limit", Value::number(limit)).once()
     }
 
-    pub fn take_timers(&self, limit: usize) -> Statement {
-        self.draft(sql!("take_timers")).with("limit", Value::number(limit)).once()
+    /// With a `memory`, it records scoped keys, and forgets those that are older.
+    pub fn take_timers(&self, limit: usize, memory: Option<Duration>) -> Statement {
+        let record = memory.map(|memory| vec![("memory", Value::number(memory.as_micros()))]);
+        self.draft(sql!("take_timers")).with("limit", Value::number(limit)).repeat(record).once()
+    }
+
+    pub fn try_fired(&self) -> Statement {
+        self.draft(sql!("try_fired")).once()
+    }
+
+    pub fn last_id(&self) -> Statement {
+        self.draft(sql!("last_id")).once()
+    }
+
+    pub fn claim_held_timers(&self, ids: Vec<Id>) -> Statement {
+        self.draft(sql!("claim_held_timers")).with("ids", Value::list(ids)).once()
     }
 
     pub fn list_deferred(&self, destination: DestinationId, limit: usize) -> Statement {

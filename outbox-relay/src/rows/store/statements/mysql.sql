@@ -44,6 +44,8 @@ ORDER BY deliver_at, id LIMIT :limit
 
 -- name: take_timers
 -- Gives due timers new ids, which puts each at the tail of its key and out of reach of a cancel.
+-- One that may come to be held keeps a timer key, by which it can be withdrawn.
+-- The repeated part comes once if the relay may use that table.
 -- It skips those that an application's open transaction has cancelled or moved.
 START TRANSACTION;
 UPDATE (
@@ -54,12 +56,36 @@ UPDATE (
 STRAIGHT_JOIN surehop_outbox FORCE INDEX (PRIMARY) ON surehop_outbox.id = due.id
 SET surehop_outbox.state = 'taken';
 INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
-                            properties, mandatory, ordering_key)
+                            properties, mandatory, ordering_key, timer_key)
 SELECT exchange, routing_key, body, message_id, content_type, headers,
-       properties, mandatory, ordering_key
+       properties, mandatory, ordering_key,
+       CASE WHEN ordering_key IS NOT NULL THEN COALESCE(timer_key, '') END
 FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'taken' ORDER BY deliver_at, id;
+-- repeat
+INSERT INTO surehop_outbox_fired (timer_key, fired_at)
+SELECT timer_key, TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))
+FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'taken' AND timer_key LIKE '%::%';
+DELETE FROM surehop_outbox_fired
+WHERE fired_at < TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) - :memory
+ORDER BY fired_at LIMIT 2000;
+-- end
 DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'taken';
 COMMIT
+
+-- name: try_fired
+INSERT INTO surehop_outbox_fired (timer_key, fired_at)
+SELECT timer_key, fired_at FROM surehop_outbox_fired WHERE 1 = 0;
+DELETE FROM surehop_outbox_fired WHERE 1 = 0
+
+-- name: last_id
+SELECT COALESCE(MAX(id), 0) FROM surehop_outbox
+
+-- name: claim_held_timers
+-- Puts them out of reach of a withdrawal, unless one is under way.
+UPDATE (SELECT id FROM surehop_outbox FORCE INDEX (PRIMARY)
+        WHERE id IN (:ids) FOR UPDATE SKIP LOCKED) free
+STRAIGHT_JOIN surehop_outbox FORCE INDEX (PRIMARY) ON surehop_outbox.id = free.id
+SET surehop_outbox.timer_key = NULL
 
 -- name: list_deferred
 SELECT id, size
@@ -72,7 +98,8 @@ ORDER BY state, waits_for, deliver_at, id LIMIT :limit
 -- repeat UNION ALL
 SELECT * FROM (
     SELECT id, size AS bytes,
-        CASE WHEN state = 'held' THEN 1 ELSE 0 END AS is_held, :position AS key_position
+        CASE WHEN state <> 'held' THEN 0 WHEN timer_key IS NULL THEN 1 ELSE 2 END AS standing,
+        :position AS key_position
     FROM surehop_outbox FORCE INDEX (by_key)
     WHERE key_hash = :key
     ORDER BY id LIMIT :limit) first_rows
@@ -129,7 +156,8 @@ FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
 -- fences out a relay that was frozen.
 UPDATE surehop_outbox FORCE INDEX (PRIMARY)
 SET state = :state, key_hash = COALESCE(:key, key_hash), waits_for = :waits_for,
-    attempts = :attempts, last_error = COALESCE(:reason, last_error), timer_key = NULL,
+    attempts = :attempts, last_error = COALESCE(:reason, last_error),
+    timer_key = CASE WHEN :stays_withdrawable = 1 THEN timer_key END,
     deliver_at = UTC_TIMESTAMP(6) + INTERVAL (:retry_in) MICROSECOND
 WHERE id IN (:ids) AND
     CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)

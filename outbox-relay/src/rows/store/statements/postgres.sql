@@ -85,6 +85,8 @@ ORDER BY deliver_at, id LIMIT :limit
 
 -- name: take_timers
 -- Gives due timers new ids, which puts each at the tail of its key and out of reach of a cancel.
+-- One that may come to be held keeps a timer key, by which it can be withdrawn.
+-- The repeated part comes once if the relay may use that table.
 -- It skips those that an application's open transaction has cancelled or moved.
 UPDATE surehop_outbox SET state = 'taken' WHERE id = ANY(ARRAY(
     SELECT id FROM surehop_outbox
@@ -92,11 +94,34 @@ UPDATE surehop_outbox SET state = 'taken' WHERE id = ANY(ARRAY(
         AND deliver_at <= statement_timestamp()
     ORDER BY deliver_at, id LIMIT :limit FOR UPDATE SKIP LOCKED));
 INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
-                            properties, mandatory, ordering_key)
+                            properties, mandatory, ordering_key, timer_key)
 SELECT exchange, routing_key, body, message_id, content_type, headers,
-       properties, mandatory, ordering_key
+       properties, mandatory, ordering_key,
+       CASE WHEN ordering_key IS NOT NULL THEN COALESCE(timer_key, '') END
 FROM surehop_outbox WHERE state = 'taken' AND deliver_at IS NOT NULL ORDER BY deliver_at, id;
+-- repeat
+INSERT INTO surehop_outbox_fired (timer_key, fired_at)
+SELECT timer_key, (1e6 * extract(epoch FROM statement_timestamp()))::bigint
+FROM surehop_outbox WHERE state = 'taken' AND deliver_at IS NOT NULL AND timer_key LIKE '%::%';
+DELETE FROM surehop_outbox_fired WHERE id = ANY(ARRAY(
+    SELECT id FROM surehop_outbox_fired
+    WHERE fired_at < (1e6 * extract(epoch FROM statement_timestamp()))::bigint - :memory
+    ORDER BY fired_at LIMIT 2000));
+-- end
 DELETE FROM surehop_outbox WHERE state = 'taken' AND deliver_at IS NOT NULL;
+
+-- name: try_fired
+INSERT INTO surehop_outbox_fired (timer_key, fired_at)
+SELECT timer_key, fired_at FROM surehop_outbox_fired WHERE 1 = 0;
+DELETE FROM surehop_outbox_fired WHERE 1 = 0
+
+-- name: last_id
+SELECT COALESCE(MAX(id), 0) FROM surehop_outbox
+
+-- name: claim_held_timers
+-- Puts them out of reach of a withdrawal, unless one is under way.
+UPDATE surehop_outbox SET timer_key = NULL WHERE id = ANY(ARRAY(
+    SELECT id FROM surehop_outbox WHERE id IN (:ids) FOR UPDATE SKIP LOCKED))
 
 -- name: list_deferred
 SELECT id, octet_length(body)::bigint + COALESCE(octet_length(headers), 0)
@@ -112,7 +137,8 @@ ORDER BY state, waits_for, id LIMIT :limit
 SELECT * FROM (
     SELECT id, octet_length(body)::bigint + COALESCE(octet_length(headers), 0)
         + COALESCE(octet_length(properties), 0) AS bytes,
-        CASE WHEN state = 'held' THEN 1 ELSE 0 END AS is_held, :position AS key_position
+        CASE WHEN state <> 'held' THEN 0 WHEN timer_key IS NULL THEN 1 ELSE 2 END AS standing,
+        :position AS key_position
     FROM surehop_outbox
     WHERE key_hash BETWEEN :key AND :key
     ORDER BY key_hash, id LIMIT :limit) first_rows
@@ -169,7 +195,8 @@ FROM surehop_outbox WHERE id IN (:ids)
 -- fences out a relay that was frozen.
 UPDATE surehop_outbox
 SET state = :state, key_hash = COALESCE((:key)::bigint, key_hash), waits_for = :waits_for,
-    attempts = :attempts, last_error = COALESCE(:reason, last_error), timer_key = NULL,
+    attempts = :attempts, last_error = COALESCE(:reason, last_error),
+    timer_key = CASE WHEN :stays_withdrawable = 1 THEN timer_key END,
     deliver_at = statement_timestamp() + (:retry_in)::bigint * interval '1 microsecond'
 WHERE id IN (:ids) AND
     hashtextextended(concat(message_id, extract(epoch FROM created_at)), id)

@@ -12,16 +12,24 @@ const MAX_REASON_BYTES: usize = 2000;
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
 impl Statements {
-    pub fn set_aside(&self, marks: &[(Id, Mark)], token: i64) -> Statement {
-        let column = |literal: fn(&Mark) -> String| {
+    /// No earlier relay can have sent a row with an id above `own_after`.
+    pub fn set_aside(&self, marks: &[(Id, Mark)], token: i64, own_after: Id) -> Statement {
+        let column = |literal: &dyn Fn(&Mark) -> String| {
             Value::Sql(case_by_id(ids_by(marks, literal).into_iter().collect()), Vec::new())
         };
         self.draft(sql!("set_aside"))
-            .with("state", column(|mark| mark.state.literal()))
-            .with("key", column(|mark| or_null(mark.key)))
-            .with("waits_for", column(|mark| mark.waits_for.to_string()))
-            .with("attempts", column(|mark| mark.attempts.min(i32::MAX as u32).to_string()))
-            .with("retry_in", column(|mark| or_null(mark.retry_in.map(micros))))
+            .with("state", column(&|mark| mark.state.literal()))
+            .with("key", column(&|mark| or_null(mark.key)))
+            .with("waits_for", column(&|mark| mark.waits_for.to_string()))
+            .with("attempts", column(&|mark| mark.attempts.min(i32::MAX as u32).to_string()))
+            .with("retry_in", column(&|mark| or_null(mark.retry_in.map(micros))))
+            .with(
+                "stays_withdrawable",
+                column(&|mark| match mark.is_behind {
+                    true => format!("CASE WHEN id > {own_after} THEN 1 END"),
+                    false => "0".to_owned(),
+                }),
+            )
             .with("reason", reasons(marks))
             .with("ids", ids(marks))
             .with("fingerprints", fingerprints(marks.iter().map(|(_, mark)| &mark.fingerprint)))

@@ -44,6 +44,8 @@ ORDER BY due, id LIMIT :limit
 
 -- name: take_timers
 -- Gives due timers new ids, which puts each at the tail of its key and out of reach of a cancel.
+-- One that may come to be held keeps a timer key, by which it can be withdrawn.
+-- The repeated part comes once if the relay may use that table.
 BEGIN IMMEDIATE;
 UPDATE surehop_outbox SET state = 'taken' WHERE id IN (
     SELECT id FROM surehop_outbox
@@ -51,12 +53,34 @@ UPDATE surehop_outbox SET state = 'taken' WHERE id IN (
         AND due <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
     ORDER BY due, id LIMIT :limit);
 INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
-                            properties, mandatory, ordering_key)
+                            properties, mandatory, ordering_key, timer_key)
 SELECT exchange, routing_key, body, message_id, content_type, headers,
-       properties, mandatory, ordering_key
+       properties, mandatory, ordering_key,
+       CASE WHEN ordering_key IS NOT NULL THEN COALESCE(timer_key, '') END
 FROM surehop_outbox WHERE state = 'taken' ORDER BY due, id;
+-- repeat
+INSERT INTO surehop_outbox_fired (timer_key, fired_at)
+SELECT timer_key, CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+FROM surehop_outbox WHERE state = 'taken' AND timer_key LIKE '%::%';
+DELETE FROM surehop_outbox_fired WHERE id IN (
+    SELECT id FROM surehop_outbox_fired
+    WHERE fired_at < CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 - :memory
+    ORDER BY fired_at LIMIT 2000);
+-- end
 DELETE FROM surehop_outbox WHERE state = 'taken';
 COMMIT
+
+-- name: try_fired
+INSERT INTO surehop_outbox_fired (timer_key, fired_at)
+SELECT timer_key, fired_at FROM surehop_outbox_fired WHERE 1 = 0;
+DELETE FROM surehop_outbox_fired WHERE 1 = 0
+
+-- name: last_id
+SELECT COALESCE(MAX(id), 0) FROM surehop_outbox
+
+-- name: claim_held_timers
+-- Puts them out of reach of a withdrawal, unless one is under way.
+UPDATE surehop_outbox SET timer_key = NULL WHERE id IN (:ids)
 
 -- name: list_deferred
 SELECT id, octet_length(body) + COALESCE(octet_length(headers), 0)
@@ -71,7 +95,8 @@ ORDER BY due, id LIMIT :limit
 SELECT * FROM (
     SELECT id, octet_length(body) + COALESCE(octet_length(headers), 0)
         + COALESCE(octet_length(properties), 0) AS bytes,
-        CASE WHEN state = 'held' THEN 1 ELSE 0 END AS is_held, :position AS key_position
+        CASE WHEN state <> 'held' THEN 0 WHEN timer_key IS NULL THEN 1 ELSE 2 END AS standing,
+        :position AS key_position
     FROM surehop_outbox
     WHERE key_hash = :key
     ORDER BY id LIMIT :limit) first_rows
@@ -137,7 +162,8 @@ FROM surehop_outbox WHERE id IN (:ids)
 -- rounds up.
 UPDATE surehop_outbox
 SET state = :state, key_hash = COALESCE(:key, key_hash), waits_for = :waits_for,
-    attempts = :attempts, last_error = COALESCE(:reason, last_error), timer_key = NULL,
+    attempts = :attempts, last_error = COALESCE(:reason, last_error),
+    timer_key = CASE WHEN :stays_withdrawable = 1 THEN timer_key END,
     deliver_at = CASE WHEN due IS NULL AND deliver_at <> '' THEN deliver_at
         ELSE strftime('%Y-%m-%d %H:%M:%f', (1999 + (:retry_in) +
             CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)

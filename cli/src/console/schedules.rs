@@ -1,0 +1,147 @@
+//! The pages of schedules.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use askama::Template;
+use axum::body::Bytes;
+use axum::extract::{ConnectInfo, Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use serde::Deserialize;
+use surehop_outbox_relay::{Message, OutboxAdmin, Schedule, ScheduleStatus, Timing};
+
+use super::format::query;
+use super::order::{Action, Order};
+use super::page::{Frame, Layout, Page, Refusal, or_none, render};
+use super::runner::Runner;
+use super::servers::Servers;
+use super::view::{PAGE_SIZE, View};
+use crate::internal::{address, last_run, next_run, timing};
+
+#[derive(Template)]
+#[template(path = "schedules.html")]
+struct Schedules {
+    frame: Frame,
+    view: View,
+    schedules: Vec<ScheduleStatus>,
+    next_page: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "schedule_form.html")]
+struct FormPage {
+    frame: Frame,
+    form: Form,
+    problem: Option<String>,
+}
+
+/// A change keeps the message as it is, as a form cannot show every body and header.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(super) struct Form {
+    is_change: bool,
+    name: String,
+    cron: String,
+    zone: String,
+    every: String,
+    catch_up: String,
+    exchange: String,
+    routing_key: String,
+    body: String,
+}
+
+pub(super) async fn list(
+    State(layout): State<Layout>,
+    State(servers): State<Arc<Servers>>,
+    Query(view): Query<View>,
+) -> Page {
+    let mut schedules = or_none(servers.outbox()?.schedules(view.text(), PAGE_SIZE + 1).await)?;
+    let next_page = schedules.get(PAGE_SIZE).map(|next| query(&[("search", &next.name)]));
+    schedules.truncate(PAGE_SIZE);
+    render(&Schedules {
+        frame: layout.frame("Schedules", "/schedules", view.job),
+        view,
+        schedules,
+        next_page,
+    })
+}
+
+fn link_to_form(name: &str) -> String {
+    format!("/schedule{}", query(&[("name", name)]))
+}
+
+pub(super) async fn form(
+    State(layout): State<Layout>,
+    State(servers): State<Arc<Servers>>,
+    Query(Form { name, .. }): Query<Form>,
+) -> Page {
+    let mut form = Form { zone: "UTC".into(), catch_up: "last".into(), ..Form::default() };
+    if !name.is_empty() {
+        let found =
+            servers.outbox()?.schedules(&name, 1).await?.pop().filter(|found| found.name == name);
+        let found = found.ok_or_else(|| Refusal::missing("There is no such schedule."))?;
+        form = Form {
+            is_change: true,
+            name,
+            cron: found.cron.unwrap_or_default(),
+            zone: found.zone,
+            every: found
+                .every
+                .map(|every| humantime::format_duration(every).to_string())
+                .unwrap_or_default(),
+            catch_up: found.catch_up.to_string(),
+            ..form
+        };
+    }
+    render(&FormPage { frame: layout.frame("Schedule", "/schedules", None), form, problem: None })
+}
+
+pub(super) async fn set(
+    State(layout): State<Layout>,
+    State(servers): State<Arc<Servers>>,
+    State(runner): State<Arc<Runner>>,
+    ConnectInfo(by): ConnectInfo<SocketAddr>,
+    body: Bytes,
+) -> Result<Response, Refusal> {
+    let form: Form = serde_urlencoded::from_bytes(&body)
+        .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
+    let order = Order::new(Action::Set).schedule(&form.name);
+    runner.check(&order)?;
+    match form.schedule(servers.outbox()?).await {
+        Ok(schedule) => {
+            let id =
+                runner.start(Order { definition: Some(schedule), ..order.clone() }, by).await?;
+            Ok(Redirect::to(&order.home(Some(id))).into_response())
+        }
+        Err(problem) => {
+            let frame = layout.frame("Schedule", "/schedules", None);
+            let page = render(&FormPage { frame, form, problem: Some(format!("{problem:#}")) })?;
+            Ok((StatusCode::UNPROCESSABLE_ENTITY, page).into_response())
+        }
+    }
+}
+
+impl Form {
+    async fn schedule(&self, admin: &OutboxAdmin) -> anyhow::Result<Schedule> {
+        let timing = match (self.cron.trim(), self.every.trim()) {
+            (expression, "") if !expression.is_empty() => Timing::cron(expression, &self.zone)?,
+            ("", interval) if !interval.is_empty() => {
+                Timing::every(humantime::parse_duration(interval).context("invalid interval")?)?
+            }
+            _ => bail!("give either a cron expression or an interval"),
+        };
+        let stored = admin.schedule_message(&self.name).await?;
+        let message = if self.is_change {
+            stored.context("this schedule was removed meanwhile")?
+        } else {
+            ensure!(stored.is_none(), "a schedule has this name already");
+            // A browser sends each line end of a form as CR LF.
+            Message::bytes(self.body.replace("\r\n", "\n")).to(&self.exchange, &self.routing_key)
+        };
+        let schedule = Schedule::new(&self.name, timing, message).catch_up(self.catch_up.parse()?);
+        schedule.check()?;
+        Ok(schedule)
+    }
+}

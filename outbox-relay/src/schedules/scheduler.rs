@@ -1,0 +1,182 @@
+//! The task that runs an outbox's schedules during a term.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use surehop_core::internal::simulation::between_chores;
+use surehop_migrations::DatabaseError;
+use surehop_migrations::internal::{Cause, Fault, Session};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tracing::{debug, warn};
+
+use super::plan::{Plan, Presence};
+use super::statements;
+use super::stored::{COLUMNS, Stored, Time, time};
+use crate::outbox_table::OutboxTable;
+use crate::rows::MAX_LIST;
+
+/// How soon a change to a schedule is noticed. The next occurrence itself is waited for exactly.
+const POLL: Duration = Duration::from_millis(250);
+const POLL_WITHOUT_SCHEDULES: Duration = Duration::from_secs(1);
+const POLL_WITHOUT_TABLE: Duration = Duration::from_secs(30);
+/// Occurrences that fall this close together share a transaction.
+const SHORTEST_REST: Duration = Duration::from_millis(20);
+const MAX_MESSAGES: usize = 2000;
+const MAX_BYTES: usize = 32 << 20;
+
+type Result<T> = std::result::Result<T, DatabaseError>;
+
+pub(crate) struct Scheduler {
+    outbox: OutboxTable,
+    session: Session,
+    grace: TimeDelta,
+    /// Since when it has been at work without a break, and when it meant to look next.
+    presence: Option<(Time, Time)>,
+    /// Wakes the cycle.
+    nudges: Arc<Notify>,
+    last_error: Option<String>,
+}
+
+impl Scheduler {
+    pub fn new(outbox: &OutboxTable, lease: Duration, nudges: Arc<Notify>) -> Self {
+        // A standby needs one lease to take over from a relay that was killed.
+        let grace =
+            TimeDelta::milliseconds(2 * lease.as_millis() as i64).max(TimeDelta::seconds(10));
+        let (outbox, session) = (outbox.clone(), outbox.database.session());
+        Self { outbox, session, grace, presence: None, nudges, last_error: None }
+    }
+
+    /// A failure here stops no other row of the outbox.
+    pub async fn run(mut self, wake: Arc<Notify>) -> Infallible {
+        loop {
+            let rest = match self.turn().await {
+                Ok(rest) => {
+                    self.last_error = None;
+                    rest
+                }
+                Err(error) => self.rest_after(&error),
+            };
+            if !rest.is_zero() {
+                let _ = timeout(rest, wake.notified()).await;
+            }
+        }
+    }
+
+    fn rest_after(&mut self, error: &DatabaseError) -> Duration {
+        let text = error.in_full();
+        let is_news = self.last_error.replace(text.clone()).as_ref() != Some(&text);
+        match error.fault() {
+            Some(Fault::MissingTable) => debug!("there is no table of schedules"),
+            _ if is_news => warn!(error = text, "cannot run schedules; trying again"),
+            _ => {}
+        }
+        match error.fault() {
+            Some(Fault::MissingTable | Fault::Denied) => between_chores(POLL_WITHOUT_TABLE),
+            _ => POLL_WITHOUT_SCHEDULES,
+        }
+    }
+
+    /// Gives the time until the next turn.
+    async fn turn(&mut self) -> Result<Duration> {
+        let rows = self.session.query(statements::look(&self.outbox)).await?;
+        let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
+        let now = time(&**row, 0)?.ok_or(sqlx::Error::RowNotFound)?;
+        let (first, first_ahead) = (row.optional_integer(1)?, time(&**row, 2)?);
+
+        let since = match self.presence {
+            Some((since, expected)) if now - expected <= self.grace => since,
+            _ => now,
+        };
+        let is_due = first.is_some_and(|first| first <= now.timestamp_micros());
+        let moved = match is_due {
+            true => self.move_on(Presence { now, since, grace: self.grace }).await?,
+            false => Moved::Nothing,
+        };
+        let poll = between_chores(if first.is_some() { POLL } else { POLL_WITHOUT_SCHEDULES });
+        let rest = match moved {
+            Moved::Some => Duration::ZERO,
+            Moved::All => SHORTEST_REST,
+            // What is due and was not listed is locked, and no reason to spin.
+            Moved::Nothing => {
+                let ahead = first_ahead.and_then(|first| (first - now).to_std().ok());
+                ahead.unwrap_or(poll).min(poll)
+            }
+        };
+        self.presence = Some((since, now + rest));
+        Ok(rest)
+    }
+
+    async fn move_on(&mut self, presence: Presence) -> Result<Moved> {
+        let list = statements::list_due(&self.outbox, presence.now, MAX_LIST);
+        let rows = self.session.query(list).await?;
+        let (mut schedules, mut plans, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut messages, mut bytes) = (0, 0);
+        for row in &rows {
+            let schedule = Stored::read(&**row)?;
+            let (plan, problem) = Plan::new(&schedule, presence);
+            problems.extend(problem.map(|problem| (schedule.name.clone(), problem.to_string())));
+            messages += plan.messages();
+            bytes += plan.messages() * row.integer(COLUMNS)?.unsigned_abs() as usize;
+            schedules.push(schedule);
+            plans.push(plan);
+            if messages >= MAX_MESSAGES || bytes >= MAX_BYTES {
+                break;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        if plans.is_empty() {
+            return Ok(Moved::Nothing);
+        }
+        for (index, error) in self.carry_out(&plans).await? {
+            let put_off = Plan::put_off(&schedules[index], presence.now);
+            self.session.execute(statements::carry_out(&self.outbox, &[put_off])).await?;
+            problems.push((schedules[index].name.clone(), error.in_full()));
+        }
+        if let Some((schedule, problem)) = problems.first() {
+            let others = problems.len() - 1;
+            warn!(
+                schedule,
+                problem, others, "a schedule cannot run; it is tried again in a minute"
+            );
+        }
+        if messages > 0 {
+            self.nudges.notify_one();
+        }
+        Ok(if plans.len() == rows.len() && rows.len() < MAX_LIST {
+            Moved::All
+        } else {
+            Moved::Some
+        })
+    }
+
+    /// Gives the plans that the database refuses for their own values, as a trigger may. It finds
+    /// them by halving.
+    async fn carry_out(&mut self, plans: &[Plan]) -> Result<Vec<(usize, DatabaseError)>> {
+        let (mut parts, mut refused) = (Vec::from_iter(Some(0..plans.len())), Vec::new());
+        while let Some(part) = parts.pop() {
+            let statement = statements::carry_out(&self.outbox, &plans[part.clone()]);
+            match self.session.execute(statement).await {
+                Ok(_) => {}
+                Err(error) if matches!(error.cause(), Cause::Connection | Cause::Database) => {
+                    return Err(error);
+                }
+                Err(error) if part.len() == 1 => refused.push((part.start, error)),
+                Err(_) => {
+                    let middle = part.start.midpoint(part.end);
+                    parts.extend([middle..part.end, part.start..middle]);
+                }
+            }
+        }
+        Ok(refused)
+    }
+}
+
+/// How many of the schedules that are due a turn has moved on.
+enum Moved {
+    Nothing,
+    Some,
+    All,
+}
