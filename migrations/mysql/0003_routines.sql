@@ -187,7 +187,7 @@ CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ surehop_outbox_
     in_headers              LONGTEXT CHARACTER SET utf8mb4
 ) SQL SECURITY INVOKER
 BEGIN
-    DECLARE keyed_id, is_seen, is_new, is_own_key BIGINT;
+    DECLARE keyed_id, is_seen, is_new BIGINT;
     DECLARE due DATETIME(6);
     DECLARE problem VARCHAR(128) DEFAULT CONCAT('invalid message: ', CASE
         WHEN COALESCE(in_mode, '') NOT IN ('debounce', 'throttle', 'if absent')
@@ -233,12 +233,21 @@ BEGIN
 
     IF NOT is_new THEN
         UPDATE surehop_outbox SET attempts = 0
-        WHERE id = keyed_id AND timer_key = CAST(in_timer_key AS BINARY);
-        SET is_own_key = ROW_COUNT();
-        IF NOT is_own_key THEN -- Another key has the same hash.
-            INSERT INTO surehop_outbox (exchange, routing_key, body, content_type, headers,
+        WHERE id = keyed_id AND timer_key = CAST(in_timer_key AS BINARY)
+            AND deliver_at > UTC_TIMESTAMP(6) - INTERVAL 1 SECOND;
+        SET is_new = ROW_COUNT() = 0;
+        -- The relay passes over a locked row, and busy writers would keep this one locked for ever. So
+        -- an overdue timer becomes a plain one. So does that of another key with the same hash.
+        IF is_new THEN
+            INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
+                                        properties, mandatory, ordering_key, timer_key, deliver_at)
+            SELECT exchange, routing_key, body, message_id, content_type, headers,
+                   properties, mandatory, ordering_key, timer_key, deliver_at
+            FROM surehop_outbox WHERE id = keyed_id;
+            DELETE FROM surehop_outbox WHERE id = keyed_id;
+            INSERT INTO surehop_outbox (id, exchange, routing_key, body, content_type, headers,
                                         ordering_key, timer_key, deliver_at)
-            VALUES (in_exchange, in_routing_key, in_body, in_content_type, in_headers,
+            VALUES (keyed_id, in_exchange, in_routing_key, in_body, in_content_type, in_headers,
                     in_ordering_key, in_timer_key, due);
         ELSEIF in_mode <> 'if absent' THEN
             UPDATE surehop_outbox
@@ -250,7 +259,7 @@ BEGIN
             WHERE id = keyed_id;
         END IF;
     END IF;
-    SELECT is_new OR NOT is_own_key AS is_new;
+    SELECT is_new;
 END;
 
 -- 1 for the first transaction that commits this key. It waits for one that is claiming it too.

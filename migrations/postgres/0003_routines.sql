@@ -139,10 +139,16 @@ BEGIN
     IF FOUND THEN
         RETURN true;
     END IF;
-    PERFORM FROM surehop_outbox AS timer WHERE timer.id = keyed_id AND timer.timer_key = $6;
-    IF NOT FOUND THEN -- Another key has the same hash.
-        PERFORM surehop_outbox_enqueue(exchange, routing_key, body, delay, timer_key,
-                                       ordering_key, NULL, content_type, headers);
+    -- The relay passes over a locked row, and busy writers would keep this one locked for ever. So an
+    -- overdue timer becomes a plain one. So does that of another key with the same hash.
+    UPDATE surehop_outbox AS timer SET id = DEFAULT
+    WHERE timer.id = keyed_id
+        AND (timer.timer_key <> $6 OR timer.deliver_at <= statement_timestamp() - interval '1 second');
+    IF FOUND THEN
+        INSERT INTO surehop_outbox (id, exchange, routing_key, body, message_id, content_type, headers,
+                                    ordering_key, timer_key, deliver_at)
+        VALUES (keyed_id, exchange, routing_key, convert_to(body, 'UTF8'), id_of_message, content_type,
+                headers, ordering_key, timer_key, statement_timestamp() + delay);
         RETURN true;
     END IF;
     UPDATE surehop_outbox AS timer

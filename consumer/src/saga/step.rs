@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use surehop_core::internal::{header, simulation};
-use surehop_migrations::adapter::{Adapter, Connection};
+use surehop_migrations::adapter::{Adapter, Connection, Report};
+use surehop_migrations::internal::report_in;
 use surehop_producer::Timer;
 use surehop_producer::adapter::{Outbox, OutboxError};
 use tokio::sync::OwnedMutexGuard;
@@ -15,6 +16,7 @@ use super::{Next, Saga, Statements};
 use crate::inbox::{InboxTransaction, Settings, Stored, on_own_table};
 use crate::{Delivery, Failure, Message};
 
+const SERIALIZATION_FAILURE: &str = "40001";
 const MAX_STATE_BYTES: usize = 1 << 20;
 const FIRST_POSTPONEMENT: Duration = Duration::from_millis(250);
 const LONGEST_POSTPONEMENT: Duration = Duration::from_secs(60);
@@ -173,6 +175,12 @@ impl<A: Adapter, Event> Steps<A, Event> {
     }
 
     fn on_sagas_table(&self, error: A::Error) -> Failure {
+        // On MySQL, those who waited for a start that was rolled back end each other as a deadlock.
+        if let Some(Report::Refused { sqlstate: Some(state), message, .. }) = report_in::<A>(&error)
+            && state == SERIALIZATION_FAILURE
+        {
+            return Failure::postpone(FIRST_POSTPONEMENT, message);
+        }
         let inbox = self.statements.outbox.inbox();
         on_own_table::<A>(
             error.into(),

@@ -24,10 +24,11 @@ pub const COMMANDS: &str = "shop.commands";
 const ORDERS: i64 = 6;
 const TICKS: usize = 4;
 
-/// The broker may get a message twice, but the outbox must not.
+/// The broker may get a message twice, but the outbox must not. A relay does not see a temporary
+/// trigger, and so rehearses nothing that would need a rollback.
 pub const RECORD_OF_INSERTS: &str = "
     CREATE TABLE inserted (message_id TEXT, at REAL);
-    CREATE TRIGGER record AFTER INSERT ON surehop_outbox
+    CREATE TEMP TRIGGER record AFTER INSERT ON surehop_outbox
     WHEN NEW.exchange = 'shop' AND NEW.routing_key <> 'order'
     BEGIN INSERT INTO inserted VALUES (NEW.message_id, julianday('now')); END;";
 

@@ -132,7 +132,8 @@ impl Scheduler {
         }
         for (index, error) in self.carry_out(&plans).await? {
             let put_off = Plan::put_off(&schedules[index], presence.now);
-            self.session.execute(statements::carry_out(&self.outbox, &[put_off])).await?;
+            // If even that is refused, the schedule stays due, and the next turn tries it again.
+            self.carry_out(&[put_off]).await?;
             problems.push((schedules[index].name.clone(), error.in_full()));
         }
         if let Some((schedule, problem)) = problems.first() {

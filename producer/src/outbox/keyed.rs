@@ -60,8 +60,12 @@ async fn write<A: Adapter>(
     if transaction.run(timer.merge()).await? > 0 {
         return Ok(false);
     }
-    // Another key has the same hash. A timer too many is better than one lost.
-    transaction.run(timer.insert_plainly()).await.map(|_| true)
+    // The relay passes over a locked row, and busy writers would keep this one locked for ever. So an
+    // overdue timer becomes a plain one. So does that of another key with the same hash.
+    for statement in timer.make_room_and_insert() {
+        transaction.run(statement).await?;
+    }
+    Ok(true)
 }
 
 /// If an insert is rolled back while two others wait for its row, InnoDB ends one of those as a

@@ -49,6 +49,11 @@ pub async fn a_key_has_one_timer_in_every_mode(case: Case) {
     assert_eq!(tx.call(Call::Cancel("it's é".into())).await, Ok(true));
     assert_eq!(tx.call(call("f", 1, Keyed::Throttle)).await, Ok(true));
     tx.commit().await;
+
+    let overdue = case.db.engine.due_in(-5_000_000);
+    case.db.execute(&format!("UPDATE {} SET deliver_at = {overdue}", case.target.table)).await;
+    assert!(library.commit(call("g", 1, Keyed::IfAbsent)).await);
+    assert_eq!(case.count("routing_key = 'f' AND id > 0 OR routing_key = 'g' AND id < 0").await, 2);
 }
 
 pub async fn a_series_is_shifted_and_withdrawn(case: Case) {

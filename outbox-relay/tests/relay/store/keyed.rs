@@ -15,6 +15,7 @@ on_every_database!(
     timers_fire_without_the_table_of_fired_ones,
 );
 on_database_servers!(
+    writers_that_never_rest_do_not_keep_a_timer_from_firing,
     an_old_snapshot_cancels_no_newer_message,
     a_withdrawal_under_way_holds_up_only_its_key,
 );
@@ -84,6 +85,22 @@ async fn a_change_beside_the_relay_is_not_lost(engine: Engine) {
     assert_eq!((sent.len(), sent.last().unwrap().text()), (made, last));
 }
 
+async fn writers_that_never_rest_do_not_keep_a_timer_from_firing(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    let (_relay, mut tap) = (start(f.relay()), f.tap().await);
+    let write = async |_| loop {
+        let (mut tx, timer) = (f.db.begin().await, f.message("").delay(millis(200)).timer_key("k"));
+        let mode = Keyed::Debounce { longest_wait: millis(500) };
+        Outbox::new().enqueue_keyed(&mut tx, timer, mode).await.unwrap();
+        tx.execute(engine.pick("SELECT pg_sleep(0.02)", "DO SLEEP(0.02)", "")).await;
+        tx.commit().await;
+    };
+    tokio::select! {
+        _ = join_all((0..4).map(write)) => {}
+        fired = tap.take_distinct(2) => assert_eq!(fired.1, 0),
+    }
+}
+
 async fn two_keys_with_one_hash_lose_nothing(engine: Engine) {
     let f = Fixture::new(engine).await;
     let enqueue = async |body, mode| {
@@ -93,16 +110,13 @@ async fn two_keys_with_one_hash_lose_nothing(engine: Engine) {
         tx.commit().await;
     };
     enqueue("first", Keyed::Throttle).await;
-    f.db.execute("UPDATE surehop_outbox SET timer_key = 'its twin'").await;
     for mode in MODES {
+        f.db.execute("UPDATE surehop_outbox SET timer_key = 'its twin'").await;
         enqueue("other", mode).await;
     }
-    let [twin] = &f.admin().list(RowState::Scheduled, &RowFilter::default(), 1).await.unwrap()[..]
-    else {
-        panic!()
-    };
-    let (_, content) = f.admin().show(twin.id, 99).await.unwrap().unwrap();
-    assert_eq!((&content.body[..], f.db.count("1 = 1").await), (&b"first"[..], 4));
+    let bodies = f.db.texts("SELECT body FROM surehop_outbox ORDER BY deliver_at, id").await;
+    assert_eq!(bodies.iter().filter(|body| *body == "first").count(), 1);
+    assert_eq!((bodies.len(), f.db.count("id < 0 AND timer_key = 'k'").await), (4, 1));
 }
 
 async fn an_old_snapshot_cancels_no_newer_message(engine: Engine) {

@@ -42,6 +42,8 @@ async fn setting_it_again_changes_nothing(engine: Engine) {
     let before = f.db.integers(row).await;
     assert!(!set(hourly(&f, name)).await);
     assert_eq!(f.db.integers(row).await, before);
+    f.db.execute("UPDATE surehop_outbox_schedules SET cron = 'by hand'").await;
+    assert!(set(hourly(&f, name)).await);
 
     let message = f.message("new").header("n", 1_i64).ordering_key("k").content_type("text/plain");
     assert!(set(Schedule::new(name, Timing::every(seconds(3600)).unwrap(), message.clone())).await);

@@ -90,7 +90,7 @@ impl Statements {
         ])
     }
 
-    pub(super) fn insert(&self, dialect: Dialect, rows: Vec<Values>) -> Statement {
+    fn insert(&self, dialect: Dialect, rows: Vec<Values>) -> Statement {
         let notifies = self.notify && dialect == Dialect::Postgres;
         let sql = if notifies { sql!("enqueue_and_notify" in postgres) } else { sql!("enqueue") };
         let is_short = rows.len() <= MAX_CACHED_ROWS;

@@ -44,7 +44,7 @@ impl KeyedTimer<'_> {
         self.finish(self.draft(sql!("insert_or_lock_keyed")).with_all(self.row.clone()))
     }
 
-    /// It affects no row if the locked one has another key.
+    /// It affects no row if the locked one is a second overdue, or has another key.
     pub fn merge(&self) -> Statement {
         let replace = |longest_wait: Option<Duration>| {
             let longest_wait = longest_wait.map(|wait| wait.min(MAX_TIMER).as_micros() as i64);
@@ -58,8 +58,10 @@ impl KeyedTimer<'_> {
         self.finish(draft.with_all(self.row.clone()))
     }
 
-    pub fn insert_plainly(self) -> Statement {
-        self.statements.insert(self.dialect, vec![self.row]).for_adapter(self.dialect)
+    pub fn make_room_and_insert(&self) -> [Statement; 3] {
+        let [copy, delete] =
+            [sql!("copy_keyed"), sql!("delete_keyed")].map(|sql| self.finish(self.draft(sql)));
+        [copy, delete, self.insert_or_lock()]
     }
 
     /// On MySQL. It gives 1 if there is a turn to end.

@@ -90,12 +90,28 @@ SET exchange = :exchange, routing_key = :routing_key, body = :body, message_id =
              timestamptz 'epoch' + :due_at * interval '1 microsecond'),
     created_at + :longest_wait * interval '1 microsecond') END
 WHERE id = :id AND timer_key = :timer_key
+    AND deliver_at > statement_timestamp() - interval '1 second'
 
 -- name: keep_keyed
 UPDATE surehop_outbox SET attempts = 0 WHERE id = :id AND timer_key = :timer_key
+    AND deliver_at > statement_timestamp() - interval '1 second'
+
+-- name: copy_keyed
+INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
+                            properties, mandatory, ordering_key, timer_key, created_at, deliver_at)
+SELECT exchange, routing_key, body, message_id, content_type, headers,
+       properties, mandatory, ordering_key, timer_key, created_at, deliver_at
+FROM surehop_outbox WHERE id = :id
+
+-- name: delete_keyed
+DELETE FROM surehop_outbox WHERE id = :id
 
 -- name: find_same_schedule
+-- A change by hand leaves the hash as it was.
 SELECT id FROM surehop_outbox_schedules WHERE name = :name AND whole_hash = :whole_hash
+    AND COALESCE(cron, '') = COALESCE(:cron, '') AND zone = :zone
+    AND COALESCE(every_ms, 0) = COALESCE(:every_ms, 0) AND catch_up = :catch_up
+    AND exchange = :exchange AND routing_key = :routing_key AND body = :body
 
 -- name: set_schedule
 -- A new timing counts from now. With the old one, an occurrence that is overdue is still sent.

@@ -27,11 +27,11 @@ impl Statements {
         values.push(("catch_up", i64::from(schedule.catch_up.most()).into()));
 
         let whole_hash = hash(&values);
-        let draft =
-            |sql| self.on_schedule(sql, dialect, &schedule.name).with("whole_hash", whole_hash);
-        let set = draft(sql!("set_schedule")).with("timing_hash", timing_hash).with_all(values);
-        Ok([draft(sql!("find_same_schedule")), set]
-            .map(|draft| self.finish(draft).for_adapter(dialect)))
+        values.extend([("timing_hash", timing_hash.into()), ("whole_hash", whole_hash.into())]);
+        Ok([sql!("find_same_schedule"), sql!("set_schedule")].map(|sql| {
+            let draft = self.on_schedule(sql, dialect, &schedule.name).with_all(values.clone());
+            self.finish(draft).for_adapter(dialect)
+        }))
     }
 
     pub fn change_schedule(

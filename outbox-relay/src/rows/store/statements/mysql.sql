@@ -81,9 +81,10 @@ DELETE FROM surehop_outbox_fired WHERE 1 = 0
 SELECT COALESCE(MAX(id), 0) FROM surehop_outbox
 
 -- name: claim_held_timers
--- Puts them out of reach of a withdrawal, unless one is under way.
+-- Puts them out of reach of a withdrawal, unless one is under way. Without the `LIMIT`, the server
+-- would merge the query into the join, and wait for that row after all.
 UPDATE (SELECT id FROM surehop_outbox FORCE INDEX (PRIMARY)
-        WHERE id IN (:ids) FOR UPDATE SKIP LOCKED) free
+        WHERE id IN (:ids) LIMIT 1000 FOR UPDATE SKIP LOCKED) free
 STRAIGHT_JOIN surehop_outbox FORCE INDEX (PRIMARY) ON surehop_outbox.id = free.id
 SET surehop_outbox.timer_key = NULL
 
