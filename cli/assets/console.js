@@ -1,20 +1,45 @@
-// Keeps the overview and a running action's progress fresh. Every page works without it.
+// Keeps the overview and a running action's progress fresh, and says how old a page is. Every page
+// works without it.
+
+const live = document.getElementById("live");
+const STALE_SECONDS = live ? 6 : 60;
+let shownAt = Date.now();
 
 /**
  * Replaces the content of `element` with the fragment at `url`, and keeps the focus where it was.
+ * Text that is selected in it is left alone, so that it can be copied.
  * @param {HTMLElement} element
  * @param {string} url
  * @returns {Promise<void>}
  */
 async function refresh(element, url) {
-  const fragment = await fetch(url, { signal: AbortSignal.timeout(10000) })
-    .then((response) => (response.ok ? response.text() : null))
-    .catch(() => null);
+  const response = await fetch(url, { signal: AbortSignal.timeout(10000) }).catch(() => null);
+  // The session has ended, or a new console does not know the action.
+  if (response?.status === 401 || response?.status === 404) location.reload();
+  const fragment = response?.ok ? await response.text().catch(() => null) : null;
   document.getElementById("offline")?.toggleAttribute("hidden", fragment !== null);
-  if (fragment === null || !getSelection()?.isCollapsed) return;
-  const focused = [...element.querySelectorAll("a")].indexOf(document.activeElement);
+  const selection = getSelection();
+  if (fragment === null || (!selection?.isCollapsed && selection?.containsNode(element, true))) return;
+  // A click needs its button to be the same one when it ends.
+  if (element.querySelector(":active")) return;
+  const controls = () => [...element.querySelectorAll("a, button")];
+  const focused = controls().indexOf(document.activeElement);
   element.innerHTML = fragment;
-  element.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
+  controls()[focused]?.focus({ preventScroll: true });
+  shownAt = Date.now();
+}
+
+/** @returns {void} */
+function showAge() {
+  const notice = document.getElementById("age");
+  const seconds = Math.floor((Date.now() - shownAt) / 1000);
+  const isOld = seconds >= STALE_SECONDS && !document.querySelector(".dialog, .editor");
+  document.body.classList.toggle("old", isOld);
+  if (!notice) return;
+  notice.hidden = !isOld;
+  const age = seconds < 120 ? `${seconds} seconds` : `${Math.floor(seconds / 60)} minutes`;
+  const remedy = live ? "It stands still while text is selected." : "Reload it to see the present.";
+  notice.textContent = `This page is ${age} old. ${remedy}`;
 }
 
 /**
@@ -25,7 +50,6 @@ const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milli
 
 /** @returns {Promise<void>} */
 async function followFigures() {
-  const live = document.getElementById("live");
   while (live) {
     await pause(2000);
     if (!document.hidden) await refresh(live, "/live");
@@ -44,5 +68,6 @@ async function followJob() {
   location.reload();
 }
 
+setInterval(showAge, 1000);
 followFigures();
 followJob();

@@ -10,6 +10,7 @@ use surehop_outbox_relay::{Database, Table};
 use crate::error::DiscoveryError;
 use crate::management::Management;
 use crate::partitions::{PartitionSummary, Partitions, by_name, is_partition};
+use crate::turns::Turns;
 
 const QUEUES_AT_ONCE: usize = 8;
 const LONGEST_QUEUE_NAME: usize = 255;
@@ -27,6 +28,8 @@ pub struct Deployment {
     queues: Vec<String>,
     dead_letter_queues: Vec<String>,
     pub(crate) partitions: Partitions,
+    pub(crate) turns: Turns,
+    vhost: Option<String>,
 }
 
 /// A queue's figures.
@@ -113,6 +116,12 @@ impl Deployment {
         self
     }
 
+    /// The vhost to list if there is a management API and no broker. Default: `/`.
+    pub fn vhost(mut self, name: impl Into<String>) -> Self {
+        self.vhost = Some(name.into());
+        self
+    }
+
     /// Watches a queue `Q`, and `Q.dlq`.
     pub fn queue(mut self, name: impl Into<String>) -> Self {
         self.queues.push(name.into());
@@ -134,10 +143,16 @@ impl Deployment {
     #[doc(hidden)]
     pub async fn survey(&self, scope: Scope) -> Result<Survey, DiscoveryError> {
         let listed = match scope {
-            Scope::Named => None,
-            Scope::All => self.discover().await?,
+            Scope::Named if self.broker.is_some() => None,
+            _ => self.discover().await?,
         };
         let mut survey = self.summarise(listed.as_deref()).await?;
+        if matches!(scope, Scope::Named) && self.broker.is_none() {
+            let is_asked_for = |name: &String| {
+                self.was_named(name) || self.queues.iter().any(|own| *name == format!("{own}.dlq"))
+            };
+            survey.queues.retain(|queue| is_asked_for(&queue.name));
+        }
         if let Some(admin) = self.queue_admin() {
             let listed = listed.as_deref().map(by_name);
             for queue in
@@ -194,8 +209,26 @@ impl Deployment {
     }
 
     pub(crate) async fn discover(&self) -> Result<Option<Vec<Listed>>, DiscoveryError> {
-        let Some((api, broker)) = self.api().zip(self.broker.as_ref()) else { return Ok(None) };
-        api.queues(broker.vhost()).await.map(Some).map_err(DiscoveryError::Management)
+        let Some(api) = self.api() else { return Ok(None) };
+        let vhost =
+            self.broker.as_ref().map(Broker::vhost).or(self.vhost.as_deref()).unwrap_or("/");
+        let mut queues = api.queues(vhost).await.map_err(DiscoveryError::Management)?;
+        api.trace_dead_letters(vhost, &mut queues).await.map_err(DiscoveryError::Management)?;
+        Ok(Some(queues))
+    }
+
+    /// Where the broker puts the dead letters of `queue`, as far as that can be told.
+    #[doc(hidden)]
+    pub async fn dead_letter_queues_of(&self, queue: &str) -> Result<Vec<String>, DiscoveryError> {
+        if let Some(listed) = self.discover().await? {
+            let source = listed.iter().filter(|listed| listed.name == queue);
+            return Ok(source.flat_map(Listed::dead_letter_queues).map(str::to_owned).collect());
+        }
+        let Some(admin) = self.queue_admin() else { return Ok(Vec::new()) };
+        Ok(match admin.settings(queue).await?.dead_letter_route() {
+            Some(("", Some(name))) => vec![name.to_owned()],
+            _ => Vec::new(),
+        })
     }
 
     fn was_named(&self, name: &String) -> bool {
@@ -203,9 +236,11 @@ impl Deployment {
     }
 
     /// The figures come over AMQP, as those of the management API are seconds old. They leave
-    /// partitions out.
+    /// partitions out. Without a broker they are the API's, and each partition is a queue.
     pub(crate) async fn summarise(&self, listed: Option<&[Listed]>) -> Result<Survey, AdminError> {
-        let Some(admin) = &self.queue_admin() else { return Ok(Survey::default()) };
+        let Some(admin) = &self.queue_admin() else {
+            return Ok(listed.map(|listed| self.as_listed(listed)).unwrap_or_default());
+        };
         let existing = listed.map(by_name);
         let existing = existing.as_ref();
         let look_up = |queue: WatchedQueue| async move {
@@ -244,6 +279,27 @@ impl Deployment {
         Ok(survey)
     }
 
+    fn as_listed(&self, listed: &[Listed]) -> Survey {
+        let by_name = by_name(listed);
+        let summaries = self.watched(listed).into_iter().filter_map(|queue| {
+            let found = by_name.get(&*queue.name);
+            let waiting = |one: &Listed| {
+                Some(one.messages?.saturating_sub(one.messages_unacknowledged.unwrap_or(0)))
+            };
+            (found.is_some() || self.was_named(&queue.name)).then(|| QueueSummary {
+                exists: found.is_some(),
+                holds_dead_letters: queue.holds_dead_letters,
+                messages: found
+                    .and_then(|one| waiting(one))
+                    .map_or(0, |count| count.try_into().unwrap_or(u32::MAX)),
+                consumers: found.and_then(|one| one.consumers).unwrap_or(0),
+                partitions: Vec::new(),
+                name: queue.name,
+            })
+        });
+        Survey { queues: summaries.collect(), hidden: Vec::new() }
+    }
+
     /// Sorted by name, each once.
     fn watched(&self, listed: &[Listed]) -> Vec<WatchedQueue> {
         let listed: Vec<_> =
@@ -251,7 +307,14 @@ impl Deployment {
 
         let mut dead_letter_queues = BTreeSet::from([self.ladder.parked_queue()]);
         dead_letter_queues.extend(self.queues.iter().map(|name| format!("{name}.dlq")));
-        dead_letter_queues.extend(listed.iter().filter_map(|queue| queue.dead_letter_queue()));
+        // A retry queue is a target too, but nothing stays in it.
+        let is_for_retries = |name: &&str| {
+            listed.iter().any(|queue| queue.name == *name && queue.passes_messages_on())
+        };
+        let targets =
+            BTreeSet::from_iter(listed.iter().flat_map(|queue| queue.dead_letter_queues()));
+        dead_letter_queues
+            .extend(targets.into_iter().filter(|name| !is_for_retries(name)).map(str::to_owned));
         dead_letter_queues.extend(self.dead_letter_queues.iter().cloned());
         dead_letter_queues.retain(|name| name.len() <= LONGEST_QUEUE_NAME);
 

@@ -5,6 +5,8 @@ use serde::{Serialize, Serializer};
 use surehop_core::internal::header;
 use surehop_core::{HeaderValue, Headers, Message};
 
+use crate::Attempt;
+
 /// Why a message is in a dead-letter queue.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -23,6 +25,8 @@ pub struct DeadLetter {
     pub retries: u32,
     /// When it was dead-lettered, to the second.
     pub at: Option<DateTime<Utc>>,
+    /// Its failed runs, oldest first: the first one, and up to 15 of the last.
+    pub attempts: Vec<Attempt>,
 }
 
 /// One entry of the broker's `x-death` header.
@@ -123,6 +127,7 @@ impl DeadLetter {
             routing_key,
             retries,
             at: death.at,
+            attempts: Attempt::read_all(&message.headers),
         })
     }
 
@@ -136,6 +141,7 @@ impl DeadLetter {
             routing_key: message.routing_key.clone(),
             retries,
             at: time(headers, header::DEAD_AT),
+            attempts: Attempt::read_all(headers),
         })
     }
 
@@ -143,6 +149,7 @@ impl DeadLetter {
         headers.insert(header::DEAD_CAUSE, self.cause.to_string());
         headers.insert(header::DEAD_REASON, &self.reason);
         headers.insert(header::DEAD_QUEUE, &self.queue);
+        Attempt::write_all(&self.attempts, headers);
         if let Some(at) = self.at {
             headers.insert(header::DEAD_AT, HeaderValue::Timestamp(at.timestamp().unsigned_abs()));
         }

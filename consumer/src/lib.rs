@@ -22,6 +22,7 @@
 #[cfg(feature = "admin")]
 mod admin;
 mod assembly;
+mod attempt;
 mod batch;
 mod consumer;
 mod control;
@@ -54,6 +55,7 @@ mod waits;
 #[cfg(feature = "admin")]
 pub use admin::{AdminError, Filter, Pass, QueueAdmin, QueueSettings, QueueStats, Queued, Tally};
 
+pub use attempt::Attempt;
 pub use batch::BatchResult;
 pub use consumer::Consumer;
 pub use control::{ConsumerStatus, Control};
@@ -92,6 +94,9 @@ pub mod adapter {
 #[cfg(feature = "admin")]
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::admin::body::{Needle, Readable};
     pub use crate::admin::escapes::{escape_json_controls, steers_terminal};
     pub use crate::admin::{PurgeMethod, Sight};
+    #[cfg(feature = "redis")]
+    pub use crate::dedupe::done_key;
 }

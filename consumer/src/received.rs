@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use surehop_core::internal::{Destination, header, simulation, stable_hash};
 use surehop_core::{Due, HeaderValue, Headers, Ladder, Message};
 
-use crate::{DeadLetter, Death};
+use crate::{Attempt, DeadLetter, Death};
 
 /// Quorum queues count in the first. RabbitMQ 4.3 adds the second.
 pub(crate) const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
@@ -28,6 +28,8 @@ pub(crate) struct Received {
     pub early_by: Duration,
     pub dead_letter: Option<Box<DeadLetter>>,
     pub deaths: Vec<Death>,
+    /// Those of the retries so far. A dead letter has its own.
+    pub attempts: Vec<Attempt>,
 }
 
 impl Received {
@@ -65,6 +67,7 @@ impl Received {
         let dead_letter =
             DeadLetter::read(&message, deaths.first(), origin.is_some(), retries).map(Box::new);
         let early_by = if dead_letter.is_none() { early_by(headers) } else { Duration::ZERO };
+        let attempts = if dead_letter.is_none() { Attempt::read_all(headers) } else { Vec::new() };
         message.headers.retain(|name| {
             !(is_trace(name) || came_through_plugin && name == header::PLUGIN_DELAY)
         });
@@ -78,6 +81,7 @@ impl Received {
             early_by,
             dead_letter,
             deaths,
+            attempts,
         }
     }
 

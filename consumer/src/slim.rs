@@ -7,10 +7,14 @@ const SHORT_REASON_BYTES: usize = 200;
 /// The list of omitted headers stops growing at this length.
 const MAX_OMITTED_LIST_BYTES: usize = 500;
 
-/// Shortens the reason, or else leaves out the application's largest headers. False if neither is
-/// left to do.
+/// Leaves out the attempts, or else shortens the reason, or else leaves out the application's largest
+/// headers. False if none of that is left to do.
 pub(crate) fn slim(copy: &mut Message) -> bool {
-    shorten_reason(copy) || omit_largest_headers(copy)
+    forget_attempts(copy) || shorten_reason(copy) || omit_largest_headers(copy)
+}
+
+pub(crate) fn forget_attempts(copy: &mut Message) -> bool {
+    copy.headers.remove(header::ATTEMPTS).is_some()
 }
 
 fn shorten_reason(copy: &mut Message) -> bool {

@@ -29,4 +29,4 @@ pub use crate::spans::{enqueue_span, process_span, record_error, send_span};
 pub use crate::time::millis;
 pub use crate::tls::install_crypto_provider;
 pub use crate::toml_file::{any_case, parse_toml};
-pub use crate::topology::{Destination, Lane, Piece, Route};
+pub use crate::topology::{Destination, Lane, Piece, Route, topic_matches};

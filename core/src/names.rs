@@ -36,6 +36,11 @@ pub mod header {
     pub const DEAD_QUEUE: &str = "surehop-dead-queue";
     /// When it failed for the last time.
     pub const DEAD_AT: &str = "surehop-dead-at";
+    /// The time and the error of each attempt so far. Retries carry it too. Its prefix keeps it from
+    /// the handlers of earlier releases.
+    pub const ATTEMPTS: &str = "surehop-dead-attempts";
+    /// The id of the dead letter whose body an operator has replaced.
+    pub const EDITED_FROM: &str = "surehop-edited-from";
 
     /// What a dead letter had to leave behind, to fit in a frame.
     pub const DEAD_OMITTED: &str = "surehop-omitted";

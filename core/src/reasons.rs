@@ -1,21 +1,52 @@
 //! Failures that differ only in an id or a number are one failure to an operator.
+//!
+//! Merging two errors is worse than splitting one, as an operator deletes by group.
+
+use crate::names::stable_hash;
 
 const LONGEST_GROUP: usize = 160;
+const BEFORE_A_NAME: [&str; 4] = ["exchange not found: \"", "exchange \"", "queue \"", "queue '"];
+/// The number after one of these tells one error from another.
+const BEFORE_A_CODE: [&str; 13] = [
+    "http",
+    "http/#.#",
+    "http/#",
+    "status",
+    "statuscode",
+    "code",
+    "error",
+    "errno",
+    "sqlstate",
+    "signal",
+    "returned",
+    "answered",
+    "码",
+];
+const WORDS_OF_FAILURE: [&str; 13] = [
+    "error",
+    "fail",
+    "exception",
+    "fatal",
+    "refused",
+    "denied",
+    "timed out",
+    "invalid",
+    "not found",
+    "cannot",
+    "http",
+    "错误",
+    "失败",
+];
 
 /// The name that `reason` shares with reasons of its kind: its telling line, with `#` for each
 /// number and id.
 pub fn reason_group(reason: &str) -> String {
-    let mut lines = reason.lines().map(str::trim).filter(|line| !line.is_empty());
-    // Python names the error last, and the others first.
-    let line = if reason.contains("Traceback (most") { lines.next_back() } else { lines.next() };
-    let is_in_word = |c: char| c.is_alphanumeric() || c == '-';
-    let mut group = String::new();
-    for piece in line.unwrap_or_default().split_inclusive(|c| !is_in_word(c)) {
-        let word = piece.trim_end_matches(|c| !is_in_word(c));
-        group += if word.contains(|c: char| c.is_ascii_digit()) { "#" } else { word };
-        group += &piece[word.len()..];
+    let mut group = without_ids(telling_line(reason));
+    if group.len() > LONGEST_GROUP {
+        let hash = stable_hash(&[group.as_bytes()]);
+        group.truncate(group.floor_char_boundary(LONGEST_GROUP));
+        group += &format!("… {:08x}", hash as u32);
     }
-    group.truncate(group.floor_char_boundary(LONGEST_GROUP));
     group
 }
 
@@ -24,21 +55,112 @@ pub fn matches_reason(reason: &str, wanted: &str) -> bool {
     reason.to_lowercase().contains(&wanted.to_lowercase()) || reason_group(reason) == wanted
 }
 
+/// A command's reason is the end of its standard error, with log lines before the error and a stack
+/// trace around it.
+fn telling_line(reason: &str) -> &str {
+    let is_noise = |line: &&str| {
+        line.is_empty()
+            || line.starts_with(char::is_whitespace)
+            || ["Node.js v", "note: run with", "Traceback (most"]
+                .iter()
+                .any(|start| line.starts_with(start))
+    };
+    let lines = Vec::from_iter(reason.trim().lines().filter(|line| !is_noise(line)));
+    let from_the_end = || lines.iter().rev().copied();
+    let tells_of_failure = |line: &&str| {
+        let line = line.to_lowercase();
+        WORDS_OF_FAILURE.iter().any(|word| line.contains(word))
+    };
+    let line = match lines[..] {
+        [only] => Some(only),
+        _ => (from_the_end().find(|line| names_an_exception(line)))
+            .or_else(|| from_the_end().find(tells_of_failure))
+            .or(lines.last().copied()),
+    };
+    line.unwrap_or_default().trim_end()
+}
+
+/// As in `TypeError: …`, `Error [ERR_X]: …` and Go's `panic: …`.
+fn names_an_exception(line: &str) -> bool {
+    let first_word = line.split([':', ' ']).next().unwrap_or_default();
+    first_word == "panic" || ["Error", "Exception"].iter().any(|end| first_word.ends_with(end))
+}
+
+fn without_ids(line: &str) -> String {
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    let (mut group, mut rest) = (String::new(), line);
+    while let Some(start) = rest.find(is_in_word) {
+        group += &rest[..start];
+        rest = &rest[start..];
+        let is_name = BEFORE_A_NAME.iter().any(|before| group.ends_with(before));
+        let end = if is_name { rest.find(['"', '\'']) } else { rest.find(|c| !is_in_word(c)) };
+        let word;
+        (word, rest) = rest.split_at(end.unwrap_or(rest.len()));
+        let stays = is_name || word.split('-').all(is_plain_word) || is_code(&group, word, rest);
+        group += if stays { word } else { "#" };
+    }
+    group + rest
+}
+
+/// With a digit, it is a word only if it is as short as `v2`, `s3` and `utf8`.
+fn is_plain_word(word: &str) -> bool {
+    let digits = word.bytes().filter(u8::is_ascii_digit).count();
+    let is_hex = word.len() >= 4 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    digits == 0
+        || digits == 1 && word.len() <= 6 && !is_hex && word.starts_with(char::is_alphabetic)
+}
+
+fn is_code(before: &str, word: &str, after: &str) -> bool {
+    let before = before.trim_end_matches([' ', ':', '=', '(', '：']);
+    let last_word = before.rsplit([' ', '(', '[', '_']).next().unwrap_or_default().to_lowercase();
+    let is_announced = BEFORE_A_CODE
+        .iter()
+        .any(|known| last_word == *known || !known.is_ascii() && last_word.ends_with(known));
+    // As in "503 Service Unavailable".
+    let has_a_title = matches!(word.parse(), Ok(400..600))
+        && after
+            .strip_prefix(' ')
+            .is_some_and(|title| title.starts_with(|c: char| c.is_ascii_uppercase()));
+    is_announced && word.len() <= 5 || has_a_title
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn reasons_that_differ_in_an_id_share_a_group() {
+    fn a_group_keeps_what_tells_errors_apart_and_no_more() {
+        let node = "/app/a.js:3\n  throw error\n  ^\n\nTypeError: no user 7\n    at f (/app/a.js:3:9)\n\nNode.js v22.1.0";
         for (reason, group) in [
             ("order 17 not found", "order # not found"),
+            ("order-17 of user123 took 250ms", "# of # took #"),
             ("no user 0193e5a2-aaaa-7bbb-8ccc-abcdefabcdef.\n at main", "no user #."),
             ("Traceback (most recent call last):\n  File x\nKeyError: 'é'\n", "KeyError: 'é'"),
+            ("cannot reach payments-v2 or s3-uploads", "cannot reach payments-v2 or s3-uploads"),
+            (
+                "exchange not found: \"eu.2024\"; declare it",
+                "exchange not found: \"eu.2024\"; declare it",
+            ),
+            ("HTTP 404 for order 404", "HTTP 404 for order #"),
+            ("got 503 Service Unavailable", "got 503 Service Unavailable"),
+            ("the command ended with exit status: 3", "the command ended with exit status: 3"),
+            ("HTTP 503\n<html>\n</html>", "HTTP 503"),
+            ("订单17不存在", "订单#不存在"),
+            ("库存不足3件，状态码：409", "库存不足#件，状态码：409"),
+            (node, "TypeError: no user #"),
+            ("INFO handling order 7\r\nthe card has expired\r\n", "the card has expired"),
+            ("starting\ncannot connect\nbye", "cannot connect"),
             ("", ""),
         ] {
             assert_eq!(reason_group(reason), group);
             assert!(matches_reason(reason, group));
         }
         assert!(matches_reason("Order 17", "order 17") && !matches_reason("order 18", "order 17"));
+    }
+
+    #[test]
+    fn long_reasons_that_differ_at_their_ends_stay_apart() {
+        let [a, b] = ["a", "b"].map(|end| reason_group(&("é".repeat(500) + end)));
+        assert!(a != b && a.len() < 200);
     }
 }

@@ -10,11 +10,13 @@ use tokio::time::{Instant, sleep};
 use super::lock::lock;
 use super::servers::Servers;
 use crate::QueueSummary;
+use crate::internal::span;
 
 pub(super) const HISTORY: Duration = Duration::from_secs(600);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const QUEUES_TIMEOUT: Duration = Duration::from_secs(15);
+const STALE_AFTER: Duration = Duration::from_secs(6);
 const TIMERS_SHOWN: usize = 5;
 
 #[derive(Default)]
@@ -43,13 +45,22 @@ pub(super) struct QueuesPoint {
 pub(super) struct Reading<T, P> {
     /// `None` before the first answer.
     latest: Option<Result<T, String>>,
-    /// Oldest first.
-    pub history: VecDeque<(Instant, P)>,
+    /// When it came, or when the console started.
+    answered_at: Instant,
+    /// Whether a later question waits for its answer.
+    is_waiting: bool,
+    /// Oldest first. A failed count has no point.
+    pub history: VecDeque<(Instant, Option<P>)>,
 }
 
 impl<T, P> Default for Reading<T, P> {
     fn default() -> Self {
-        Self { latest: None, history: VecDeque::new() }
+        Self {
+            latest: None,
+            answered_at: Instant::now(),
+            is_waiting: false,
+            history: VecDeque::new(),
+        }
     }
 }
 
@@ -62,19 +73,38 @@ impl<T, P> Reading<T, P> {
         self.latest.as_ref()?.as_ref().err()
     }
 
+    /// How old the figures are, once that matters.
+    pub fn stale_for(&self) -> Option<Duration> {
+        Some(self.answered_at.elapsed()).filter(|age| *age > STALE_AFTER)
+    }
+
+    /// Why the figures of `what` are missing or old.
+    pub fn warning(&self, what: &str) -> Option<String> {
+        if let Some(error) = self.error() {
+            return Some(format!("{what} cannot be read. {error}"));
+        }
+        let age = span(self.stale_for()?);
+        let cause = if self.is_waiting {
+            "The server has not answered since."
+        } else {
+            "Counting is slow, so it is done less often."
+        };
+        Some(format!("{what}: the last figures are {age} old. {cause}"))
+    }
+
     fn record(&mut self, latest: Result<T, String>, point_of: fn(&T) -> P) {
         self.history.retain(|(at, _)| at.elapsed() < HISTORY);
-        if let Ok(value) = &latest {
-            self.history.push_back((Instant::now(), point_of(value)));
-        }
-        self.latest = Some(latest);
+        self.history.push_back((Instant::now(), latest.as_ref().ok().map(point_of)));
+        (self.latest, self.answered_at, self.is_waiting) = (Some(latest), Instant::now(), false);
     }
 }
 
 /// Never returns.
 pub(super) async fn keep_up_to_date(servers: &Servers, figures: &Mutex<Figures>) {
+    // A page that waits for the database must not hold up the figures, nor they it.
+    let admin = servers.own_outbox().ok();
     tokio::join!(
-        repeat(|| count_outbox(servers, figures)),
+        repeat(|| count_outbox(servers, admin.as_ref(), figures)),
         repeat(|| count_queues(servers, figures))
     );
 }
@@ -88,9 +118,11 @@ async fn repeat<F: Future<Output = ()>>(count: impl Fn() -> F) {
     }
 }
 
-async fn count_outbox(servers: &Servers, figures: &Mutex<Figures>) {
-    let Some((database, table)) = &servers.deployment.outbox else { return };
-    let Ok(admin) = servers.outbox() else { return };
+async fn count_outbox(servers: &Servers, admin: Option<&OutboxAdmin>, figures: &Mutex<Figures>) {
+    let (Some((database, table)), Some(admin)) = (&servers.deployment.outbox, admin) else {
+        return;
+    };
+    lock(figures).outbox.is_waiting = true;
     let mut latest = read_outbox(admin).await.map_err(|error| error.to_string());
     // A missing or outdated table explains a failure better than the failed query does.
     if latest.is_err()
@@ -111,10 +143,16 @@ async fn read_outbox(admin: &OutboxAdmin) -> Result<OutboxFigures, DatabaseError
 
 async fn count_queues(servers: &Servers, figures: &Mutex<Figures>) {
     let deployment = &servers.deployment;
-    let Some(broker) = &deployment.broker else { return };
+    if !servers.has_queues() {
+        return;
+    }
+    lock(figures).queues.is_waiting = true;
     let latest = match tokio::time::timeout(QUEUES_TIMEOUT, deployment.queues()).await {
         Ok(queues) => queues.map_err(|error| error.to_string()),
-        Err(_) => Err(broker.consuming().trouble()),
+        Err(_) => Err(match &deployment.broker {
+            Some(broker) => broker.consuming().trouble(),
+            None => "the management API does not answer".into(),
+        }),
     };
     lock(figures).queues.record(latest, |queues| {
         let mut point = QueuesPoint { waiting: 0, dead_letters: 0 };

@@ -1,23 +1,22 @@
 //! Who may see and change things, and what a browser may do with the answer.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use askama::Template;
-use axum::Form;
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use cookie::{Cookie, SameSite};
-use serde::Deserialize;
-use sha2::{Digest, Sha256};
+use cookie::Cookie;
 use subtle::ConstantTimeEq;
-use tracing::warn;
 use url::{Host, Url};
 
-use super::page::{Frame, Page, Refusal, render};
+use super::format::with_field;
+use super::page::Refusal;
+use super::params::local;
+use super::sessions::{Sessions, digest};
 
 const COOKIE: &str = "surehop_console";
 const URL_BYTES: usize = 8 << 10;
@@ -38,16 +37,32 @@ pub(super) struct Access {
     pub token: Option<String>,
     /// The host names that the console answers to, beside `localhost`.
     pub hosts: Vec<String>,
+    pub sessions: Sessions,
+}
+
+/// Who has made a request.
+#[derive(Clone, Default)]
+pub(super) struct Visitor {
+    /// For the record.
+    pub who: String,
+    pub is_signed_in: bool,
 }
 
 pub(super) async fn guard(
     State(access): State<Arc<Access>>,
-    request: Request,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    mut request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match access.refusal(&request) {
+    let session = session_secret(request.headers()).and_then(|secret| access.sessions.who(&secret));
+    let mut response = match access.refusal(&request, session.is_some()) {
         Some(refusal) => refusal,
-        None => answer_in_time(request, next).await,
+        None => {
+            let who = session.iter().map(|session| format!("{session}, at ")).collect::<String>()
+                + &peer.ip().to_string();
+            request.extensions_mut().insert(Visitor { who, is_signed_in: session.is_some() });
+            answer_in_time(request, next).await
+        }
     };
     response
         .headers_mut()
@@ -66,7 +81,7 @@ async fn answer_in_time(request: Request, next: Next) -> Response {
 
 impl Access {
     /// The response to a request that may not go on.
-    fn refusal(&self, request: &Request) -> Option<Response> {
+    fn refusal(&self, request: &Request, is_signed_in: bool) -> Option<Response> {
         let refuse = |status, text: &str| Some(Refusal::new(status, text).into_response());
         let headers = request.headers();
         let host = header_text(headers, header::HOST).unwrap_or_default();
@@ -79,17 +94,23 @@ impl Access {
                 "The console does not answer to this host name. Start it with --host NAME and a token.",
             );
         }
-        if !request.method().is_safe() && !self.has_trusted_origin(headers, host) {
+        if is_embedded_elsewhere(headers)
+            || !(request.method().is_safe() || self.has_trusted_origin(headers, host))
+        {
             return refuse(
                 StatusCode::FORBIDDEN,
                 "The request did not come from the console's own pages.",
             );
         }
-        if is_public(request.uri().path()) || self.is_authorised(headers) {
+        let is_authorised = self.token.is_none() || is_signed_in || self.has_bearer_token(headers);
+        if is_authorised || is_public(request.uri().path()) {
             return None;
         }
         if asks_for_page(request) {
-            return Some(Redirect::to("/login").into_response());
+            let wanted = request.uri().path_and_query().and_then(|wanted| local(wanted.as_str()));
+            return Some(
+                Redirect::to(&with_field("/login", "next", wanted.unwrap_or("/"))).into_response(),
+            );
         }
         refuse(StatusCode::UNAUTHORIZED, "Sign in, or send the token as a bearer token.")
     }
@@ -105,20 +126,10 @@ impl Access {
         }
     }
 
-    fn is_authorised(&self, headers: &HeaderMap) -> bool {
-        self.token.is_none() || self.has_bearer_token(headers) || self.has_cookie(headers)
-    }
-
     fn has_bearer_token(&self, headers: &HeaderMap) -> bool {
         header_text(headers, header::AUTHORIZATION)
             .and_then(|value| value.strip_prefix("Bearer "))
-            .is_some_and(|token| self.accepts(&digest(token)))
-    }
-
-    fn has_cookie(&self, headers: &HeaderMap) -> bool {
-        Cookie::split_parse(header_text(headers, header::COOKIE).unwrap_or_default())
-            .flatten()
-            .any(|cookie| cookie.name() == COOKIE && self.accepts(cookie.value()))
+            .is_some_and(|token| self.accepts(token))
     }
 
     /// Guards against DNS rebinding: an unknown name may be a stranger's, pointed at this machine.
@@ -134,10 +145,10 @@ impl Access {
         }
     }
 
-    fn accepts(&self, given_digest: &str) -> bool {
+    pub fn accepts(&self, given: &str) -> bool {
         self.token
             .as_deref()
-            .is_some_and(|token| digest(token).as_bytes().ct_eq(given_digest.as_bytes()).into())
+            .is_some_and(|token| digest(token).as_bytes().ct_eq(digest(given).as_bytes()).into())
     }
 }
 
@@ -150,48 +161,27 @@ fn asks_for_page(request: &Request) -> bool {
     request.method() == Method::GET && accepted.is_some_and(|kinds| kinds.contains("text/html"))
 }
 
-fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+pub(super) fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-/// The cookie holds this digest, because a token may have characters that a cookie cannot.
-fn digest(token: &str) -> String {
-    hex::encode(Sha256::digest(token.trim()))
+/// Another site may link to a page, but not load one unseen, as a search costs the broker work.
+fn is_embedded_elsewhere(headers: &HeaderMap) -> bool {
+    let says = |name, values: &[&str]| {
+        header_text(headers, HeaderName::from_static(name))
+            .is_some_and(|value| values.contains(&value))
+    };
+    says("sec-fetch-site", &["cross-site", "same-site"]) && !says("sec-fetch-dest", &["document"])
 }
 
-#[derive(Template)]
-#[template(path = "login.html")]
-struct LoginPage {
-    frame: Frame,
-    wrong: bool,
+/// A browser sends a host's cookies to all its ports, so each console has a name of its own.
+pub(super) fn cookie_name(headers: &HeaderMap) -> String {
+    format!("{COOKIE}_{}", &digest(header_text(headers, header::HOST).unwrap_or_default())[..8])
 }
 
-#[derive(Deserialize)]
-pub(super) struct Login {
-    token: String,
-}
-
-pub(super) async fn login_page() -> Page {
-    render(&LoginPage { frame: Frame::bare("Sign in"), wrong: false })
-}
-
-pub(super) async fn login(
-    State(access): State<Arc<Access>>,
-    headers: HeaderMap,
-    Form(login): Form<Login>,
-) -> Response {
-    let digest = digest(&login.token);
-    if !access.accepts(&digest) {
-        warn!("a sign-in with a wrong token");
-        let page = render(&LoginPage { frame: Frame::bare("Sign in"), wrong: true });
-        return (StatusCode::UNAUTHORIZED, page).into_response();
-    }
-    let over_tls =
-        header_text(&headers, header::ORIGIN).is_some_and(|origin| origin.starts_with("https:"));
-    let cookie = Cookie::build((COOKIE, digest))
-        .path("/")
-        .http_only(true)
-        .same_site(SameSite::Strict)
-        .secure(over_tls);
-    ([(header::SET_COOKIE, cookie.to_string())], Redirect::to("/")).into_response()
+pub(super) fn session_secret(headers: &HeaderMap) -> Option<String> {
+    let (name, sent) = (cookie_name(headers), headers.get(header::COOKIE)?);
+    let sent = String::from_utf8_lossy(sent.as_bytes());
+    let mut cookies = Cookie::split_parse(sent).flatten();
+    cookies.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
 }

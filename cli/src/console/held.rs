@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use askama::Template;
-use axum::extract::{Path, Query, State};
+use axum::extract::State;
 use surehop_consumer::{HeldFilter, HeldKey};
 
 use super::format::number;
 use super::order::{Action, Order};
-use super::page::{DetailPage, Frame, Layout, Page, Refusal, or_none, render};
+use super::page::{DetailPage, Frame, Page, Refusal, link_to_story, or_none, render};
+use super::params::{Number, Params};
+use super::rows::Extent;
 use super::servers::Servers;
-use super::view::View;
+use super::view::{PAGE_SIZE, View};
 use crate::internal::{Detail, held_state, relative};
-
-const MOST_LISTED: usize = 50_000;
 
 #[derive(Template)]
 #[template(path = "held.html")]
@@ -21,38 +21,45 @@ struct Held {
     frame: Frame,
     view: View,
     keys: Vec<HeldKey>,
-    matches: usize,
+    next_page: Option<String>,
 }
 
 pub(super) async fn list(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Query(view): Query<View>,
+    Params(view): Params<View>,
 ) -> Page {
-    let mut filter = view.queue.iter().fold(HeldFilter::new(), HeldFilter::queue);
+    let mut filter =
+        view.queue.iter().fold(HeldFilter::new().after(view.after.unwrap_or(0)), HeldFilter::queue);
     if !view.text().is_empty() {
         filter = filter.key(view.text());
     }
     // One key more than the page shows tells whether there is a next page.
-    let limit = (view.places().end + 1).min(MOST_LISTED);
-    let keys = or_none(servers.held_keys()?.list(&filter, limit).await)?;
-    let (matches, keys) = (keys.len(), view.page_of(keys));
-    render(&Held { frame: layout.frame("Held keys", "/held", view.job), view, keys, matches })
+    let listed = or_none(servers.held_keys()?.list(&filter, view.places().end + 1).await)?;
+    let mut keys = Vec::from_iter(listed.into_iter().skip(view.places().start));
+    let next_page = keys.get(PAGE_SIZE).map(|_| view.after_row(keys[PAGE_SIZE - 1].id));
+    keys.truncate(PAGE_SIZE);
+    render(&Held { frame: frame.titled("Held keys", "/held"), view, keys, next_page })
 }
 
 pub(super) async fn detail(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Path(id): Path<i64>,
+    Number(id): Number,
+    Params(extent): Params<Extent>,
 ) -> Page {
     let found = servers.held_keys()?.find(id).await?;
     let (key, head) =
         found.ok_or_else(|| Refusal::missing(format!("Row {id} is no key's head now.")))?;
-    let actions = [Action::Replay, Action::Discard].into_iter().filter(|_| key.due.is_none());
+    let changes = [Action::Replay, Action::Discard].into_iter().filter(|_| key.due.is_none());
     render(&DetailPage {
-        frame: layout.frame(format!("Held key {}", key.key), "/held", None),
-        back: "/held".to_owned(),
-        detail: Detail::of_held(&key, &head),
-        orders: actions.map(|action| Order::new(action).held(&id)).collect(),
+        frame: frame.titled(format!("Held key {}", key.key), "/held").below("/held".into()),
+        detail: Detail::of_held(&key, &head, extent.body_bytes()),
+        orders: [Action::Download]
+            .into_iter()
+            .chain(changes)
+            .map(|action| Order::new(action).held(&id))
+            .collect(),
+        links: link_to_story(&key.key).into_iter().collect(),
     })
 }

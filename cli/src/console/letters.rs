@@ -1,28 +1,32 @@
-//! The pages of dead letters. They show a sample, which only an operator's look renews.
+//! The lists of dead letters. They show a sample with its age, beside the queue's depth of this moment.
 
 use std::sync::{Arc, Mutex};
 
 use askama::Template;
-use axum::extract::{Query, State};
-use serde::Deserialize;
+use axum::extract::State;
+use axum::response::{IntoResponse, Redirect, Response};
+use surehop_consumer::QueueStats;
 
 use super::figures::Figures;
-use super::format::number;
+use super::format::{number, with_field};
+use super::jobs::Outcome;
+use super::letter::link_to_message;
 use super::lock::lock;
 use super::order::{Action, Order};
-use super::page::{DetailPage, Frame, Layout, Page, Refusal, render};
-use super::samples::{Letter, Sample, Samples};
-use super::servers::Servers;
-use super::view::View;
+use super::page::{Frame, Page, Refusal, render};
+use super::params::Params;
+use super::runner::Runner;
+use super::samples::{Letter, Sample, is_fresh};
+use super::view::{PAGE_SIZE, View};
 use crate::QueueSummary;
-use crate::internal::{Group, Groups, relative};
+use crate::internal::{Groups, relative};
 
 #[derive(Template)]
 #[template(path = "dead_letter_queues.html")]
 struct Queues {
     frame: Frame,
-    queues: Vec<QueueSummary>,
-    error: Option<String>,
+    queues: Option<Vec<QueueSummary>>,
+    warning: Option<String>,
 }
 
 #[derive(Template)]
@@ -31,75 +35,91 @@ struct Letters {
     frame: Frame,
     view: View,
     queue: String,
-    waiting: Option<u32>,
-    sample: Option<Sample>,
-    groups: Vec<Group>,
-    letters: Vec<Arc<Letter>>,
+    now: Now,
+    sample: Option<Arc<Sample>>,
+    groups: Groups,
+    /// `None` if the sample does not have this page.
+    letters: Option<Vec<Arc<Letter>>>,
     matches: usize,
 }
 
-/// Lists the sample of the queue that `view` names, or else the dead-letter queues.
+/// What the broker says of the queue at this moment.
+enum Now {
+    Empty,
+    Waiting(u32),
+    /// A job or a consumer holds messages, and the broker does not count those.
+    AtLeast(u32),
+    Unknown(String),
+}
+
+/// Lists the queue that `view` names, or else the dead-letter queues.
 pub(super) async fn list(
-    State(layout): State<Layout>,
-    State(servers): State<Arc<Servers>>,
+    mut frame: Frame,
     State(figures): State<Arc<Mutex<Figures>>>,
-    State(samples): State<Arc<Samples>>,
-    Query(view): Query<View>,
-) -> Page {
-    // Without a broker, the page is refused.
-    servers.queues()?;
-    let (mut queues, error) = {
-        let reading = &lock(&figures).queues;
-        (reading.value().cloned().unwrap_or_default(), reading.error().cloned())
-    };
+    State(runner): State<Arc<Runner>>,
+    Params(view): Params<View>,
+) -> Result<Response, Refusal> {
     let Some(queue) = view.queue.clone() else {
-        queues.retain(|queue| queue.holds_dead_letters);
-        let frame = layout.frame("Dead letters", "/dead-letters", None);
-        return render(&Queues { frame, queues, error });
+        return Ok(queues(frame, &runner, &lock(&figures))?.into_response());
     };
-    let summary = queues.iter().find(|summary| summary.name == queue);
-    let sample = samples.get(&queue);
-    let mut groups = Groups::default();
-    let mut matching = Vec::new();
-    for letter in sample.iter().flat_map(|sample| &sample.letters) {
-        groups.add(letter.group.clone(), letter.since);
-        if view.matches(&letter.group, letter.searchable_texts()) {
-            matching.push(letter.clone());
+    runner.servers.queues()?;
+    if wants_a_look(&runner, &frame, &view, &queue) {
+        let look =
+            Order { back: Some(frame.here.clone()), ..Order::new(Action::Look).within(&view) };
+        let id = runner.start(look, frame.visitor.who.clone()).await?;
+        if !matches!(runner.jobs.get(id).and_then(|job| job.outcome), Some(Outcome::Done(_))) {
+            return Ok(Redirect::to(&with_field(&frame.here, "job", id)).into_response());
         }
     }
-    render(&Letters {
-        frame: layout.frame(&queue, "/dead-letters", view.job),
-        waiting: summary.map(|summary| summary.messages),
-        groups: groups.largest_first(),
-        matches: matching.len(),
-        letters: view.page_of(matching),
+    let running = runner.jobs.running_on(&queue);
+    let now = match runner.servers.depth(&queue).await {
+        Ok(QueueStats { messages, consumers, .. }) if consumers > 0 || running.is_some() => {
+            Now::AtLeast(messages)
+        }
+        Ok(QueueStats { messages: 0, .. }) => Now::Empty,
+        Ok(stats) => Now::Waiting(stats.messages),
+        Err(error) => Now::Unknown(error.to_string()),
+    };
+    frame.job = frame.job.or(running);
+    let sample = runner.samples.get(&queue, &view.search()).filter(|_| !matches!(now, Now::Empty));
+    let page = Letters {
+        frame: frame.titled(&queue, "/dead-letters"),
+        groups: sample.as_ref().map(|sample| sample.groups.clone()).unwrap_or_default(),
+        letters: sample.as_ref().and_then(|sample| page_of(sample, &view)),
+        matches: sample.as_ref().map_or(0, |sample| sample.in_group(view.group.as_deref()).count()),
         view,
         queue,
+        now,
         sample,
-    })
+    };
+    Ok(render(&page)?.into_response())
 }
 
-#[derive(Deserialize)]
-pub(super) struct DetailQuery {
-    queue: String,
-    /// Its fingerprint.
-    message: String,
+fn queues(frame: Frame, runner: &Runner, figures: &Figures) -> Page {
+    if !runner.servers.has_queues() {
+        runner.servers.queues()?;
+    }
+    let dead = |all: &Vec<QueueSummary>| {
+        all.iter().filter(|queue| queue.holds_dead_letters).cloned().collect()
+    };
+    let (queues, warning) =
+        (figures.queues.value().map(dead), figures.queues.warning("The queues"));
+    render(&Queues { frame: frame.titled("Dead letters", "/dead-letters"), queues, warning })
 }
 
-pub(super) async fn detail(
-    State(layout): State<Layout>,
-    State(samples): State<Arc<Samples>>,
-    Query(DetailQuery { queue, message }): Query<DetailQuery>,
-) -> Page {
-    let letter = samples.letter(&queue, &message).ok_or_else(|| {
-        Refusal::missing("That message is not in the sample. Look into its queue again.")
-    })?;
-    let orders = [Action::Replay, Action::Drop]
-        .map(|action| Order::new(action).queue(&queue).message(&message));
-    render(&DetailPage {
-        frame: layout.frame("Dead letter", "/dead-letters", None),
-        back: orders[0].home(None),
-        detail: letter.detail.clone(),
-        orders: orders.into(),
-    })
+/// The link of a search, a group or a page asks for a look. A queue's plain link does not, and
+/// neither does one that shows how a job goes.
+fn wants_a_look(runner: &Runner, frame: &Frame, view: &View, queue: &str) -> bool {
+    let sample =
+        runner.samples.get(queue, &view.search()).filter(|sample| page_of(sample, view).is_some());
+    // Where a look does harm, a sample of any age will do.
+    let has_answer = sample.is_some_and(|sample| is_fresh(sample.taken_at) || sample.despite_limit);
+    let shows_a_job = frame.job.as_ref().is_some_and(|job| job.ended_at.is_none_or(is_fresh));
+    let is_asked_for = view.is_filtered() || view.page.is_some() || view.search.is_some();
+    is_asked_for && !has_answer && !shows_a_job
+}
+
+fn page_of(sample: &Sample, view: &View) -> Option<Vec<Arc<Letter>>> {
+    let on_page = sample.in_group(view.group.as_deref()).skip(view.places().start).take(PAGE_SIZE);
+    on_page.map(|found| found.letter.clone()).collect()
 }

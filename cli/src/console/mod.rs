@@ -1,34 +1,49 @@
 //! The web console. Start reading at `routes`.
 //!
-//! - `guard` decides who gets in.
-//! - `overview`, `letters`, `rows`, `activity` and `prometheus` answer requests. Their markup is in
-//!   `templates`, and what they share is in `page` and `view`.
-//! - `runner` carries out each `order`.
-//! - `figures`, `jobs` and `samples` hold what the console remembers.
+//! - `guard`, `sign_in` and `sessions` decide who gets in.
+//! - `overview`, `story`, `letters`, `letter`, `rows`, `held`, `schedules`, `sagas`, `download`, `activity`
+//!   and `prometheus` answer requests. Their markup is in `templates`, and what they share is in
+//!   `page`, `params`, `view` and `search`.
+//! - `runner` carries out each `order`, through `queue_work` or `table_work`. A question's count is
+//!   kept in `tickets`, and the action takes no more than that.
+//! - `figures`, `samples` and `jobs` hold what the console remembers. Only jobs have a `record`.
 
 mod activity;
 mod chart;
+mod download;
 mod figures;
 mod format;
 mod guard;
 mod held;
 mod jobs;
+mod letter;
 mod letters;
 mod lock;
 mod order;
 mod overview;
 mod page;
+mod params;
 mod prometheus;
+mod queue_work;
+mod record;
 mod routes;
 mod rows;
 mod runner;
 mod sagas;
 mod samples;
 mod schedules;
+mod search;
 mod servers;
+mod sessions;
+mod sign_in;
+mod story;
+mod table_work;
+mod tickets;
 mod view;
+mod wording;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
@@ -36,6 +51,7 @@ use tracing::info;
 
 use crate::Deployment;
 use guard::Access;
+use jobs::Jobs;
 use routes::App;
 
 const SHORTEST_TOKEN: usize = 16;
@@ -47,6 +63,7 @@ pub struct Console {
     deployment: Deployment,
     access: Access,
     read_only: bool,
+    record: Option<PathBuf>,
 }
 
 /// Why the console did not start.
@@ -66,12 +83,15 @@ pub enum ConsoleError {
     /// The address cannot be used.
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, std::io::Error),
+    /// The file for the record cannot be used.
+    #[error("cannot keep the record in {}: {}", .0.display(), .1)]
+    Record(PathBuf, std::io::Error),
 }
 
 impl Console {
     /// A console that anyone on this machine may use.
     pub fn new(deployment: Deployment) -> Self {
-        Self { deployment, access: Access::default(), read_only: false }
+        Self { deployment, access: Access::default(), read_only: false, record: None }
     }
 
     /// Asks for this token, on a sign-in page or as a bearer token.
@@ -92,6 +112,13 @@ impl Console {
         self
     }
 
+    /// Adds who did what, and how far it came, to this file, which one console can use at a time.
+    /// Without it, that is only in the log and in memory.
+    pub fn record(mut self, file: impl Into<PathBuf>) -> Self {
+        self.record = Some(file.into());
+        self
+    }
+
     /// Serves until `shutdown` resolves. Work that is cut off by that loses no message.
     pub async fn serve(
         self,
@@ -99,10 +126,16 @@ impl Console {
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), ConsoleError> {
         self.check_token(address)?;
+        let jobs = match self.record {
+            Some(file) => {
+                Jobs::recorded_in(&file).map_err(|error| ConsoleError::Record(file, error))?
+            }
+            None => Jobs::default(),
+        };
         let failed = |error| ConsoleError::Listen(address, error);
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         info!("the console is at http://{}/", listener.local_addr().map_err(failed)?);
-        let app = App::new(self.deployment, self.access, self.read_only);
+        let app = App::new(self.deployment, self.access, jobs, self.read_only);
         let service = app.router().into_make_service_with_connect_info::<SocketAddr>();
         tokio::select! {
             result = axum::serve(listener, service) => result.map_err(failed)?,

@@ -1,15 +1,24 @@
 //! What an operator asks the console to do.
 
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use surehop_outbox_relay::{Schedule, ScheduleChange};
 
 use super::format::query;
+use super::page::Refusal;
+use super::params::{local, parse};
+use super::search::Search;
+use super::view::View;
 use crate::internal::RowAction;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub(super) enum Action {
+    #[default]
     Look,
+    Download,
     Replay,
+    Edit,
     Drop,
     Retry,
     Discard,
@@ -24,7 +33,7 @@ pub(super) enum Action {
 /// An action, and the messages or rows that it applies to.
 ///
 /// An unknown field is refused: ignoring a misspelt one would apply the action to everything.
-#[derive(Debug, Clone, Deserialize, Serialize)]
+#[derive(Debug, Clone, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Order {
     pub action: Action,
@@ -37,9 +46,28 @@ pub(super) struct Order {
     pub timer_key: Option<String>,
     pub despite_limit: Option<bool>,
     pub schedule: Option<String>,
-    /// What `Set` writes. It comes from a form, never from a link.
+    /// The ticked fingerprints or rows, with commas between them.
+    pub picked: Option<String>,
+    pub search: Option<String>,
+    pub header: Option<String>,
+    pub from: Option<String>,
+    pub until: Option<String>,
+    /// The page whose messages a look must keep.
+    pub page: Option<u32>,
+    /// New on each page, so that an order that is sent again is known for the same one.
+    pub once: Option<String>,
+    /// The list that it came from.
+    pub back: Option<String>,
+    // These come from a form, never from a link.
+    /// What `Set` writes.
     #[serde(skip)]
     pub definition: Option<Schedule>,
+    /// What `Edit` sends.
+    #[serde(skip)]
+    pub body: Option<String>,
+    /// The most in a second.
+    #[serde(skip)]
+    pub pace: Option<u32>,
 }
 
 impl Action {
@@ -65,18 +93,7 @@ impl Action {
 
 impl Order {
     pub fn new(action: Action) -> Self {
-        Self {
-            action,
-            queue: None,
-            message: None,
-            row: None,
-            held: None,
-            group: None,
-            timer_key: None,
-            despite_limit: None,
-            schedule: None,
-            definition: None,
-        }
+        Self { action, ..Self::default() }
     }
 
     pub fn queue(self, queue: &str) -> Self {
@@ -107,6 +124,30 @@ impl Order {
         Self { schedule: Some(name.into()), ..self }
     }
 
+    /// Applies it to what will be ticked.
+    pub fn ticked(self) -> Self {
+        Self { picked: Some(String::new()), ..self }
+    }
+
+    /// Narrows it to what a list shows.
+    pub fn within(self, view: &View) -> Self {
+        let View { queue, group, search, header, from, until, page, .. } = view.clone();
+        let page = page.filter(|_| self.is_look());
+        Self { queue, group, search, header, from, until, page, ..self }
+    }
+
+    pub fn search(&self) -> Search {
+        Search::new([&self.search, &self.header, &self.from, &self.until])
+    }
+
+    /// The rows, or the hashes of the messages, that were ticked. `None` if one is unreadable.
+    pub fn picks(&self) -> Option<Vec<i64>> {
+        let picks = self.picked.as_ref()?.split(',').filter(|pick| !pick.is_empty());
+        picks
+            .map(|pick| if self.queue.is_some() { hash_in(pick) } else { pick.parse().ok() })
+            .collect()
+    }
+
     pub fn destroys(&self) -> bool {
         matches!(self.action, Action::Drop | Action::Discard | Action::Cancel | Action::Remove)
     }
@@ -122,48 +163,21 @@ impl Order {
             || self.schedule.is_some()
     }
 
+    /// Whether it applies to whatever matches, which may be more by the time that it runs.
+    pub fn is_open_ended(&self) -> bool {
+        self.changes_many() && self.picked.is_none()
+    }
+
     pub fn needs_confirming(&self) -> bool {
         self.destroys() || self.changes_many() || self.action == Action::Run
     }
 
+    pub fn takes_a_pace(&self) -> bool {
+        self.changes_many() && !self.destroys()
+    }
+
     fn changes_many(&self) -> bool {
-        !self.is_single() && !self.is_look()
-    }
-
-    pub fn label(&self) -> String {
-        let scope = if !self.changes_many() {
-            ""
-        } else if self.group.is_some() {
-            " group"
-        } else {
-            " all"
-        };
-        format!("{:?}{scope}", self.action)
-    }
-
-    pub fn describe(&self) -> String {
-        if let Some(name) = &self.schedule {
-            return format!("{:?} the schedule “{name}”", self.action);
-        }
-        if let Some(row) = self.held {
-            return format!("{:?} the message in row {row}, at the head of its key", self.action);
-        }
-        let queue = self.queue.as_deref().unwrap_or_default();
-        let mut what = match (self.row, &self.message, self.action) {
-            (_, _, Action::Look) => format!("into {queue}"),
-            (Some(row), _, _) => format!("row {row}"),
-            (_, Some(message), _) => format!("message {message} in {queue}"),
-            (_, _, Action::Cancel) => "every timer".into(),
-            (_, _, Action::Retry | Action::Discard) => "every parked row".into(),
-            _ => format!("every dead letter in {queue}"),
-        };
-        if let Some(group) = &self.group {
-            what += &format!(" with the reason “{group}”");
-        }
-        if let Some(key) = &self.timer_key {
-            what += &format!(" with the key “{key}”");
-        }
-        format!("{:?} {what}", self.action)
+        !self.is_single() && !matches!(self.action, Action::Look | Action::Download)
     }
 
     /// The order as a query string. Forms also put it in their URL, because a browser would change
@@ -172,42 +186,84 @@ impl Order {
         query(self)
     }
 
-    /// The link to the list that the order applies to, with `job` shown above that list.
-    pub fn home(&self, job: Option<u64>) -> String {
-        let path = match self.action {
-            _ if self.held.is_some() => "/held",
-            Action::Set | Action::Pause | Action::Resume | Action::Run | Action::Remove => {
-                "/schedules"
-            }
-            Action::Cancel => "/timers",
-            Action::Retry | Action::Discard => "/parked",
-            Action::Look | Action::Replay | Action::Drop => "/dead-letters",
-        };
-        let fields = [("queue", self.queue.clone()), ("job", job.map(|id| id.to_string()))];
-        format!("{path}{}", query(&fields))
+    /// The same for each time that one button is sent.
+    pub fn identity(&self) -> Option<String> {
+        self.once.as_ref().map(|_| Self { back: None, ..self.clone() }.query())
+    }
+
+    /// The link to the list that the order applies to.
+    pub fn home(&self) -> String {
+        if let Some(back) = self.back.as_deref().and_then(local) {
+            return back.to_owned();
+        }
+        match (&self.queue, self.action) {
+            (Some(queue), _) => format!("/dead-letters{}", query(&[("queue", queue)])),
+            _ if self.held.is_some() => "/held".into(),
+            _ if self.schedule.is_some() => "/schedules".into(),
+            (None, Action::Cancel) => "/timers".into(),
+            (None, _) => "/parked".into(),
+        }
     }
 
     /// A look changes nothing, unless it goes ahead despite a delivery limit.
     pub fn is_read_only(&self) -> bool {
-        self.is_look() && self.despite_limit.is_none()
+        matches!(self.action, Action::Look | Action::Download) && self.despite_limit.is_none()
     }
 
-    /// An action on rows names no queue or message. One on a queue names it, and no row or timer.
+    /// Whether the action heeds all that the order names.
     pub fn is_well_formed(&self) -> bool {
+        let names_only =
+            |bare: Self| Self { once: None, back: None, ..self.clone() }.query() == bare.query();
         let is_for_schedules = self.action == Action::Set || self.action.on_schedule().is_some();
-        if is_for_schedules || self.schedule.is_some() {
-            let only_named =
-                self.schedule.as_ref().map(|name| Self::new(self.action).schedule(name));
-            return is_for_schedules
-                && only_named.is_some_and(|order| order.query() == self.query());
+        if let Some(name) = &self.schedule {
+            return is_for_schedules && names_only(Self::new(self.action).schedule(name));
         }
         if let Some(row) = &self.held {
-            let names_nothing_else = self.query() == Self::new(self.action).held(row).query();
-            return names_nothing_else && matches!(self.action, Action::Replay | Action::Discard);
+            let fits = matches!(self.action, Action::Replay | Action::Discard | Action::Download);
+            return fits && names_only(Self::new(self.action).held(row));
         }
-        match self.action.on_rows() {
-            Some(_) => self.queue.is_none() && self.message.is_none(),
-            None => self.queue.is_some() && self.row.is_none() && self.timer_key.is_none(),
+        if self.picked.is_some() {
+            let bare = Self {
+                queue: self.queue.clone(),
+                picked: self.picked.clone(),
+                despite_limit: self.despite_limit,
+                ..Self::new(self.action)
+            };
+            if !names_only(bare) || self.picks().is_none() || self.is_look() {
+                return false;
+            }
         }
+        let search = self.search();
+        let is_for_rows = self.action.on_rows().is_some()
+            || (self.action == Action::Download && self.queue.is_none());
+        let fits = if is_for_rows {
+            self.queue.is_none() && self.message.is_none() && search.is_only_text()
+        } else {
+            self.queue.is_some() && self.row.is_none() && self.timer_key.is_none()
+        };
+        fits && !is_for_schedules
+            && (search.is_empty() || !self.is_single())
+            && (self.action != Action::Edit || self.message.is_some())
+    }
+}
+
+/// The hash that a fingerprint stands for.
+pub(super) fn hash_in(fingerprint: &str) -> Option<i64> {
+    u64::from_str_radix(fingerprint.strip_prefix('@')?, 16).ok().map(u64::cast_signed)
+}
+
+impl<S: Sync> FromRequestParts<S> for Order {
+    type Rejection = Refusal;
+
+    /// A browser sends a `pick` for each box that is ticked.
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        let mut fields: Vec<(String, String)> = parse(request.uri.query().unwrap_or_default())?;
+        let picks =
+            Vec::from_iter(fields.extract_if(.., |(name, _)| name == "pick").map(|(_, pick)| pick));
+        let mut order: Self = parse(&query(&fields)[1..])?;
+        if !picks.is_empty() {
+            order.picked = Some(picks.join(","));
+        }
+        Ok(order)
     }
 }

@@ -10,7 +10,7 @@ use super::chart::Chart;
 use super::figures::{Figures, OutboxFigures};
 use super::format::number;
 use super::lock::lock;
-use super::page::{Frame, Layout, Page, render};
+use super::page::{Frame, Page, render};
 use super::servers::Servers;
 use crate::QueueSummary;
 use crate::internal::{address, relative, span};
@@ -30,10 +30,11 @@ struct Live {
     charts: [Chart; 4],
     has_database: bool,
     has_broker: bool,
+    has_queues: bool,
     outbox: Option<OutboxFigures>,
-    outbox_error: Option<String>,
+    outbox_warning: Option<String>,
     queues: Option<Vec<QueueSummary>>,
-    queues_error: Option<String>,
+    queues_warning: Option<String>,
 }
 
 impl Live {
@@ -41,34 +42,53 @@ impl Live {
         let Figures { outbox, queues } = figures;
         Self {
             charts: [
-                Chart::new("Outbox backlog", outbox, |point| point.backlog, None, number),
                 Chart::new(
-                    "Backlog age",
+                    ("Outbox backlog", "/rows?state=ready"),
+                    outbox,
+                    |point| point.backlog,
+                    None,
+                    number,
+                ),
+                Chart::new(
+                    ("Backlog age", "/rows?state=ready"),
                     outbox,
                     |point| point.backlog_age_seconds,
                     Some(OLD_BACKLOG_SECONDS),
                     |seconds| span(Duration::from_secs(seconds)),
                 ),
-                Chart::new("Waiting in queues", queues, |point| point.waiting, None, number),
-                Chart::new("Dead letters", queues, |point| point.dead_letters, Some(1), number),
+                Chart::new(
+                    ("Waiting in queues", "#queues"),
+                    queues,
+                    |point| point.waiting,
+                    None,
+                    number,
+                ),
+                Chart::new(
+                    ("Dead letters", "/dead-letters"),
+                    queues,
+                    |point| point.dead_letters,
+                    Some(1),
+                    number,
+                ),
             ],
             has_database: servers.outbox().is_ok(),
             has_broker: servers.queues().is_ok(),
+            has_queues: servers.has_queues(),
             outbox: outbox.value().cloned(),
-            outbox_error: outbox.error().cloned(),
+            outbox_warning: outbox.warning("The outbox").filter(|_| servers.outbox().is_ok()),
             queues: queues.value().cloned(),
-            queues_error: queues.error().cloned(),
+            queues_warning: queues.warning("The queues").filter(|_| servers.has_queues()),
         }
     }
 }
 
 pub(super) async fn page(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
     State(figures): State<Arc<Mutex<Figures>>>,
 ) -> Page {
     let live = Live::new(&servers, &lock(&figures));
-    render(&Overview { frame: layout.frame("Overview", "/", None), live })
+    render(&Overview { frame: frame.titled("Overview", "/"), live })
 }
 
 pub(super) async fn live(

@@ -10,11 +10,13 @@ use axum::{Router, middleware};
 use super::figures::Figures;
 use super::guard::{self, Access};
 use super::jobs::Jobs;
-use super::page::{Layout, Refusal};
+use super::page::Refusal;
 use super::runner::Runner;
-use super::samples::Samples;
 use super::servers::Servers;
-use super::{activity, held, letters, overview, prometheus, rows, sagas, schedules};
+use super::{
+    activity, download, held, letter, letters, overview, prometheus, rows, sagas, schedules,
+    sign_in, story,
+};
 use crate::Deployment;
 
 const REQUEST_BYTES: usize = 16 << 10;
@@ -26,26 +28,13 @@ pub(super) struct App {
     pub figures: Arc<Mutex<Figures>>,
     pub runner: Arc<Runner>,
     access: Arc<Access>,
-    samples: Arc<Samples>,
-    jobs: Arc<Jobs>,
-    layout: Layout,
 }
 
 impl App {
-    pub fn new(deployment: Deployment, access: Access, read_only: bool) -> Self {
+    pub fn new(deployment: Deployment, access: Access, jobs: Jobs, read_only: bool) -> Self {
         let servers = Arc::new(Servers::new(deployment));
-        let jobs = Arc::new(Jobs::default());
-        let samples = Arc::new(Samples::default());
-        let runner = Runner::new(servers.clone(), jobs.clone(), samples.clone(), read_only);
-        Self {
-            servers,
-            figures: Arc::default(),
-            runner: Arc::new(runner),
-            access: Arc::new(access),
-            samples,
-            layout: Layout { read_only, jobs: jobs.clone() },
-            jobs,
-        }
+        let runner = Arc::new(Runner::new(servers.clone(), jobs, read_only));
+        Self { servers, figures: Arc::default(), runner, access: Arc::new(access) }
     }
 
     pub fn router(&self) -> Router {
@@ -55,8 +44,10 @@ impl App {
         Router::new()
             .route("/", get(overview::page))
             .route("/live", get(overview::live))
+            .route("/find", get(story::find))
             .route("/metrics", get(prometheus::metrics))
-            .route("/parked", get(rows::parked))
+            .route("/parked", get(rows::list))
+            .route("/rows", get(rows::list))
             .route("/timers", get(rows::timers))
             .route("/row/{id}", get(rows::detail))
             .route("/held", get(held::list))
@@ -66,12 +57,21 @@ impl App {
             .route("/sagas", get(sagas::list))
             .route("/saga", get(sagas::detail))
             .route("/dead-letters", get(letters::list))
-            .route("/message", get(letters::detail))
+            .route("/message", get(letter::detail))
+            .route(
+                "/edit",
+                get(letter::edit_form)
+                    .post(letter::edit)
+                    .layer(DefaultBodyLimit::max(letter::EDIT_REQUEST_BYTES)),
+            )
+            .route("/download", get(download::download))
             .route("/confirm", get(activity::confirm))
             .route("/act", post(activity::start))
             .route("/job/{id}", get(activity::banner))
+            .route("/job/{id}/stop", post(activity::stop))
             .route("/activity", get(activity::list))
-            .route("/login", get(guard::login_page).post(guard::login))
+            .route("/login", get(sign_in::page).post(sign_in::sign_in))
+            .route("/logout", post(sign_in::sign_out))
             .route(
                 "/assets/console.css",
                 asset("text/css", include_str!("../../assets/console.css")),
@@ -109,26 +109,8 @@ impl FromRef<App> for Arc<Mutex<Figures>> {
     }
 }
 
-impl FromRef<App> for Arc<Samples> {
-    fn from_ref(app: &App) -> Self {
-        app.samples.clone()
-    }
-}
-
-impl FromRef<App> for Arc<Jobs> {
-    fn from_ref(app: &App) -> Self {
-        app.jobs.clone()
-    }
-}
-
 impl FromRef<App> for Arc<Runner> {
     fn from_ref(app: &App) -> Self {
         app.runner.clone()
-    }
-}
-
-impl FromRef<App> for Layout {
-    fn from_ref(app: &App) -> Self {
-        app.layout.clone()
     }
 }

@@ -1,30 +1,56 @@
-//! The pages of parked rows and timers.
+//! The pages of the outbox's rows.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use askama::Template;
-use axum::extract::{Path, Query, State};
+use axum::extract::State;
+use serde::Deserialize;
 use surehop_core::internal::reason_group;
-use surehop_outbox_relay::{OutboxRow, RowFilter, RowState};
+use surehop_outbox_relay::{Counts, OutboxRow, RowState};
 
 use super::format::number;
 use super::order::{Action, Order};
-use super::page::{DetailPage, Frame, Layout, Page, Refusal, render};
+use super::page::{DetailPage, Frame, Page, Refusal, link_to_story, render};
+use super::params::{Number, Params};
 use super::servers::Servers;
+use super::table_work::row_search;
 use super::view::View;
-use crate::internal::{BODY_BYTES, Detail, Group, Groups, address, relative};
+use crate::internal::{BODY_BYTES, Detail, Groups, RowSearch, WHOLE_BODY, address, relative};
 
-const MOST_SCANNED: usize = 50_000;
+/// After this, a list says where it stopped, and has a link to go on.
+const SCAN_TIME: Duration = Duration::from_secs(20);
+/// Timers have a page of their own.
+const STATES: [(RowState, &str, &str); 5] = [
+    (RowState::Ready, "Ready", "These wait for the relay."),
+    (
+        RowState::Retrying,
+        "Retrying",
+        "These failed, and are tried again by themselves. In the end they are parked.",
+    ),
+    (RowState::Deferred, "Deferred", "These wait for a full queue or a rate limit."),
+    (RowState::Held, "Held", "Each waits for an earlier row of its ordering key."),
+    (
+        RowState::Parked,
+        "Parked",
+        "The relay gave up on these. Later rows of their keys wait for them.",
+    ),
+];
 
 #[derive(Template)]
-#[template(path = "parked.html")]
-struct Parked {
+#[template(path = "rows.html")]
+struct Rows {
     frame: Frame,
     view: View,
-    groups: Vec<Group>,
+    state: RowState,
+    meaning: &'static str,
+    counts: Counts,
+    groups: Groups,
     rows: Vec<OutboxRow>,
-    scanned: usize,
+    /// Only parked rows are all counted. For others, it says whether there is a next page.
     matches: usize,
+    /// The link to the rows that there was no time for.
+    rest: Option<String>,
 }
 
 #[derive(Template)]
@@ -36,74 +62,112 @@ struct Timers {
     matches: usize,
 }
 
-pub(super) async fn parked(
-    State(layout): State<Layout>,
+#[derive(Deserialize)]
+pub(super) struct Extent {
+    #[serde(default)]
+    pub full: bool,
+}
+
+impl Extent {
+    pub fn body_bytes(&self) -> usize {
+        if self.full { WHOLE_BODY } else { BODY_BYTES }
+    }
+}
+
+fn link_to(state: &RowState) -> String {
+    match state {
+        RowState::Parked => "/parked".into(),
+        RowState::Scheduled => "/timers".into(),
+        _ => format!("/rows?state={state}"),
+    }
+}
+
+fn count_of(counts: &Counts, state: &RowState) -> u64 {
+    match state {
+        RowState::Ready => counts.ready,
+        RowState::Retrying => counts.retrying,
+        RowState::Deferred => counts.deferred,
+        RowState::Held => counts.held,
+        _ => counts.parked,
+    }
+}
+
+pub(super) async fn list(
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Query(view): Query<View>,
+    Params(view): Params<View>,
 ) -> Page {
-    let mut groups = Groups::default();
-    let mut rows = Vec::new();
-    let mut scanned = 0;
-    let mut matches = 0;
+    let wanted = view.state.as_deref().unwrap_or("parked");
+    let known = STATES.into_iter().find(|(_, name, _)| name.eq_ignore_ascii_case(wanted));
+    let (state, name, meaning) = known
+        .ok_or_else(|| Refusal::missing("Rows are ready, retrying, deferred, held or parked."))?;
+    let admin = servers.own_outbox()?;
+    let mut search = row_search(&Order { search: view.search.clone(), ..Order::default() });
+    (search.deadline, search.filter.after_row) = (Some(Instant::now() + SCAN_TIME), view.after);
+    let (mut groups, mut rows, mut matches) = (Groups::default(), Vec::new(), 0);
     let each = |row: OutboxRow| {
         let group = reason_group(&row.reason);
-        let texts = [&row.message_id, &row.exchange, &row.routing_key, &row.reason]
-            .into_iter()
-            .chain(&row.ordering_key);
-        let wanted = view.matches(&group, texts.map(String::as_str));
+        let is_listed = view.group.as_ref().is_none_or(|wanted| *wanted == group);
         groups.add(group, Some(row.created_at));
-        if wanted {
-            if view.places().contains(&matches) {
-                rows.push(row);
-            }
-            matches += 1;
-        }
-        scanned += 1;
-        scanned < MOST_SCANNED
+        rows.extend(Some(row).filter(|_| is_listed && view.places().contains(&matches)));
+        matches += usize::from(is_listed);
+        state == RowState::Parked || matches <= view.places().end
     };
-    servers.outbox()?.scan(RowState::Parked, &RowFilter::default(), each).await?;
-    let frame = layout.frame("Parked rows", "/parked", view.job);
-    render(&Parked { frame, view, groups: groups.largest_first(), rows, scanned, matches })
+    let rest = search.scan_as_counted(&admin, state, each).await?.map(|id| view.after_row(id));
+    let (frame, counts) = (frame.titled(format!("{name} rows"), "/parked"), admin.counts().await?);
+    render(&Rows { frame, view, state, meaning, counts, groups, rows, matches, rest })
 }
 
 /// There may be millions of timers, so a search is for a whole key or id, which have indexes.
 pub(super) async fn timers(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Query(view): Query<View>,
+    Params(view): Params<View>,
 ) -> Page {
-    let admin = servers.outbox()?;
-    // One row more than the page shows tells whether there is a next page.
-    let limit = (view.places().end + 1).min(MOST_SCANNED);
-    let mut filter = RowFilter::default();
-    filter.timer_key = Some(view.text().to_owned()).filter(|text| !text.is_empty());
-    let mut rows = admin.list(RowState::Scheduled, &filter, limit).await?;
-    if rows.is_empty() && filter.timer_key.is_some() {
-        filter.message_id = filter.timer_key.take();
-        rows = admin.list(RowState::Scheduled, &filter, limit).await?;
+    let admin = servers.own_outbox()?;
+    let (mut rows, mut matches) = (Vec::new(), 0);
+    let mut each = |row| {
+        rows.extend(Some(row).filter(|_| view.places().contains(&matches)));
+        matches += 1;
+        // One more than the page shows tells whether there is a next page.
+        matches <= view.places().end
+    };
+    let mut search = RowSearch::default();
+    if view.text().is_empty() {
+        search.scan_as_counted(&admin, RowState::Scheduled, each).await?;
+    } else {
+        search.filter.timer_key = Some(view.text().to_owned());
+        if admin.list(RowState::Scheduled, &search.filter, 1).await?.is_empty() {
+            search.filter.message_id = search.filter.timer_key.take();
+        }
+        search.scan(&admin, RowState::Scheduled, &mut each).await?;
     }
-    let matches = rows.len();
-    let rows = view.page_of(rows);
-    render(&Timers { frame: layout.frame("Timers", "/timers", view.job), view, rows, matches })
+    render(&Timers { frame: frame.titled("Timers", "/timers"), view, rows, matches })
 }
 
 pub(super) async fn detail(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Path(id): Path<i64>,
+    Number(id): Number,
+    Params(extent): Params<Extent>,
 ) -> Page {
-    let found = servers.outbox()?.show(id, BODY_BYTES as u32).await?;
+    // Compression and JSON can only be read whole.
+    let found = servers.outbox()?.show(id, u32::MAX).await?;
     let (row, content) = found
         .ok_or_else(|| Refusal::missing(format!("Row {id} is gone: it was sent or deleted.")))?;
     let (tab, actions): (_, &[_]) = match row.state {
-        RowState::Parked => ("/parked", &[Action::Retry, Action::Discard]),
-        RowState::Scheduled => ("/timers", &[Action::Cancel]),
-        _ => ("/", &[]),
+        RowState::Parked => ("/parked", &[Action::Download, Action::Retry, Action::Discard]),
+        RowState::Scheduled => ("/timers", &[Action::Download, Action::Cancel]),
+        _ => ("/parked", &[Action::Download]),
     };
+    let neighbours = [("Waits for", row.waits_for), ("Holds up", row.holds_up)].into_iter();
+    let neighbours = neighbours.filter_map(|(relation, id)| {
+        Some((format!("{relation} row {}", id?), format!("/row/{}", id?)))
+    });
     render(&DetailPage {
-        frame: layout.frame(format!("Row {id}"), tab, None),
-        back: tab.to_owned(),
-        detail: Detail::of_row(&row, &content),
+        frame: frame.titled(format!("Row {id}"), tab).below(link_to(&row.state)),
+        detail: Detail::of_row(&row, &content, extent.body_bytes()),
         orders: actions.iter().map(|&action| Order::new(action).row(&id)).collect(),
+        links: link_to_story(&row.message_id).into_iter().chain(neighbours).collect(),
     })
 }

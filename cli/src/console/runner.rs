@@ -1,53 +1,56 @@
-//! Carries out orders in the background, one at a time. Every change is made here.
+//! Carries out orders in the background. Every change starts here.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use chrono::Utc;
-use surehop_consumer::{AdminError, Filter, Pass, Queued};
-use surehop_core::internal::reason_group;
-use surehop_outbox_relay::{OutboxRow, RowFilter};
+use surehop_consumer::{AdminError, Rate};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use super::format::number;
-use super::jobs::{Jobs, TooManyJobs};
+use super::jobs::{Job, Jobs, NotAdded, Outcome};
 use super::order::{Action, Order};
 use super::page::Refusal;
-use super::samples::{Letter, SAMPLE_SIZE, Sample, Samples};
+use super::samples::Samples;
 use super::servers::Servers;
-use crate::internal::RowAction;
+use super::tickets::{Agreed, Tickets};
+use super::{queue_work, table_work};
 
 /// A job that ends this soon needs no progress bar.
 const QUICK: Duration = Duration::from_millis(1500);
+const READS_AT_ONCE: usize = 4;
 
 pub(super) struct Runner {
-    servers: Arc<Servers>,
-    jobs: Arc<Jobs>,
-    samples: Arc<Samples>,
-    read_only: bool,
-    /// The running job holds this, because two passes over one queue would each see a part of it.
-    turn: tokio::sync::Mutex<()>,
+    pub servers: Arc<Servers>,
+    pub jobs: Arc<Jobs>,
+    pub samples: Samples,
+    pub tickets: Tickets,
+    pub read_only: bool,
+    reads: Arc<Semaphore>,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
 
+/// A job, as the code that does it sees it.
+pub(super) struct Task {
+    pub id: i64,
+    pub order: Order,
+    /// `None` for an order that names one thing, or that was given without a question.
+    pub agreed: Option<Arc<Agreed>>,
+    pub stop: CancellationToken,
+}
+
 impl Runner {
-    pub fn new(
-        servers: Arc<Servers>,
-        jobs: Arc<Jobs>,
-        samples: Arc<Samples>,
-        read_only: bool,
-    ) -> Self {
+    pub fn new(servers: Arc<Servers>, jobs: Jobs, read_only: bool) -> Self {
         Self {
             servers,
-            jobs,
-            samples,
+            jobs: Arc::new(jobs),
+            samples: Samples::default(),
+            tickets: Tickets::default(),
             read_only,
-            turn: tokio::sync::Mutex::default(),
+            reads: Arc::new(Semaphore::new(READS_AT_ONCE)),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }
@@ -61,157 +64,98 @@ impl Runner {
             let text = "The action does not fit what it names.";
             return Err(Refusal::new(StatusCode::BAD_REQUEST, text));
         }
-        Ok(())
+        if order.picks().is_some_and(|picks| picks.is_empty()) {
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "Nothing is ticked.")
+                .with_way_back(order.home()));
+        }
+        order.search().filter().map(drop)
     }
 
-    /// Starts a job, waits briefly for it to end, and returns its id.
-    pub async fn start(self: Arc<Self>, order: Order, by: SocketAddr) -> Result<u64, Refusal> {
+    /// Starts a job unless the order has done so before, waits briefly for it to end, and returns its id.
+    pub async fn start(self: &Arc<Self>, order: Order, who: String) -> Result<i64, Refusal> {
         self.check(&order)?;
-        let id = self.jobs.add(order.clone(), by).map_err(|TooManyJobs| {
-            Refusal::new(StatusCode::TOO_MANY_REQUESTS, "Too many actions wait. See Activity.")
-        })?;
-        info!(job = id, %by, order = order.describe(), "an action was ordered");
-        let job = self.clone().run(id, order);
-        let task = self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(job));
+        if order.action == Action::Download {
+            return Err(Refusal::new(
+                StatusCode::BAD_REQUEST,
+                "A download is a link, and no action.",
+            ));
+        }
+        if let Some(job) = self.jobs.started_by(&order) {
+            return Ok(job.id);
+        }
+        let agreed = self.agreed_to(&order)?;
+        let count = agreed.as_deref().map(Agreed::count);
+        let job = match self.jobs.add(Job::new(&order, count, who, self.stopping.child_token())) {
+            Ok(job) => job,
+            Err(NotAdded::Repeated(id)) => return Ok(id),
+            Err(NotAdded::TooMany) => {
+                return Err(Refusal::new(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    "Too many actions run. See Activity.",
+                ));
+            }
+        };
+        info!(job = job.id, by = job.who, order = job.what, "an action was ordered");
+        let task =
+            self.tasks.spawn(self.clone().run(Task { id: job.id, order, agreed, stop: job.stop }));
         let _ = tokio::time::timeout(QUICK, task).await;
-        Ok(id)
+        Ok(job.id)
     }
 
+    /// Runs a pass for a page. It goes on if the browser leaves, so that its messages go back in order.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let busy = |_| {
+            Refusal::new(StatusCode::TOO_MANY_REQUESTS, "Too many searches run. Try again shortly.")
+        };
+        let permit = self.reads.clone().try_acquire_owned().map_err(busy)?;
+        let task = self.tasks.spawn(async move {
+            let _permit = permit;
+            read.await
+        });
+        task.await.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+    }
+
+    /// Ends each job at its next step.
     pub async fn stop(&self) {
         self.stopping.cancel();
         self.tasks.close();
         self.tasks.wait().await;
     }
 
-    async fn run(self: Arc<Self>, id: u64, order: Order) {
-        let _turn = self.turn.lock().await;
-        let outcome = match (order.held, order.action.on_rows()) {
-            _ if order.schedule.is_some() => self.change_schedule(&order).await,
-            (Some(row), _) => self.change_held_key(row, order.action).await,
-            (None, Some(action)) => self.change_rows(id, &order, action).await,
-            (None, None) if order.is_look() => self.take_sample(id, &order).await,
-            (None, None) => self.change_queue(id, &order).await,
+    fn agreed_to(&self, order: &Order) -> Result<Option<Arc<Agreed>>, Refusal> {
+        if !order.is_open_ended() || order.once.is_none() {
+            return Ok(order.picks().map(|picks| Arc::new(Agreed::These(picks))));
+        }
+        let text = "The console no longer knows what that question counted, so nothing was done. Ask again.";
+        let expired = || Refusal::new(StatusCode::CONFLICT, text).with_way_back(order.home());
+        self.tickets.get(order).map(Some).ok_or_else(expired)
+    }
+
+    async fn run(self: Arc<Self>, task: Task) {
+        let result = match &task.order.queue {
+            Some(queue) => queue_work::run(&self, &task, queue).await,
+            None => table_work::run(&self, &task).await,
         };
+        let may_insist = !self.read_only
+            && task.order.action != Action::Edit
+            && result.as_ref().is_err_and(is_delivery_limit);
+        let outcome = result.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
         match &outcome {
-            Ok(result) => info!(job = id, result, "the action is done"),
-            Err(error) => warn!(job = id, error = error.to_string(), "the action failed"),
+            Outcome::Done(result) => info!(job = task.id, result, "the action is done"),
+            Outcome::Stopped(result) => info!(job = task.id, result, "the action was stopped"),
+            Outcome::Failed(error) => warn!(job = task.id, error, "the action failed"),
         }
-        let may_insist = !self.read_only && outcome.as_ref().is_err_and(is_delivery_limit);
-        let insist = may_insist.then_some(Order { despite_limit: Some(true), ..order });
-        self.jobs.finish(id, outcome.map_err(|error| error.to_string()), insist);
+        let insist = may_insist.then_some(Order { despite_limit: Some(true), ..task.order });
+        self.jobs.finish(task.id, outcome, insist);
     }
+}
 
-    async fn change_schedule(&self, order: &Order) -> anyhow::Result<String> {
-        let (admin, name) = (self.servers.outbox()?, order.schedule.as_deref().unwrap_or_default());
-        match (&order.definition, order.action.on_schedule()) {
-            (Some(schedule), _) => _ = admin.set_schedule(schedule).await?,
-            (None, Some(change)) => {
-                anyhow::ensure!(
-                    admin.change_schedule(name, change).await?,
-                    "it is no longer there"
-                );
-            }
-            (None, None) => anyhow::bail!("a schedule is set in its form"),
-        }
-        Ok("1 done".into())
-    }
-
-    async fn change_held_key(&self, row: i64, action: Action) -> anyhow::Result<String> {
-        let held = self.servers.held_keys()?;
-        let done = if action == Action::Replay {
-            held.replay(row).await?
-        } else {
-            held.discard(row).await?
-        };
-        anyhow::ensure!(done, "it is no longer parked");
-        Ok("1 done".into())
-    }
-
-    async fn change_rows(
-        &self,
-        id: u64,
-        order: &Order,
-        action: RowAction,
-    ) -> anyhow::Result<String> {
-        let admin = self.servers.outbox()?;
-        let mut filter = RowFilter::default();
-        filter.timer_key = order.timer_key.clone();
-        let in_group = |row: &OutboxRow| {
-            order.group.as_ref().is_none_or(|group| *group == reason_group(&row.reason))
-        };
-        let rows = match order.row {
-            Some(row) => vec![row],
-            None => action.find(admin, &filter, in_group).await?,
-        };
-        let total = rows.len() as u64;
-        let changed =
-            action.apply(admin, &rows, |tried| self.jobs.set_progress(id, tried, total)).await?;
-        anyhow::ensure!(
-            changed == total,
-            "{changed} of {total} done; the rest are no longer {}, or have an unreadable time",
-            action.state()
-        );
-        Ok(format!("{} done", number(changed)))
-    }
-
-    async fn take_sample(&self, id: u64, order: &Order) -> anyhow::Result<String> {
-        let queue = order.queue.clone().unwrap_or_default();
-        let despite_limit = order.despite_limit == Some(true);
-        let pass = self.pass(id, &queue, despite_limit)?;
-        let mut letters = Vec::new();
-        let keep = |queued: Queued| {
-            letters.push(Arc::new(Letter::new(&queued)));
-            Ok(())
-        };
-        let tally = pass.first(SAMPLE_SIZE).look(keep).await?;
-        self.samples.keep(Sample {
-            queue,
-            depth: tally.depth,
-            taken_at: Utc::now(),
-            letters,
-            despite_limit,
-        });
-        Ok(format!("saw {} of {}", number(tally.seen), number(tally.depth)))
-    }
-
-    /// Replays or drops dead letters.
-    async fn change_queue(&self, id: u64, order: &Order) -> anyhow::Result<String> {
-        let queue = order.queue.clone().unwrap_or_default();
-        // An operator who accepted the risk for the sample is not asked again.
-        let despite_limit =
-            order.despite_limit == Some(true) || self.samples.was_taken_despite_limit(&queue);
-        let mut pass = self.pass(id, &queue, despite_limit)?;
-        let mut filter = Filter::new();
-        if let Some(group) = &order.group {
-            filter = filter.group(group);
-        }
-        if let Some(fingerprint) = &order.message {
-            filter = filter.id(fingerprint);
-            pass = pass.count(1);
-        }
-        let pass = pass.filter(filter);
-        let tally =
-            if order.action == Action::Drop { pass.remove().await? } else { pass.replay().await? };
-        if let Some(failure) = tally.failure {
-            self.samples.forget(&queue);
-            anyhow::bail!(
-                "{} done; {} failed and stay in the queue. The first: {failure}",
-                tally.done,
-                tally.failed
-            );
-        }
-        self.samples.remove_letters(order, tally.done);
-        anyhow::ensure!(tally.done > 0 || !order.is_single(), "it is no longer in the queue");
-        Ok(format!("{} done", number(tally.done)))
-    }
-
-    /// A pass that reports its progress to the job `id`.
-    fn pass(&self, id: u64, queue: &str, despite_limit: bool) -> Result<Pass, Refusal> {
-        let jobs = self.jobs.clone();
-        let pass = self.servers.queues()?.pass(queue).on_progress(move |tally| {
-            jobs.set_progress(id, tally.seen.into(), tally.depth.into());
-        });
-        Ok(if despite_limit { pass.despite_delivery_limit() } else { pass })
+impl Task {
+    pub fn rate(&self) -> anyhow::Result<Option<Rate>> {
+        Ok(self.order.pace.map(|pace| Rate::new(pace, Duration::from_secs(1))).transpose()?)
     }
 }
 

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use askama::Template;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use surehop_consumer::{SagaFilter, SagaInstance};
 
 use super::format::query;
-use super::page::{DetailPage, Frame, Layout, Page, Refusal, or_none, render};
+use super::page::{DetailPage, Frame, Page, Refusal, link_to_story, or_none, render};
+use super::params::Params;
 use super::servers::Servers;
 use super::view::PAGE_SIZE;
 use crate::internal::{Detail, relative, saga_progress};
@@ -37,9 +38,9 @@ pub(super) struct Which {
 }
 
 pub(super) async fn list(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Query(which): Query<Which>,
+    Params(which): Params<Which>,
 ) -> Page {
     let mut filter = SagaFilter::new().after(&which.saga, &which.key);
     if !which.search.trim().is_empty() {
@@ -54,7 +55,7 @@ pub(super) async fn list(
     let next_page = (instances.last().filter(|_| has_more)).map(|last| {
         query(&Which { saga: last.saga.clone(), key: last.key.clone(), ..which.clone() })
     });
-    render(&Sagas { frame: layout.frame("Sagas", "/sagas", None), which, instances, next_page })
+    render(&Sagas { frame: frame.titled("Sagas", "/sagas"), which, instances, next_page })
 }
 
 fn link_to(instance: &SagaInstance) -> String {
@@ -62,16 +63,16 @@ fn link_to(instance: &SagaInstance) -> String {
 }
 
 pub(super) async fn detail(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Query(Which { saga, key, .. }): Query<Which>,
+    Params(Which { saga, key, .. }): Params<Which>,
 ) -> Page {
     let found = servers.sagas()?.find(&saga, &key).await?;
     let instance = found.ok_or_else(|| Refusal::missing("This saga has no such instance."))?;
     render(&DetailPage {
-        frame: layout.frame(format!("{saga} {key}"), "/sagas", None),
-        back: "/sagas".to_owned(),
+        frame: frame.titled(format!("{saga} {key}"), "/sagas").below("/sagas".into()),
         detail: Detail::of_saga(&instance),
         orders: Vec::new(),
+        links: link_to_story(&key).into_iter().collect(),
     })
 }

@@ -1,47 +1,78 @@
-//! The dead letters that the latest looks saw. Pages show these, so that viewing one takes no
-//! message from a queue.
+//! What the latest looks saw. Pages show these, so that viewing one takes no message from a queue.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use chrono::{DateTime, Utc};
-use surehop_consumer::Queued;
+use chrono::{DateTime, TimeDelta, Utc};
+use surehop_consumer::{Queued, Tally};
 
 use super::lock::lock;
 use super::order::Order;
-use crate::internal::{Detail, address};
+use super::search::Search;
+use super::view::PAGE_SIZE;
+use crate::internal::{BODY_BYTES, Detail, Groups, address};
 
-pub(super) const SAMPLE_SIZE: u32 = 1000;
-const SAMPLES_KEPT: usize = 4;
+/// A look ends at this many. Each takes 24 bytes.
+pub(super) const MOST_MATCHES: u32 = 1_000_000;
+/// A look keeps this many whole, from its page on, and as many again for each group's first page.
+const LETTERS_KEPT: usize = 500;
+const SAMPLES_KEPT: usize = 6;
+const FRESH_FOR: TimeDelta = TimeDelta::seconds(60);
 
 #[derive(Default)]
 pub(super) struct Samples {
-    newest_first: Mutex<VecDeque<Sample>>,
+    newest_first: Mutex<VecDeque<Arc<Sample>>>,
+}
+
+/// The messages of a queue that a search picked.
+#[derive(Clone)]
+pub(super) struct Sample {
+    queue: String,
+    search: Search,
+    pub depth: u32,
+    pub seen: u32,
+    pub taken_at: DateTime<Utc>,
+    pub groups: Groups,
+    matches: Vec<Match>,
+    /// Whether the operator has accepted that each pass counts towards a delivery limit.
+    pub despite_limit: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Sample {
-    pub queue: String,
-    pub depth: u32,
-    pub taken_at: DateTime<Utc>,
-    pub letters: Vec<Arc<Letter>>,
-    /// Whether the operator has accepted that each pass counts towards a delivery limit.
-    pub despite_limit: bool,
+pub(super) struct Match {
+    pub hash: i64,
+    group: i64,
+    pub letter: Option<Arc<Letter>>,
 }
 
 pub(super) struct Letter {
     pub fingerprint: String,
     pub id: String,
     pub address: String,
-    pub group: String,
     pub since: Option<DateTime<Utc>>,
     pub detail: Detail,
 }
 
+/// A sample in the making.
+pub(super) struct Sampling {
+    sample: Sample,
+    /// The list that the look is for, the places in it to keep, and its length so far.
+    group: Option<i64>,
+    window: Range<usize>,
+    listed: usize,
+    first_pages: HashMap<i64, usize>,
+    room_for_first_pages: usize,
+}
+
+pub(super) fn is_fresh(time: DateTime<Utc>) -> bool {
+    Utc::now() - time < FRESH_FOR
+}
+
 impl Letter {
-    pub fn new(queued: &Queued) -> Self {
+    pub fn new(queued: &Queued, body_bytes: usize) -> Self {
         let message = queued.message();
-        let mut detail = Detail::of_message(queued);
+        let mut detail = Detail::of_message(queued, body_bytes);
         if detail.reason.is_empty() {
             detail.reason = queued.reason().to_owned();
         }
@@ -49,39 +80,97 @@ impl Letter {
             fingerprint: queued.fingerprint(),
             id: message.id.clone(),
             address: address(&message.exchange, &message.routing_key),
-            group: queued.group(),
             since: queued.since(),
             detail,
         }
     }
+}
 
-    pub fn searchable_texts(&self) -> impl Iterator<Item = &str> {
-        let Detail { reason, headers, body, .. } = &self.detail;
-        let header_values = headers.iter().map(|(_, value)| value);
-        [&self.id, &self.address, reason, body].into_iter().chain(header_values).map(String::as_str)
+impl Sample {
+    pub fn in_group(&self, group: Option<&str>) -> impl Iterator<Item = &Match> {
+        let wanted = group.map(Groups::hash);
+        self.matches.iter().filter(move |found| wanted.is_none_or(|group| group == found.group))
+    }
+}
+
+impl Sampling {
+    pub fn new(look: &Order) -> Self {
+        let first = look.page.unwrap_or(0) as usize * PAGE_SIZE;
+        let sample = Sample {
+            queue: look.queue.clone().unwrap_or_default(),
+            search: look.search(),
+            depth: 0,
+            seen: 0,
+            taken_at: Utc::now(),
+            groups: Groups::default(),
+            matches: Vec::new(),
+            despite_limit: look.despite_limit == Some(true),
+        };
+        let first = first.saturating_sub(2 * PAGE_SIZE);
+        Self {
+            sample,
+            group: look.group.as_deref().map(Groups::hash),
+            window: first..first + LETTERS_KEPT,
+            listed: 0,
+            first_pages: HashMap::new(),
+            room_for_first_pages: LETTERS_KEPT,
+        }
+    }
+
+    pub fn add(&mut self, queued: &Queued) {
+        let reason = queued.group();
+        let group = Groups::hash(&reason);
+        self.sample.groups.add(reason, queued.since());
+        let is_listed = self.group.is_none_or(|wanted| wanted == group);
+        let is_kept =
+            self.takes_for_first_page(group) || (is_listed && self.window.contains(&self.listed));
+        self.listed += usize::from(is_listed);
+        let letter = is_kept.then(|| Arc::new(Letter::new(queued, BODY_BYTES)));
+        self.sample.matches.push(Match { hash: queued.hash(), group, letter });
+    }
+
+    pub fn finish(self, tally: &Tally) -> Sample {
+        Sample { depth: tally.depth, seen: tally.seen, taken_at: Utc::now(), ..self.sample }
+    }
+
+    fn takes_for_first_page(&mut self, group: i64) -> bool {
+        let has_room = self.room_for_first_pages > 0
+            && self.first_pages.get(&group).is_none_or(|kept| *kept < PAGE_SIZE);
+        if has_room {
+            *self.first_pages.entry(group).or_default() += 1;
+            self.room_for_first_pages -= 1;
+        }
+        has_room
     }
 }
 
 impl Samples {
-    pub fn get(&self, queue: &str) -> Option<Sample> {
-        lock(&self.newest_first).iter().find(|sample| sample.queue == queue).cloned()
+    pub fn get(&self, queue: &str, search: &Search) -> Option<Arc<Sample>> {
+        self.of(queue).into_iter().find(|sample| sample.search == *search)
     }
 
-    pub fn letter(&self, queue: &str, fingerprint: &str) -> Option<Arc<Letter>> {
-        let samples = lock(&self.newest_first);
-        let sample = samples.iter().find(|sample| sample.queue == queue)?;
-        sample.letters.iter().find(|letter| letter.fingerprint == fingerprint).cloned()
+    /// A message and when it was seen, unless a new look is due and harmless.
+    pub fn letter(&self, queue: &str, hash: i64) -> Option<(Arc<Letter>, DateTime<Utc>)> {
+        let mut usable = self
+            .of(queue)
+            .into_iter()
+            .filter(|sample| is_fresh(sample.taken_at) || sample.despite_limit);
+        usable.find_map(|sample| {
+            let letter = sample.matches.iter().find(|found| found.hash == hash)?.letter.clone()?;
+            Some((letter, sample.taken_at))
+        })
     }
 
     pub fn was_taken_despite_limit(&self, queue: &str) -> bool {
-        lock(&self.newest_first).iter().any(|sample| sample.queue == queue && sample.despite_limit)
+        self.of(queue).iter().any(|sample| sample.despite_limit)
     }
 
-    /// Replaces the earlier sample of the same queue.
+    /// Replaces the earlier sample of the same search.
     pub fn keep(&self, sample: Sample) {
         let mut samples = lock(&self.newest_first);
-        samples.retain(|earlier| earlier.queue != sample.queue);
-        samples.push_front(sample);
+        samples
+            .retain(|earlier| (&earlier.queue, &earlier.search) != (&sample.queue, &sample.search));
+        samples.push_front(Arc::new(sample));
         samples.truncate(SAMPLES_KEPT);
     }
 
@@ -89,16 +178,27 @@ impl Samples {
         lock(&self.newest_first).retain(|sample| sample.queue != queue);
     }
 
-    /// Takes out the `count` messages that `order` took out of the queue.
-    pub fn remove_letters(&self, order: &Order, count: u32) {
-        let Some(queue) = &order.queue else { return };
-        let mut samples = lock(&self.newest_first);
-        let Some(sample) = samples.iter_mut().find(|sample| sample.queue == *queue) else { return };
-        let picked = |letter: &mut Arc<Letter>| {
-            order.message.as_ref().is_none_or(|fingerprint| *fingerprint == letter.fingerprint)
-                && order.group.as_ref().is_none_or(|group| *group == letter.group)
-        };
-        sample.letters.extract_if(.., picked).take(count as usize).for_each(drop);
-        sample.depth = sample.depth.saturating_sub(count);
+    /// Takes out the messages that were taken out of the queue. Exact copies have one hash.
+    pub fn remove(&self, queue: &str, hashes: &[i64]) {
+        for sample in lock(&self.newest_first).iter_mut().filter(|sample| sample.queue == queue) {
+            let Sample { matches, groups, depth, seen, .. } = Arc::make_mut(sample);
+            let mut copies = HashMap::<i64, u32>::new();
+            hashes.iter().for_each(|hash| *copies.entry(*hash).or_default() += 1);
+            let is_gone = |found: &mut Match| {
+                copies
+                    .get_mut(&found.hash)
+                    .filter(|left| **left > 0)
+                    .map(|left| *left -= 1)
+                    .is_some()
+            };
+            matches.extract_if(.., is_gone).for_each(|gone| groups.remove(gone.group));
+            for count in [depth, seen] {
+                *count = count.saturating_sub(hashes.len() as u32);
+            }
+        }
+    }
+
+    fn of(&self, queue: &str) -> Vec<Arc<Sample>> {
+        lock(&self.newest_first).iter().filter(|sample| sample.queue == queue).cloned().collect()
     }
 }

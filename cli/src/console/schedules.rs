@@ -1,20 +1,21 @@
 //! The pages of schedules.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use askama::Template;
 use axum::body::Bytes;
-use axum::extract::{ConnectInfo, Query, State};
+use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use surehop_outbox_relay::{Message, OutboxAdmin, Schedule, ScheduleStatus, Timing};
 
+use super::activity::started;
 use super::format::query;
 use super::order::{Action, Order};
-use super::page::{Frame, Layout, Page, Refusal, or_none, render};
+use super::page::{Frame, Page, Refusal, or_none, render};
+use super::params::Params;
 use super::runner::Runner;
 use super::servers::Servers;
 use super::view::{PAGE_SIZE, View};
@@ -42,6 +43,7 @@ struct FormPage {
 #[serde(default)]
 pub(super) struct Form {
     is_change: bool,
+    once: Option<String>,
     name: String,
     cron: String,
     zone: String,
@@ -53,15 +55,15 @@ pub(super) struct Form {
 }
 
 pub(super) async fn list(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Query(view): Query<View>,
+    Params(view): Params<View>,
 ) -> Page {
     let mut schedules = or_none(servers.outbox()?.schedules(view.text(), PAGE_SIZE + 1).await)?;
     let next_page = schedules.get(PAGE_SIZE).map(|next| query(&[("search", &next.name)]));
     schedules.truncate(PAGE_SIZE);
     render(&Schedules {
-        frame: layout.frame("Schedules", "/schedules", view.job),
+        frame: frame.titled("Schedules", "/schedules"),
         view,
         schedules,
         next_page,
@@ -73,9 +75,9 @@ fn link_to_form(name: &str) -> String {
 }
 
 pub(super) async fn form(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
-    Query(Form { name, .. }): Query<Form>,
+    Params(Form { name, .. }): Params<Form>,
 ) -> Page {
     let mut form = Form { zone: "UTC".into(), catch_up: "last".into(), ..Form::default() };
     if !name.is_empty() {
@@ -95,28 +97,28 @@ pub(super) async fn form(
             ..form
         };
     }
-    render(&FormPage { frame: layout.frame("Schedule", "/schedules", None), form, problem: None })
+    render(&FormPage { frame: frame.titled("Schedule", "/schedules"), form, problem: None })
 }
 
 pub(super) async fn set(
-    State(layout): State<Layout>,
+    frame: Frame,
     State(servers): State<Arc<Servers>>,
     State(runner): State<Arc<Runner>>,
-    ConnectInfo(by): ConnectInfo<SocketAddr>,
     body: Bytes,
 ) -> Result<Response, Refusal> {
     let form: Form = serde_urlencoded::from_bytes(&body)
         .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
-    let order = Order::new(Action::Set).schedule(&form.name);
+    let order = Order { once: form.once.clone(), ..Order::new(Action::Set).schedule(&form.name) };
     runner.check(&order)?;
+    if runner.jobs.started_by(&order).is_some() {
+        return Ok(started(&runner, order, frame).await?.into_response());
+    }
     match form.schedule(servers.outbox()?).await {
-        Ok(schedule) => {
-            let id =
-                runner.start(Order { definition: Some(schedule), ..order.clone() }, by).await?;
-            Ok(Redirect::to(&order.home(Some(id))).into_response())
-        }
+        Ok(schedule) => Ok(started(&runner, Order { definition: Some(schedule), ..order }, frame)
+            .await?
+            .into_response()),
         Err(problem) => {
-            let frame = layout.frame("Schedule", "/schedules", None);
+            let frame = frame.titled("Schedule", "/schedules");
             let page = render(&FormPage { frame, form, problem: Some(format!("{problem:#}")) })?;
             Ok((StatusCode::UNPROCESSABLE_ENTITY, page).into_response())
         }

@@ -1,10 +1,15 @@
 //! The database and the broker, either of which a console may lack.
 
-use surehop_consumer::{HeldKeys, QueueAdmin, Sagas};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use surehop_consumer::{AdminError, HeldKeys, QueueAdmin, QueueStats, Sagas};
 use surehop_outbox_relay::OutboxAdmin;
 
 use super::page::Refusal;
 use crate::Deployment;
+
+const DEPTH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Servers {
     pub deployment: Deployment,
@@ -22,6 +27,12 @@ impl Servers {
         self.outbox.as_ref().ok_or_else(no_database)
     }
 
+    /// For long work, which must not keep the pages waiting.
+    pub fn own_outbox(&self) -> Result<OutboxAdmin, Refusal> {
+        let (database, table) = self.deployment.outbox.clone().ok_or_else(no_database)?;
+        Ok(OutboxAdmin::new(database, table))
+    }
+
     pub fn held_keys(&self) -> Result<HeldKeys, Refusal> {
         self.deployment.held_keys().ok_or_else(no_database)
     }
@@ -31,10 +42,33 @@ impl Servers {
         Ok(Sagas::new(database).beside(table))
     }
 
+    /// The management API alone can count them.
+    pub fn has_queues(&self) -> bool {
+        self.deployment.broker.is_some() || self.deployment.api().is_some()
+    }
+
     pub fn queues(&self) -> Result<QueueAdmin, Refusal> {
         self.deployment.queue_admin().ok_or_else(|| {
-            Refusal::missing("The console has no broker. Start it with AMQP_URL set.")
+            Refusal::missing("Reading or changing a queue's messages takes AMQP. Start the console with AMQP_URL set.")
         })
+    }
+
+    /// What a queue and its partitions have now.
+    pub async fn depth(&self, queue: &str) -> Result<QueueStats, Refusal> {
+        let admin = self.queues()?;
+        let count = async {
+            let mut stats =
+                admin.stats(queue).await?.ok_or_else(|| AdminError::NoQueue(queue.into()))?;
+            if !queue.ends_with(".dlq") {
+                let partitions = admin.partitions(queue).await?.into_iter();
+                stats.messages = partitions
+                    .map(|(_, one)| one.messages)
+                    .fold(stats.messages, u32::saturating_add);
+            }
+            Ok(stats)
+        };
+        let silent = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "The broker does not answer.");
+        tokio::time::timeout(DEPTH_TIMEOUT, count).await.map_err(silent)?
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::format::query;
+use super::search::Search;
 
 pub(super) const PAGE_SIZE: usize = 25;
 
@@ -13,9 +14,13 @@ pub(super) struct View {
     pub queue: Option<String>,
     pub group: Option<String>,
     pub search: Option<String>,
+    pub header: Option<String>,
+    pub from: Option<String>,
+    pub until: Option<String>,
+    pub state: Option<String>,
+    /// The row after which the list begins.
+    pub after: Option<i64>,
     pub page: Option<u32>,
-    #[serde(skip_serializing)]
-    pub job: Option<u64>,
 }
 
 impl View {
@@ -23,23 +28,18 @@ impl View {
         self.search.as_deref().unwrap_or_default().trim()
     }
 
-    pub fn matches<'a>(&self, group: &str, texts: impl IntoIterator<Item = &'a str>) -> bool {
-        if self.group.as_ref().is_some_and(|wanted| wanted != group) {
-            return false;
-        }
-        let search = self.text().to_lowercase();
-        search.is_empty() || texts.into_iter().any(|text| text.to_lowercase().contains(&search))
+    pub fn search(&self) -> Search {
+        Search::new([&self.search, &self.header, &self.from, &self.until])
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.group.is_some() || !self.search().is_empty()
     }
 
     /// The indexes of the list's entries that this page shows.
     pub fn places(&self) -> std::ops::Range<usize> {
         let first = self.page.unwrap_or(0) as usize * PAGE_SIZE;
         first..first + PAGE_SIZE
-    }
-
-    /// The entries of a whole list that this page shows.
-    pub fn page_of<T>(&self, list: Vec<T>) -> Vec<T> {
-        list.into_iter().skip(self.places().start).take(PAGE_SIZE).collect()
     }
 
     pub fn previous(&self) -> Option<String> {
@@ -60,10 +60,14 @@ impl View {
     }
 
     pub fn of_group(&self, group: &str) -> String {
-        query(&Self { queue: self.queue.clone(), group: Some(group.into()), ..Self::default() })
+        query(&Self { group: Some(group.into()), page: None, ..self.clone() })
+    }
+
+    pub fn after_row(&self, id: i64) -> String {
+        query(&Self { after: Some(id), page: None, ..self.clone() })
     }
 
     pub fn unfiltered(&self) -> String {
-        query(&Self { queue: self.queue.clone(), ..Self::default() })
+        query(&Self { queue: self.queue.clone(), state: self.state.clone(), ..Self::default() })
     }
 }

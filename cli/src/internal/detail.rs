@@ -2,15 +2,16 @@
 
 use chrono::{DateTime, Utc};
 use serde_json::Value;
-use surehop_consumer::{HeldKey, Message, Queued, SagaInstance};
+use surehop_consumer::{HeldKey, Message, Properties, Queued, SagaInstance};
 use surehop_outbox_relay::{OutboxRow, RowContent};
 
+use super::body::Body;
 use super::printable::printable;
-use super::text::{address, counted, held_state, saga_progress};
+use super::text::{address, held_state, saga_progress};
 
 /// How much of a body is shown.
 pub const BODY_BYTES: usize = 32 << 10;
-const BINARY_BYTES: usize = 1024;
+pub const WHOLE_BODY: usize = usize::MAX;
 const VALUE_BYTES: usize = 2048;
 
 type Pairs = Vec<(String, String)>;
@@ -24,23 +25,24 @@ pub struct Detail {
     pub history: Pairs,
     pub body: String,
     pub body_note: String,
+    pub body_is_cut: bool,
 }
 
 impl Detail {
-    pub fn of_message(queued: &Queued) -> Self {
+    pub fn of_message(queued: &Queued, body_bytes: usize) -> Self {
         let reason = queued.dead_letter().map_or("", |letter| &letter.reason);
         let place = pairs([("fingerprint", Some(queued.fingerprint()))]);
-        Self::of_any(queued.message(), place, reason, history_of_message(queued))
+        Self::of_any(queued.message(), place, reason, history_of_message(queued), body_bytes)
     }
 
-    pub fn of_held(key: &HeldKey, head: &Message) -> Self {
+    pub fn of_held(key: &HeldKey, head: &Message, body_bytes: usize) -> Self {
         let place = pairs([
             ("queue", Some(key.queue.clone())),
             ("state", Some(held_state(key))),
             ("messages behind it", Some(key.messages.saturating_sub(1).to_string())),
         ]);
         let history = vec![(time(Some(key.since)), format!("held; retries: {}", key.retries))];
-        Self::of_any(head, place, &key.reason, history)
+        Self::of_any(head, place, &key.reason, history, body_bytes)
     }
 
     pub fn of_saga(instance: &SagaInstance) -> Self {
@@ -55,14 +57,19 @@ impl Detail {
             (time(Some(instance.started_at)), "started".to_owned()),
             (time(Some(instance.changed_at)), format!("{last_step}, in step {}", instance.version)),
         ];
-        let Body { text: body, note } =
-            Body::new(instance.state.as_bytes(), instance.state.len() as u64);
-        let body_note = format!("its state: {note}");
-        Self { reason: String::new(), fields, headers: Vec::new(), history, body, body_note }
+        let body = Body::new(instance.state.as_bytes(), &Properties::default(), WHOLE_BODY);
+        let body = Body { note: format!("its state: {}", body.note), ..body };
+        Self::with_body("", fields, Vec::new(), history, body)
     }
 
     /// `place` says where it waits.
-    fn of_any(message: &Message, place: Pairs, reason: &str, history: Pairs) -> Self {
+    fn of_any(
+        message: &Message,
+        place: Pairs,
+        reason: &str,
+        history: Pairs,
+        body_bytes: usize,
+    ) -> Self {
         let mut fields = pairs([("message id", Some(message.id.clone()))]);
         fields.extend(place);
         fields.extend(pairs([
@@ -70,13 +77,17 @@ impl Detail {
             ("ordering key", message.ordering_key.clone()),
         ]));
         fields.extend(entries(serde_json::to_value(&message.properties).ok()));
-        let Body { text: body, note: body_note } =
-            Body::new(&message.body, message.body.len() as u64);
+        let body = Body::new(&message.body, &message.properties, body_bytes);
         let headers = entries(serde_json::to_value(&message.headers).ok());
-        Self { reason: lines(reason), fields, headers, history, body, body_note }
+        Self::with_body(reason, fields, headers, history, body)
     }
 
-    pub fn of_row(row: &OutboxRow, content: &RowContent) -> Self {
+    fn with_body(reason: &str, fields: Pairs, headers: Pairs, history: Pairs, body: Body) -> Self {
+        let Body { text: body, note: body_note, is_cut: body_is_cut } = body;
+        Self { reason: lines(reason), fields, headers, history, body, body_note, body_is_cut }
+    }
+
+    pub fn of_row(row: &OutboxRow, content: &RowContent, body_bytes: usize) -> Self {
         let fields = pairs([
             ("row", Some(row.id.to_string())),
             ("state", Some(row.state.to_string())),
@@ -84,6 +95,8 @@ impl Detail {
             ("to", Some(address(&row.exchange, &row.routing_key))),
             ("ordering key", row.ordering_key.clone()),
             ("timer key", row.timer_key.clone()),
+            ("waits for row", row.waits_for.map(|id| id.to_string())),
+            ("holds up row", row.holds_up.map(|id| id.to_string())),
             ("content type", content.content_type.clone()),
             ("properties", content.properties.clone()),
         ]);
@@ -98,8 +111,8 @@ impl Detail {
         if row.due_at.is_some() {
             history.push((time(row.due_at), "due".to_owned()));
         }
-        let Body { text: body, note: body_note } = Body::new(&content.body, content.body_bytes);
-        Self { reason: lines(&row.reason), fields, headers, history, body, body_note }
+        let body = Body::new(&content.body, &content.readable_properties(), body_bytes);
+        Self::with_body(&row.reason, fields, headers, history, body)
     }
 }
 
@@ -112,9 +125,16 @@ fn history_of_message(queued: &Queued) -> Pairs {
         );
         history.push((time(death.at), printable(&event)));
     }
-    if history.is_empty()
-        && let Some(letter) = queued.dead_letter()
-    {
+    let has_deaths = !history.is_empty();
+    let attempts = queued.dead_letter().into_iter().flat_map(|letter| &letter.attempts);
+    let failed = |attempt: &surehop_consumer::Attempt| {
+        (
+            time(Some(attempt.at)),
+            printable(&format!("attempt {} failed: {}", attempt.number, attempt.error)),
+        )
+    };
+    history.splice(..0, attempts.map(failed));
+    if !has_deaths && let Some(letter) = queued.dead_letter() {
         let event = format!(
             "dead-lettered from {}: {}; retries: {}",
             letter.queue, letter.cause, letter.retries
@@ -143,68 +163,6 @@ fn short(text: &str) -> String {
     printable(kept) + if kept.len() < text.len() { "…" } else { "" }
 }
 
-fn lines(text: &str) -> String {
+pub(super) fn lines(text: &str) -> String {
     text.lines().map(|line| printable(&line.replace('\t', "    "))).collect::<Vec<_>>().join("\n")
-}
-
-struct Body {
-    text: String,
-    /// Its kind and size, and how much of it `text` shows.
-    note: String,
-}
-
-impl Body {
-    /// `bytes` may be only the start of a body of `size` bytes.
-    fn new(bytes: &[u8], size: u64) -> Self {
-        let start = &bytes[..bytes.len().min(BODY_BYTES)];
-        let is_cut = (start.len() as u64) < size;
-        let decoded = match str::from_utf8(start) {
-            // The cut fell inside a character.
-            Err(error) if is_cut && error.error_len().is_none() => {
-                str::from_utf8(&start[..error.valid_up_to()])
-            }
-            decoded => decoded,
-        };
-        let (text, kind, shown) = match decoded {
-            Ok(json) if serde_json::from_str::<Value>(json).is_ok() => {
-                // Indented as text, since printing the parsed value would rewrite its numbers.
-                let indented = jsonxf::pretty_print(json).unwrap_or_else(|_| json.to_owned());
-                (lines(&indented), "JSON", json.len())
-            }
-            Ok(text) => (lines(text), "text", text.len()),
-            Err(_) => {
-                let start = &start[..start.len().min(BINARY_BYTES)];
-                (hex_dump(start), "binary", start.len())
-            }
-        };
-        let mut note = format!("{kind}, {}", counted(size, "byte"));
-        if (shown as u64) < size {
-            note += &format!(", of which the first {shown} are shown");
-        }
-        Self { text, note }
-    }
-}
-
-fn hex_dump(bytes: &[u8]) -> String {
-    let line =
-        |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ");
-    bytes.chunks(16).map(line).collect::<Vec<_>>().join("\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_body_is_shown_as_it_is_and_steers_nothing() {
-        let shown = |bytes: &[u8]| {
-            let Body { text, note } = Body::new(bytes, bytes.len() as u64);
-            (text, note)
-        };
-        assert_eq!(shown(br#"{"z":1.10,"a":1e2}"#).0, "{\n  \"z\": 1.10,\n  \"a\": 1e2\n}");
-        assert_eq!(shown(b"\x1b[2Jhi"), ("\\u{1b}[2Jhi".into(), "text, 6 bytes".into()));
-        assert_eq!(shown(&[0xff, 0]), ("ff 00".into(), "binary, 2 bytes".into()));
-        let long = "€".repeat(BODY_BYTES);
-        assert!(shown(long.as_bytes()).1.starts_with("text, 98304 bytes, of which"));
-    }
 }

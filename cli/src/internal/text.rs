@@ -85,3 +85,12 @@ pub fn saga_progress(instance: &SagaInstance) -> String {
         (None, timeouts) => format!("a message, or {}", counted(timeouts, "timeout")),
     }
 }
+
+/// How far a pass had come when it was cut off.
+pub fn cut_off(done: u64, in_doubt: u64) -> String {
+    let doubt = match in_doubt {
+        0 => String::new(),
+        _ => format!("; up to {in_doubt} may be in both places, or be done without being counted"),
+    };
+    format!("{done} done{doubt}")
+}

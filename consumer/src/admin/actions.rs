@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use bytes::Bytes;
 use surehop_core::{Broker, InvalidMessage, Message};
 use surehop_producer::{Limiter, OverLimit, Producer, PublishError};
 use tokio::fs::File;
@@ -27,6 +28,15 @@ impl Pass {
         let producer = self.producer(&self.admin.broker);
         let queue = self.queue.clone();
         self.run(Republish { producer, copy: |queued: &Queued| queued.replay(&queue) }).await
+    }
+
+    /// Replays the first message that it picks, with `body` in place of its own, as UTF-8 without
+    /// compression. The copy has a new id, and the old one in the header `surehop-edited-from`.
+    pub async fn replay_edited(self, body: impl Into<Bytes>) -> Result<Tally, AdminError> {
+        let (producer, queue, body) =
+            (self.producer(&self.admin.broker), self.queue.clone(), body.into());
+        let copy = |queued: &Queued| queued.edited(&queue, body.clone());
+        self.count(1).run(Republish { producer, copy }).await
     }
 
     /// Moves messages to the end of a queue, on this broker or another.
@@ -134,9 +144,8 @@ impl<F: Fn(&Queued) -> Option<Message> + Send + Sync> Action for Republish<F> {
 fn failed_publish(queued: &Queued, error: PublishError) -> Outcome {
     let reason = failure(queued, &error);
     match error {
-        PublishError::Refused | PublishError::Unknown { .. } | PublishError::NotSent { .. } => {
-            Outcome::Fatal(reason)
-        }
+        PublishError::Unknown { .. } => Outcome::InDoubt(reason),
+        PublishError::Refused | PublishError::NotSent { .. } => Outcome::Fatal(reason),
         _ => Outcome::Failed(reason),
     }
 }

@@ -1,9 +1,13 @@
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use surehop_core::HeaderValue;
-use surehop_core::internal::{matches_reason, simulation};
+use surehop_core::internal::{header, matches_reason, simulation};
 
 use super::Queued;
+use super::body::Needle;
 
 /// Picks messages. A message must meet every condition, and a new filter picks all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -16,6 +20,12 @@ pub struct Filter {
     older_than: Option<Duration>,
     newer_than: Option<Duration>,
     headers: Vec<(String, String)>,
+    contains: Option<Needle>,
+    mentions: Option<Needle>,
+    names: Option<HashSet<String>>,
+    since: Option<DateTime<Utc>>,
+    before: Option<DateTime<Utc>>,
+    among: Option<Arc<HashSet<i64>>>,
 }
 
 impl Filter {
@@ -67,6 +77,45 @@ impl Filter {
         self
     }
 
+    /// Its body has this text in any letter case, as people read it: without its declared
+    /// compression, in its declared charset, and with JSON's escapes written out.
+    pub fn contains(mut self, text: &str) -> Self {
+        self.contains = Some(Needle::new(text));
+        self
+    }
+
+    /// This text is in its id, keys, address, reason, headers or [body](Self::contains).
+    pub fn mentions(mut self, text: &str) -> Self {
+        self.mentions = Some(Needle::new(text));
+        self
+    }
+
+    /// Its [time](Queued::since) is known, and is this or later.
+    pub fn since(mut self, time: DateTime<Utc>) -> Self {
+        self.since = Some(time);
+        self
+    }
+
+    /// Its [time](Queued::since) is known, and earlier than this.
+    pub fn before(mut self, time: DateTime<Utc>) -> Self {
+        self.before = Some(time);
+        self
+    }
+
+    /// One of these is its id, fingerprint, ordering key or correlation id, or the id of its original.
+    #[doc(hidden)]
+    pub fn known_as(mut self, names: impl IntoIterator<Item = String>) -> Self {
+        self.names = Some(names.into_iter().collect());
+        self
+    }
+
+    /// It has one of these [hashes](Queued::hash): it is one of those that an operator has agreed to.
+    #[doc(hidden)]
+    pub fn among(mut self, hashes: impl IntoIterator<Item = i64>) -> Self {
+        self.among = Some(Arc::new(hashes.into_iter().collect()));
+        self
+    }
+
     pub(super) fn picks(&self, queued: &Queued) -> bool {
         let age =
             || queued.since().map(|time| (simulation::now() - time).to_std().unwrap_or_default());
@@ -77,7 +126,43 @@ impl Filter {
             && self.older_than.is_none_or(|least| age().is_some_and(|age| age >= least))
             && self.newer_than.is_none_or(|most| age().is_some_and(|age| age < most))
             && self.headers.iter().all(|(name, text)| has_header(queued, name, text))
+            && self.since.is_none_or(|least| queued.since().is_some_and(|time| time >= least))
+            && self.before.is_none_or(|end| queued.since().is_some_and(|time| time < end))
+            && self.names.as_ref().is_none_or(|names| is_known_as(queued, names))
+            && self.among.as_ref().is_none_or(|hashes| hashes.contains(&queued.hash()))
+            && self.contains.as_ref().is_none_or(|needle| has_in_body(queued, needle))
+            && self.mentions.as_ref().is_none_or(|needle| mentions(queued, needle))
     }
+}
+
+fn names(queued: &Queued) -> impl Iterator<Item = &str> {
+    let message = queued.message();
+    let others = [&message.ordering_key, &message.properties.correlation_id].map(Option::as_deref);
+    others
+        .into_iter()
+        .chain([Some(&*message.id), message.headers.text(header::EDITED_FROM)])
+        .flatten()
+}
+
+fn is_known_as(queued: &Queued, wanted: &HashSet<String>) -> bool {
+    names(queued).any(|name| wanted.contains(name))
+        || wanted.iter().any(|name| name.starts_with('@') && has_id(queued, name))
+}
+
+fn has_in_body(queued: &Queued, needle: &Needle) -> bool {
+    needle.is_in_body(&queued.message().body, &queued.message().properties)
+}
+
+fn mentions(queued: &Queued, needle: &Needle) -> bool {
+    let message = queued.message();
+    let is_in_header = |(_, value): (&str, &HeaderValue)| match value.as_str() {
+        Some(text) => needle.is_in(text),
+        None => value.as_i64().is_some_and(|number| needle.is_in(&number.to_string())),
+    };
+    let mut texts = names(queued).chain([&message.exchange, &message.routing_key, queued.reason()]);
+    texts.any(|text| needle.is_in(text))
+        || message.headers.iter().any(is_in_header)
+        || has_in_body(queued, needle)
 }
 
 fn has_id(queued: &Queued, id: &str) -> bool {

@@ -7,6 +7,7 @@
 mod actions;
 mod backup;
 mod batches;
+pub(crate) mod body;
 pub(crate) mod escapes;
 mod export;
 mod filter;
@@ -164,6 +165,26 @@ impl QueueAdmin {
             deleted += self.purge_one(&partition).await?;
         }
         Ok(deleted)
+    }
+
+    /// Deletes a queue with its bindings and messages. Its dead-letter queue stays.
+    ///
+    /// It refuses a queue that has a consumer or partitions, or more than `most_messages`. AMQP
+    /// cannot check and delete in one step, so stop the senders first.
+    pub async fn delete(&self, queue: &str, most_messages: u32) -> Result<(), AdminError> {
+        let has_partitions = !self.partitions(queue).await?.is_empty();
+        let QueueStats { messages, consumers } = self.existing(queue).await?;
+        let obstacle = if has_partitions {
+            "partitions; `surehop queue repartition` with 0 removes those".to_owned()
+        } else if consumers > 0 {
+            "a consumer, which may hold messages and would create it again; stop that first"
+                .to_owned()
+        } else if messages > most_messages {
+            format!("{messages} messages by now, which is more than {most_messages}")
+        } else {
+            return self.ask(self.channel().await?.delete_queue(queue)).await;
+        };
+        Err(AdminError::Broker(format!("{queue:?} is not deleted, as it has {obstacle}")))
     }
 
     async fn purge_one(&self, queue: &str) -> Result<u32, AdminError> {

@@ -34,6 +34,7 @@ pub struct Pass {
     /// How many more messages it may pick.
     count: u32,
     despite_delivery_limit: bool,
+    is_stopped: Box<dyn Fn() -> bool + Send + Sync>,
     on_progress: Box<dyn FnMut(&Tally) + Send + Sync>,
 }
 
@@ -51,6 +52,11 @@ pub struct Tally {
     pub failed: u32,
     /// Why the first of those failed.
     pub failure: Option<String>,
+    /// The most that would be both in the queue and where it sends them, if it were cut off now.
+    /// After its end, those whose copies got no verdict.
+    pub in_doubt: u32,
+    /// Whether it was [stopped](Pass::stop_when) before its end.
+    pub stopped: bool,
 }
 
 /// What a pass does with the messages that it picks.
@@ -70,6 +76,8 @@ pub(super) enum Outcome {
     Failed(String),
     /// Later messages would fail too, so the pass stops.
     Fatal(String),
+    /// The same, and its copy may have arrived.
+    InDoubt(String),
 }
 
 struct Opened {
@@ -88,6 +96,7 @@ impl Pass {
             first: u32::MAX,
             count: u32::MAX,
             despite_delivery_limit: false,
+            is_stopped: Box::new(|| false),
             on_progress: Box::new(|_| {}),
         }
     }
@@ -123,7 +132,14 @@ impl Pass {
         self
     }
 
-    /// Calls `report` at the start and after each batch.
+    /// Ends in good order once `is_stopped` says so. It asks between batches, which at a set rate
+    /// take about two seconds.
+    pub fn stop_when(mut self, is_stopped: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.is_stopped = Box::new(is_stopped);
+        self
+    }
+
+    /// Calls `report` at the start, and before and after each batch.
     pub fn on_progress(mut self, report: impl FnMut(&Tally) + Send + Sync + 'static) -> Self {
         self.on_progress = Box::new(report);
         self
@@ -143,7 +159,11 @@ impl Pass {
             self.run_on_one(at_start, &mut action, &mut tally).await?;
             left = left.saturating_sub(tally.seen - seen_before);
             // The intake's messages must not get ahead of one that a partition has kept.
-            if left == 0 || self.count == 0 || (tally.failed > 0 && self.queue != whole) {
+            if left == 0
+                || self.count == 0
+                || tally.stopped
+                || (tally.failed > 0 && self.queue != whole)
+            {
                 break;
             }
         }
@@ -182,11 +202,22 @@ impl Pass {
         tally: &mut Tally,
     ) -> Result<(), AdminError> {
         let mut deliveries = batches.take(self.next_size(&[])).boxed().await?;
+        // The broker may yet lose the acks of the batch before.
+        let mut just_acked = 0;
         while !deliveries.is_empty() {
+            if (self.is_stopped)() {
+                tally.stopped = true;
+                batches.settle(&Batch::new(deliveries), &[], held).await?;
+                break;
+            }
             let sizes: Vec<_> =
                 deliveries.iter().map(|delivery| delivery.message.body.len()).collect();
             let batch = Batch::new(deliveries);
             let Batch { tags: picked_tags, messages: picked } = self.pick(&batch);
+            if action.removes() && !picked.is_empty() {
+                tally.in_doubt = (just_acked + picked.len()) as u32;
+                (self.on_progress)(tally);
+            }
             // Boxed, or a caller's future would be nested too deeply for the compiler.
             let (outcomes, next) = tokio::join!(
                 action.apply(picked).boxed(),
@@ -198,18 +229,24 @@ impl Pass {
             };
             batches.settle(&batch, &removed, held).await?;
             let must_stop = match &outcomes {
-                Ok(outcomes) => outcomes.iter().any(|outcome| matches!(outcome, Outcome::Fatal(_))),
+                Ok(outcomes) => outcomes.iter().any(Outcome::ends_the_pass),
                 Err(_) => true,
             };
+            let without_verdict =
+                outcomes.iter().flatten().filter(|one| matches!(one, Outcome::InDoubt(_))).count();
+            just_acked = removed.len();
+            tally.in_doubt = (just_acked + without_verdict) as u32;
             let result = outcomes.map(|outcomes| tally.add(batch.tags.len(), outcomes));
             (self.on_progress)(tally);
             deliveries = next?;
             if must_stop {
                 // The next batch is already taken, so it is held to be given back.
                 batches.settle(&Batch::new(deliveries), &[], held).await?;
+                tally.in_doubt = without_verdict as u32;
                 return result;
             }
         }
+        tally.in_doubt = 0;
         Ok(())
     }
 
@@ -291,13 +328,19 @@ fn tags_done(tags: &[u64], outcomes: &[Outcome]) -> Vec<u64> {
     done.map(|(&tag, _)| tag).collect()
 }
 
+impl Outcome {
+    fn ends_the_pass(&self) -> bool {
+        matches!(self, Self::Fatal(_) | Self::InDoubt(_))
+    }
+}
+
 impl Tally {
     fn add(&mut self, seen: usize, outcomes: Vec<Outcome>) {
         self.seen += seen as u32;
         for outcome in outcomes {
             match outcome {
                 Outcome::Done => self.done += 1,
-                Outcome::Failed(reason) | Outcome::Fatal(reason) => {
+                Outcome::Failed(reason) | Outcome::Fatal(reason) | Outcome::InDoubt(reason) => {
                     self.failed += 1;
                     self.failure.get_or_insert(reason);
                 }

@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
+use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use surehop_core::internal::{Destination, header, reason_group, stable_hash, with_ordering_key};
 use surehop_core::{Message, Queue};
 
+use super::body::Readable;
 use crate::received::{DELIVERY_COUNTS, Received, count};
 use crate::{DeadLetter, Death};
 
@@ -19,7 +21,8 @@ pub struct Queued {
 }
 
 impl Queued {
-    pub(super) fn new(mut verbatim: Message) -> Self {
+    #[doc(hidden)]
+    pub fn new(mut verbatim: Message) -> Self {
         let returns = count(&verbatim.headers, DELIVERY_COUNTS[0]);
         // The broker changes these headers at each look, so they are not kept.
         verbatim.headers.retain(|name| !DELIVERY_COUNTS.contains(&name));
@@ -78,9 +81,15 @@ impl Queued {
     /// A name, starting with `@`, that tells it from others with the same id or with none.
     /// [`Filter::id`](crate::Filter::id) takes it.
     pub fn fingerprint(&self) -> String {
+        format!("@{:016x}", self.hash())
+    }
+
+    /// The number in its fingerprint.
+    #[doc(hidden)]
+    pub fn hash(&self) -> i64 {
         let Message { id, routing_key, body, headers, .. } = &*self.verbatim;
         let headers = serde_json::to_vec(headers).unwrap_or_default();
-        format!("@{:016x}", stable_hash(&[id.as_bytes(), routing_key.as_bytes(), body, &headers]))
+        stable_hash(&[id.as_bytes(), routing_key.as_bytes(), body, &headers])
     }
 
     /// A copy for `queue`, which a handler there sees as it would have seen this one.
@@ -113,6 +122,23 @@ impl Queued {
                 Some(copy)
             }
         }
+    }
+
+    /// A replay with another body, and so with an id of its own.
+    pub(super) fn edited(&self, dead_letter_queue: &str, body: Bytes) -> Option<Message> {
+        let mut copy = self.replay(dead_letter_queue)?;
+        let Message { id, body, .. } = Message::bytes(body);
+        let original = std::mem::replace(&mut copy.id, id);
+        copy.body = body;
+        // The new body is plain UTF-8, whatever the old one was.
+        let properties = &mut copy.properties;
+        if !Readable::new(&self.message().body, properties).steps.is_empty() {
+            properties.content_encoding = None;
+            let essence =
+                properties.content_type.as_deref().and_then(|text| text.split(';').next());
+            properties.content_type = essence.map(str::to_owned);
+        }
+        Some(copy.header(header::EDITED_FROM, original))
     }
 
     /// The queue that it failed in, or else `Q` for a message in `Q.dlq`, or else where it was

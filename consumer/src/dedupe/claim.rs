@@ -28,6 +28,22 @@ static SET_LEASE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
+fn own_scope(vhost: &str, queue: &str) -> String {
+    format!("{vhost}/{queue}")
+}
+
+/// The length keeps one scope's keys apart from another's.
+fn key_prefix(scope: &str) -> String {
+    format!("surehop.dedupe:{}:{scope}:", scope.len())
+}
+
+/// The key under which a consumer with the default scope marks a message, and its value once that is
+/// handled.
+#[cfg(feature = "admin")]
+pub fn done_key(vhost: &str, queue: &str, message_id: &str) -> (String, &'static str) {
+    (key_prefix(&own_scope(vhost, queue)) + message_id, DONE)
+}
+
 /// One consumer's use of Redis.
 pub(crate) struct Claims {
     settings: Dedupe,
@@ -60,10 +76,7 @@ enum Attempt {
 
 impl Claims {
     pub fn new(settings: Dedupe, vhost: &str, queue: &str) -> Arc<Self> {
-        let own_scope = || format!("{vhost}/{queue}");
-        let scope = settings.scope.clone().unwrap_or_else(own_scope);
-        // The length keeps a scope with a colon apart from a key with one.
-        let prefix = format!("surehop.dedupe:{}:{scope}:", scope.len());
+        let prefix = key_prefix(&settings.scope.clone().unwrap_or_else(|| own_scope(vhost, queue)));
         Arc::new(Self { settings, prefix, failed_at: Mutex::default() })
     }
 

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use surehop_core::Redis;
 
+#[cfg(feature = "admin")]
+pub use claim::done_key;
 pub(crate) use claim::{Claim, Claimed, Claims};
 
 use crate::key::Key;

@@ -8,6 +8,7 @@ use surehop_core::internal::Blame;
 use tokio::time::Instant;
 
 use super::messages::{CopyTo, Id, RunEnd, Work};
+use crate::Attempt;
 use crate::received::Received;
 
 /// In ordered mode, a delivery in any state keeps the later ones of its key `BehindKey`.
@@ -68,6 +69,8 @@ pub(super) struct Delivery {
     /// It means something only on the channel that delivered it.
     pub tag: u64,
     pub received: Arc<Received>,
+    /// Its failed runs.
+    pub attempts: Vec<Attempt>,
     pub arrived_at: Instant,
     /// When its turn last came, or else when it arrived.
     pub last_turn_at: Instant,
@@ -93,6 +96,7 @@ pub(super) struct Delivery {
 impl Delivery {
     pub fn new(tag: u64, received: Arc<Received>, now: Instant) -> Self {
         Self {
+            attempts: received.attempts.clone(),
             state: State::BehindKey,
             tag,
             arrived_at: now,
@@ -117,6 +121,7 @@ impl Delivery {
     pub fn work(&self, id: Id) -> Work {
         let Self { retries, postponed_at, is_booked, .. } = *self;
         let waited = self.last_turn_at - self.arrived_at;
-        Work { id, received: self.received.clone(), retries, postponed_at, is_booked, waited }
+        let (received, attempts) = (self.received.clone(), self.attempts.clone());
+        Work { id, received, attempts, retries, postponed_at, is_booked, waited }
     }
 }

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 
 use crate::control::Tuning;
 use crate::received::Received;
-use crate::{ConsumeError, DeadLetter, Failure};
+use crate::{Attempt, ConsumeError, DeadLetter, Failure};
 
 /// Numbers deliveries in the order of their arrival. Unlike the broker's tag, it does not start
 /// again with each subscription.
@@ -111,6 +111,7 @@ pub(crate) struct Work {
     pub postponed_at: Option<DateTime<Utc>>,
     /// Whether its tenant's rate limit has a slot booked for it.
     pub is_booked: bool,
+    pub attempts: Vec<Attempt>,
     /// How long it had been in this process when its turn last came.
     pub waited: Duration,
 }

@@ -14,7 +14,7 @@ use super::delivery::{Settlement, State};
 use super::messages::{Command, CopyEnd, CopyTo, Id, RunEnd, Until};
 use super::subscription::{AckProgress, Phase};
 use super::verdict::{SHORT_WAIT, Verdict};
-use crate::{Cause, ConsumeError, DeadLetter, Failure, FailureKind};
+use crate::{Attempt, Cause, ConsumeError, DeadLetter, Failure, FailureKind};
 
 impl Dispatcher {
     pub(super) fn run_ended(&mut self, id: Id, end: RunEnd, holds_claim: bool, now: Instant) {
@@ -93,6 +93,9 @@ impl Dispatcher {
         let verdict = self.rules.verdict(failure, blame, retries, &mut postponed_at);
         let delivery = self.delivery(id);
         (delivery.postponed_at, delivery.overran) = (postponed_at, None);
+        if matches!(verdict, Verdict::Retry(_) | Verdict::Park(..)) {
+            Attempt::add_to(&mut delivery.attempts, retries, failure.to_string());
+        }
         let wait = match verdict {
             Verdict::Discard => {
                 info!(id = received.message.id, reason = %failure, "the handler discarded a message");
@@ -196,6 +199,7 @@ impl Dispatcher {
     pub(super) fn park(&mut self, id: Id, cause: Cause, reason: String) {
         let delivery = &self.deliveries[&id];
         let letter = self.rules.dead_letter(&delivery.received, delivery.retries, cause, reason);
+        let letter = DeadLetter { attempts: delivery.attempts.clone(), ..letter };
         if self.can_hold(id) {
             self.hold(id, Until::Mended(Box::new(letter)));
         } else {

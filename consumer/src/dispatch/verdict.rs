@@ -85,6 +85,7 @@ impl Rules {
             routing_key: received.message.routing_key.clone(),
             retries,
             at: Some(simulation::now()),
+            attempts: Vec::new(),
         }
     }
 }

@@ -16,7 +16,7 @@ use super::{Holds, Meters};
 use crate::dispatch::{CopyEnd, CopyTo, Until, Work};
 use crate::handler::catching;
 use crate::waits::Waits;
-use crate::{DeadLetter, slim};
+use crate::{Attempt, DeadLetter, slim};
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -81,11 +81,18 @@ impl Copier {
         if let Some(first) = work.postponed_at {
             copy.headers.insert(header::POSTPONED_AT, first.timestamp_millis());
         }
+        Attempt::write_all(&work.attempts, &mut copy.headers);
         // A consumer of dead letters still needs to know why they were dead-lettered.
         if let Some(letter) = &work.received.dead_letter {
             letter.write(&mut copy.headers);
         }
-        self.publish(&copy.to_queue(queue).delay(wait.min(Due::MAX_DELAY)), session).await
+        let mut copy = copy.to_queue(queue).delay(wait.min(Due::MAX_DELAY));
+        match self.publish(&copy, session).await {
+            Err(error) if is_oversize(&error) && slim::forget_attempts(&mut copy) => {
+                self.publish(&copy, session).await
+            }
+            published => published,
+        }
     }
 
     async fn hold(
@@ -119,11 +126,7 @@ impl Copier {
         }
         loop {
             let published = self.publish(&copy, session).await;
-            let needs_slimming = matches!(
-                &published,
-                Err(PublishError::Invalid(error)) if error.has_oversize_headers()
-            );
-            if !needs_slimming || !slim::slim(&mut copy) {
+            if !published.as_ref().is_err_and(is_oversize) || !slim::slim(&mut copy) {
                 return published;
             }
         }
@@ -178,4 +181,8 @@ impl Copier {
     async fn hold_in_the_ladder(&self, copy: &Message) -> bool {
         self.producer.publish(copy.clone().delay(Duration::ZERO)).await.is_ok()
     }
+}
+
+fn is_oversize(error: &PublishError) -> bool {
+    matches!(error, PublishError::Invalid(error) if error.has_oversize_headers())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use surehop_core::internal::{Listed, Presence, Role, millis};
-use surehop_core::{Backoff, Broker, Headers, Ladder, Queue, TopologyError};
+use surehop_core::{Backoff, Broker, Headers, Ladder, Queue, Topology, TopologyError};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -63,7 +63,14 @@ impl Subscriber {
         {
             return Err(ConsumeError::Invalid(obstacle));
         }
+        let is_missing = is_first && self.is_missing().boxed().await?;
         let is_as_described = self.declare().await?;
+        if is_missing {
+            warn!(
+                queue = self.queue.name(),
+                "this queue did not exist, and is now created; if you expected it to, check its name"
+            );
+        }
         self.check_for_partitions(is_as_described).await?;
         if is_first {
             self.warn_of_weak_queue(is_as_described);
@@ -93,6 +100,13 @@ impl Subscriber {
     async fn begins_active(&self) -> Result<bool, TopologyError> {
         let may_stand_by = self.queue.has_single_active_consumer() && self.whole.is_none();
         Ok(!may_stand_by || !self.broker.has_consumers(self.queue.name()).await?)
+    }
+
+    /// A partition or a temporary queue is meant to be created.
+    async fn is_missing(&self) -> Result<bool, TopologyError> {
+        let is_named_by_hand = self.whole.is_none() && !self.queue.is_temporary();
+        let by_name = Topology::new().queue(Queue::existing(self.queue.name()));
+        Ok(is_named_by_hand && !self.broker.has(&by_name).await?)
     }
 
     /// False if the queue exists with other settings.

@@ -238,6 +238,7 @@ impl Replayer {
 fn work_for(head: &Stored) -> Work {
     let message = head.message.clone().unwrap_or_else(|_| Message::bytes("").id(""));
     Work {
+        attempts: Vec::new(),
         id: 0,
         received: Arc::new(Received::new(message, "", head.starts > 0)),
         retries: head.retries,

@@ -14,7 +14,7 @@ use crate::control::Tuning;
 use crate::engine::{EventLoop, Meters, Runner};
 use crate::handler::erase;
 use crate::received::Received;
-use crate::{Control, Delivery, Failure, Raw, with_state};
+use crate::{Attempt, Control, Delivery, Failure, Raw, with_state};
 
 const KEYS_AT_ONCE: usize = 256;
 
@@ -61,6 +61,7 @@ fn for_partition(received: &Received, queue: &Queue) -> Message {
     if let Some(letter) = &received.dead_letter {
         letter.write(&mut copy.headers);
     }
+    Attempt::write_all(&received.attempts, &mut copy.headers);
     copy.mandatory = true;
     let partition = queue.partition_for(received.message.ordering_key.as_deref());
     if received.retries > 0 || received.postponed_at.is_some() {

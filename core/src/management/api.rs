@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const RECENT: Duration = Duration::from_secs(10);
 const COLUMNS: (&str, &str) = (
     "columns",
-    "name,type,exclusive,messages,messages_unacknowledged,arguments,policy,operator_policy,\
+    "name,type,exclusive,consumers,messages,messages_unacknowledged,arguments,policy,operator_policy,\
      effective_policy_definition,single_active_consumer_tag",
 );
 /// With these, the broker counts for itself, also where it collects no statistics.
@@ -122,7 +122,7 @@ impl Api {
         Ok(())
     }
 
-    async fn get<T: DeserializeOwned>(
+    pub(super) async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
         query: &[(&str, &str)],
@@ -146,7 +146,7 @@ fn parse(url: &str) -> Result<Url, String> {
     Ok(url.ok_or("expected a URL like http://user:password@host:15672")?)
 }
 
-fn describe(error: reqwest::Error) -> String {
+pub(super) fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")

@@ -18,6 +18,11 @@ pub struct Listed {
     pub messages: Option<u64>,
     /// Those of them that consumers hold.
     pub messages_unacknowledged: Option<u64>,
+    /// Its consumers, where the broker collects statistics.
+    pub consumers: Option<u32>,
+    /// The queues that its dead-letter exchange leads to, once they are traced.
+    #[serde(skip)]
+    pub dead_letter_targets: Vec<String>,
     /// The tag of its active consumer, where the broker says.
     #[serde(deserialize_with = "text_or_none")]
     pub single_active_consumer_tag: Option<String>,
@@ -101,14 +106,29 @@ impl Listed {
         Some((setting("dead-letter-exchange")?, setting("dead-letter-routing-key")))
     }
 
-    /// With a TTL, a queue may dead-letter to a work queue as a way to delay.
-    pub fn dead_letter_queue(&self) -> Option<String> {
-        let (exchange, key) = self.dead_letter_route()?;
-        let has_ttl = !self.argument("message-ttl").is_null();
-        if !exchange.is_empty() || has_ttl {
-            return None;
-        }
-        key.map(str::to_owned)
+    /// Where its dead letters wait. With a TTL, a queue may dead-letter to a work queue as a way to
+    /// delay, so then the target's name must say what it is.
+    pub fn dead_letter_queues(&self) -> impl Iterator<Item = &str> {
+        let direct = self
+            .dead_letter_route()
+            .and_then(|(exchange, key)| key.filter(|_| exchange.is_empty()));
+        let may_delay = self.has_ttl();
+        let says_so = |name: &str| {
+            ["dlq", "dlx", "dead", "error", "fail", "park"]
+                .iter()
+                .any(|word| name.to_lowercase().contains(word))
+        };
+        let targets = direct.into_iter().chain(self.dead_letter_targets.iter().map(String::as_str));
+        targets.filter(move |name| !may_delay || says_so(name))
+    }
+
+    /// Whether messages leave it by themselves after a while, as those of a retry queue do.
+    pub fn passes_messages_on(&self) -> bool {
+        self.has_ttl() && self.dead_letter_route().is_some()
+    }
+
+    fn has_ttl(&self) -> bool {
+        !self.argument("message-ttl").is_null() || !self.by_policy("message-ttl").is_null()
     }
 
     /// The argument `x-KEY`, or null.

@@ -6,6 +6,8 @@ mod api;
 #[cfg(not(feature = "management"))]
 #[path = "no_api.rs"]
 mod api;
+#[cfg(feature = "management")]
+mod dead_letters;
 mod listed;
 mod policies;
 mod role;

@@ -1,5 +1,5 @@
 //! What only some users need: the routines that other languages call, and the tables of held keys,
-//! sagas and schedules.
+//! sagas, schedules and sent keys.
 //!
 //! They record no schema version, as a release without them would refuse a version that it does not
 //! know. The database says whether they are there, which also holds after a dump that left them out.
@@ -29,6 +29,11 @@ const LATER: Sql = Sql {
     mysql: include_str!("../../mysql/0005_later.sql"),
     sqlite: include_str!("../../sqlite/0005_later.sql"),
 };
+const SENT_KEYS: Sql = Sql {
+    postgres: include_str!("../../postgres/0006_sent_keys.sql"),
+    mysql: include_str!("../../mysql/0006_sent_keys.sql"),
+    sqlite: include_str!("../../sqlite/0006_sent_keys.sql"),
+};
 
 type Result<T> = std::result::Result<T, DatabaseError>;
 
@@ -36,6 +41,8 @@ pub(super) async fn create(session: &mut Session, table: &Table) -> Result<()> {
     or_warn(create_routines(session, table).await, "the SQL routines for other languages")?;
     let find = "SELECT 1 FROM surehop_inbox_held WHERE 1 = 0";
     or_warn(create_tables(session, table, find, HELD_KEYS).await, "the table for held keys")?;
+    let find = "SELECT 1 FROM surehop_outbox_sent_keys WHERE 1 = 0";
+    or_warn(create_tables(session, table, find, SENT_KEYS).await, "the table for sent keys")?;
     let find = "SELECT 1 FROM surehop_outbox_schedules WHERE 1 = 0";
     or_warn(create_tables(session, table, find, LATER).await, "the tables for sagas and schedules")
 }

@@ -1,5 +1,6 @@
 //! An exchange, and which of its bindings a message takes.
 
+use surehop_core::internal::topic_matches;
 use surehop_core::{HeaderValue, Headers, Message};
 
 use super::refusal::{Refusal, Result};
@@ -67,34 +68,10 @@ impl Exchange {
         match self.kind {
             Kind::Direct => binding.key == message.routing_key,
             Kind::Fanout => true,
-            Kind::Topic => topic_matches(&words(&binding.key), &words(&message.routing_key)),
+            Kind::Topic => topic_matches(&binding.key, &message.routing_key),
             Kind::Headers => headers_match(&binding.arguments, &message.headers),
         }
     }
-}
-
-/// The empty key has no word, while `a..b` has an empty one.
-fn words(key: &str) -> Vec<&str> {
-    if key.is_empty() { Vec::new() } else { key.split('.').collect() }
-}
-
-fn topic_matches(pattern: &[&str], key: &[&str]) -> bool {
-    // Whether the pattern so far matches the first so many words of the key.
-    let mut matched = vec![false; key.len() + 1];
-    matched[0] = true;
-    for &wanted in pattern {
-        if wanted == "#" {
-            for length in 1..=key.len() {
-                matched[length] |= matched[length - 1];
-            }
-        } else {
-            for length in (1..=key.len()).rev() {
-                matched[length] = matched[length - 1] && ["*", key[length - 1]].contains(&wanted);
-            }
-            matched[0] = false;
-        }
-    }
-    matched[key.len()]
 }
 
 fn headers_match(arguments: &Headers, headers: &Headers) -> bool {

@@ -1,4 +1,6 @@
+use std::fs::File;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use clap::Args;
 use surehop_consumer::shutdown_signal;
@@ -6,6 +8,7 @@ use surehop_outbox_relay::internal::{Secret, exit_after_signal};
 
 use crate::servers::{Servers, Watched};
 
+const MOST_CONSOLES: u32 = 16;
 const TIME_TO_STOP: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Serve the web console, until SIGTERM or Ctrl-C
@@ -29,6 +32,9 @@ pub struct Console {
     /// Refuse every change
     #[arg(long)]
     read_only: bool,
+    /// Record each action in this file [default: one in ~/.local/state/surehop]
+    #[arg(long, env = "SUREHOP_CONSOLE_RECORD", value_name = "FILE")]
+    record: Option<PathBuf>,
     #[command(flatten)]
     watched: Watched,
 }
@@ -46,7 +52,29 @@ impl Console {
         if self.read_only {
             console = console.read_only();
         }
+        if let Some(file) =
+            self.record.map_or_else(|| usual_record(servers), |file| Ok(Some(file)))?
+        {
+            console = console.record(file);
+        }
         exit_after_signal(TIME_TO_STOP)?;
         Ok(console.serve(self.listen, shutdown_signal()?).await?)
     }
+}
+
+/// A container may have no folder that it can write to, and its console must start all the same.
+/// A second console for the same servers gets a file of its own.
+fn usual_record(servers: &Servers) -> anyhow::Result<Option<PathBuf>> {
+    let identity = servers.identity()?;
+    let folder = dirs::state_dir().or_else(dirs::data_local_dir).map(|state| state.join("surehop"));
+    let Some(folder) = folder.filter(|folder| std::fs::create_dir_all(folder).is_ok()) else {
+        return Ok(None);
+    };
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.append(true).create(true);
+    let mut files = (1..=MOST_CONSOLES)
+        .map(|number| folder.join(format!("console-{identity:016x}-{number}.jsonl")));
+    Ok(files.find(|file| options.open(file).is_ok_and(|file| file.try_lock().is_ok())))
 }

@@ -85,7 +85,7 @@ impl Held {
                 let found = held.find(row).await.map_err(explain)?;
                 let (key, message) =
                     found.with_context(|| format!("row {row} is no key's head"))?;
-                let detail = Detail::of_held(&key, &message);
+                let detail = Detail::of_held(&key, &message, terminal.body_bytes());
                 let value = json!({"head": key, "headers": message.headers, "body": detail.body});
                 terminal.report(value, || detail_text(&detail))
             }

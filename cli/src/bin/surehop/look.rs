@@ -3,16 +3,24 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 use surehop::internal::{Detail, Groups, address, relative};
-use surehop_consumer::{Queued, Tally};
+use surehop_consumer::internal::Readable;
+use surehop_consumer::{Filter, Queued, Tally};
 
 use crate::passes::Selection;
 use crate::terminal::{detail_text, excerpt, groups_table, table};
 
-/// How far a look goes without `--first`.
+/// How far a look goes without `--first` or a filter.
 const DEFAULT_FIRST: u32 = 1000;
 const LISTED_FOR_PEOPLE: u32 = 20;
 const MOST_LISTED: u32 = 10_000;
 const MOST_SHOWN: u32 = 100;
+
+#[derive(clap::Args)]
+pub struct Paging {
+    /// List from the match after the first N on
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    skip: u32,
+}
 
 /// What a list says of each message.
 #[derive(Clone, Copy)]
@@ -22,22 +30,38 @@ pub enum About {
 }
 
 impl Selection<'_> {
-    pub async fn list(&self, about: About) -> anyhow::Result<()> {
+    pub async fn list(&self, about: About, Paging { skip }: &Paging) -> anyhow::Result<()> {
         let by_default = if self.terminal.json { DEFAULT_FIRST } else { LISTED_FOR_PEOPLE };
         let most_listed = self.pick.count.unwrap_or(by_default).min(MOST_LISTED) as usize;
         let mut groups = Groups::default();
         let mut summaries = Vec::new();
         let mut rows = Vec::new();
+        let mut to_skip = *skip;
         let each = |queued: Queued| {
             groups.add(queued.group(), queued.since());
-            if rows.len() < most_listed {
+            if to_skip > 0 {
+                to_skip -= 1;
+            } else if rows.len() < most_listed {
                 rows.push(table_row(&queued, about));
                 summaries.push(summary(&queued));
             }
         };
-        let tally = self.look(self.pick.count.unwrap_or(u32::MAX), each).await?;
+        let tally = self
+            .look(
+                self.pick.count.map_or(u32::MAX, |count| count.saturating_add(*skip)),
+                *skip,
+                each,
+            )
+            .await?;
         let mut value = self.json_report(&tally, summaries);
         value["groups"] = json!(groups.largest_first());
+        value["in_smaller_groups"] = json!(groups.in_smaller_groups());
+        let next = skip.saturating_add(rows.len() as u32);
+        let more = if next < tally.done || tally.seen < tally.depth {
+            format!("; --skip {next} lists the next")
+        } else {
+            String::new()
+        };
         self.terminal.report(value, || {
             let (groups, last_column) = match about {
                 About::Reasons => (groups_table(&groups), "REASON"),
@@ -46,7 +70,7 @@ impl Selection<'_> {
             let listed = rows.len();
             let messages = table(["ID", "WHEN", "PUBLISHED TO", last_column], rows);
             format!(
-                "{groups}{messages}{}; {} match, {listed} listed",
+                "{groups}{messages}{}; {} match, {listed} listed{more}",
                 self.looked_at(&tally),
                 tally.done
             )
@@ -60,10 +84,10 @@ impl Selection<'_> {
             if self.terminal.json {
                 values.push(in_full(&queued));
             } else {
-                texts.push(detail_text(&Detail::of_message(&queued)));
+                texts.push(detail_text(&Detail::of_message(&queued, self.terminal.body_bytes())));
             }
         };
-        let tally = self.look(self.pick.count.unwrap_or(1).min(MOST_SHOWN), each).await?;
+        let tally = self.look(self.pick.count.unwrap_or(1).min(MOST_SHOWN), 0, each).await?;
         let further = if tally.seen < tally.depth { "; --first N looks further" } else { "" };
         ensure!(tally.done > 0, "no message matches: {}{further}", self.looked_at(&tally));
         self.terminal.report(self.json_report(&tally, values), || {
@@ -71,8 +95,18 @@ impl Selection<'_> {
         })
     }
 
-    async fn look(&self, count: u32, mut each: impl FnMut(Queued) + Send) -> anyhow::Result<Tally> {
-        let first = self.pick.first.unwrap_or(DEFAULT_FIRST);
+    async fn look(
+        &self,
+        count: u32,
+        skip: u32,
+        mut each: impl FnMut(Queued) + Send,
+    ) -> anyhow::Result<Tally> {
+        let is_a_search = self.filter != Filter::new();
+        let first = self.pick.first.unwrap_or(if is_a_search {
+            u32::MAX
+        } else {
+            DEFAULT_FIRST.saturating_add(skip)
+        });
         let mut each = |queued| {
             each(queued);
             Ok(())
@@ -106,7 +140,7 @@ fn table_row(queued: &Queued, about: About) -> [String; 4] {
 }
 
 fn body_excerpt(queued: &Queued) -> String {
-    let body = &queued.message().body;
+    let body = Readable::new(&queued.message().body, &queued.message().properties).bytes;
     excerpt(&String::from_utf8_lossy(&body[..body.len().min(1024)]))
 }
 

@@ -5,7 +5,9 @@ mod console;
 mod consume;
 mod dlq;
 mod doctor;
+mod find;
 mod held;
+mod interrupt;
 mod limit;
 mod lines;
 mod look;
@@ -48,6 +50,7 @@ const DEFAULT_LOG: &str = "warn,lapin=off,pgwire_replication=off,surehop::consol
     version,
     after_help = "Examples:
   surehop doctor --queue billing
+  surehop find order-7 --queue billing
   surehop dlq list billing
   surehop console --queue billing"
 )]
@@ -64,6 +67,7 @@ struct Arguments {
 enum Action {
     Publish(publish::Publish),
     Consume(consume::Consume),
+    Find(find::Find),
     #[command(subcommand)]
     Dlq(dlq::Dlq),
     #[command(subcommand)]
@@ -129,6 +133,7 @@ async fn run(action: Action, servers: &Servers, terminal: &Terminal) -> anyhow::
     match action {
         Action::Publish(publish) => publish.run(servers).await,
         Action::Consume(consume) => consume.run(servers).await,
+        Action::Find(find) => find.run(servers, terminal).await,
         Action::Dlq(dlq) => dlq.run(servers, terminal).await,
         Action::Queue(queue) => queue.run(servers, terminal).await,
         Action::Held(held) => held.run(servers, terminal).await,

@@ -2,12 +2,15 @@ use anyhow::{Context, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde_json::json;
 use surehop::internal::{
-    BODY_BYTES, Detail, Groups, MOST_ROWS, RowAction, address, counted, relative, span,
+    Detail, Groups, MOST_ROWS, RowAction, RowProgress, RowSearch, address, counted, relative, span,
 };
+use surehop_consumer::Rate;
+use surehop_consumer::internal::Needle;
 use surehop_core::internal::reason_group;
 use surehop_outbox_relay::{OutboxAdmin, OutboxRow, RowFilter, RowState};
 
-use crate::parsers::not_blank;
+use crate::interrupt::Interruptible;
+use crate::parsers::{not_blank, parse_limit};
 use crate::servers::Servers;
 use crate::terminal::{Terminal, detail_text, excerpt, groups_table, progress_bar, table};
 
@@ -71,13 +74,16 @@ pub struct Filter {
     /// With this in their reason, in any letter case, or with this group
     #[arg(long, value_name = "TEXT", value_parser = not_blank)]
     reason: Option<String>,
+    /// With this in their body, in any letter case, after unpacking and decoding
+    #[arg(long, value_name = "TEXT", value_parser = not_blank, allow_hyphen_values = true)]
+    contains: Option<String>,
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("which").args(["rows", "all", "id", "timer_key", "reason"]).required(true).multiple(true))]
+#[command(group = ArgGroup::new("which").args(["rows", "all", "id", "timer_key", "reason", "contains"]).required(true).multiple(true))]
 pub struct Rows {
     /// Rows by number, from `outbox list`
-    #[arg(value_name = "ROW", conflicts_with_all = ["all", "id", "timer_key", "reason"])]
+    #[arg(value_name = "ROW", conflicts_with_all = ["all", "id", "timer_key", "reason", "contains"])]
     #[arg(allow_negative_numbers = true)]
     rows: Vec<i64>,
     /// Every row that it can work on
@@ -86,24 +92,44 @@ pub struct Rows {
     /// Say what would be done
     #[arg(long)]
     dry_run: bool,
+    /// No more than N in any span of D, such as 100/1s
+    #[arg(long, value_name = "N/D", value_parser = parse_limit)]
+    limit: Option<Rate>,
     #[command(flatten)]
     filter: Filter,
 }
 
 impl Filter {
-    fn build(self) -> RowFilter {
+    fn build(&self) -> RowSearch {
         let mut filter = RowFilter::default();
-        filter.message_id = self.id;
-        filter.timer_key = self.timer_key;
-        filter.reason = self.reason;
-        filter
+        filter.message_id = self.id.clone();
+        filter.timer_key = self.timer_key.clone();
+        filter.reason = self.reason.clone();
+        RowSearch {
+            filter,
+            contains: self.contains.as_deref().map(Needle::new),
+            ..RowSearch::default()
+        }
+    }
+
+    /// Such as ` that match --reason "late"`, or nothing.
+    fn in_words(&self) -> String {
+        let flags = [
+            ("id", &self.id),
+            ("timer-key", &self.timer_key),
+            ("reason", &self.reason),
+            ("contains", &self.contains),
+        ];
+        let flags = String::from_iter(
+            flags.iter().filter_map(|(flag, text)| Some(format!(" --{flag} {:?}", text.as_ref()?))),
+        );
+        if flags.is_empty() { flags } else { format!(" that match{flags}") }
     }
 }
 
 impl Outbox {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
-        let (database, table) =
-            servers.outbox()?.context("no database: set DATABASE_URL or --database-url")?;
+        let (database, table) = servers.needed_outbox()?;
         surehop_migrations::check_schema(&database, &table).await?;
         let admin = &OutboxAdmin::new(database, table);
         match self {
@@ -120,7 +146,7 @@ impl Outbox {
 }
 
 async fn show(admin: &OutboxAdmin, id: i64, terminal: &Terminal) -> anyhow::Result<()> {
-    let found = admin.show(id, BODY_BYTES as u32).await?;
+    let found = admin.show(id, u32::MAX).await?;
     let (row, content) =
         found.with_context(|| format!("there is no row {id}; it was sent or deleted"))?;
     let mut value = json!(row);
@@ -128,8 +154,10 @@ async fn show(admin: &OutboxAdmin, id: i64, terminal: &Terminal) -> anyhow::Resu
     value["headers"] = json!(content.headers);
     value["properties"] = json!(content.properties);
     value["body_bytes"] = json!(content.body_bytes);
-    value["body_start"] = json!(String::from_utf8_lossy(&content.body));
-    terminal.report(value, || detail_text(&Detail::of_row(&row, &content)))
+    value["body_start"] = json!(String::from_utf8_lossy(
+        &content.body[..content.body.len().min(terminal.body_bytes())]
+    ));
+    terminal.report(value, || detail_text(&Detail::of_row(&row, &content, terminal.body_bytes())))
 }
 
 async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> {
@@ -161,7 +189,7 @@ async fn list(
     admin: &OutboxAdmin,
     state: State,
     count: u32,
-    filter: &RowFilter,
+    search: &RowSearch,
     terminal: &Terminal,
 ) -> anyhow::Result<()> {
     let state = match state {
@@ -188,14 +216,14 @@ async fn list(
         // The groups count every row, so their scan goes on past the listed ones.
         has_reasons || !more
     };
-    admin.scan(state, filter, each).await?;
+    search.scan_as_counted(admin, state, each).await?;
     let value =
         json!({"state": state, "groups": groups.largest_first(), "rows": rows, "more": more});
     terminal.report(value, || {
-        let hint = if rows.is_empty() {
-            "; `surehop outbox status` counts each state, and --state lists another"
-        } else if more {
+        let hint = if more {
             "; --count N lists more"
+        } else if rows.is_empty() {
+            "; `surehop outbox status` counts each state, and --state lists another"
         } else {
             ""
         };
@@ -218,7 +246,8 @@ fn rows_table(state: RowState, rows: &[OutboxRow]) -> String {
             relative(Some(when)),
             address(&row.exchange, &row.routing_key),
             key.clone().unwrap_or_default(),
-            excerpt(&row.reason),
+            row.waits_for
+                .map_or_else(|| excerpt(&row.reason), |first| format!("it waits for row {first}")),
         ]
     });
     let key = if are_timers { "TIMER KEY" } else { "ORDERING KEY" };
@@ -244,7 +273,7 @@ impl Rows {
         };
         let mut ids = self.rows;
         if ids.is_empty() {
-            ids = action.find(admin, &self.filter.build(), |_| true).await?;
+            ids = action.find(admin, &self.filter.build()).await?;
         } else {
             ids.sort_unstable();
             ids.dedup();
@@ -259,13 +288,19 @@ impl Rows {
         }
         ensure!(count > 0 || self.all, "no {state} row matches");
         if action != RowAction::Retry && count > 0 {
-            terminal.agree(&format!("this deletes {rows} for good"))?;
+            terminal.agree(&format!("this deletes {rows}{} for good", self.filter.in_words()))?;
         }
         let bar = progress_bar(Some(count));
-        let changed = action.apply(admin, &ids, move |tried| bar.set_position(tried)).await?;
+        let (_interruptible, report) = (Interruptible::begin(), move |progress: RowProgress| {
+            bar.set_position(progress.tried);
+            !Interruptible::was_interrupted()
+        });
+        let RowProgress { tried, changed, .. } =
+            action.apply(admin, &ids, self.limit, report).await?;
         let reported = terminal.report(json!({"matched": count, "done": changed}), || {
             format!("{done} {changed} of {rows}")
         });
+        ensure!(tried == count, "it was stopped; the rest stay as they are");
         if changed < count {
             bail!(
                 "left {}: no longer {state}, or with a deliver_at that cannot be read",

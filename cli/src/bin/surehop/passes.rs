@@ -1,10 +1,13 @@
 //! Runs a pass over a queue for a command, with its questions, its progress bar and its report.
 
-use anyhow::bail;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{anyhow, bail};
 use serde_json::json;
-use surehop::internal::{Groups, counted};
+use surehop::internal::{Groups, counted, cut_off};
 use surehop_consumer::{AdminError, Broker, Filter, Pass, QueueAdmin, Queued, Tally};
 
+use crate::interrupt::Interruptible;
 use crate::pick::Pick;
 use crate::terminal::{Terminal, groups_table, progress_bar};
 
@@ -15,11 +18,33 @@ pub struct Selection<'a> {
     pub pick: &'a Pick,
     pub terminal: &'a Terminal,
     admin: QueueAdmin,
+    /// How far the latest pass has come.
+    progress: Arc<Mutex<Tally>>,
+}
+
+/// What an operator has said yes to. What arrives while the question is open is no part of it.
+pub struct Agreed {
+    first: u32,
+    count: u32,
+    filter: Filter,
+}
+
+impl Agreed {
+    pub fn limit(&self, pass: Pass) -> Pass {
+        pass.first(self.first).count(self.count).filter(self.filter.clone())
+    }
 }
 
 impl<'a> Selection<'a> {
     pub fn new(broker: &Broker, queue: String, pick: &'a Pick, terminal: &'a Terminal) -> Self {
-        Self { queue, filter: pick.filter(), pick, terminal, admin: QueueAdmin::new(broker) }
+        Self {
+            queue,
+            filter: pick.filter(),
+            pick,
+            terminal,
+            admin: QueueAdmin::new(broker),
+            progress: Arc::default(),
+        }
     }
 
     /// Runs a pass over them, and asks first if giving messages back can harm them.
@@ -27,10 +52,14 @@ impl<'a> Selection<'a> {
         &self,
         mut action: impl AsyncFnMut(Pass) -> Result<Tally, AdminError>,
     ) -> anyhow::Result<Tally> {
-        match action(self.pass()).await {
+        let mut until_interrupted = async |pass: Pass| {
+            let _interruptible = Interruptible::begin();
+            action(pass.stop_when(Interruptible::was_interrupted)).await
+        };
+        match until_interrupted(self.pass()).await {
             Err(risk @ AdminError::DeliveryLimit { .. }) => {
                 self.terminal.accept(&risk.to_string())?;
-                Ok(action(self.pass().despite_delivery_limit()).await?)
+                Ok(until_interrupted(self.pass().despite_delivery_limit()).await?)
             }
             result => Ok(result?),
         }
@@ -42,13 +71,24 @@ impl<'a> Selection<'a> {
         done: &str,
         action: impl AsyncFnMut(Pass) -> Result<Tally, AdminError>,
     ) -> anyhow::Result<()> {
-        let tally = self.run(action).await?;
+        let tally = self.run(action).await.map_err(|error| {
+            match *self.progress.lock().unwrap_or_else(PoisonError::into_inner) {
+                Tally { done: 0, in_doubt: 0, .. } => error,
+                Tally { done, in_doubt, .. } => {
+                    anyhow!("{error}; {}", cut_off(done.into(), in_doubt.into()))
+                }
+            }
+        })?;
         let queue = &self.queue;
         let reported = self
             .terminal
             .report(&tally, || format!("{done} {} of {} in {queue}", tally.done, tally.depth));
         if let Some(failure) = &tally.failure {
-            bail!("{} failed and stay in {queue}; the first: {failure}", tally.failed);
+            let progress = cut_off(tally.done.into(), tally.in_doubt.into());
+            bail!("{} failed and stay in {queue}; the first: {failure}; {progress}", tally.failed);
+        }
+        if tally.stopped {
+            bail!("it was stopped; the rest stay in {queue}");
         }
         if tally.done == 0 && self.pick.names_ids() {
             bail!("no waiting message in {queue} matches");
@@ -84,26 +124,47 @@ impl<'a> Selection<'a> {
         if dry_run {
             return self.dry_run("deleted").await;
         }
+        let agreed = self.agree(|messages| format!("this deletes {messages} for good")).await?;
+        self.change("deleted", async |pass| agreed.limit(pass).remove().await).await
+    }
+
+    /// Asks the question that `consequence` makes of the messages' count and filter.
+    pub async fn agree(&self, consequence: impl FnOnce(&str) -> String) -> anyhow::Result<Agreed> {
         let depth = depth(&self.admin, &self.queue).await?;
-        let which = if self.pick.is_all() && self.filter == Filter::new() {
-            "the"
-        } else {
-            "those that match among the"
-        };
-        let messages = counted(depth.into(), "message");
-        self.terminal
-            .agree(&format!("this deletes {which} {messages} in {} for good", self.queue))?;
-        // What arrives while the question is open was not agreed to.
         let first = self.pick.first.unwrap_or(depth).min(depth);
-        self.change("deleted", async |pass| pass.first(first).remove().await).await
+        let mut agreed = Agreed {
+            first,
+            count: self.pick.count.unwrap_or(first).min(first),
+            filter: self.filter.clone(),
+        };
+        // With --yes nobody would read the count, and it costs a pass.
+        if self.filter != Filter::new() && !self.terminal.yes {
+            let mut hashes = Vec::new();
+            let mut note = |queued: Queued| {
+                hashes.push(queued.hash());
+                Ok(())
+            };
+            let tally = self.run(async |pass| pass.first(first).look(&mut note).await).await?;
+            anyhow::ensure!(!tally.stopped, "it was stopped, and nothing was changed");
+            agreed =
+                Agreed { first: u32::MAX, count: tally.done, filter: Filter::new().among(hashes) };
+        }
+        let messages = counted(agreed.count.into(), "message");
+        self.terminal.agree(&consequence(&format!(
+            "the {messages} in {}{}",
+            self.queue,
+            self.pick.in_words()
+        )))?;
+        Ok(agreed)
     }
 
     fn pass(&self) -> Pass {
-        let bar = progress_bar(Some(0));
+        let (bar, progress) = (progress_bar(Some(0)), self.progress.clone());
         let pass =
             self.admin.pass(&self.queue).filter(self.filter.clone()).on_progress(move |tally| {
                 bar.set_length(tally.depth.into());
                 bar.set_position(tally.seen.into());
+                *progress.lock().unwrap_or_else(PoisonError::into_inner) = tally.clone();
             });
         self.pick.bound(pass)
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use clap::Args;
 use humantime::parse_duration;
 use surehop_consumer::{Filter, Pass, Rate};
@@ -17,6 +18,15 @@ pub struct Pick {
     /// With this in their reason, in any letter case, or with this group or cause
     #[arg(long, value_name = "TEXT", value_parser = not_blank)]
     reason: Option<String>,
+    /// With this in their body, in any letter case, after unpacking and decoding
+    #[arg(long, value_name = "TEXT", value_parser = not_blank, allow_hyphen_values = true)]
+    contains: Option<String>,
+    /// Dead-lettered, or else sent, at or after this RFC 3339 instant
+    #[arg(long, value_name = "INSTANT")]
+    since: Option<DateTime<Utc>>,
+    /// Dead-lettered, or else sent, before this RFC 3339 instant
+    #[arg(long, value_name = "INSTANT")]
+    before: Option<DateTime<Utc>>,
     /// Dead-lettered, or else sent, at least this long ago
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     older_than: Option<Duration>,
@@ -26,7 +36,7 @@ pub struct Pick {
     /// With this header; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_header)]
     header: Vec<(String, String)>,
-    /// Among the first N in the queue [default: 1000 for a look, else all]
+    /// Among the first N in the queue [default: 1000 for a look with no filter, else all]
     #[arg(long, value_name = "N")]
     pub first: Option<u32>,
     /// No more than N
@@ -46,6 +56,9 @@ impl Pick {
         if let Some(text) = &self.reason {
             filter = filter.reason(text);
         }
+        filter = self.contains.iter().fold(filter, |filter, text| filter.contains(text));
+        filter = self.since.into_iter().fold(filter, Filter::since);
+        filter = self.before.into_iter().fold(filter, Filter::before);
         if let Some(age) = self.older_than {
             filter = filter.older_than(age);
         }
@@ -70,6 +83,24 @@ impl Pick {
             pass = pass.limit(rate);
         }
         pass
+    }
+
+    /// Such as ` that match --reason "late"`, or nothing.
+    pub fn in_words(&self) -> String {
+        let quoted = |flag: &str, text: &String| format!(" --{flag} {text:?}");
+        let span =
+            |flag: &str, age: Duration| format!(" --{flag} {}", humantime::format_duration(age));
+        let mut flags = String::from_iter(self.id.iter().map(|id| quoted("id", id)));
+        flags.extend(self.reason.iter().map(|text| quoted("reason", text)));
+        flags.extend(self.contains.iter().map(|text| quoted("contains", text)));
+        flags.extend(
+            self.header.iter().map(|(name, value)| quoted("header", &format!("{name}={value}"))),
+        );
+        flags.extend(self.since.map(|time| format!(" --since {time:?}")));
+        flags.extend(self.before.map(|time| format!(" --before {time:?}")));
+        flags.extend(self.older_than.map(|age| span("older-than", age)));
+        flags.extend(self.newer_than.map(|age| span("newer-than", age)));
+        if flags.is_empty() { flags } else { format!(" that match{flags}") }
     }
 
     pub fn names_ids(&self) -> bool {

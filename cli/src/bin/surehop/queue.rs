@@ -9,7 +9,7 @@ use surehop_consumer::internal::PurgeMethod;
 use surehop_consumer::{AdminError, Broker, Producer, QueueAdmin, Queued};
 use tracing::warn;
 
-use crate::look::About;
+use crate::look::{About, Paging};
 use crate::passes::{Selection, depth};
 use crate::pick::Pick;
 use crate::sending::send_lines;
@@ -32,7 +32,12 @@ pub enum Queue {
     },
     /// List the first messages, and give them back
     #[command(after_help = "Example:\n  surehop queue peek billing --first 50")]
-    Peek(Messages),
+    Peek {
+        #[command(flatten)]
+        paging: Paging,
+        #[command(flatten)]
+        from: Messages,
+    },
     /// Show one message with its headers and body, and give it back
     #[command(after_help = "Example:\n  surehop queue show billing --id order-7")]
     Show(Messages),
@@ -86,6 +91,12 @@ pub enum Queue {
         /// The queue
         queue: String,
     },
+    /// Delete a queue with its bindings and messages. Its dead-letter queue stays
+    #[command(after_help = "Example:\n  surehop queue delete biling")]
+    Delete {
+        /// The queue, which must have no consumer
+        queue: String,
+    },
     /// Change a queue's number of partitions, while its consumers are stopped
     #[command(after_help = "Example:\n  surehop queue repartition ledger 32")]
     Repartition {
@@ -123,38 +134,42 @@ impl Messages {
 
 impl Queue {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
-        let broker = servers.broker().await?;
-        let select = |from| Messages::select(from, broker, terminal);
+        let broker = || servers.broker();
+        let select = async |from| anyhow::Ok(Messages::select(from, broker().await?, terminal));
         match &self {
-            Self::Stats { queues } => stats(servers, broker, queues, terminal).await,
-            Self::Peek(from) => select(from).list(About::Bodies).await,
-            Self::Show(from) => select(from).show().await,
+            Self::Stats { queues } => stats(servers, queues, terminal).await,
+            Self::Peek { from, paging } => select(from).await?.list(About::Bodies, paging).await,
+            Self::Delete { queue } => delete(broker().await?, queue, terminal).await,
+            Self::Show(from) => select(from).await?.show().await,
             Self::Move { from, to, to_url } => {
                 let target = match to_url.as_ref().filter(|url| !url.is_empty()) {
                     Some(url) => servers.broker_at(url)?.connect().await?,
-                    None => broker.clone(),
+                    None => broker().await?.clone(),
                 };
                 let moved = select(from)
+                    .await?
                     .change("moved", async |pass| pass.move_to(&target, to).await)
                     .await;
                 target.close().await;
                 moved
             }
-            Self::Export { from, file, remove } => export(&select(from), file, *remove).await,
+            Self::Export { from, file, remove } => {
+                export(&select(from).await?, file, *remove).await
+            }
             Self::Import { queue, file, max_line } => {
-                import(broker, queue, file, *max_line, terminal).await
+                import(broker().await?, queue, file, *max_line, terminal).await
             }
             Self::Remove { from, dry_run } => {
                 ensure!(
                     !from.pick.is_all(),
                     "say which messages, as with --id; `queue purge` deletes all"
                 );
-                select(from).remove(*dry_run).await
+                select(from).await?.remove(*dry_run).await
             }
-            Self::Purge { queue } => purge(broker, queue, terminal).await,
+            Self::Purge { queue } => purge(broker().await?, queue, terminal).await,
             Self::Repartition { queue, partitions, topology } => {
                 crate::topology::repartition(
-                    broker,
+                    broker().await?,
                     queue,
                     *partitions,
                     topology.as_deref(),
@@ -163,7 +178,7 @@ impl Queue {
                 .await
             }
             Self::Prune { dry_run } => {
-                let deployment = Deployment::new().broker(broker).ladder(servers.ladder());
+                let deployment = Deployment::new().broker(broker().await?).ladder(servers.ladder());
                 prune(&deployment, *dry_run, terminal).await
             }
         }
@@ -186,13 +201,29 @@ async fn import(
     terminal.report(json!({"done": sent}), || format!("imported {sent} into {queue}"))
 }
 
+async fn delete(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Result<()> {
+    let admin = QueueAdmin::new(broker);
+    let depth = depth(&admin, queue).await?;
+    let mut question = format!(
+        "this deletes the queue {queue}, its bindings and its {} for good",
+        counted(depth.into(), "message")
+    );
+    if let Some(held @ 1..) = held_dead_letters(broker, queue, depth).await? {
+        question += &format!(", and {held} that it holds for a full or missing dead-letter queue");
+    }
+    terminal.agree(&question)?;
+    admin.delete(queue, depth).await?;
+    terminal.report(json!({"done": 1}), || format!("deleted the queue {queue}"))
+}
+
 async fn purge(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Result<()> {
     let admin = QueueAdmin::new(broker);
     let depth = depth(&admin, queue).await?;
     let mut question =
-        format!("this deletes all messages that wait in {queue}, now {depth}, for good");
+        format!("this deletes the messages that wait in {queue}, now {depth}, for good");
     // This only words the question. `purge` chooses again, as the answer may take long to come.
-    if admin.purge_method(queue).await? == PurgeMethod::BrokerWithHeld {
+    let cannot_be_counted_out = admin.purge_method(queue).await? == PurgeMethod::BrokerWithHeld;
+    if cannot_be_counted_out {
         question += ", and the dead letters that it holds for a full or missing queue, ";
         match held_dead_letters(broker, queue, depth).await? {
             Some(held) => question += &format!("now {held}"),
@@ -200,7 +231,16 @@ async fn purge(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Res
         }
     }
     terminal.agree(&question)?;
-    let purged = admin.purge(queue).await?;
+    let has_grown = !terminal.yes && crate::passes::depth(&admin, queue).await? > depth;
+    ensure!(
+        !(has_grown && cannot_be_counted_out),
+        "more messages have arrived, so nothing was deleted; --yes deletes all"
+    );
+    let purged = if has_grown {
+        admin.pass(queue).first(depth).remove().await?.done
+    } else {
+        admin.purge(queue).await?
+    };
     terminal.report(json!({"done": purged}), || format!("deleted {purged} from {queue}"))
 }
 
@@ -234,17 +274,12 @@ async fn prune(deployment: &Deployment, dry_run: bool, terminal: &Terminal) -> a
     })
 }
 
-async fn stats(
-    servers: &Servers,
-    broker: &Broker,
-    names: &[String],
-    terminal: &Terminal,
-) -> anyhow::Result<()> {
+async fn stats(servers: &Servers, names: &[String], terminal: &Terminal) -> anyhow::Result<()> {
+    let deployment = servers.queues().await?;
     ensure!(
-        !names.is_empty() || broker.management().is_some(),
+        !names.is_empty() || servers.has_management()?,
         "name a queue, or set SUREHOP_MANAGEMENT_URL to list them all"
     );
-    let deployment = Deployment::new().broker(broker).ladder(servers.ladder());
     let deployment = names.iter().fold(deployment, Deployment::queue);
     let scope = if names.is_empty() { Scope::All } else { Scope::Named };
     let Survey { queues, hidden } = deployment.survey(scope).await?;
@@ -276,11 +311,13 @@ async fn export(selection: &Selection<'_>, file: &Path, remove: bool) -> anyhow:
     if !remove {
         return selection.change("exported", async |pass| pass.export(file).await).await;
     }
-    let consequence = format!(
-        "this takes messages out of {}, and {} will be their only copy",
-        selection.queue,
-        file.display()
-    );
-    selection.terminal.agree(&consequence)?;
-    selection.change("exported and removed", async |pass| pass.export_and_remove(file).await).await
+    let only_copy = |messages: &str| {
+        format!("this takes out {messages}, and {} will be their only copy", file.display())
+    };
+    let agreed = selection.agree(only_copy).await?;
+    selection
+        .change("exported and removed", async |pass| {
+            agreed.limit(pass).export_and_remove(file).await
+        })
+        .await
 }

@@ -4,11 +4,14 @@ use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use surehop::{Deployment, Management};
 use surehop_consumer::{Broker, BrokerBuilder, HeldKeys, Ladder, Redis};
-use surehop_core::internal::Api;
+use surehop_core::internal::{Api, stable_hash};
 use surehop_migrations::internal::Fault;
 use surehop_outbox_relay::internal::{Secret, with_tls_files};
 use surehop_outbox_relay::{Database, DatabaseError, Table};
 use tokio::sync::OnceCell;
+
+const NEEDS_AMQP: &str = "no broker: this needs AMQP_URL or --amqp-url; the management URL alone serves \
+                          `queue stats` and the console's counts";
 
 #[derive(Args)]
 #[command(next_help_heading = "Servers")]
@@ -70,6 +73,9 @@ pub struct Servers {
         value_name = "FILE"
     )]
     management_url_file: Option<String>,
+    /// The vhost to list if there is a management URL and no AMQP_URL
+    #[arg(long, global = true, env = "SUREHOP_VHOST", value_name = "NAME", default_value = "/")]
+    vhost: String,
     /// The outbox table, perhaps as SCHEMA.NAME
     #[arg(long, global = true, env = "SUREHOP_TABLE", value_name = "NAME", default_value_t)]
     table: Table,
@@ -96,8 +102,11 @@ pub struct Watched {
 impl Servers {
     pub async fn broker(&self) -> anyhow::Result<&Broker> {
         let connect = async || {
-            let mut builder =
-                self.broker_builder()?.context("no broker: set AMQP_URL or --amqp-url")?;
+            let mut builder = self.broker_builder()?.context(if self.management()?.is_some() {
+                NEEDS_AMQP
+            } else {
+                "no broker: set AMQP_URL or --amqp-url"
+            })?;
             if let Some(api) = self.management()? {
                 builder = builder.management_api(api);
             }
@@ -165,10 +174,10 @@ impl Servers {
         let broker = self.broker_builder()?;
         let outbox = self.outbox()?;
         ensure!(
-            broker.is_some() || outbox.is_some(),
+            broker.is_some() || outbox.is_some() || self.management()?.is_some(),
             "nothing to look at: set AMQP_URL, DATABASE_URL or both"
         );
-        let mut deployment = Deployment::new().ladder(self.ladder());
+        let mut deployment = Deployment::new().ladder(self.ladder()).vhost(&self.vhost);
         if let Some(broker) = broker {
             let broker = broker.connect_in_background()?;
             deployment = deployment.broker(&broker);
@@ -190,6 +199,33 @@ impl Servers {
             deployment = deployment.dead_letter_queue(name);
         }
         Ok(deployment)
+    }
+
+    /// The queues alone, through the broker or else through the management API.
+    pub async fn queues(&self) -> anyhow::Result<Deployment> {
+        let deployment = Deployment::new().ladder(self.ladder()).vhost(&self.vhost);
+        Ok(match self.management()? {
+            Some(api) if self.broker_builder()?.is_none() => {
+                deployment.management(Management::on_api(api))
+            }
+            _ => deployment.broker(self.broker().await?),
+        })
+    }
+
+    pub fn has_management(&self) -> anyhow::Result<bool> {
+        Ok(self.management()?.is_some())
+    }
+
+    /// The same for each start on the same servers, whatever their passwords.
+    pub fn identity(&self) -> anyhow::Result<i64> {
+        let urls =
+            [(&self.amqp_url, &self.amqp_url_file), (&self.database_url, &self.database_url_file)];
+        let mut parts = vec![self.table.to_string(), self.ladder().parked_queue()];
+        for (url, file) in urls {
+            let url = Secret::given(url, file)?.map(|url| url.value).unwrap_or_default();
+            parts.push(url.rsplit('@').next().unwrap_or_default().to_owned());
+        }
+        Ok(stable_hash(&Vec::from_iter(parts.iter().map(String::as_bytes))))
     }
 
     pub async fn close(&self) {

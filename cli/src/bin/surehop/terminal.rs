@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use surehop::internal::{Detail, Groups, printable, relative};
+use surehop::internal::{BODY_BYTES, Detail, Groups, WHOLE_BODY, printable, relative};
 use surehop_consumer::internal::escape_json_controls;
 
 const CELL_CHARACTERS: usize = 100;
@@ -19,7 +19,10 @@ pub struct Terminal {
     pub json: bool,
     /// Go ahead without asking
     #[arg(long, short, global = true)]
-    yes: bool,
+    pub yes: bool,
+    /// Show a body whole, however large
+    #[arg(long, global = true)]
+    full: bool,
 }
 
 impl Terminal {
@@ -35,6 +38,11 @@ impl Terminal {
             text().lines().map(printable).collect::<Vec<_>>().join("\n")
         };
         Ok(writeln!(io::stdout(), "{output}")?)
+    }
+
+    /// How much of a body to show.
+    pub fn body_bytes(&self) -> usize {
+        if self.full { WHOLE_BODY } else { BODY_BYTES }
     }
 
     /// Fails unless the operator agrees to `consequence`.
@@ -99,8 +107,9 @@ pub fn groups_table(groups: &Groups) -> String {
         .largest_first()
         .into_iter()
         .map(|group| [group.count.to_string(), relative(group.oldest), group.reason]);
-    let rest = (groups.ungrouped > 0)
-        .then(|| [groups.ungrouped.to_string(), String::new(), "(other reasons)".into()]);
+    let others = groups.in_smaller_groups();
+    let rest = (others > 0)
+        .then(|| [others.to_string(), String::new(), "(other reasons, in smaller groups)".into()]);
     table(["COUNT", "OLDEST", "REASON"], rows.chain(rest))
 }
 
@@ -110,7 +119,14 @@ pub fn detail_text(detail: &Detail) -> String {
         ("Reason".into(), detail.reason.clone()),
         ("History".into(), aligned(&detail.history)),
         ("Headers".into(), aligned(&detail.headers)),
-        (format!("Body ({})", detail.body_note), detail.body.clone()),
+        (
+            format!(
+                "Body ({}{})",
+                detail.body_note,
+                if detail.body_is_cut { "; --full shows all" } else { "" }
+            ),
+            detail.body.clone(),
+        ),
     ];
     let section =
         |(title, text): &(String, String)| format!("{title}\n  {}\n", text.replace('\n', "\n  "));

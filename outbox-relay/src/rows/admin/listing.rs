@@ -17,6 +17,8 @@ use crate::rows::{MAX_LIST, State};
 const LONGEST_NAME: usize = 255;
 const LONGEST_REASON: usize = 4096;
 const LONGEST_JSON: usize = 1 << 20;
+/// Each may have 16 MiB.
+const BODIES_AT_ONCE: usize = 8;
 
 impl OutboxAdmin {
     /// Passes each row in `state` that `filter` picks to `each`, for as long as that returns true.
@@ -27,6 +29,18 @@ impl OutboxAdmin {
         filter: &RowFilter,
         mut each: impl FnMut(OutboxRow) -> bool + Send,
     ) -> Result<(), DatabaseError> {
+        self.scan_with_bodies(state, filter, false, |row, _| each(row)).await
+    }
+
+    /// Like `scan`. With `reads_bodies`, each row comes with all its content.
+    #[doc(hidden)]
+    pub async fn scan_with_bodies(
+        &self,
+        state: RowState,
+        filter: &RowFilter,
+        reads_bodies: bool,
+        mut each: impl FnMut(OutboxRow, Option<RowContent>) -> bool + Send,
+    ) -> Result<(), DatabaseError> {
         let has_reason = |row: &OutboxRow| {
             filter.reason.as_ref().is_none_or(|part| matches_reason(&row.reason, part))
         };
@@ -34,13 +48,35 @@ impl OutboxAdmin {
         loop {
             let listed = self.query(self.statements.list(state, filter, after)).await?;
             let ids = listed.iter().map(|row| row.integer(0)).collect::<sqlx::Result<Vec<_>>>()?;
-            let wants_more =
-                self.describe(&ids).await?.into_iter().filter(has_reason).all(&mut each);
-            let Some(last) = listed.get(MAX_LIST - 1).filter(|_| wants_more) else { return Ok(()) };
+            let rows = Vec::from_iter(self.describe(&ids).await?.into_iter().filter(has_reason));
+            for rows in rows.chunks(BODIES_AT_ONCE) {
+                let with_bodies =
+                    Vec::from_iter(rows.iter().map(|row| row.id).filter(|_| reads_bodies));
+                let mut contents = self.contents(&with_bodies, u32::MAX).await?;
+                if !rows.iter().all(|row| each(row.clone(), contents.remove(&row.id))) {
+                    return Ok(());
+                }
+            }
+            let Some(last) = listed.get(MAX_LIST - 1) else { return Ok(()) };
             let due_micros =
                 if state == RowState::Scheduled { last.optional_integer(1)? } else { None };
             after = Some(Cursor { id: last.integer(0)?, due_micros: due_micros.unwrap_or(0) });
         }
+    }
+
+    /// Up to `limit` rows in any state that have `name` as their message id, ordering key, timer key
+    /// or correlation id. It reads the whole table.
+    pub async fn find(&self, name: &str, limit: usize) -> Result<Vec<OutboxRow>, DatabaseError> {
+        let query = self.statements.find_by_name(name, limit.min(MAX_LIST));
+        let ids = self.session.lock().await.integers(query).await?;
+        self.describe(&ids).await
+    }
+
+    /// The database's clock, by which timers fall due.
+    #[doc(hidden)]
+    pub async fn now(&self) -> Result<DateTime<Utc>, DatabaseError> {
+        let micros = self.session.lock().await.integer(self.statements.now()).await?;
+        Ok(micros.and_then(DateTime::from_timestamp_micros).ok_or(sqlx::Error::RowNotFound)?)
     }
 
     /// The first `limit` rows that [`scan`](Self::scan) gives.
@@ -67,20 +103,34 @@ impl OutboxAdmin {
         body_bytes: u32,
     ) -> Result<Option<(OutboxRow, RowContent)>, DatabaseError> {
         let Some(described) = self.describe(&[id]).await?.pop() else { return Ok(None) };
-        let rows = self.query(self.statements.show_content(id, body_bytes)).await?;
-        let Some(row) = rows.first() else { return Ok(None) };
-        let content = RowContent {
-            content_type: cut_text(&**row, 0, LONGEST_NAME)?,
-            headers: cut_text(&**row, 1, LONGEST_JSON)?,
-            properties: cut_text(&**row, 2, LONGEST_JSON)?,
-            body: row.bytes(3)?.unwrap_or_default().to_vec(),
-            body_bytes: row.integer(4)?.unsigned_abs(),
-        };
-        Ok(Some((described, content)))
+        Ok(self.contents(&[id], body_bytes).await?.remove(&id).map(|content| (described, content)))
+    }
+
+    async fn contents(
+        &self,
+        ids: &[i64],
+        body_bytes: u32,
+    ) -> Result<HashMap<i64, RowContent>, DatabaseError> {
+        let mut contents = HashMap::new();
+        if ids.is_empty() {
+            return Ok(contents);
+        }
+        for row in self.query(self.statements.show_content(ids, body_bytes)).await? {
+            let content = RowContent {
+                content_type: cut_text(&*row, 0, LONGEST_NAME)?,
+                headers: cut_text(&*row, 1, LONGEST_JSON)?,
+                properties: cut_text(&*row, 2, LONGEST_JSON)?,
+                body: row.bytes(3)?.unwrap_or_default().to_vec(),
+                body_bytes: row.integer(4)?.unsigned_abs(),
+            };
+            contents.insert(row.integer(5)?, content);
+        }
+        Ok(contents)
     }
 
     /// Those of the rows that still exist, in the same order.
-    async fn describe(&self, ids: &[i64]) -> Result<Vec<OutboxRow>, DatabaseError> {
+    #[doc(hidden)]
+    pub async fn describe(&self, ids: &[i64]) -> Result<Vec<OutboxRow>, DatabaseError> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
@@ -116,11 +166,13 @@ fn outbox_row(row: &dyn Row) -> sqlx::Result<OutboxRow> {
         exchange: text(3)?,
         routing_key: text(4)?,
         ordering_key: name(5)?,
-        timer_key: name(6)?,
+        timer_key: name(6)?.filter(|key| !key.is_empty()),
         attempts: u32::try_from(row.integer(7)?).unwrap_or_default(),
         reason: cut_text(row, 8, LONGEST_REASON)?.unwrap_or_default(),
         created_at: time(row.optional_integer(9)?.unwrap_or_default()),
         due_at,
+        waits_for: row.optional_integer(11)?,
+        holds_up: row.optional_integer(12)?,
     })
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use surehop_core::Properties;
 
 /// What a row waits for. [`Counts`](crate::Counts) explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -56,6 +57,10 @@ pub struct OutboxRow {
     pub created_at: DateTime<Utc>,
     /// When a timer fires, or a retry comes.
     pub due_at: Option<DateTime<Utc>>,
+    /// If it is held: the first row of its key, which it waits for.
+    pub waits_for: Option<i64>,
+    /// The next row of its key that is held behind it.
+    pub holds_up: Option<i64>,
 }
 
 /// The rest of a row, as it is stored, with up to 1 MiB of each JSON column. In a parked row, any of it may be what is wrong.
@@ -74,6 +79,17 @@ pub struct RowContent {
     pub body_bytes: u64,
 }
 
+impl RowContent {
+    /// The properties as far as they can be read, with the content type.
+    #[doc(hidden)]
+    pub fn readable_properties(&self) -> Properties {
+        let parsed = self.properties.as_deref().and_then(|json| serde_json::from_str(json).ok());
+        let mut properties: Properties = parsed.unwrap_or_default();
+        properties.content_type = self.content_type.clone().or(properties.content_type);
+        properties
+    }
+}
+
 /// Picks rows. A row must meet every condition that is set.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,4 +100,6 @@ pub struct RowFilter {
     pub timer_key: Option<String>,
     /// A part of its reason in any letter case, or the reason's group.
     pub reason: Option<String>,
+    /// Only rows with a higher id, to go on with a list. Timers ignore it.
+    pub after_row: Option<i64>,
 }

@@ -1,5 +1,6 @@
 use surehop_migrations::internal::{Dialect, Session};
 
+use super::history::SentKeys;
 use super::{Eraser, Result, Statements, statements_for};
 use crate::outbox_table::OutboxTable;
 use crate::rows::MAX_LIST;
@@ -9,7 +10,8 @@ use crate::rows::schedule::{Fingerprint, Id};
 pub(crate) struct SqlEraser {
     session: Session,
     statements: Statements,
-    keeps_history: bool,
+    /// `None` without a history.
+    sent_keys: Option<SentKeys>,
 }
 
 impl SqlEraser {
@@ -17,7 +19,7 @@ impl SqlEraser {
         Self {
             session: outbox.database.session(),
             statements: statements_for(outbox),
-            keeps_history,
+            sent_keys: keeps_history.then(|| SentKeys::new(outbox)),
         }
     }
 
@@ -38,9 +40,13 @@ impl Eraser for SqlEraser {
         if rows.is_empty() {
             return Ok(true);
         }
+        let keeps_history = self.sent_keys.is_some();
+        if let Some(sent_keys) = &mut self.sent_keys {
+            sent_keys.record(&self.statements, rows).await;
+        }
         let changed =
-            self.session.execute(self.statements.delete_sent(rows, self.keeps_history)).await?;
-        let expected = if self.keeps_history { 2 * rows.len() } else { rows.len() };
+            self.session.execute(self.statements.delete_sent(rows, keeps_history)).await?;
+        let expected = if keeps_history { 2 * rows.len() } else { rows.len() };
         // SQLite's count means nothing, as it repeats the last change's for BEGIN and COMMIT.
         if changed == expected as u64 && self.statements.dialect != Dialect::Sqlite {
             return Ok(true);

@@ -51,7 +51,8 @@ impl Statements {
             (RowState::Held, _) => in_state(State::Held),
             (RowState::Parked, _) => in_state(State::Parked),
         };
-        let first_id = after.map_or(i64::MIN, |last| last.id.saturating_add(1));
+        let last_id = after.map(|last| last.id).or(filter.after_row);
+        let first_id = last_id.map_or(i64::MIN, |id| id.saturating_add(1));
         draft
             .with("first_id", Value::number(first_id))
             .with("message_id", filter.message_id.clone())
@@ -64,10 +65,10 @@ impl Statements {
         self.draft(sql!("describe")).with("ids", Value::list(ids.iter().copied())).once()
     }
 
-    pub fn show_content(&self, id: i64, body_bytes: u32) -> Statement {
+    pub fn show_content(&self, ids: &[i64], body_bytes: u32) -> Statement {
         let body_bytes = Value::number(body_bytes.min(i32::MAX as u32));
         let draft = self.draft(sql!("show_content"));
-        draft.with("id", Value::number(id)).with("body_bytes", body_bytes).once()
+        draft.with("ids", Value::list(ids.iter().copied())).with("body_bytes", body_bytes).once()
     }
 
     pub fn change(&self, change: Change, ids: &[i64]) -> Statement {
@@ -77,6 +78,16 @@ impl Statements {
             Change::Cancel => sql!("cancel_timers"),
         };
         self.draft(sql).with("ids", Value::list(ids.iter().copied())).once()
+    }
+
+    pub fn now(&self) -> Statement {
+        self.draft(sql!("now")).cached()
+    }
+
+    pub fn find_by_name(&self, name: &str, limit: usize) -> Statement {
+        let quoted = serde_json::Value::from(name).to_string();
+        let draft = self.draft(sql!("find_by_name")).with("name", name).with("quoted", quoted);
+        draft.with("limit", limit).once()
     }
 
     pub fn find_in_history(&self, message_id: &str) -> Statement {

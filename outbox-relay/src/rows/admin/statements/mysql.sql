@@ -92,8 +92,14 @@ SELECT id,
     attempts,
     SUBSTR(last_error, 1, 4097),
     TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', created_at),
-    TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', deliver_at)
-FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
+    TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', deliver_at),
+    (SELECT other.id FROM surehop_outbox AS other FORCE INDEX (by_key)
+     WHERE shown.state = 'held' AND other.key_hash = shown.key_hash AND other.id < shown.id
+     ORDER BY other.key_hash, other.id LIMIT 1),
+    (SELECT other.id FROM surehop_outbox AS other FORCE INDEX (by_key)
+     WHERE other.key_hash = shown.key_hash AND other.id > shown.id
+     ORDER BY other.key_hash, other.id LIMIT 1)
+FROM surehop_outbox AS shown FORCE INDEX (PRIMARY) WHERE id IN (:ids)
 
 -- name: show_content
 SELECT
@@ -101,8 +107,9 @@ SELECT
     SUBSTR(headers, 1, 1048577),
     SUBSTR(properties, 1, 1048577),
     substr(body, 1, :body_bytes),
-    octet_length(body)
-FROM surehop_outbox WHERE id = :id
+    octet_length(body),
+    id
+FROM surehop_outbox WHERE id IN (:ids)
 
 -- name: retry_parked
 UPDATE surehop_outbox FORCE INDEX (PRIMARY)
@@ -120,3 +127,13 @@ WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
 -- name: find_in_history
 SELECT TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', sent_at)
 FROM surehop_outbox_sent WHERE message_id = :message_id
+
+-- name: now
+SELECT TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))
+
+-- name: find_by_name
+-- It reads the whole table. A parked row's properties may be no JSON, so they are searched as text.
+SELECT id FROM surehop_outbox
+WHERE message_id = CAST(:name AS BINARY) OR ordering_key = CAST(:name AS BINARY) OR timer_key = CAST(:name AS BINARY)
+    OR INSTR(CAST(properties AS BINARY), CAST('correlation_id' AS BINARY)) > 0 AND INSTR(CAST(properties AS BINARY), CAST(:quoted AS BINARY)) > 0
+ORDER BY id LIMIT :limit

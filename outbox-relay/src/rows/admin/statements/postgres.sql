@@ -94,8 +94,14 @@ SELECT id,
     attempts,
     substr(last_error, 1, 4097),
     (1e6 * numeric_larger(-9e12, numeric_smaller(9e12, extract(epoch FROM created_at))))::bigint,
-    (1e6 * numeric_larger(-9e12, numeric_smaller(9e12, extract(epoch FROM deliver_at))))::bigint
-FROM surehop_outbox WHERE id IN (:ids)
+    (1e6 * numeric_larger(-9e12, numeric_smaller(9e12, extract(epoch FROM deliver_at))))::bigint,
+    (SELECT other.id FROM surehop_outbox AS other
+     WHERE shown.state = 'held' AND other.key_hash BETWEEN shown.key_hash AND shown.key_hash AND other.id < shown.id
+     ORDER BY other.key_hash, other.id LIMIT 1),
+    (SELECT other.id FROM surehop_outbox AS other
+     WHERE other.key_hash BETWEEN shown.key_hash AND shown.key_hash AND other.id > shown.id
+     ORDER BY other.key_hash, other.id LIMIT 1)
+FROM surehop_outbox AS shown WHERE id IN (:ids)
 
 -- name: show_content
 SELECT
@@ -103,8 +109,9 @@ SELECT
     substr(headers, 1, 1048577),
     substr(properties, 1, 1048577),
     substr(body, 1, :body_bytes),
-    octet_length(body)::bigint
-FROM surehop_outbox WHERE id = :id
+    octet_length(body)::bigint,
+    id
+FROM surehop_outbox WHERE id IN (:ids)
 
 -- name: retry_parked
 UPDATE surehop_outbox
@@ -122,3 +129,13 @@ WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
 -- name: find_in_history
 SELECT (1e6 * numeric_larger(-9e12, numeric_smaller(9e12, extract(epoch FROM sent_at))))::bigint
 FROM surehop_outbox_sent WHERE message_id = :message_id
+
+-- name: now
+SELECT (1e6 * extract(epoch FROM statement_timestamp()))::bigint
+
+-- name: find_by_name
+-- It reads the whole table. A parked row's properties may be no JSON, so they are searched as text.
+SELECT id FROM surehop_outbox
+WHERE message_id = :name OR ordering_key = :name OR timer_key = :name
+    OR strpos(properties, 'correlation_id') > 0 AND strpos(properties, :quoted) > 0
+ORDER BY id LIMIT :limit

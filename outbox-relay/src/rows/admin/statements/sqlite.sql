@@ -93,8 +93,14 @@ SELECT id,
     attempts,
     iif(octet_length(last_error) > 4096, substr(last_error, 1, 4097), last_error),
     created_at,
-    due
-FROM surehop_outbox WHERE id IN (:ids)
+    due,
+    (SELECT other.id FROM surehop_outbox AS other
+     WHERE shown.state = 'held' AND other.key_hash = shown.key_hash AND other.id < shown.id
+     ORDER BY other.key_hash, other.id LIMIT 1),
+    (SELECT other.id FROM surehop_outbox AS other
+     WHERE other.key_hash = shown.key_hash AND other.id > shown.id
+     ORDER BY other.key_hash, other.id LIMIT 1)
+FROM surehop_outbox AS shown WHERE id IN (:ids)
 
 -- name: show_content
 SELECT
@@ -102,8 +108,9 @@ SELECT
     iif(octet_length(headers) > 1048576, substr(headers, 1, 1048577), headers),
     iif(octet_length(properties) > 1048576, substr(properties, 1, 1048577), properties),
     substr(CAST(body AS BLOB), 1, :body_bytes),
-    octet_length(body)
-FROM surehop_outbox WHERE id = :id
+    octet_length(body),
+    id
+FROM surehop_outbox WHERE id IN (:ids)
 
 -- name: retry_parked
 -- A row that was parked for an unreadable time stays parked until that is mended.
@@ -125,3 +132,13 @@ WHERE id IN (:ids) AND state = 'pending' AND due IS NOT NULL
 -- name: find_in_history
 SELECT sent_at
 FROM surehop_outbox_sent WHERE message_id = :message_id
+
+-- name: now
+SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+
+-- name: find_by_name
+-- It reads the whole table. A parked row's properties may be no JSON, so they are searched as text.
+SELECT id FROM surehop_outbox
+WHERE message_id = :name OR ordering_key = :name OR timer_key = :name
+    OR instr(properties, 'correlation_id') > 0 AND instr(properties, :quoted) > 0
+ORDER BY id LIMIT :limit

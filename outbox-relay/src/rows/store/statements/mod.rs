@@ -147,16 +147,35 @@ impl Statements {
         draft.with("fingerprints", fingerprints(rows.iter().map(|row| &row.1))).once()
     }
 
-    pub fn list_old_history(&self, retention: Duration) -> Statement {
-        self.draft(sql!("list_old_history"))
+    pub fn record_sent_keys(&self, rows: &[(Id, Fingerprint)]) -> Statement {
+        self.draft(sql!("record_sent_keys")).with("ids", ids(rows)).once()
+    }
+
+    pub fn list_old(&self, history: History, retention: Duration) -> Statement {
+        let sql = match history {
+            History::Ids => sql!("list_old_history"),
+            History::Keys => sql!("list_old_sent_keys"),
+        };
+        self.draft(sql)
             .with("retention", Value::number(retention.as_micros()))
             .with("limit", Value::number(MAX_LIST))
             .cached()
     }
 
-    pub fn delete_history(&self, ids: Vec<i64>) -> Statement {
-        self.draft(sql!("delete_history")).with("ids", Value::list(ids)).once()
+    pub fn delete_old(&self, history: History, ids: Vec<i64>) -> Statement {
+        let sql = match history {
+            History::Ids => sql!("delete_history"),
+            History::Keys => sql!("delete_sent_keys"),
+        };
+        self.draft(sql).with("ids", Value::list(ids)).once()
     }
+}
+
+/// The two tables of the send history.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum History {
+    Ids,
+    Keys,
 }
 
 fn literal(state: State) -> Value {

@@ -44,7 +44,7 @@ ORDER BY deliver_at, id LIMIT :limit
 
 -- name: take_timers
 -- Gives due timers new ids, which puts each at the tail of its key and out of reach of a cancel.
--- One that may come to be held keeps a timer key, by which it can be withdrawn.
+-- Each keeps its timer key, and one that may come to be held gets one, by which it can be withdrawn.
 -- The repeated part comes once if the relay may use that table.
 -- It skips those that an application's open transaction has cancelled or moved.
 START TRANSACTION;
@@ -59,7 +59,7 @@ INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_typ
                             properties, mandatory, ordering_key, timer_key)
 SELECT exchange, routing_key, body, message_id, content_type, headers,
        properties, mandatory, ordering_key,
-       CASE WHEN ordering_key IS NOT NULL THEN COALESCE(timer_key, '') END
+       COALESCE(timer_key, CASE WHEN ordering_key IS NOT NULL THEN '' END)
 FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'taken' ORDER BY deliver_at, id;
 -- repeat
 INSERT INTO surehop_outbox_fired (timer_key, fired_at)
@@ -158,7 +158,7 @@ FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
 UPDATE surehop_outbox FORCE INDEX (PRIMARY)
 SET state = :state, key_hash = COALESCE(:key, key_hash), waits_for = :waits_for,
     attempts = :attempts, last_error = COALESCE(:reason, last_error),
-    timer_key = CASE WHEN :stays_withdrawable = 1 THEN timer_key END,
+    timer_key = CASE WHEN :keeps_timer_key = 1 THEN timer_key END,
     deliver_at = UTC_TIMESTAMP(6) + INTERVAL (:retry_in) MICROSECOND
 WHERE id IN (:ids) AND
     CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
@@ -208,3 +208,23 @@ ORDER BY sent_at LIMIT :limit
 
 -- name: delete_history
 DELETE surehop_outbox_sent FROM surehop_outbox_sent FORCE INDEX (PRIMARY) WHERE id IN (:ids)
+
+-- name: record_sent_keys
+INSERT INTO surehop_outbox_sent_keys (name, message_id, sent_at)
+SELECT name, message_id, TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))
+FROM (
+    SELECT ordering_key AS name, message_id FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
+    UNION ALL
+    SELECT timer_key, message_id FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
+    UNION ALL
+    SELECT CASE WHEN properties LIKE '%correlation_id%' THEN JSON_UNQUOTE(JSON_EXTRACT(properties, '$.correlation_id')) END, message_id
+    FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)) AS named
+WHERE name <> ''
+
+-- name: list_old_sent_keys
+SELECT id FROM surehop_outbox_sent_keys
+WHERE sent_at < TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) - :retention
+ORDER BY sent_at LIMIT :limit
+
+-- name: delete_sent_keys
+DELETE surehop_outbox_sent_keys FROM surehop_outbox_sent_keys FORCE INDEX (PRIMARY) WHERE id IN (:ids)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use surehop_migrations::internal::{Param, Statement, Value, sql};
 
 use super::{Statements, fingerprints, ids};
+use crate::rows::State;
 use crate::rows::schedule::{Id, Mark};
 
 const MAX_REASON_BYTES: usize = 2000;
@@ -24,10 +25,10 @@ impl Statements {
             .with("attempts", column(&|mark| mark.attempts.min(i32::MAX as u32).to_string()))
             .with("retry_in", column(&|mark| or_null(mark.retry_in.map(micros))))
             .with(
-                "stays_withdrawable",
+                "keeps_timer_key",
                 column(&|mark| match mark.is_behind {
                     true => format!("CASE WHEN id > {own_after} THEN 1 END"),
-                    false => "0".to_owned(),
+                    false => u8::from(mark.state != State::Held).to_string(),
                 }),
             )
             .with("reason", reasons(marks))

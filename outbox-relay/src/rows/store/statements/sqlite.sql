@@ -44,7 +44,7 @@ ORDER BY due, id LIMIT :limit
 
 -- name: take_timers
 -- Gives due timers new ids, which puts each at the tail of its key and out of reach of a cancel.
--- One that may come to be held keeps a timer key, by which it can be withdrawn.
+-- Each keeps its timer key, and one that may come to be held gets one, by which it can be withdrawn.
 -- The repeated part comes once if the relay may use that table.
 BEGIN IMMEDIATE;
 UPDATE surehop_outbox SET state = 'taken' WHERE id IN (
@@ -56,7 +56,7 @@ INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_typ
                             properties, mandatory, ordering_key, timer_key)
 SELECT exchange, routing_key, body, message_id, content_type, headers,
        properties, mandatory, ordering_key,
-       CASE WHEN ordering_key IS NOT NULL THEN COALESCE(timer_key, '') END
+       COALESCE(timer_key, CASE WHEN ordering_key IS NOT NULL THEN '' END)
 FROM surehop_outbox WHERE state = 'taken' ORDER BY due, id;
 -- repeat
 INSERT INTO surehop_outbox_fired (timer_key, fired_at)
@@ -163,7 +163,7 @@ FROM surehop_outbox WHERE id IN (:ids)
 UPDATE surehop_outbox
 SET state = :state, key_hash = COALESCE(:key, key_hash), waits_for = :waits_for,
     attempts = :attempts, last_error = COALESCE(:reason, last_error),
-    timer_key = CASE WHEN :stays_withdrawable = 1 THEN timer_key END,
+    timer_key = CASE WHEN :keeps_timer_key = 1 THEN timer_key END,
     deliver_at = CASE WHEN due IS NULL AND deliver_at <> '' THEN deliver_at
         ELSE strftime('%Y-%m-%d %H:%M:%f', (1999 + (:retry_in) +
             CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)
@@ -218,3 +218,23 @@ ORDER BY sent_at LIMIT :limit
 
 -- name: delete_history
 DELETE FROM surehop_outbox_sent WHERE id IN (:ids)
+
+-- name: record_sent_keys
+INSERT INTO surehop_outbox_sent_keys (name, message_id, sent_at)
+SELECT name, message_id, CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+FROM (
+    SELECT ordering_key AS name, message_id FROM surehop_outbox WHERE id IN (:ids)
+    UNION ALL
+    SELECT timer_key, message_id FROM surehop_outbox WHERE id IN (:ids)
+    UNION ALL
+    SELECT CASE WHEN properties LIKE '%correlation_id%' THEN properties->>'correlation_id' END, message_id
+    FROM surehop_outbox WHERE id IN (:ids)) AS named
+WHERE name <> ''
+
+-- name: list_old_sent_keys
+SELECT id FROM surehop_outbox_sent_keys
+WHERE sent_at < CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 - :retention
+ORDER BY sent_at LIMIT :limit
+
+-- name: delete_sent_keys
+DELETE FROM surehop_outbox_sent_keys WHERE id IN (:ids)
