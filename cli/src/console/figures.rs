@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use askama::Template;
 use surehop_outbox_relay::{Counts, DatabaseError, OutboxAdmin, OutboxRow, RowFilter, RowState};
 use tokio::time::{Instant, sleep};
 
@@ -41,14 +42,24 @@ pub(super) struct QueuesPoint {
     pub dead_letters: u64,
 }
 
+#[derive(Template)]
+#[template(
+    ext = "html",
+    source = r#"<p class="notice{% if is_trouble %} bad{% endif %}">{{ text }}</p>"#
+)]
+pub(super) struct Warning {
+    text: String,
+    pub is_trouble: bool,
+}
+
 /// A server's latest answer `T`, and a point `P` to chart for each recent one.
 pub(super) struct Reading<T, P> {
     /// `None` before the first answer.
     latest: Option<Result<T, String>>,
     /// When it came, or when the console started.
     answered_at: Instant,
-    /// Whether a later question waits for its answer.
-    is_waiting: bool,
+    /// When a later question was asked, while it has no answer.
+    waiting_since: Option<Instant>,
     /// Oldest first. A failed count has no point.
     pub history: VecDeque<(Instant, Option<P>)>,
 }
@@ -58,7 +69,7 @@ impl<T, P> Default for Reading<T, P> {
         Self {
             latest: None,
             answered_at: Instant::now(),
-            is_waiting: false,
+            waiting_since: None,
             history: VecDeque::new(),
         }
     }
@@ -79,23 +90,30 @@ impl<T, P> Reading<T, P> {
     }
 
     /// Why the figures of `what` are missing or old.
-    pub fn warning(&self, what: &str) -> Option<String> {
+    pub fn warning(&self, what: &str) -> Option<Warning> {
         if let Some(error) = self.error() {
-            return Some(format!("{what} cannot be read. {error}"));
+            return Some(Warning {
+                text: format!("{what} cannot be read. {error}"),
+                is_trouble: true,
+            });
         }
         let age = span(self.stale_for()?);
-        let cause = if self.is_waiting {
+        let is_trouble = self.waiting_since.is_some_and(|since| since.elapsed() > SHORTEST_PAUSE);
+        let cause = if is_trouble {
             "The server has not answered since."
         } else {
             "Counting is slow, so it is done less often."
         };
-        Some(format!("{what}: the last figures are {age} old. {cause}"))
+        Some(Warning {
+            text: format!("{what}: the last figures are {age} old. {cause}"),
+            is_trouble,
+        })
     }
 
     fn record(&mut self, latest: Result<T, String>, point_of: fn(&T) -> P) {
         self.history.retain(|(at, _)| at.elapsed() < HISTORY);
         self.history.push_back((Instant::now(), latest.as_ref().ok().map(point_of)));
-        (self.latest, self.answered_at, self.is_waiting) = (Some(latest), Instant::now(), false);
+        (self.latest, self.answered_at, self.waiting_since) = (Some(latest), Instant::now(), None);
     }
 }
 
@@ -122,7 +140,7 @@ async fn count_outbox(servers: &Servers, admin: Option<&OutboxAdmin>, figures: &
     let (Some((database, table)), Some(admin)) = (&servers.deployment.outbox, admin) else {
         return;
     };
-    lock(figures).outbox.is_waiting = true;
+    lock(figures).outbox.waiting_since = Some(Instant::now());
     let mut latest = read_outbox(admin).await.map_err(|error| error.to_string());
     // A missing or outdated table explains a failure better than the failed query does.
     if latest.is_err()
@@ -146,7 +164,7 @@ async fn count_queues(servers: &Servers, figures: &Mutex<Figures>) {
     if !servers.has_queues() {
         return;
     }
-    lock(figures).queues.is_waiting = true;
+    lock(figures).queues.waiting_since = Some(Instant::now());
     let latest = match tokio::time::timeout(QUEUES_TIMEOUT, deployment.queues()).await {
         Ok(queues) => queues.map_err(|error| error.to_string()),
         Err(_) => Err(match &deployment.broker {

@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use surehop_consumer::QueueStats;
 
-use super::figures::Figures;
+use super::figures::{Figures, Warning};
 use super::format::{number, with_field};
 use super::jobs::Outcome;
 use super::letter::link_to_message;
@@ -26,7 +26,7 @@ use crate::internal::{Groups, relative};
 struct Queues {
     frame: Frame,
     queues: Option<Vec<QueueSummary>>,
-    warning: Option<String>,
+    warning: Option<Warning>,
 }
 
 #[derive(Template)]

@@ -7,7 +7,7 @@ use askama::Template;
 use axum::extract::State;
 
 use super::chart::Chart;
-use super::figures::{Figures, OutboxFigures};
+use super::figures::{Figures, OutboxFigures, Warning};
 use super::format::number;
 use super::lock::lock;
 use super::page::{Frame, Page, render};
@@ -30,11 +30,12 @@ struct Live {
     charts: [Chart; 4],
     has_database: bool,
     has_broker: bool,
+    has_broker_trouble: bool,
     has_queues: bool,
     outbox: Option<OutboxFigures>,
-    outbox_warning: Option<String>,
+    outbox_warning: Option<Warning>,
     queues: Option<Vec<QueueSummary>>,
-    queues_warning: Option<String>,
+    queues_warning: Option<Warning>,
 }
 
 impl Live {
@@ -73,6 +74,8 @@ impl Live {
             ],
             has_database: servers.outbox().is_ok(),
             has_broker: servers.queues().is_ok(),
+            has_broker_trouble: queues.warning("").is_some_and(|warning| warning.is_trouble)
+                && servers.queues().is_ok(),
             has_queues: servers.has_queues(),
             outbox: outbox.value().cloned(),
             outbox_warning: outbox.warning("The outbox").filter(|_| servers.outbox().is_ok()),

@@ -1,5 +1,6 @@
 //! The console's main flows, in headless Chromium.
 
+use fantoccini::actions::{InputSource, KeyAction, KeyActions};
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
 use nix::unistd::{Pid, geteuid};
@@ -11,6 +12,7 @@ use surehop_testkit::*;
 use crate::console::{Console, TOKEN};
 use crate::dead_letter;
 
+const TIMER_KEY: &str = "reminder_for_the_unpaid_order_0123456789abcde";
 const MARKUP: &str = "<img src=x onerror=alert(1)> \"&";
 
 struct Browser {
@@ -20,7 +22,7 @@ struct Browser {
 }
 
 impl Browser {
-    async fn open(url: &str) -> Self {
+    async fn open(url: &str, width: u32) -> Self {
         let profile = tempfile::tempdir().unwrap();
         let driver =
             Process::spawn(Process::command("chromedriver").arg("--port=0").process_group(0));
@@ -47,6 +49,7 @@ impl Browser {
             .connect(&format!("http://127.0.0.1:{port}"))
             .await
             .unwrap();
+        client.set_window_size(width, 900).await.unwrap();
         client.goto(url).await.unwrap();
         Self { client, driver, _profile: profile }
     }
@@ -75,6 +78,31 @@ impl Browser {
         let element = self.client.wait().at_most(PATIENCE).for_element(locator).await.unwrap();
         element.send_keys(&format!("{text}{}", fantoccini::key::Key::Enter)).await.unwrap();
         eventually("the page changes", async || element.is_displayed().await.is_err()).await;
+        self.assert_fits_and_shows_no_markup().await;
+    }
+
+    /// For a button that is drawn anew while it has the focus.
+    async fn enter_where_the_focus_is(&self) {
+        let value = fantoccini::key::Key::Enter.into();
+        let keys = KeyActions::new("keys".into())
+            .then(KeyAction::Down { value })
+            .then(KeyAction::Up { value });
+        self.client.perform_actions(keys).await.unwrap();
+    }
+
+    async fn tick(&self, name: &str) {
+        let selector = format!("[aria-label='Tick {name}']");
+        self.client.find(Locator::Css(&selector)).await.unwrap().send_keys(" ").await.unwrap();
+    }
+
+    async fn assert_fits_and_shows_no_markup(&self) {
+        let is_sound = "document.documentElement.scrollWidth <= innerWidth && !document.querySelector('main img')";
+        assert_eq!(
+            self.evaluate(is_sound).await,
+            true,
+            "{}",
+            self.client.current_url().await.unwrap()
+        );
     }
 
     async fn go(&self, tab: &str) {
@@ -93,17 +121,44 @@ impl Drop for Browser {
 }
 
 #[tokio::test]
-async fn an_operator_signs_in_and_mends_dead_letters_rows_and_timers() {
+async fn an_operator_mends_dead_letters_rows_and_timers_at_a_desk() {
+    mend_everything(1280).await;
+}
+
+#[tokio::test]
+async fn an_operator_mends_dead_letters_rows_and_timers_on_a_phone() {
+    mend_everything(400).await;
+}
+
+#[tokio::test]
+async fn an_overview_that_stands_still_shows_its_age() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Sqlite).await);
+    let console = Console::start(&sandbox, &["--database-url", &db.url]).await;
+    let browser = Browser::open(&console.url, 1280).await;
+    browser.until("#outbox", "no active relay").await;
+    browser.evaluate("getSelection().selectAllChildren(document.querySelector('#outbox'))").await;
+    browser.until("#age:not([hidden])", "seconds old").await;
+    browser.evaluate("getSelection().empty()").await;
+    browser.until("#age[hidden]", "").await;
+    drop(console);
+    browser.until("#offline:not([hidden])", "does not answer").await;
+}
+
+async fn mend_everything(width: u32) {
     let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Postgres).await);
     let (exchange, queue) = sandbox.route("good").await;
     let dlq = format!("{queue}.dlq");
     let console =
         Console::start(&sandbox, &["--token", TOKEN, "--queue", &queue, "--database-url", &db.url])
             .await;
-    let browser = Browser::open(&console.url).await;
+    let browser = Browser::open(&format!("{}/timers?search=none", console.url), width).await;
     browser.enter(Locator::Css("[name=token]"), "wrong").await;
     browser.until("main", "That is not the token").await;
-    browser.enter(Locator::Css("[name=token]"), TOKEN).await;
+    browser
+        .enter(Locator::Css("[name=token]"), &format!("{TOKEN}{}Ada", fantoccini::key::Key::Tab))
+        .await;
+    browser.until("#list", "Nothing matches").await;
+    browser.go("Overview").await;
     browser.until("#outbox", "no active relay").await;
 
     let message = |id: &str, key: &str| {
@@ -112,7 +167,7 @@ async fn an_operator_signs_in_and_mends_dead_letters_rows_and_timers() {
     db.enqueue([
         message("a", "late"),
         message("b", "never"),
-        message("t", "good").delay(seconds(3600)).timer_key("order-7"),
+        message("t", "good").delay(seconds(3600)).timer_key(TIMER_KEY),
     ])
     .await;
     let relay = tokio::spawn(
@@ -129,31 +184,59 @@ async fn an_operator_signs_in_and_mends_dead_letters_rows_and_timers() {
     browser.until("#outbox", "relay active").await;
     browser.until(".charts .alarming strong", "32").await;
 
+    browser.until("#live", TIMER_KEY).await;
+    browser.assert_fits_and_shows_no_markup().await;
+
+    browser.enter(Locator::Css("[name=q]"), "markup").await;
+    browser.until("#story", MARKUP).await;
+    browser.press("story", "Open").await;
+    browser.until("#reason", MARKUP).await;
+    browser.until("#body", "\"order\": 7").await;
+    browser.press("main", "Drop").await;
+    browser.press("main", "Drop").await;
+    browser.until("#job", "1 done").await;
+    browser.client.back().await.unwrap();
+    browser.client.refresh().await.unwrap();
+    browser.until("main", "ordered already").await;
+
     browser.go("Dead letters").await;
     browser.go(&dlq).await;
     browser.press("main", "Look").await;
-    browser.until("#sample", "32 of 32").await;
+    browser.until("#sample", "31 of 31").await;
     browser.until("#groups", "timed out after # s").await;
     browser.press("list", "Next").await;
-    browser.press("list", "markup").await;
-    browser.until("#reason", MARKUP).await;
-    browser.until("#body", "\"order\": 7").await;
-    assert_eq!(browser.evaluate("document.querySelectorAll('main img').length").await, 0);
-    browser.press("main", "Drop").await;
-    browser.press("main", "Drop").await;
-    browser.until("#sample", "31 of 31").await;
+    browser.until("#list", "bad card").await;
     browser.enter(Locator::Css("[name=search]"), "BAD CARD").await;
-    browser.press("list", "Replay").await;
+    browser.press("list", "card").await;
+    browser.press("main", "Edit and replay").await;
+    browser.client.find(Locator::Css("textarea")).await.unwrap().send_keys("\n").await.unwrap();
+    browser.press("main", "Replay with this body").await;
     let mut tap = sandbox.tap(&queue).await;
-    assert_eq!(tap.next().await.id, "card");
-    browser.until("#sample", "30 of 30").await;
+    assert!(tap.next().await.text().contains('\n'));
+    assert_eq!(browser.evaluate("document.querySelector('[name=search]').value").await, "BAD CARD");
 
-    browser.client.set_window_size(400, 800).await.unwrap();
-    assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await, true);
+    browser.press("search", "Clear").await;
+    browser.until("#sample", "30 of 30").await;
+    for name in ["slow-1", "slow-3"] {
+        browser.tick(name).await;
+    }
+    browser.press("list", "Replay ticked").await;
+    browser.until("h1", "Replay 2 ticked dead letters").await;
+    browser.press("main", "Replay ticked").await;
+    assert_eq!([tap.next().await.message.id, tap.next().await.message.id], ["slow-1", "slow-3"]);
+    browser.until("#sample", "28 of 28").await;
     browser.press("groups", "Replay group").await;
-    browser.press("main", "Replay group").await;
+    browser.enter(Locator::Css("[name=pace]"), "1").await;
+    browser.evaluate("document.querySelector('#job button').focus()").await;
+    browser.until("#job", "done").await;
+    browser.enter_where_the_focus_is().await;
+    browser.until("#job", "stopped").await;
+    browser.until("main", "Not looked into yet").await;
+    browser.press("main", "Look").await;
+    browser.press("main", "Replay all").await;
+    browser.press("main", "Replay all").await;
     browser.until("main", "No dead letters").await;
-    assert!(tap.take(30).await.iter().all(|arrival| arrival.id.starts_with("slow")));
+    assert_eq!(tap.take_distinct(28).await.1, 0);
 
     sandbox.declare(Topology::new().bind(&exchange, "late", &queue)).await;
     browser.go("Parked rows").await;
@@ -165,11 +248,15 @@ async fn an_operator_signs_in_and_mends_dead_letters_rows_and_timers() {
     browser.press("main", "Discard").await;
     browser.until("main", "Nothing is parked").await;
     browser.go("Timers").await;
-    browser.enter(Locator::Css("[name=search]"), "order-7").await;
-    browser.press("list", "Cancel").await;
-    browser.press("main", "Cancel").await;
+    browser.press("list", "Delete timer").await;
+    browser.until("h1", TIMER_KEY).await;
+    browser.press("main", "Delete timer").await;
     db.until_empty().await;
     browser.go("Activity").await;
     browser.until("#list", "Discard row 2").await;
+    browser.until("#list", "Ada, session").await;
+    browser.press("session", "Sign out").await;
+    browser.go("Activity").await;
+    browser.until("h1", "Sign in").await;
     relay.abort();
 }

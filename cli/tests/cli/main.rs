@@ -1,10 +1,12 @@
 //! The `surehop` program against real servers.
 
+mod actions;
 mod browser;
 mod console;
 mod consume;
 mod dlq;
 mod doctor;
+mod find;
 mod health;
 mod languages;
 mod later;
@@ -16,6 +18,7 @@ mod publish;
 mod push;
 mod queue;
 mod rights;
+mod search;
 mod telemetry;
 
 use serde_json::Value;
@@ -29,7 +32,8 @@ fn surehop(sandbox: &Sandbox, words: &str) -> Command {
     command
         .env("AMQP_URL", &sandbox.url)
         .env("REDIS_URL", redis_url())
-        .env("SUREHOP_LADDER", &sandbox.prefix);
+        .env("SUREHOP_LADDER", &sandbox.prefix)
+        .env("XDG_STATE_HOME", std::env::temp_dir());
     command.args(words.split(' '));
     command
 }

@@ -1,5 +1,6 @@
-//! The `surehop` command on a backlog: the speed of a move, and the memory of each tool.
+//! The `surehop` command on a backlog: the speed of a move and of a search, and the memory of each tool.
 
+use surehop_consumer::Message;
 use surehop_testkit::*;
 use tokio::time::{Instant, sleep};
 
@@ -35,6 +36,8 @@ pub async fn run() {
     }
     report_ratio("queue move", &moves, "bare lapin's publishing", &baselines);
 
+    search(&sandbox).await;
+
     let (to, folder) = (sandbox.queue("to").await, tempfile::tempdir().unwrap());
     let file = folder.path().join("export.jsonl").display().to_string();
     bare::publish_to(&sandbox, &from, BACKLOG).await;
@@ -49,4 +52,27 @@ pub async fn run() {
         }
         println!("{:<52} peak {peak:.0} MiB", format!("queue {tool}, 1,000,000 messages"));
     }
+}
+
+/// For the last of a queue, by its body. The command fails if it finds none.
+async fn search(sandbox: &Sandbox) {
+    let (queue, mut searches, mut baselines) =
+        (sandbox.queue("search").await, Vec::new(), Vec::new());
+    let (dlq, mut peak) = (format!("{queue}.dlq"), 0.0_f64);
+    for round in 0..ROUNDS {
+        baselines.push(bare::publish_to(sandbox, &dlq, MESSAGES).await);
+        sandbox.send([Message::bytes(r#"{"name": "Zo\u00eb"}"#).to_queue(&dlq)]).await;
+        let start = Instant::now();
+        peak = peak.max(surehop(&format!("dlq show {queue} --contains zoë")).await);
+        searches.push(rate(MESSAGES, start));
+        println!(
+            "{:<52} {:.1?}",
+            format!("one among 100,000, round {}", round + 1),
+            start.elapsed()
+        );
+        sandbox.until_depth(&dlq, MESSAGES + 1).await;
+        surehop(&format!("queue purge {dlq} --yes")).await;
+    }
+    report_ratio("a search", &searches, "bare lapin's publishing", &baselines);
+    println!("{:<52} peak {peak:.0} MiB", "a search");
 }

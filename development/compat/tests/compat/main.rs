@@ -3,6 +3,7 @@
 mod broker;
 mod databases;
 mod held_keys;
+mod later;
 mod redis_keys;
 mod topology;
 
