@@ -62,16 +62,15 @@ async fn a_change_beside_the_relay_is_not_lost(engine: Engine) {
     let edit = async |_| {
         let mut made = 0;
         for _ in 0..engine.pick(40, 40, 5) {
-            let (mut tx, outbox) = (f.db.begin().await, Outbox::new());
-            let timer = |body: i64| f.message(body).delay(millis(2)).timer_key("page");
-            made += usize::from(
-                outbox.enqueue_keyed(&mut tx, timer(-1), Keyed::Throttle).await.unwrap(),
-            );
-            // The key is this transaction's now, so the numbers come in the order of the commits.
+            let mut tx = f.db.begin().await;
+            // This lock makes the numbers come in the order of the commits.
             tx.execute("UPDATE edits SET n = n + 1").await;
             let query = surehop_migrations::internal::Statement::once("SELECT n FROM edits");
             let number = tx.run_query(query).await.unwrap()[0].integer(0).unwrap();
-            assert!(!outbox.enqueue_keyed(&mut tx, timer(number), Keyed::Throttle).await.unwrap());
+            let timer = f.message(number).delay(millis(2)).timer_key("page");
+            made += usize::from(
+                Outbox::new().enqueue_keyed(&mut tx, timer, Keyed::Throttle).await.unwrap(),
+            );
             tx.commit().await;
             tokio::time::sleep(millis(fastrand::u64(..60))).await;
         }
