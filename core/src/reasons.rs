@@ -38,10 +38,10 @@ const WORDS_OF_FAILURE: [&str; 13] = [
     "失败",
 ];
 
-/// The name that `reason` shares with reasons of its kind: its telling line, with `#` for each
+/// The name that `reason` shares with reasons of its kind: its telling lines, with `#` for each
 /// number and id.
 pub fn reason_group(reason: &str) -> String {
-    let mut group = without_ids(telling_line(reason));
+    let mut group = without_ids(&telling_lines(reason));
     if group.len() > LONGEST_GROUP {
         let hash = stable_hash(&[group.as_bytes()]);
         group.truncate(group.floor_char_boundary(LONGEST_GROUP));
@@ -57,7 +57,7 @@ pub fn matches_reason(reason: &str, wanted: &str) -> bool {
 
 /// A command's reason is the end of its standard error, with log lines before the error and a stack
 /// trace around it.
-fn telling_line(reason: &str) -> &str {
+fn telling_lines(reason: &str) -> String {
     let is_noise = |line: &&str| {
         line.is_empty()
             || line.starts_with(char::is_whitespace)
@@ -71,13 +71,15 @@ fn telling_line(reason: &str) -> &str {
         let line = line.to_lowercase();
         WORDS_OF_FAILURE.iter().any(|word| line.contains(word))
     };
-    let line = match lines[..] {
-        [only] => Some(only),
-        _ => (from_the_end().find(|line| names_an_exception(line)))
-            .or_else(|| from_the_end().find(tells_of_failure))
-            .or(lines.last().copied()),
-    };
-    line.unwrap_or_default().trim_end()
+    if let Some(exception) = from_the_end().find(|line| names_an_exception(line)) {
+        return exception.trim_end().into();
+    }
+    // A log line may have such a word too, so the last line always counts.
+    let last = lines.last().copied().unwrap_or_default();
+    match from_the_end().find(tells_of_failure).filter(|line| *line != last) {
+        Some(earlier) => format!("{} … {}", earlier.trim_end(), last.trim_end()),
+        None => last.trim_end().into(),
+    }
 }
 
 /// As in `TypeError: …`, `Error [ERR_X]: …` and Go's `panic: …`.
@@ -111,8 +113,13 @@ fn is_plain_word(word: &str) -> bool {
 }
 
 fn is_code(before: &str, word: &str, after: &str) -> bool {
-    let before = before.trim_end_matches([' ', ':', '=', '(', '：']);
-    let last_word = before.rsplit([' ', '(', '[', '_']).next().unwrap_or_default().to_lowercase();
+    // A client's own port is a high one, and differs each time.
+    if ["#.#.#.#:", "localhost:"].iter().any(|host| before.ends_with(host)) {
+        return matches!(word.parse(), Ok(1..32_768));
+    }
+    let before = before.trim_end_matches([' ', ':', '=', '(', '：', '"', '\'']);
+    let last_word =
+        before.rsplit([' ', '(', '[', '_', '"', '\'']).next().unwrap_or_default().to_lowercase();
     let is_announced = BEFORE_A_CODE
         .iter()
         .any(|known| last_word == *known || !known.is_ascii() && last_word.ends_with(known));
@@ -121,7 +128,8 @@ fn is_code(before: &str, word: &str, after: &str) -> bool {
         && after
             .strip_prefix(' ')
             .is_some_and(|title| title.starts_with(|c: char| c.is_ascii_uppercase()));
-    is_announced && word.len() <= 5 || has_a_title
+    let is_http_error = last_word.ends_with("httperror");
+    (is_announced || is_http_error) && word.len() <= 5 || has_a_title
 }
 
 #[cfg(test)]
@@ -144,12 +152,17 @@ mod tests {
             ("HTTP 404 for order 404", "HTTP 404 for order #"),
             ("got 503 Service Unavailable", "got 503 Service Unavailable"),
             ("the command ended with exit status: 3", "the command ended with exit status: 3"),
-            ("HTTP 503\n<html>\n</html>", "HTTP 503"),
+            ("HTTP 503\n<html>\n</html>", "HTTP 503 … </html>"),
             ("订单17不存在", "订单#不存在"),
             ("库存不足3件，状态码：409", "库存不足#件，状态码：409"),
             (node, "TypeError: no user #"),
             ("INFO handling order 7\r\nthe card has expired\r\n", "the card has expired"),
-            ("starting\ncannot connect\nbye", "cannot connect"),
+            ("starting\ncannot connect\nbye", "cannot connect … bye"),
+            ("0 errors so far\nno such customer", "# errors so far … no such customer"),
+            ("HTTPError: 404", "HTTPError: 404"),
+            ("KeyError: 404", "KeyError: #"),
+            ("it said {\"status\":503}", "it said {\"status\":503}"),
+            ("read 10.0.0.1:54321, 10.0.0.2:5432", "read #.#.#.#:#, #.#.#.#:5432"),
             ("", ""),
         ] {
             assert_eq!(reason_group(reason), group);

@@ -14,9 +14,9 @@ use super::jobs::{CHANGES_KEPT, Job, Outcome};
 use super::order::{Action, Order};
 use super::page::{Frame, Page, Refusal, render};
 use super::params::{Number, Params};
+use super::queue_work::hashes;
 use super::runner::Runner;
 use super::table_work::row_search;
-use super::tickets::Agreed;
 use super::view::{PAGE_SIZE, View};
 use crate::internal::relative;
 
@@ -52,9 +52,9 @@ pub(super) async fn confirm(
     order.once.get_or_insert_with(|| frame.once.clone());
     let started = runner.jobs.started_by(&order);
     let count = match runner.tickets.get(&order) {
-        Some(agreed) => Some(agreed.count()),
+        Some(agreed) => Some(agreed.len() as u64),
         None if started.is_some() || !order.is_open_ended() => None,
-        None => Some(runner.tickets.keep(&order, count(&runner, &order).await?).count()),
+        None => Some(runner.tickets.keep(&order, count(&runner, &order).await?).len() as u64),
     };
     let question = order.describe_with(count) + &keys_of_timers(&runner, &order).await?;
     let frame = frame.titled("Are you sure?", "");
@@ -62,24 +62,16 @@ pub(super) async fn confirm(
 }
 
 /// What an open-ended order applies to: the rows that match now, or the messages that its list showed.
-async fn count(runner: &Runner, order: &Order) -> Result<Agreed, Refusal> {
+async fn count(runner: &Arc<Runner>, order: &Order) -> Result<Vec<i64>, Refusal> {
     if let Some(action) = order.action.on_rows() {
-        return Ok(Agreed::These(
-            action.find(&runner.servers.own_outbox()?, &row_search(order)).await?,
-        ));
+        return Ok(action.find(&runner.servers.own_outbox()?, &row_search(order)).await?);
     }
     let (queue, search) = (order.queue.as_deref().unwrap_or_default(), order.search());
     match runner.samples.get(queue, &search) {
-        Some(sample) => Ok(Agreed::These(
-            sample.in_group(order.group.as_deref()).map(|found| found.hash).collect(),
-        )),
-        None if search.is_empty() && order.group.is_none() => {
-            Ok(Agreed::First(runner.servers.depth(queue).await?.messages))
+        Some(sample) => {
+            Ok(sample.in_group(order.group.as_deref()).map(|found| found.hash).collect())
         }
-        None => {
-            let text = "The look behind this question is gone. Go back, and look again.";
-            Err(Refusal::new(StatusCode::CONFLICT, text).with_way_back(order.home()))
-        }
+        None => hashes(runner, order).await,
     }
 }
 

@@ -35,6 +35,8 @@ struct Letters {
     frame: Frame,
     view: View,
     queue: String,
+    /// Whether the console knows it as one that consumers work from.
+    is_work_queue: bool,
     now: Now,
     sample: Option<Arc<Sample>>,
     groups: Groups,
@@ -82,7 +84,11 @@ pub(super) async fn list(
     };
     frame.job = frame.job.or(running);
     let sample = runner.samples.get(&queue, &view.search()).filter(|_| !matches!(now, Now::Empty));
+    let is_for_work = |known: &QueueSummary| known.name == queue && !known.holds_dead_letters;
+    let is_work_queue =
+        lock(&figures).queues.value().is_some_and(|known| known.iter().any(is_for_work));
     let page = Letters {
+        is_work_queue,
         frame: frame.titled(&queue, "/dead-letters"),
         groups: sample.as_ref().map(|sample| sample.groups.clone()).unwrap_or_default(),
         letters: sample.as_ref().and_then(|sample| page_of(sample, &view)),

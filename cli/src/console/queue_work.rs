@@ -14,7 +14,6 @@ use super::order::{Action, Order, hash_in};
 use super::page::Refusal;
 use super::runner::{Runner, Task};
 use super::samples::{MOST_MATCHES, Sampling};
-use super::tickets::Agreed;
 use crate::internal::cut_off;
 
 /// How long a pass may keep a page waiting.
@@ -54,7 +53,7 @@ pub(super) async fn timely_pass(
         )
     };
     let pass = pass(runner, order, queue)?.stop_when(move || began.elapsed() > PATIENCE);
-    let pass = narrow(pass, order, order.picks().map(Agreed::These).as_ref())?;
+    let pass = narrow(pass, order, order.picks().as_deref())?;
     Ok((pass, turn.map_err(busy)?))
 }
 
@@ -76,11 +75,26 @@ pub(super) async fn fetch(runner: &Arc<Runner>, order: &Order) -> Result<Queued,
                 number(depth)
             )
         } else {
-            "That message does not wait in its queue now. Find tells what became of its id.".into()
+            "That message does not wait in its queue now: it is gone, or someone else holds it. Find tells more.".into()
         };
         found.ok_or_else(|| Refusal::missing(text).with_way_back(order.home()))
     };
     runner.read(fetch).await
+}
+
+/// Of the messages that `order` picks now.
+pub(super) async fn hashes(runner: &Arc<Runner>, order: &Order) -> Result<Vec<i64>, Refusal> {
+    let (own, order) = (runner.clone(), order.clone());
+    let collect = async move {
+        let ((pass, _turn), mut hashes) = (timely_pass(&own, &order).await?, Vec::new());
+        let keep = |queued: Queued| {
+            hashes.push(queued.hash());
+            Ok(())
+        };
+        pass.count(MOST_MATCHES).look(keep).await?;
+        Ok(hashes)
+    };
+    runner.read(collect).await
 }
 
 fn pass(runner: &Runner, order: &Order, queue: &str) -> Result<Pass, Refusal> {
@@ -94,14 +108,13 @@ fn pass(runner: &Runner, order: &Order, queue: &str) -> Result<Pass, Refusal> {
     })
 }
 
-fn narrow(pass: Pass, order: &Order, agreed: Option<&Agreed>) -> Result<Pass, Refusal> {
+fn narrow(pass: Pass, order: &Order, agreed: Option<&[i64]>) -> Result<Pass, Refusal> {
     let filter = order.group.iter().fold(order.search().filter()?, Filter::group);
     Ok(match (agreed, &order.message) {
         (_, Some(message)) => pass.filter(filter.id(message)).count(1),
-        (Some(Agreed::These(hashes)), _) => {
+        (Some(hashes), _) => {
             pass.filter(Filter::new().among(hashes.iter().copied())).count(hashes.len() as u32)
         }
-        (Some(Agreed::First(count)), _) => pass.first(*count).count(*count),
         (None, None) => pass.filter(filter),
     })
 }
@@ -132,8 +145,8 @@ async fn change(runner: &Runner, task: &Task, queue: &str, pass: Pass) -> anyhow
         _ => pass.replay().await,
     };
     let hashes = match agreed {
-        Some(Agreed::These(hashes)) => Some(hashes.clone()),
-        _ => order.message.as_deref().and_then(hash_in).map(|hash| vec![hash]),
+        Some(hashes) => Some(hashes.to_vec()),
+        None => order.message.as_deref().and_then(hash_in).map(|hash| vec![hash]),
     };
     match (&result, hashes) {
         (Err(AdminError::DeliveryLimit { .. }), _) => {}
@@ -152,7 +165,7 @@ async fn change(runner: &Runner, task: &Task, queue: &str, pass: Pass) -> anyhow
         let so_far = cut_off(tally.done.into(), tally.in_doubt.into());
         bail!("{so_far}; {} failed and stay in the queue. The first: {failure}", tally.failed);
     }
-    let count = agreed.map_or(tally.done.into(), Agreed::count);
+    let count = agreed.map_or(tally.done.into(), |agreed| agreed.len() as u64);
     let so_far = format!("{} of {} done", number(tally.done), number(count));
     if tally.stopped {
         return Ok(Outcome::Stopped(format!("{so_far}; the rest stay in the queue")));

@@ -38,7 +38,7 @@ pub(super) struct Task {
     pub id: i64,
     pub order: Order,
     /// `None` for an order that names one thing, or that was given without a question.
-    pub agreed: Option<Arc<Agreed>>,
+    pub agreed: Option<Agreed>,
     pub stop: CancellationToken,
 }
 
@@ -84,7 +84,7 @@ impl Runner {
             return Ok(job.id);
         }
         let agreed = self.agreed_to(&order)?;
-        let count = agreed.as_deref().map(Agreed::count);
+        let count = agreed.as_deref().map(|agreed| agreed.len() as u64);
         let job = match self.jobs.add(Job::new(&order, count, who, self.stopping.child_token())) {
             Ok(job) => job,
             Err(NotAdded::Repeated(id)) => return Ok(id),
@@ -125,9 +125,9 @@ impl Runner {
         self.tasks.wait().await;
     }
 
-    fn agreed_to(&self, order: &Order) -> Result<Option<Arc<Agreed>>, Refusal> {
+    fn agreed_to(&self, order: &Order) -> Result<Option<Agreed>, Refusal> {
         if !order.is_open_ended() || order.once.is_none() {
-            return Ok(order.picks().map(|picks| Arc::new(Agreed::These(picks))));
+            return Ok(order.picks().map(Agreed::from));
         }
         let text = "The console no longer knows what that question counted, so nothing was done. Ask again.";
         let expired = || Refusal::new(StatusCode::CONFLICT, text).with_way_back(order.home());

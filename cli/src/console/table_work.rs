@@ -7,7 +7,6 @@ use super::format::number;
 use super::jobs::{Outcome, Progress};
 use super::order::{Action, Order};
 use super::runner::{Runner, Task};
-use super::tickets::Agreed;
 use crate::internal::{MOST_ROWS, RowAction, RowProgress, RowSearch};
 
 pub(super) async fn run(runner: &Runner, task: &Task) -> anyhow::Result<Outcome> {
@@ -58,7 +57,7 @@ async fn change_rows(runner: &Runner, task: &Task, action: RowAction) -> anyhow:
     let admin = runner.servers.own_outbox()?;
     let rows = match (task.order.row, task.agreed.as_deref()) {
         (Some(row), _) => vec![row],
-        (None, Some(Agreed::These(rows))) => rows.clone(),
+        (None, Some(rows)) => rows.to_vec(),
         (None, _) => action.find(&admin, &row_search(&task.order)).await?,
     };
     let total = rows.len() as u64;

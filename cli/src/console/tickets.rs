@@ -8,37 +8,24 @@ use super::order::Order;
 
 const TICKETS_KEPT: usize = 32;
 
-pub(super) enum Agreed {
-    /// These rows, or the messages with these hashes.
-    These(Vec<i64>),
-    /// The first so many messages of a queue.
-    First(u32),
-}
+/// Rows, or the hashes of messages.
+pub(super) type Agreed = Arc<[i64]>;
 
 #[derive(Default)]
 pub(super) struct Tickets {
-    newest_first: Mutex<VecDeque<(String, Arc<Agreed>)>>,
-}
-
-impl Agreed {
-    pub fn count(&self) -> u64 {
-        match self {
-            Self::These(ids) => ids.len() as u64,
-            Self::First(count) => (*count).into(),
-        }
-    }
+    newest_first: Mutex<VecDeque<(String, Agreed)>>,
 }
 
 impl Tickets {
-    pub fn get(&self, order: &Order) -> Option<Arc<Agreed>> {
+    pub fn get(&self, order: &Order) -> Option<Agreed> {
         find(&lock(&self.newest_first), &key(order))
     }
 
     /// The first count for a question stands, as it may be on a screen.
-    pub fn keep(&self, order: &Order, agreed: Agreed) -> Arc<Agreed> {
+    pub fn keep(&self, order: &Order, counted: Vec<i64>) -> Agreed {
         let (mut tickets, key) = (lock(&self.newest_first), key(order));
         find(&tickets, &key).unwrap_or_else(|| {
-            let agreed = Arc::new(agreed);
+            let agreed = Agreed::from(counted);
             tickets.push_front((key, agreed.clone()));
             tickets.truncate(TICKETS_KEPT);
             agreed
@@ -46,7 +33,7 @@ impl Tickets {
     }
 }
 
-fn find(tickets: &VecDeque<(String, Arc<Agreed>)>, key: &str) -> Option<Arc<Agreed>> {
+fn find(tickets: &VecDeque<(String, Agreed)>, key: &str) -> Option<Agreed> {
     tickets.iter().find(|(own, _)| own == key).map(|(_, agreed)| agreed.clone())
 }
 

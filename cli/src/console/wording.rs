@@ -44,7 +44,10 @@ impl Order {
                 );
             }
             (Some(queue), Some(message), _) => format!("message {message} in {queue}"),
-            (Some(queue), None, _) => format!("{} in {queue}", some("dead letter")),
+            (Some(queue), None, _) => format!(
+                "{} in {queue}",
+                some(if queue.ends_with(".dlq") { "dead letter" } else { "message" })
+            ),
             (None, _, Some(row)) if self.action == Action::Cancel => {
                 format!("the timer in row {row}")
             }

@@ -53,6 +53,14 @@ pub(super) async fn dead_letters(
     let (mut dead, work): (Vec<_>, Vec<_>) =
         survey.queues.into_iter().partition(|queue| queue.holds_dead_letters);
     dead.sort_by_key(|queue| queue.messages);
+    for queue in dead.iter().filter(|queue| queue.consumers > 0) {
+        let what = format!("what a consumer or another action holds of {}", queue.name);
+        story.could_not(
+            what,
+            "the broker shows those to nobody else",
+            "search again when that has ended",
+        );
+    }
     for queue in dead.iter().filter(|queue| queue.messages > 0) {
         match timeout(patience.saturating_sub(began.elapsed()), deployment.turns.take(&queue.name))
             .await

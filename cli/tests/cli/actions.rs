@@ -46,6 +46,7 @@ async fn a_drop_takes_what_its_question_counted_and_only_once() {
     let fresh = Console::start(&sandbox, &[]).await;
     let question = fresh.page(&format!("/confirm?action=Drop&queue={dlq}")).await;
     assert_shows(&question, &["Drop 60 dead letters"]);
+    Process::succeed(&mut surehop(&sandbox, &format!("dlq replay {queue} --count 10"))).await;
     send(100..101, "late").await;
     fresh
         .page(&fresh.submit(&between(&question, "method=\"post\" action=\"", "\""), &[]).await)

@@ -58,6 +58,9 @@ async fn the_command_searches_all_of_a_queue_and_leaves_its_order() {
         ("--contains ZOË", &["escaped", "packed", "latin"][..]),
         ("--contains zoë --skip 1 --count 1", &["packed"]),
         ("--id 1499", &["1499"]),
+        ("--id 3 --count 1", &["3"]),
+        ("--count 2", &["0", "1"]),
+        ("--count 2 --skip 2", &["2", "3"]),
         ("--header tenant=escaped", &["escaped"]),
         ("--since 2001-09-09T00:00:00Z --before 2001-09-10T00:00:00Z", &["latin"]),
     ] {
@@ -116,7 +119,8 @@ async fn the_command_edits_a_dead_letter_and_deletes_a_mistyped_queue() {
     let queue = sandbox.queue("work").await;
     sandbox.send([dead_letter(&queue, "a", "no"), dead_letter(&queue, "b", "no")]).await;
     assert_eq!(
-        json(&mut surehop(&sandbox, &format!("dlq edit {queue} --id b --body mended"))).await["done"],
+        json(&mut surehop(&sandbox, &format!("dlq edit {queue} --id b --body mended --yes"))).await
+            ["done"],
         1
     );
     let copy = sandbox.tap(&queue).await.next().await;

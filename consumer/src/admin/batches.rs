@@ -1,5 +1,6 @@
 //! Takes messages from a queue in batches of an exact size, and acks or holds each one.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -11,6 +12,9 @@ use tokio::time::{Instant, timeout};
 use super::held::Held;
 use super::{AdminError, QueueAdmin, Queued};
 
+const FIRST_BATCH: usize = 8;
+const LARGEST_BATCH: usize = 1000;
+const BATCH_BYTES: usize = 8 << 20;
 /// After this long with no delivery, the broker is asked whether the queue is empty.
 const QUIET: Duration = Duration::from_millis(300);
 /// After this long with no delivery from a queue that is not empty, the pass gives up.
@@ -21,6 +25,8 @@ pub(super) struct Batches {
     pub queue: String,
     pub channel: Box<dyn Channel>,
     fetch: Fetch,
+    /// Whether the last message that was taken had been given back before.
+    ends_on_a_return: AtomicBool,
 }
 
 /// How messages are taken from the queue.
@@ -35,6 +41,13 @@ pub(super) enum Fetch {
 pub(super) struct Batch {
     pub tags: Vec<u64>,
     pub messages: Vec<Queued>,
+}
+
+/// Batches grow while their messages are small.
+pub(super) fn size_after(last_bodies: &[usize]) -> usize {
+    let grown = (last_bodies.len() * 4).clamp(FIRST_BATCH, LARGEST_BATCH);
+    let largest_body = last_bodies.iter().copied().max().unwrap_or(0);
+    grown.min(BATCH_BYTES / largest_body.max(1)).max(1)
 }
 
 impl Batch {
@@ -54,16 +67,46 @@ impl Batch {
 impl Batches {
     pub async fn open(admin: &QueueAdmin, queue: &str, fetch: Fetch) -> Result<Self, AdminError> {
         let channel = admin.channel().await?;
-        Ok(Self { admin: admin.clone(), queue: queue.to_owned(), channel, fetch })
+        Ok(Self {
+            admin: admin.clone(),
+            queue: queue.to_owned(),
+            channel,
+            fetch,
+            ends_on_a_return: AtomicBool::new(false),
+        })
     }
 
     /// Fewer than `count` only if the queue has run empty.
     pub async fn take(&self, count: u16) -> Result<Vec<Incoming>, AdminError> {
-        if self.fetch == Fetch::Consume && count > 0 {
-            self.consume(count).await
+        let batch = if self.fetch == Fetch::Consume && count > 0 {
+            self.consume(count).await?
         } else {
-            self.get(count).await
+            self.get(count).await?
+        };
+        if let Some(last) = batch.last() {
+            self.ends_on_a_return.store(last.redelivered, Ordering::Relaxed);
         }
+        Ok(batch)
+    }
+
+    /// A quorum queue puts a message that comes back behind all that came back before. So to keep the
+    /// order, a pass that gives any back must take all of those too. `depth` is that of its start.
+    pub async fn hold_earlier_returns(
+        &self,
+        depth: u32,
+        held: &mut Held,
+    ) -> Result<(), AdminError> {
+        let mut size = FIRST_BATCH;
+        while held.count() > 0 && self.ends_on_a_return.load(Ordering::Relaxed) {
+            let left = depth.saturating_sub(held.count() + held.acked);
+            let deliveries = self.take(size.min(left as usize) as u16).await?;
+            if deliveries.is_empty() {
+                break;
+            }
+            size = size_after(&Vec::from_iter(deliveries.iter().map(|one| one.message.body.len())));
+            self.settle(&Batch::new(deliveries), &[], held).await?;
+        }
+        Ok(())
     }
 
     /// A prefetch is per consumer, so each batch has a consumer of its own.

@@ -8,13 +8,10 @@ use surehop_producer::Rate;
 use tracing::warn;
 
 use super::backup::Backup;
-use super::batches::{Batch, Batches, Fetch};
+use super::batches::{Batch, Batches, Fetch, size_after};
 use super::held::Held;
 use super::{AdminError, Filter, QueueAdmin, QueueStats, Queued};
 
-const FIRST_BATCH: usize = 8;
-const LARGEST_BATCH: usize = 1000;
-const BATCH_BYTES: usize = 8 << 20;
 /// At a set rate, a batch is no more than is sent in this time.
 const PACED_BATCH: Duration = Duration::from_secs(2);
 
@@ -84,6 +81,8 @@ struct Opened {
     batches: Batches,
     /// Whether giving a message back could make the queue drop it.
     needs_backup: bool,
+    /// Whether to take more messages than asked for, to keep their order. Not where that can harm them.
+    mends_order: bool,
 }
 
 impl Pass {
@@ -177,12 +176,16 @@ impl Pass {
         tally: &mut Tally,
     ) -> Result<(), AdminError> {
         let takes_all = action.removes() && self.filter == Filter::new();
-        let Opened { batches, needs_backup } = self.open(takes_all).boxed().await?;
+        let Opened { batches, needs_backup, mends_order } = self.open(takes_all).boxed().await?;
         let mut held = Held::default();
         if needs_backup && at_start.consumers == 0 {
             held.backup = Some(Backup::new());
         }
-        let worked = self.work(action, &batches, &mut held, tally).boxed().await;
+        let mut worked = self.work(action, &batches, &mut held, tally).boxed().await;
+        if mends_order && at_start.consumers == 0 && !matches!(worked, Err(AdminError::Broker(_))) {
+            worked = worked
+                .and(batches.hold_earlier_returns(at_start.messages, &mut held).boxed().await);
+        }
         // This runs after an error too. If the channel just closed, every version of RabbitMQ would
         // count that as a delivery of each held message.
         let closed = batches.close(held, at_start).boxed().await;
@@ -261,7 +264,7 @@ impl Pass {
         }
         let may_count_returns = settings.kind() != Some("classic")
             && admin.broker.version().await.is_none_or(|version| version.counts_nacks());
-        let mut needs_backup = false;
+        let (mut needs_backup, mut mends_order) = (false, settings.kind() != Some("classic"));
         if may_count_returns {
             let listed = self.listing().await;
             let policy_limit =
@@ -269,6 +272,7 @@ impl Pass {
             let risk = settings.risk_of_looking(policy_limit.map(u64::cast_signed));
             let is_safe = risk.is_none() && listed.is_some_and(|listed| listed.knows_policies());
             needs_backup = !is_safe && settings.dead_letter_route().is_none();
+            mends_order = risk.is_none();
             if let Some(risk) = risk
                 && !takes_all
                 && !self.despite_delivery_limit
@@ -277,7 +281,7 @@ impl Pass {
             }
         }
         let fetch = if settings.may_auto_delete() { Fetch::Get } else { Fetch::Consume };
-        Ok(Opened { batches: Batches::open(admin, queue, fetch).await?, needs_backup })
+        Ok(Opened { batches: Batches::open(admin, queue, fetch).await?, needs_backup, mends_order })
     }
 
     /// What the management API says of the queue, if there is one and it answers.
@@ -302,14 +306,12 @@ impl Pass {
         Batch { tags, messages }
     }
 
-    /// Batches grow while their messages are small. 0 ends the pass.
+    /// 0 ends the pass.
     fn next_size(&self, last_sizes: &[usize]) -> u16 {
         if self.count == 0 {
             return 0;
         }
-        let grown = (last_sizes.len() * 4).clamp(FIRST_BATCH, LARGEST_BATCH);
-        let largest_body = last_sizes.iter().copied().max().unwrap_or(0);
-        let mut size = grown.min(BATCH_BYTES / largest_body.max(1));
+        let mut size = size_after(last_sizes);
         if let Some(rate) = self.rate {
             let paced = f64::from(rate.count()) * PACED_BATCH.div_duration_f64(rate.window());
             size = size.min(paced as usize);

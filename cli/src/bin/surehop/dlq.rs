@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, bail, ensure};
 use clap::{Args, Subcommand};
 
+use surehop::internal::counted;
 use surehop_consumer::QueueAdmin;
 use surehop_consumer::internal::Sight;
 
@@ -139,11 +140,15 @@ impl Dlq {
         match &self {
             Self::List { paging, .. } => selection.list(About::Reasons, paging).await,
             Self::Edit { body, body_file, .. } => {
-                ensure!(letters.pick.names_ids(), "say which message, with --id");
+                let [id] = letters.pick.ids() else { bail!("say which message, with one --id") };
                 let body = match body_file {
                     Some(file) => read_body(file)?,
                     None => body.clone().unwrap_or_default().into_bytes(),
                 };
+                let size = counted(body.len() as u64, "byte");
+                terminal.agree(&format!(
+                    "this replays {id:?} with a new body of {size}, and deletes the original"
+                ))?;
                 selection
                     .change("edited and replayed", async |pass| {
                         pass.replay_edited(body.clone()).await

@@ -57,7 +57,7 @@ impl Selection<'_> {
         value["groups"] = json!(groups.largest_first());
         value["in_smaller_groups"] = json!(groups.in_smaller_groups());
         let next = skip.saturating_add(rows.len() as u32);
-        let more = if next < tally.done || tally.seen < tally.depth {
+        let more = if next < tally.done || (tally.seen < tally.depth && self.pick.first.is_none()) {
             format!("; --skip {next} lists the next")
         } else {
             String::new()

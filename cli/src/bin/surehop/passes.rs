@@ -1,5 +1,6 @@
 //! Runs a pass over a queue for a command, with its questions, its progress bar and its report.
 
+use std::io::IsTerminal;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{anyhow, bail};
@@ -90,7 +91,7 @@ impl<'a> Selection<'a> {
         if tally.stopped {
             bail!("it was stopped; the rest stay in {queue}");
         }
-        if tally.done == 0 && self.pick.names_ids() {
+        if tally.done == 0 && !self.pick.ids().is_empty() {
             bail!("no waiting message in {queue} matches");
         }
         reported
@@ -137,8 +138,8 @@ impl<'a> Selection<'a> {
             count: self.pick.count.unwrap_or(first).min(first),
             filter: self.filter.clone(),
         };
-        // With --yes nobody would read the count, and it costs a pass.
-        if self.filter != Filter::new() && !self.terminal.yes {
+        // This costs a pass, so it is left out where nobody would answer and the depth is the count.
+        if !self.terminal.yes && (self.filter != Filter::new() || std::io::stdin().is_terminal()) {
             let mut hashes = Vec::new();
             let mut note = |queued: Queued| {
                 hashes.push(queued.hash());

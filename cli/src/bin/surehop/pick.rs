@@ -103,8 +103,8 @@ impl Pick {
         if flags.is_empty() { flags } else { format!(" that match{flags}") }
     }
 
-    pub fn names_ids(&self) -> bool {
-        !self.id.is_empty()
+    pub fn ids(&self) -> &[String] {
+        &self.id
     }
 
     pub fn is_all(&self) -> bool {
