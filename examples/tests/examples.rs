@@ -56,6 +56,13 @@ async fn the_order_saga() {
 }
 
 #[tokio::test]
+async fn filling_a_cache() {
+    let (db, mut command) = (TestDatabase::empty(Engine::Postgres).await, example!("cache"));
+    command.env("DATABASE_URL", &db.url);
+    prints(command, &["an exact copy of 1981 rows"]).await;
+}
+
+#[tokio::test]
 async fn capturing_a_table() {
     let (db, mut command) = (TestDatabase::empty(Engine::Postgres).await, example!("capture"));
     command.env("DATABASE_URL", &db.url);

@@ -44,7 +44,10 @@ pub use error::RelayError;
 pub use handle::{RelayHandle, RelayStatus};
 pub use limit::DestinationLimit;
 #[cfg(feature = "log")]
-pub use log::{Capture, LogAdmin, LogError, LogProblem, LogStatus};
+pub use log::{
+    Backfill, BackfillChange, BackfillState, BackfillStatus, Capture, LogAdmin, LogError,
+    LogProblem, LogStatus,
+};
 pub use relay::Relay;
 pub use rows::admin::{Counts, OutboxAdmin, OutboxRow, RowContent, RowFilter, RowState};
 pub use schedules::ScheduleStatus;

@@ -6,7 +6,8 @@ use surehop_migrations::internal::{Dialect, Fault, Sql};
 use surehop_migrations::{SCHEMA_VERSION, check_schema};
 use surehop_outbox_relay::internal::UNGUARDED;
 use surehop_outbox_relay::{
-    Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError, Table,
+    BackfillState, Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError,
+    Table,
 };
 
 use super::findings::{Findings, Level};
@@ -142,6 +143,29 @@ async fn check_log(
             "start a relay with `--source log`; if none should read it, run `outbox-relay remove-log`",
         ),
         None => findings.ok("log", found),
+    }
+    // A login from before backfills may not read their table.
+    for backfill in admin.backfills().await.unwrap_or_default() {
+        let (found, command) =
+            (backfill.to_string(), format!("outbox-relay backfill {}", backfill.table));
+        match backfill.state {
+            BackfillState::Done => {}
+            BackfillState::Paused => findings.add(
+                Level::Warning,
+                "backfill",
+                found,
+                format!("`{command} --resume`, or --cancel"),
+            ),
+            _ if backfill.problem.is_some() => findings.problem(
+                "backfill",
+                found,
+                format!("remove the cause, or run `{command} --cancel`"),
+            ),
+            _ if backfill.waits_for.is_some() => {
+                findings.add(Level::Warning, "backfill", found, "it goes on by itself after that")
+            }
+            _ => findings.ok("backfill", found),
+        }
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Measures surehop beside its baselines, in one run. Every figure checks that its messages
 //! arrived. Start it with `./dev bench [GROUP...]`.
 
+mod backfill;
 mod bare;
 mod chart;
 mod conditions;
@@ -32,7 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 19] = [
+const GROUPS: [(&str, Group); 20] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -40,6 +41,7 @@ const GROUPS: [(&str, Group); 19] = [
     ("worker", || worker::run().boxed_local()),
     ("log", || log::run().boxed_local()),
     ("huge", || log::huge().boxed_local()),
+    ("backfill", || backfill::run().boxed_local()),
     ("delay", || delay::run().boxed_local()),
     ("schedules", || schedules::run().boxed_local()),
     ("limits", || limits::run().boxed_local()),

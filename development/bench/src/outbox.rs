@@ -1,5 +1,6 @@
 //! Filling an outbox in bulk, and running a relay on it.
 
+use surehop_migrations::internal::Statement;
 use surehop_outbox_relay::Relay;
 use surehop_testkit::*;
 
@@ -41,7 +42,11 @@ pub async fn insert_timers(db: &TestDatabase, count: u32) {
 pub async fn settle(db: &TestDatabase) {
     match db.engine {
         Engine::Postgres => {
-            db.execute("VACUUM ANALYZE surehop_outbox").await;
+            // The server's own vacuum gives way only after a second.
+            let mut session = db.database.session().timeout(10 * PATIENCE);
+            for statement in ["SET lock_timeout = 0", "VACUUM ANALYZE surehop_outbox"] {
+                session.execute(Statement::once(statement)).await.unwrap();
+            }
             db.execute("CHECKPOINT").await;
         }
         Engine::Sqlite => {}

@@ -1,5 +1,5 @@
 //! What only some users need: the routines that other languages call, and the tables of held keys,
-//! sagas, schedules and sent keys.
+//! sagas, schedules, sent keys and backfills.
 //!
 //! They record no schema version, as a release without them would refuse a version that it does not
 //! know. The database says whether they are there, which also holds after a dump that left them out.
@@ -34,6 +34,11 @@ const SENT_KEYS: Sql = Sql {
     mysql: include_str!("../../mysql/0006_sent_keys.sql"),
     sqlite: include_str!("../../sqlite/0006_sent_keys.sql"),
 };
+const BACKFILLS: Sql = Sql {
+    postgres: include_str!("../../postgres/0007_backfills.sql"),
+    mysql: include_str!("../../mysql/0007_backfills.sql"),
+    ..Sql::NOWHERE
+};
 
 type Result<T> = std::result::Result<T, DatabaseError>;
 
@@ -43,6 +48,10 @@ pub(super) async fn create(session: &mut Session, table: &Table) -> Result<()> {
     or_warn(create_tables(session, table, find, HELD_KEYS).await, "the table for held keys")?;
     let find = "SELECT 1 FROM surehop_outbox_sent_keys WHERE 1 = 0";
     or_warn(create_tables(session, table, find, SENT_KEYS).await, "the table for sent keys")?;
+    if session.dialect() != Dialect::Sqlite {
+        let find = "SELECT 1 FROM surehop_outbox_backfills WHERE 1 = 0";
+        or_warn(create_tables(session, table, find, BACKFILLS).await, "the table for backfills")?;
+    }
     let find = "SELECT 1 FROM surehop_outbox_schedules WHERE 1 = 0";
     or_warn(create_tables(session, table, find, LATER).await, "the tables for sagas and schedules")
 }

@@ -3,7 +3,6 @@ use std::time::Duration;
 use surehop_migrations::{Database, Table};
 
 use super::bookmark::{Bookmark, Bookmarks, Captured};
-use super::capture::TableName;
 use super::checks::Checks;
 use super::choose_engine::engine_for;
 use super::engine::{Engine, Start};
@@ -18,8 +17,8 @@ pub const UNGUARDED: &str = "no event trigger guards the publication, as only a 
 /// If a call's future is dropped, repeat the call.
 #[derive(Debug, Clone)]
 pub struct LogAdmin {
-    database: Database,
-    table: Table,
+    pub(super) database: Database,
+    pub(super) table: Table,
 }
 
 /// How far an outbox's log was read.
@@ -67,6 +66,12 @@ impl LogAdmin {
             problems.extend(engine.table_problems(table).await?);
         }
         LogError::unless_empty(problems)?;
+        let mut to_backfill = Vec::new();
+        for (_, table) in captures.iter().zip(&added).filter(|(capture, _)| capture.backfills) {
+            if bookmark.as_ref().is_none_or(|bookmark| !bookmark.tables().contains(table)) {
+                to_backfill.push(self.readable_shape(table, &[]).await?);
+            }
+        }
 
         let (origin, mut captured) = match resumable(bookmark, engine.as_mut()).await? {
             Some(bookmark) => (bookmark.origin, bookmark.captured),
@@ -86,6 +91,10 @@ impl LogAdmin {
         if added.is_empty() {
             return Ok(());
         }
+        // These come first, as a set-up that is repeated passes over the tables that it has captured.
+        for shape in &to_backfill {
+            self.backfill_anew(shape).await?;
+        }
         let since = engine.head().await?;
         captured.extend(added.into_iter().map(|table| Captured { table, since }));
         bookmarks.set_captured(&captured).await
@@ -95,19 +104,10 @@ impl LogAdmin {
     pub async fn stop_capturing(&self, table: &str) -> Result<()> {
         let mut bookmarks = self.bookmarks();
         let mut bookmark = bookmarks.load().await?.ok_or_else(LogProblem::not_set_up)?;
-        let tables = bookmark.tables();
-        // A name that fits several tables must be written exactly, with its schema.
-        let is_ambiguous = tables.iter().filter(|name| name.answers_to(table)).count() > 1;
-        let is_meant = |name: &TableName| {
-            if is_ambiguous { name.to_string() == table } else { name.answers_to(table) }
-        };
-        bookmark.captured.retain(|captured| !is_meant(&captured.table));
-        if bookmark.captured.len() == tables.len() {
-            let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
-            let found = format!("{table:?} does not name one captured table");
-            return Err(LogProblem::new(found, format!("give one of {names:?}")).into());
-        }
+        let table = bookmark.table_called(table)?;
+        bookmark.captured.retain(|captured| captured.table != table);
         bookmarks.set_captured(&bookmark.captured).await?;
+        self.store().forget(&table.to_string()).await?;
         let mut engine = engine_for(&self.database, &self.table)?;
         let mut still_published = Vec::new();
         for table in bookmark.tables() {
@@ -130,6 +130,9 @@ impl LogAdmin {
         let current_origin = engine.new_origin().await?;
         if let Some(bookmark) = bookmark {
             engine.remove(&bookmark.origin).await?;
+            for table in bookmark.tables() {
+                self.store().forget(&table.to_string()).await?;
+            }
         }
         // A set-up that was cut short may have left a slot or a publication with no bookmark.
         engine.remove(&current_origin).await?;
@@ -175,7 +178,7 @@ impl LogAdmin {
         engine_for(&self.database, &self.table)?.is_guarded(&bookmark.origin).await
     }
 
-    fn bookmarks(&self) -> Bookmarks {
+    pub(super) fn bookmarks(&self) -> Bookmarks {
         Bookmarks::new(&self.database, &self.table)
     }
 }

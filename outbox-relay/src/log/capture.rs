@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::LogProblem;
+
 const LONGEST_NAME: usize = 255;
 
 /// A table whose inserts, updates and deletes become messages.
@@ -17,6 +19,7 @@ pub struct Capture {
     pub(super) exchange: String,
     routing_key: String,
     excluded: Vec<String>,
+    pub(super) backfills: bool,
 }
 
 impl Capture {
@@ -27,11 +30,12 @@ impl Capture {
             exchange: exchange.into(),
             routing_key: "{schema}.{table}.{op}".into(),
             excluded: Vec::new(),
+            backfills: false,
         }
     }
 
-    /// The template for the routing key, in which `{op}` is `insert`, `update`, `delete` or
-    /// `truncate`. Default: `{schema}.{table}.{op}`.
+    /// The template for the routing key, in which `{op}` is `insert`, `update`, `delete`,
+    /// `truncate` or, in a backfill, `read`. Default: `{schema}.{table}.{op}`.
     pub fn routing_key(mut self, template: impl Into<String>) -> Self {
         self.routing_key = template.into();
         self
@@ -40,6 +44,13 @@ impl Capture {
     /// Leaves a column out of the messages.
     pub fn exclude(mut self, column: impl Into<String>) -> Self {
         self.excluded.push(column.into());
+        self
+    }
+
+    /// When [`set_up`](crate::LogAdmin::set_up) begins this capture, it also starts a
+    /// [backfill](crate::LogAdmin::backfill) of all rows.
+    pub fn backfill(mut self) -> Self {
+        self.backfills = true;
         self
     }
 
@@ -95,6 +106,22 @@ impl TableName {
     pub fn answers_to(&self, typed: &str) -> bool {
         [self.to_string(), self.name.clone()].iter().any(|name| name.eq_ignore_ascii_case(typed))
     }
+}
+
+/// A name that fits several tables must be written exactly, with its schema.
+pub(super) fn one_called(tables: &[TableName], typed: &str) -> Result<TableName, LogProblem> {
+    let fitting = Vec::from_iter(tables.iter().filter(|name| name.answers_to(typed.trim())));
+    let meant = match fitting[..] {
+        [only] => Some(only),
+        _ => fitting.into_iter().find(|name| name.to_string() == typed.trim()),
+    };
+    meant.cloned().ok_or_else(|| {
+        let names = Vec::from_iter(tables.iter().map(ToString::to_string));
+        LogProblem::new(
+            format!("{typed:?} does not name one captured table"),
+            format!("give one of {names:?}"),
+        )
+    })
 }
 
 pub(super) fn quoted(name: &str, quote: char) -> String {

@@ -14,6 +14,9 @@ use super::capture::Watched;
 
 /// Stands for a large value that an update left alone, and that PostgreSQL did not log again.
 pub(super) const UNCHANGED: &str = "__debezium_unavailable_value";
+/// An operation, as the body and the routing key name it.
+type Op = (&'static str, &'static str);
+const READ: Op = ("r", "read");
 const LONGEST_ORDERING_KEY: usize = 255;
 
 /// A row before or after a change, by column name.
@@ -61,6 +64,12 @@ impl Change {
         }
     }
 
+    /// The message for a row that a backfill has read. Each takes the next mark.
+    pub fn next_read(&mut self, row: Image) -> Result<Message, LogProblem> {
+        self.mark.row += 1;
+        self.message_for(READ, &self.key_of(&row), None, Some(row))
+    }
+
     fn update_messages(&self, before: Image, after: Image) -> Result<Vec<Message>, LogProblem> {
         let old_key = self.key_of(&before);
         let new_key = fill_unchanged(self.key_of(&after), &before);
@@ -84,16 +93,26 @@ impl Change {
     fn message(
         &self,
         key: &Image,
-        mut before: Option<Image>,
-        mut after: Option<Image>,
+        before: Option<Image>,
+        after: Option<Image>,
     ) -> Result<Message, LogProblem> {
-        let Watched { capture, table, .. } = &*self.watched;
-        let (op, op_name) = match (&before, &after) {
+        let op = match (&before, &after) {
             (None, Some(_)) => ("c", "insert"),
             (Some(_), Some(_)) => ("u", "update"),
             (Some(_), None) => ("d", "delete"),
             (None, None) => ("t", "truncate"),
         };
+        self.message_for(op, key, before, after)
+    }
+
+    fn message_for(
+        &self,
+        (op, op_name): Op,
+        key: &Image,
+        mut before: Option<Image>,
+        mut after: Option<Image>,
+    ) -> Result<Message, LogProblem> {
+        let Watched { capture, table, .. } = &*self.watched;
         for image in [&mut before, &mut after].into_iter().flatten() {
             image.retain(|column, _| !capture.excludes(column));
         }
@@ -102,7 +121,8 @@ impl Change {
         body["source"]["table"] = table.name.as_str().into();
         body["source"]["ts_ms"] = (micros / 1000).into();
         body["source"]["ts_us"] = micros.into();
-        body["source"]["snapshot"] = "false".into();
+        body["source"]["snapshot"] =
+            if (op, op_name) == READ { "incremental" } else { "false" }.into();
         body["before"] = before.into();
         body["after"] = after.into();
 

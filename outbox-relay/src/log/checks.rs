@@ -142,7 +142,10 @@ impl Checks {
         let suffix = table.name.strip_prefix(self.outbox.name()).filter(|_| is_beside_outbox);
         if earlier.contains(table) {
             Some("it is captured twice".to_owned())
-        } else if matches!(suffix, Some("" | "_log" | "_lease" | "_sent")) {
+        } else if matches!(
+            suffix,
+            Some("" | "_log" | "_lease" | "_sent" | "_sent_keys" | "_backfills")
+        ) {
             Some("it is the relay's own".to_owned())
         } else if let Some(column) = capture.missing_from(columns.iter().map(String::as_str)) {
             Some(format!("it has no column {column:?} to exclude"))

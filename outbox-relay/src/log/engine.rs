@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
+use serde_json::Value;
 use tokio::sync::watch;
 
+use super::backfill::Shape;
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched};
 use super::change::{Change, Mark};
@@ -28,6 +30,9 @@ pub(super) enum Entry {
     /// A table lacks a column that its capture excludes. If the column was renamed, its values
     /// would be sent under the new name.
     ExcludedColumnMissing,
+    /// The global ids of all transactions before the next boundary, or that they are not known.
+    #[cfg_attr(not(feature = "log-mysql"), allow(dead_code))]
+    Gtids(Option<String>),
     /// No transaction is open, and reading can resume from here.
     Boundary(u64),
 }
@@ -56,6 +61,11 @@ pub(super) trait Engine: Send {
     /// The origin that a set-up would get if it were made now.
     async fn new_origin(&mut self) -> Result<String>;
 
+    /// Whether positions of this origin are this server's.
+    async fn is_own(&mut self, _origin: &str) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Makes the log include the outbox and exactly these tables.
     async fn publish(&mut self, origin: &str, tables: &[TableName]) -> Result<()>;
 
@@ -83,17 +93,42 @@ pub(super) trait Engine: Send {
 
     async fn remove(&mut self, origin: &str) -> Result<()>;
 
+    /// The bookmark's place in this server's log, if the bookmark is from the server that it has replaced.
+    async fn carry_over(&mut self, _bookmark: &Bookmark) -> Result<Option<Start>> {
+        Ok(None)
+    }
+
     /// Why reading cannot resume at the bookmark, if it cannot.
     async fn why_position_is_lost(&mut self, bookmark: &Bookmark) -> Result<Option<String>>;
 
     /// The end of the log.
     async fn head(&mut self) -> Result<u64>;
 
+    /// How to read a table's rows with the values that its changes have.
+    async fn shape(&mut self, table: &TableName) -> Result<Shape>;
+
+    /// The open transactions whose writes to `table` the log may lack.
+    async fn open_writers(&mut self, _table: &TableName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether a query now sees these transactions, which were read from the log.
+    async fn are_visible(&mut self, _transactions: &[u32]) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// A position after each commit that a query has seen so far, and the `source` of a row that is sent there.
+    async fn place_after_reading(
+        &mut self,
+        origin: &str,
+        table: &TableName,
+    ) -> Result<(u64, Value)>;
+
     /// Reads from the position in `saved`. The follower advances `saved` as it stores changes, and
     /// the server may then discard its log up to there.
     async fn read(
         &mut self,
-        origin: &str,
+        bookmark: &Bookmark,
         watched: Vec<Arc<Watched>>,
         saved: watch::Receiver<u64>,
     ) -> Result<Entries>;

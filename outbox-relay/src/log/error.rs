@@ -52,8 +52,7 @@ impl LogProblem {
     pub(super) fn position_lost(why: &str) -> Self {
         Self::new(
             format!("{why}, so changes to the captured tables may have been missed"),
-            "capture again from now on with `outbox-relay remove-log --yes` and \
-             `outbox-relay migrate --source log`, and bring the consumers up to date from the tables",
+            "run `outbox-relay recover` with the relay's settings, which captures again and backfills each table",
         )
     }
 
@@ -63,9 +62,9 @@ impl LogProblem {
         Self::new(
             format!("a change to {table} cannot be followed: {what}"),
             format!(
-                "remove the cause; then skip this table's changes up to now with \
-                 `outbox-relay remove-log --captured {table} --yes` and \
-                 `outbox-relay migrate --source log`, and bring the consumers up to date from the table"
+                "remove the cause; then run `outbox-relay recover {table}` with the relay's settings, which \
+                 skips this table's changes up to now and backfills it. To end its capture instead, run \
+                 `outbox-relay remove-log --captured {table} --yes`"
             ),
         )
     }

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, error, info, warn};
 
+use super::backfill::{Backfiller, Due, Window};
 use super::batch::{Batch, Ready};
 use super::bookmark::{Bookmark, Bookmarks};
 use super::change::{Change, Mark};
@@ -89,6 +90,8 @@ struct Reading {
     probe: Probe,
     start_position: u64,
     is_guarded: bool,
+    window: Arc<Window>,
+    _backfiller: Option<AbortOnDropHandle<Infallible>>,
 }
 
 /// Where the log ended at some moment. Its age when the reader gets there is the lag, which is
@@ -168,13 +171,24 @@ impl Follower {
         LogError::unless_empty(checks.server(!self.captures.is_empty()).await?)?;
         checks.engine.run_guard(&bookmark.origin).await?;
         let is_guarded = checks.engine.is_guarded(&bookmark.origin).await?;
+        if let Some(start) = checks.engine.carry_over(&bookmark).await? {
+            info!(
+                from = bookmark.origin,
+                to = start.origin,
+                "the capture goes on from another server's log"
+            );
+            bookmarks.carry_over(self.token, &mut bookmark, start).await?;
+        }
         let watched = checks.watched_tables(&self.captures, &bookmark).await?;
         let engine = &mut checks.engine;
         match engine.why_position_is_lost(&bookmark).await? {
             Some(why) if !watched.is_empty() => {
                 // A binlog that was reset would in time grow back to the old position and hide
                 // the loss, so we save a position that no log has.
-                bookmark.resume_at = 0;
+                // Another server's position stays, as that server may come back.
+                if engine.is_own(&bookmark.origin).await? {
+                    (bookmark.resume_at, bookmark.gtids) = (0, None);
+                }
                 bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
                 return Err(LogProblem::position_lost(&why).into());
             }
@@ -185,17 +199,29 @@ impl Follower {
                 bookmark.resume_at = position;
                 bookmark.stored = Mark::default();
             }
+            None if !engine.is_own(&bookmark.origin).await? => {
+                return Err(LogError::connection("the new server has only just caught up"));
+            }
             None => {}
         }
         let probe = Probe::at(engine.head().await?);
         if watched.is_empty() {
             // Polling finds the rows from before, so there is nothing to catch up on.
-            bookmark.resume_at = bookmark.resume_at.max(probe.head);
+            (bookmark.resume_at, bookmark.gtids) = (bookmark.resume_at.max(probe.head), None);
         }
         bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
         let start_position = bookmark.resume_at;
         let saved = watch::Sender::new(start_position);
-        let entries = engine.read(&bookmark.origin, watched, saved.subscribe()).await?;
+        let entries = engine.read(&bookmark, watched.clone(), saved.subscribe()).await?;
+        let (window, has_captures) = (Arc::<Window>::default(), !watched.is_empty());
+        let backfiller = Backfiller::new(
+            &self.database,
+            &self.table,
+            &bookmark.origin,
+            watched,
+            window.clone(),
+        )?;
+        let spawn = || AbortOnDropHandle::new(tokio::spawn(backfiller.run().in_current_span()));
         let reading = Reading {
             checks,
             bookmarks,
@@ -207,6 +233,8 @@ impl Follower {
             wrote_outbox: false,
             touched_outbox: false,
             probe,
+            window,
+            _backfiller: has_captures.then(spawn),
         };
         Ok((reading, entries))
     }
@@ -268,12 +296,17 @@ impl Follower {
                     return Err(LogProblem::unfollowable(table, why).into());
                 }
                 reading.batch.discard_after(after);
+                reading.window.close();
             }
+            Entry::Gtids(gtids) => reading.bookmark.gtids = gtids,
             Entry::Boundary(position) => {
                 reading.bookmark.resume_at = reading.bookmark.resume_at.max(position);
                 reading.batch.make_all_ready();
                 if std::mem::take(&mut reading.wrote_outbox) {
                     self.news.send_modify(|news| news.writes += 1);
+                }
+                if let Some(due) = reading.window.take_due(position) {
+                    self.save_chunk(reading, due).await?;
                 }
             }
             Entry::Change(change) => self.handle_change(reading, change).await?,
@@ -283,12 +316,21 @@ impl Follower {
 
     async fn handle_change(&mut self, reading: &mut Reading, change: Change) -> Result<()> {
         let mark = change.mark;
+        if let Some(id) = change.source["txId"].as_u64() {
+            reading.window.note_transaction(id as u32);
+        }
         let is_already_stored = mark <= reading.bookmark.stored;
         let precedes_capture = mark.transaction < change.watched.since;
         if is_already_stored || precedes_capture {
             return Ok(());
         }
+        let (watched, is_truncate) =
+            (change.watched.clone(), change.before.is_none() && change.after.is_none());
         for message in change.into_messages()? {
+            reading.window.note_change(
+                &watched.table,
+                message.ordering_key.as_ref().filter(|_| !is_truncate),
+            );
             reading.batch.push(mark, message);
         }
         if reading.batch.is_full() {
@@ -339,6 +381,22 @@ impl Follower {
         if is_current && has_changed {
             info!("following the database's log");
         }
+    }
+
+    async fn save_chunk(
+        &mut self,
+        reading: &mut Reading,
+        Due { messages, progress, saved, .. }: Due,
+    ) -> Result<()> {
+        if reading.batch.has_ready() {
+            self.save(reading, None).await?;
+        }
+        // A chunk that fails is read again, and holds up no change.
+        let _ = saved.send(
+            reading.bookmarks.save_chunk(self.token, &reading.bookmark, messages, progress).await,
+        );
+        self.nudges.notify_one();
+        Ok(())
     }
 
     /// Saves the bookmark and the ready part of the batch. After an error, the caller must drop

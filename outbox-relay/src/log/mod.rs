@@ -3,8 +3,10 @@
 //! For the outbox table the log only says when to read, so order and blame are the same code as
 //! with polling. A change to a captured table becomes an outbox row, in one transaction with the
 //! `bookmark`. The `follower` does both, with entries that an `engine` has decoded.
+//! A `backfill` puts a table's older rows between its changes.
 
 mod admin;
+mod backfill;
 mod batch;
 mod bookmark;
 mod capture;
@@ -20,9 +22,11 @@ mod layout;
 mod mysql;
 #[cfg(feature = "log-postgres")]
 mod postgres;
+mod recovery;
 mod url_parts;
 
 pub use admin::{LogAdmin, LogStatus, UNGUARDED};
+pub use backfill::{Backfill, BackfillChange, BackfillState, BackfillStatus};
 pub use capture::Capture;
 pub(crate) use checks::check_set_up;
 pub use error::{LogError, LogProblem};

@@ -1,5 +1,6 @@
 //! The `outbox-relay` program.
 
+mod backfill;
 mod config;
 mod http;
 mod options;
@@ -43,6 +44,10 @@ enum Command {
     Migrate(Sources),
     /// Remove the slot, the publication and the position that `migrate --source log` set up
     RemoveLog(setup::RemoveLog),
+    /// Send the rows that a captured table has now, beside its live changes
+    Backfill(backfill::BackfillCommand),
+    /// After capture has stopped: skip what cannot be read, capture again, and backfill
+    Recover(backfill::Recover),
     /// Relay until SIGTERM or Ctrl-C
     Run {
         #[command(flatten)]
@@ -63,6 +68,8 @@ async fn main() {
             setup::migrate_all(&sources).await
         }
         Command::RemoveLog(removal) => removal.run().await,
+        Command::Backfill(backfill) => backfill.run().await,
+        Command::Recover(recovery) => recovery.run().await,
         Command::Run { sources, outbox, config } => match config.complete(&sources, &outbox) {
             Ok(config) => run(config).await,
             Err(error) => Err(error),

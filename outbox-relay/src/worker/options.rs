@@ -133,6 +133,8 @@ struct CapturedTable {
     routing_key: Option<String>,
     #[serde(default)]
     exclude: Vec<String>,
+    #[serde(default)]
+    backfill: bool,
 }
 
 #[derive(Deserialize, Clone)]
@@ -297,7 +299,7 @@ impl CapturedTable {
         for column in self.exclude {
             capture = capture.exclude(column);
         }
-        capture
+        if self.backfill { capture.backfill() } else { capture }
     }
 }
 

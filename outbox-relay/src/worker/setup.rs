@@ -9,12 +9,18 @@ use crate::config::{Config, Sources};
 use crate::options::Outbox;
 
 #[derive(Args)]
-pub struct RemoveLog {
+pub struct OneOutbox {
     #[command(flatten)]
     sources: Sources,
     /// Only the outbox with this name, of several in the file
     #[arg(long, value_name = "NAME")]
     outbox: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RemoveLog {
+    #[command(flatten)]
+    outbox: OneOutbox,
     /// Only end the capture of this table
     #[arg(long, value_name = "TABLE")]
     captured: Option<String>,
@@ -59,15 +65,21 @@ pub async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
     Ok(())
 }
 
+impl OneOutbox {
+    pub fn choose(&self) -> anyhow::Result<Outbox> {
+        let mut all = outboxes(&self.sources)?;
+        let names = Vec::from_iter(all.iter().map(Outbox::name));
+        all.retain(|outbox| self.outbox.as_ref().is_none_or(|name| *name == outbox.name()));
+        let Ok([outbox]) = <[Outbox; 1]>::try_from(all) else {
+            bail!("give one of {names:?} with --outbox")
+        };
+        Ok(outbox)
+    }
+}
+
 impl RemoveLog {
     pub async fn run(self) -> anyhow::Result<()> {
-        let all = outboxes(&self.sources)?;
-        let names: Vec<_> = all.iter().map(Outbox::name).collect();
-        let chosen: Vec<_> = all
-            .iter()
-            .filter(|outbox| self.outbox.as_ref().is_none_or(|name| *name == outbox.name()))
-            .collect();
-        let [outbox] = chosen[..] else { bail!("give one of {names:?} with --outbox") };
+        let outbox = self.outbox.choose()?;
         let name = outbox.name();
         let log = LogAdmin::new(outbox.database()?, outbox.table()?);
         let failed = |error| anyhow!("{name}: {error}");

@@ -8,8 +8,9 @@ use surehop_migrations::internal::{Dialect, Draft, Session, Sql, Statement, Valu
 use surehop_migrations::{Database, Table};
 use surehop_producer::{Outbox, OutboxError};
 
-use super::capture::TableName;
+use super::capture::{TableName, one_called};
 use super::change::Mark;
+use super::engine::Start;
 use super::{LogError, LogProblem, Result};
 
 #[derive(Debug, Clone)]
@@ -19,6 +20,8 @@ pub(super) struct Bookmark {
     pub resume_at: u64,
     /// The last change that is in the outbox. It may lie in a transaction after `resume_at`.
     pub stored: Mark,
+    /// On MySQL and MariaDB, the transactions before `resume_at`, by which another server finds that place.
+    pub gtids: Option<String>,
     pub lag: Duration,
     pub stopped: Option<String>,
 }
@@ -30,7 +33,24 @@ pub(super) struct Captured {
     pub since: u64,
 }
 
+/// The column `last_change`. A relay of an earlier release passes over `gtids`, and drops them.
+#[derive(Serialize, Deserialize)]
+struct LastChange {
+    #[serde(flatten)]
+    mark: Mark,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gtids: Option<String>,
+}
+
 impl Bookmark {
+    pub fn table_called(&self, typed: &str) -> std::result::Result<TableName, LogProblem> {
+        one_called(&self.tables(), typed)
+    }
+
+    fn last_change(&self) -> String {
+        json(&LastChange { mark: self.stored, gtids: self.gtids.clone() })
+    }
+
     pub fn tables(&self) -> Vec<TableName> {
         self.captured.iter().map(|captured| captured.table.clone()).collect()
     }
@@ -54,11 +74,14 @@ impl Bookmarks {
         let rows = self.session.query(self.draft(sql!("load" in postgres, mysql)).once()).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let damaged = |error: serde_json::Error| sqlx::Error::Decode(error.into());
+        let LastChange { mark, gtids } =
+            serde_json::from_slice(row.bytes(3)?.unwrap_or_default()).map_err(damaged)?;
         Ok(Some(Bookmark {
             origin: row.lossy_text(0)?.unwrap_or_default(),
             captured: serde_json::from_slice(row.bytes(1)?.unwrap_or_default()).map_err(damaged)?,
             resume_at: row.integer(2)?.cast_unsigned(),
-            stored: serde_json::from_slice(row.bytes(3)?.unwrap_or_default()).map_err(damaged)?,
+            stored: mark,
+            gtids,
             lag: Duration::from_micros(row.integer(4)?.max(0).cast_unsigned()),
             stopped: row.lossy_text(5)?,
         }))
@@ -89,6 +112,23 @@ impl Bookmarks {
         self.run(update.with("token", Value::number(token))).await
     }
 
+    /// Moves the bookmark to another server's log, where its other positions mean nothing.
+    pub async fn carry_over(
+        &mut self,
+        token: i64,
+        bookmark: &mut Bookmark,
+        start: Start,
+    ) -> Result<()> {
+        (bookmark.origin, bookmark.resume_at, bookmark.stored) =
+            (start.origin, start.position, Mark::default());
+        bookmark.captured.iter_mut().for_each(|captured| captured.since = 0);
+        let update = (self.draft(sql!("carry_over" in mysql)).with("origin", &*bookmark.origin))
+            .with("resume_at", bookmark.resume_at.cast_signed())
+            .with("last_change", bookmark.last_change())
+            .with("captured", json(&bookmark.captured));
+        self.run(update.with("token", token)).await
+    }
+
     pub async fn note_stop(&mut self, token: i64, reason: &str) -> Result<()> {
         let update = self.draft(sql!("note_stop" in postgres, mysql));
         self.run(update.with("stopped", reason).with("token", token)).await
@@ -110,17 +150,45 @@ impl Bookmarks {
         lag: Option<Duration>,
         messages: Vec<Message>,
     ) -> Result<()> {
+        self.write(token, bookmark, lag, messages, None).await
+    }
+
+    /// The same for a backfill's chunk, with its progress. If that changes no row, the messages are left out.
+    pub async fn save_chunk(
+        &mut self,
+        token: i64,
+        bookmark: &Bookmark,
+        messages: Vec<Message>,
+        progress: Draft,
+    ) -> Result<()> {
+        let progress = progress.with("sent", messages.len()).cached();
+        self.write(token, bookmark, None, messages, Some(progress)).await
+    }
+
+    async fn write(
+        &mut self,
+        token: i64,
+        bookmark: &Bookmark,
+        lag: Option<Duration>,
+        mut messages: Vec<Message>,
+        progress: Option<Statement>,
+    ) -> Result<()> {
         let update = self
             .draft(sql!("save" in postgres, mysql))
             .with("origin", &*bookmark.origin)
             .with("resume_at", bookmark.resume_at.cast_signed())
-            .with("last_change", json(&bookmark.stored))
+            .with("last_change", bookmark.last_change())
             .with("stopped", bookmark.stopped.clone())
             .with("lag", lag.map(|lag| lag.as_micros() as i64))
             .with("token", token)
             .cached();
         self.run(self.draft(sql!("begin_saving" in postgres, mysql))).await?;
         let written = async {
+            if let Some(progress) = progress
+                && self.session.execute(progress).await? == 0
+            {
+                messages.clear();
+            }
             self.enqueue(messages).await?;
             match self.session.execute(update).await? {
                 0 => Err(LogError::connection("its set-up or its reader has changed")),

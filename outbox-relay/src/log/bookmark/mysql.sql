@@ -22,6 +22,11 @@ UPDATE surehop_outbox_log SET token = :token
 WHERE id = 1 AND token <= :token
     AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token)
 
+-- name: carry_over
+UPDATE surehop_outbox_log
+SET origin = :origin, resume_at = :resume_at, last_change = :last_change, captured = :captured
+WHERE id = 1 AND token = :token
+
 -- name: note_stop
 UPDATE surehop_outbox_log SET stopped = :stopped WHERE id = 1 AND token = :token
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use mysql_async::binlog::events::EventData;
 use mysql_async::prelude::Queryable;
 use mysql_async::{
     BinlogStream, BinlogStreamRequest, ClientIdentity, Conn, DriverError, Error, Opts, OptsBuilder,
@@ -13,11 +14,17 @@ use sqlx::mysql::MySqlSslMode;
 use surehop_migrations::Database;
 use tokio::time::timeout;
 
+use super::gtids::Gtids;
 use super::place::Place;
+use super::reader::MARIADB_GTID;
 use crate::log::url_parts::UrlParts;
 use crate::log::{LogError, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// The server may have to read through a whole file.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(120);
+/// `ER_SOURCE_FATAL_ERROR_READING_BINLOG`.
+const CANNOT_READ_BINLOG: u16 = 1236;
 const LARGEST_EVENT: usize = 1 << 30;
 /// `ER_ACCESS_DENIED_ERROR` and `ER_SPECIFIC_ACCESS_DENIED_ERROR`.
 const ACCESS_DENIED: [u16; 2] = [1045, 1227];
@@ -76,10 +83,57 @@ pub(super) async fn may_read(options: Options, from: &Place) -> Result<bool> {
     }
 }
 
-async fn open(
-    Options { opts, tls_is_optional }: Options,
-    from: &Place,
-) -> mysql_async::Result<BinlogStream> {
+/// Where the first transaction begins that is not among `gtids`. The inner error is the server's reason
+/// why its binlog cannot go on from those.
+pub(super) async fn find_next_after(
+    options: Options,
+    gtids: &Gtids,
+) -> Result<std::result::Result<Place, String>> {
+    let search = async {
+        let (mut connection, sids) = (connect(options).await?, gtids.sids());
+        let request = if sids.is_empty() {
+            connection.query_drop(format!("SET @slave_connect_state = '{gtids}'")).await?;
+            request()
+        } else {
+            request().with_gtid().with_gtid_set(sids)
+        };
+        let (mut events, mut file) =
+            (connection.get_binlog_stream(request.with_non_blocking()).await?, String::new());
+        while let Some(event) = events.next().await.transpose()? {
+            let header = event.header();
+            match event.read_data()? {
+                Some(EventData::RotateEvent(rotate)) => file = rotate.name().into_owned(),
+                data if matches!(data, Some(EventData::GtidEvent(_)))
+                    || header.event_type_raw() == MARIADB_GTID =>
+                {
+                    return Ok(Ok(Place {
+                        file,
+                        offset: header.log_pos().wrapping_sub(header.event_size()).into(),
+                    }));
+                }
+                _ => {}
+            }
+        }
+        // The write that saved the ids comes after them.
+        Ok(Err("its binlog has nothing after the relay's position".to_owned()))
+    };
+    match timeout(SEARCH_TIMEOUT, search).await.map_err(LogError::connection)? {
+        Err(Error::Server(error)) if error.code == CANNOT_READ_BINLOG => Ok(Err(error.message)),
+        result => result.map_err(LogError::connection),
+    }
+}
+
+async fn open(options: Options, from: &Place) -> mysql_async::Result<BinlogStream> {
+    let request = request().with_filename(from.file.as_bytes()).with_pos(from.offset);
+    connect(options).await?.get_binlog_stream(request).await
+}
+
+/// The server ends an older reader with the same id, so each takes its own.
+fn request<'a>() -> BinlogStreamRequest<'a> {
+    BinlogStreamRequest::new(fastrand::u32(1 << 30..))
+}
+
+async fn connect(Options { opts, tls_is_optional }: Options) -> mysql_async::Result<Conn> {
     let mut connection = match Conn::new(opts.clone()).await {
         Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) if tls_is_optional => {
             Conn::new(OptsBuilder::from_opts(opts).ssl_opts(None)).await?
@@ -91,9 +145,5 @@ async fn open(
     connection
         .query_drop("SET @master_heartbeat_period = 5000000000, @mariadb_slave_capability = 4")
         .await?;
-    // The server ends an older reader with the same id, so each takes its own.
-    let request = BinlogStreamRequest::new(fastrand::u32(1 << 30..));
-    connection
-        .get_binlog_stream(request.with_filename(from.file.as_bytes()).with_pos(from.offset))
-        .await
+    Ok(connection)
 }

@@ -1,10 +1,13 @@
 //! The row binlog of MySQL and MariaDB. A position is a file's number and an offset in it, which
-//! mean something on one server only, so the origin is that server's identity.
+//! mean something on one server only, so the origin is that server's identity. After a failover, `gtids`
+//! lead to the same place on the new server.
 
 mod connection;
+mod gtids;
 mod layout;
 mod place;
 mod reader;
+mod shape;
 mod statements;
 mod tokens;
 mod values;
@@ -13,15 +16,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde_json::{Value, json};
 use surehop_migrations::internal::{Row, Session, Statement};
 use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
+use super::backfill::Shape;
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched, quoted};
 use super::catalog::{first, texts};
 use super::engine::{Engine, Entries, Start};
 use super::{LogError, LogProblem, Result};
+use gtids::{Gtids, Tracker};
 use place::Place;
 use reader::Reader;
 
@@ -107,6 +113,59 @@ impl MySql {
         let files = self.session.query(Statement::once("SHOW BINARY LOGS")).await?;
         let ends = files.iter().map(|row| place(&**row)).collect::<Result<Vec<_>>>()?;
         Ok(ends.into_iter().find_map(|end| end.rewound_to(position)))
+    }
+
+    /// The end, on the server that `origin` names. A session follows a failover without a word.
+    async fn end_on(&mut self, origin: &str) -> Result<(Place, u64)> {
+        let end = self.end().await?;
+        let name =
+            origin.split(' ').next().filter(|name| *name == "server_id").unwrap_or("server_uuid");
+        let [now] = first(
+            &mut self.session,
+            Statement::once(format!("SELECT CONCAT('{name} ', @@{name})")),
+        )
+        .await?;
+        if now != origin {
+            return Err(LogError::connection("another server has taken over"));
+        }
+        let position = end
+            .position()
+            .ok_or_else(|| LogError::connection(format!("cannot resume inside {}", end.file)))?;
+        Ok((end, position))
+    }
+
+    /// Where another server's bookmark is in this server's binlog, or why that cannot be told.
+    async fn translate(&mut self, bookmark: &Bookmark) -> Result<std::result::Result<u64, String>> {
+        let Some(gtids) = bookmark.gtids.as_deref().and_then(Gtids::parse) else {
+            return Ok(Err("no GTIDs were saved with it".into()));
+        };
+        let Place { file, offset } =
+            match connection::find_next_after(self.options().await?, &gtids).await? {
+                Ok(place) => place,
+                Err(why) => return Ok(Err(why)),
+            };
+        // A file's name may come with a checksum after it.
+        let files = texts(&mut self.session, Statement::once("SHOW BINARY LOGS")).await?;
+        let file = files.into_iter().map(|[name]| name).rfind(|name| file.starts_with(name));
+        Ok(file
+            .and_then(|file| Place { file, offset }.position())
+            .ok_or_else(|| "its file was just purged".into()))
+    }
+
+    /// Only captured tables need the ids.
+    async fn tracker(&mut self, bookmark: &Bookmark) -> Result<Tracker> {
+        if bookmark.captured.is_empty() {
+            return Ok(Tracker::new(None, None));
+        }
+        let query = if self.is_mariadb().await? {
+            "SELECT @@gtid_binlog_pos"
+        } else {
+            "SELECT @@global.gtid_executed"
+        };
+        let [so_far] = first(&mut self.session, Statement::once(query)).await?;
+        let head = self.head().await?;
+        let saved = bookmark.gtids.as_deref().and_then(Gtids::parse);
+        Ok(Tracker::new(saved, Gtids::parse(&so_far).map(|gtids| (head, gtids))))
     }
 
     async fn filter_problem(&mut self, schema: &str) -> Result<Option<LogProblem>> {
@@ -215,6 +274,10 @@ impl Engine for MySql {
         Ok(format!("{name} {}", self.variable(name).await?.unwrap_or_default()))
     }
 
+    async fn is_own(&mut self, origin: &str) -> Result<bool> {
+        Ok(self.new_origin().await? == origin)
+    }
+
     /// The binlog includes every table.
     async fn publish(&mut self, _origin: &str, _tables: &[TableName]) -> Result<()> {
         Ok(())
@@ -233,27 +296,55 @@ impl Engine for MySql {
         Ok(())
     }
 
+    async fn carry_over(&mut self, bookmark: &Bookmark) -> Result<Option<Start>> {
+        let origin = self.new_origin().await?;
+        if origin == bookmark.origin {
+            return Ok(None);
+        }
+        Ok(self.translate(bookmark).await?.ok().map(|position| Start { origin, position }))
+    }
+
     async fn why_position_is_lost(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
         let saved = &bookmark.origin;
         let current = self.new_origin().await?;
         if *saved != current {
-            return Ok(Some(format!(
-                "the binlog position is from another server ({saved}, and this is {current})"
-            )));
+            let lost = |why| {
+                format!(
+                    "the binlog position is from another server ({saved}, and this is {current}), and {why}"
+                )
+            };
+            return Ok(self.translate(bookmark).await?.err().map(lost));
         }
         let is_gone = self.find(bookmark.resume_at).await?.is_none();
         Ok(is_gone.then(|| "the binlog was purged or reset past the relay's position".to_owned()))
     }
 
     async fn head(&mut self) -> Result<u64> {
-        let end = self.end().await?;
-        end.position()
-            .ok_or_else(|| LogError::connection(format!("cannot resume inside {}", end.file)))
+        let origin = self.new_origin().await?;
+        self.end_on(&origin).await.map(|(_, position)| position)
+    }
+
+    async fn shape(&mut self, table: &TableName) -> Result<Shape> {
+        shape::shape(&mut self.session, table).await
+    }
+
+    /// A commit is in the binlog before it is visible.
+    async fn place_after_reading(
+        &mut self,
+        origin: &str,
+        table: &TableName,
+    ) -> Result<(u64, Value)> {
+        let connector = if self.is_mariadb().await? { "mariadb" } else { "mysql" };
+        let (Place { file, offset }, position) = self.end_on(origin).await?;
+        Ok((
+            position,
+            json!({"connector": connector, "db": table.schema, "file": file, "pos": offset, "row": 0}),
+        ))
     }
 
     async fn read(
         &mut self,
-        _origin: &str,
+        bookmark: &Bookmark,
         watched: Vec<Arc<Watched>>,
         saved: watch::Receiver<u64>,
     ) -> Result<Entries> {
@@ -268,7 +359,8 @@ impl Engine for MySql {
             ignores_case: self.variable("lower_case_table_names").await? != Some("0"),
             character_sets: self.character_sets().await?,
         };
+        let gtids = self.tracker(bookmark).await?;
         let events = connection::start(self.options().await?, &start).await?;
-        Ok(Reader::new(events, start, server, outbox, watched).into_entries())
+        Ok(Reader::new(events, start, server, outbox, watched, gtids).into_entries())
     }
 }

@@ -10,6 +10,7 @@ use mysql_async::binlog::events::{
 };
 use serde_json::json;
 
+use super::gtids::{Gtid, Tracker};
 use super::layout::{Layout, Server};
 use super::place::Place;
 use super::statements::{Sql, mentions};
@@ -19,7 +20,7 @@ use crate::log::engine::{Entries, Entry};
 use crate::log::{LogError, LogProblem, Result};
 
 // The types of the MariaDB events that the decoder does not know.
-const MARIADB_GTID: u8 = 162;
+pub(super) const MARIADB_GTID: u8 = 162;
 const MARIADB_COMPRESSED: std::ops::RangeInclusive<u8> = 165..=171;
 // Where MariaDB's GTID event has its flags, and the two that matter.
 const MARIADB_FLAGS_AT: usize = 12;
@@ -37,6 +38,7 @@ pub(super) struct Reader {
     tables: HashMap<u64, MappedTable>,
     transaction: Transaction,
     mark: Mark,
+    gtids: Tracker,
 }
 
 /// A table whose rows matter, as a table map event has described it.
@@ -70,6 +72,7 @@ impl Reader {
         server: Server,
         outbox: TableName,
         watched: Vec<Arc<Watched>>,
+        gtids: Tracker,
     ) -> Self {
         let mark = Mark { transaction: place.position().unwrap_or_default(), step: 0, row: 0 };
         Self {
@@ -81,6 +84,7 @@ impl Reader {
             tables: HashMap::new(),
             transaction: Transaction::default(),
             mark,
+            gtids,
         }
     }
 
@@ -111,10 +115,15 @@ impl Reader {
                 self.transaction = Transaction::default();
             }
             Some(EventData::GtidEvent(gtid)) => {
+                self.gtids.begin(
+                    (!gtid.is_tagged())
+                        .then(|| Gtid::MySql { source: gtid.sid(), number: gtid.gno() }),
+                );
                 self.start_transaction(gtid.immediate_commit_timestamp(), seconds);
                 return Ok(entries);
             }
             Some(EventData::AnonymousGtidEvent(gtid)) => {
+                self.gtids.begin(None);
                 self.start_transaction(gtid.0.immediate_commit_timestamp(), seconds);
                 return Ok(entries);
             }
@@ -138,6 +147,7 @@ impl Reader {
             }
             _ if header.event_type_raw() == MARIADB_GTID => {
                 let flags = event.data().get(MARIADB_FLAGS_AT).copied().unwrap_or_default();
+                self.gtids.begin(mariadb_gtid(event));
                 self.start_transaction(0, seconds);
                 self.transaction.is_open = flags & MARIADB_STANDALONE == 0;
                 self.transaction.is_xa = flags & MARIADB_XA != 0;
@@ -150,7 +160,9 @@ impl Reader {
             _ => {}
         }
         if !self.transaction.is_open {
-            entries.push(self.boundary());
+            let position = self.boundary();
+            entries.extend(self.gtids.end(position).map(Entry::Gtids));
+            entries.push(Entry::Boundary(position));
         }
         Ok(entries)
     }
@@ -166,7 +178,7 @@ impl Reader {
         self.place.offset += u64::from(distance);
     }
 
-    fn boundary(&mut self) -> Entry {
+    fn boundary(&mut self) -> u64 {
         self.transaction.is_compressed = false;
         self.tables.clear();
         if let Some(position) = self.place.position()
@@ -174,7 +186,7 @@ impl Reader {
         {
             self.mark = Mark { transaction: position, step: 0, row: 0 };
         }
-        Entry::Boundary(self.mark.transaction)
+        self.mark.transaction
     }
 
     /// A GTID comes before each transaction and each lone statement. `micros` is zero if the
@@ -363,4 +375,10 @@ impl Reader {
             None => Ok(()),
         }
     }
+}
+
+fn mariadb_gtid(event: &Event) -> Option<Gtid> {
+    let (number, rest) = event.data().split_first_chunk()?;
+    let (number, domain) = (u64::from_le_bytes(*number), u32::from_le_bytes(*rest.first_chunk()?));
+    Some(Gtid::MariaDb { domain, server: event.header().server_id(), number })
 }

@@ -135,7 +135,7 @@ impl Kind {
     }
 }
 
-fn utf8(bytes: &[u8]) -> Read<&str> {
+pub(super) fn utf8(bytes: &[u8]) -> Read<&str> {
     str::from_utf8(bytes).map_err(|_| "it is not UTF-8".into())
 }
 
@@ -148,7 +148,7 @@ fn big_endian<'a>(bytes: impl Iterator<Item = &'a u8>) -> u64 {
 }
 
 /// Removes the leading zeros with which the decoder may pad a decimal.
-fn decimal(text: &str) -> String {
+pub(super) fn decimal(text: &str) -> String {
     let (sign, digits) = text.strip_prefix('-').map_or(("", text), |digits| ("-", digits));
     let digits = digits.trim_start_matches('0');
     let zero = if digits.is_empty() || digits.starts_with('.') { "0" } else { "" };

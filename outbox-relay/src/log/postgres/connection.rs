@@ -16,8 +16,13 @@ use crate::log::{LogError, LogProblem, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Values come as text, whose form these settings fix.
-const OPTIONS: &str = "-c client_encoding=UTF8 -c datestyle=ISO -c timezone=UTC -c bytea_output=hex \
-                       -c intervalstyle=iso_8601 -c extra_float_digits=3";
+pub(super) const TEXT_FORMS: [(&str, &str); 5] = [
+    ("datestyle", "ISO"),
+    ("timezone", "UTC"),
+    ("bytea_output", "hex"),
+    ("intervalstyle", "iso_8601"),
+    ("extra_float_digits", "3"),
+];
 
 pub(super) fn config(database: &Database) -> Result<ReplicationConfig> {
     let pool =
@@ -43,7 +48,8 @@ pub(super) fn config(database: &Database) -> Result<ReplicationConfig> {
     config.tls.ca_pem_path = url.file("sslrootcert")?;
     config.tls.client_cert_pem_path = url.file("sslcert")?;
     config.tls.client_key_pem_path = url.file("sslkey")?;
-    config.options = Some(OPTIONS.into());
+    let forms = TEXT_FORMS.map(|(name, value)| format!(" -c {name}={value}"));
+    config.options = Some(format!("-c client_encoding=UTF8{}", forms.concat()));
     config.status_interval = Duration::from_secs(1);
     // Counted in rows, which may be large.
     config.buffer_events = 32;
@@ -76,6 +82,7 @@ pub(super) async fn start(
     mut config: ReplicationConfig,
     origin: &str,
     from: u64,
+    lacks_failover: bool,
 ) -> Result<Client> {
     config.slot = origin.into();
     config.publication = origin.into();
@@ -88,6 +95,14 @@ pub(super) async fn start(
         );
         if let Err(error) = client.0.simple_query(&evict).await {
             tracing::warn!(%error, "cannot end the slot's last reader");
+        }
+        if lacks_failover
+            && let Err(error) = client
+                .0
+                .simple_query(&format!("ALTER_REPLICATION_SLOT {origin} (FAILOVER true)"))
+                .await
+        {
+            tracing::warn!(%error, "cannot make the slot one that standbys copy");
         }
         client.0.simple_query(PASS_STRAY_BYTES).await?;
         client.0.start().await?;

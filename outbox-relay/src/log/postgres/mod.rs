@@ -4,6 +4,7 @@
 mod connection;
 mod guard;
 mod reader;
+mod shape;
 mod shared_keys;
 mod sqlstate;
 mod values;
@@ -13,19 +14,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use pgwire_replication::ReplicationConfig;
+use serde_json::{Value, json};
 use surehop_migrations::internal::{Session, Statement};
 use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
+use super::backfill::Shape;
 use super::bookmark::Bookmark;
 use super::capture::{TableName, Watched, quoted};
 use super::catalog::{first, texts};
 use super::engine::{Engine, Entries, Start};
-use super::{LogProblem, Result};
+use super::{LogError, LogProblem, Result};
 use guard::{Guard, check_origin};
 
 const OLDEST_VERSION: i64 = 14;
 const COLUMN_LISTS_SINCE: i64 = 15;
+const FAILOVER_SLOTS_SINCE: i64 = 17;
 const FROM_SLOT: &str =
     "FROM pg_replication_slots WHERE slot_name = ? AND database = current_database()";
 
@@ -231,9 +235,11 @@ impl Engine for Postgres {
 
     async fn start_over(&mut self, origin: &str) -> Result<Start> {
         self.drop_slot(origin).await?;
-        let create = Statement::once(
-            "SELECT (lsn - '0/0')::bigint FROM pg_create_logical_replication_slot(?::name, 'pgoutput')",
-        );
+        let failover =
+            if self.version().await? >= FAILOVER_SLOTS_SINCE { ", failover => true" } else { "" };
+        let create = Statement::once(format!(
+            "SELECT (lsn - '0/0')::bigint FROM pg_create_logical_replication_slot(?::name, 'pgoutput'{failover})"
+        ));
         let problem = match self.long_waiting_session().await?.integer(create.text(origin)).await {
             Err(error) if error.has_code(sqlstate::CONFIGURATION_LIMIT_EXCEEDED) => {
                 LogProblem::new(
@@ -264,6 +270,7 @@ impl Engine for Postgres {
     async fn why_position_is_lost(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {
         let query = Statement::once(format!(
             "SELECT CASE WHEN wal_status = 'lost' THEN 'was invalidated, as the server gave up its WAL' \
+             WHEN to_jsonb(pg_replication_slots) ->> 'invalidation_reason' IS NOT NULL THEN 'was invalidated' \
              WHEN confirmed_flush_lsn - '0/0' > ? THEN 'was moved on or made again by someone else' END {FROM_SLOT}"
         ));
         let query = query.integer(bookmark.resume_at.cast_signed()).text(&bookmark.origin);
@@ -282,15 +289,50 @@ impl Engine for Postgres {
         Ok(self.session.integer(query).await?.unwrap_or_default().cast_unsigned())
     }
 
+    async fn shape(&mut self, table: &TableName) -> Result<Shape> {
+        shape::shape(&mut self.session, table).await
+    }
+
+    async fn open_writers(&mut self, table: &TableName) -> Result<Vec<String>> {
+        shape::open_writers(&mut self.session, table).await
+    }
+
+    async fn are_visible(&mut self, transactions: &[u32]) -> Result<bool> {
+        shape::are_visible(&mut self.session, transactions).await
+    }
+
+    /// Not the head, as a commit can be visible before it is flushed.
+    async fn place_after_reading(
+        &mut self,
+        _origin: &str,
+        table: &TableName,
+    ) -> Result<(u64, Value)> {
+        let query = Statement::cached(
+            "SELECT (pg_current_wal_insert_lsn() - '0/0')::text, current_database()::text",
+        );
+        let [lsn, database] = first(&mut self.session, query).await?;
+        let lsn = lsn.parse().map_err(LogError::connection)?;
+        Ok((
+            lsn,
+            json!({"connector": "postgresql", "db": database, "schema": table.schema, "lsn": lsn}),
+        ))
+    }
+
     async fn read(
         &mut self,
-        origin: &str,
+        bookmark: &Bookmark,
         watched: Vec<Arc<Watched>>,
         saved: watch::Receiver<u64>,
     ) -> Result<Entries> {
+        let origin = &bookmark.origin;
         check_origin(origin)?;
         let from = *saved.borrow();
-        let client = connection::start(self.config().await?, origin, from).await?;
+        let query = format!(
+            "SELECT 1::bigint {FROM_SLOT} AND to_jsonb(pg_replication_slots) ->> 'failover' = 'false'"
+        );
+        let lacks_failover =
+            self.session.integer(Statement::once(query).text(origin)).await?.is_some();
+        let client = connection::start(self.config().await?, origin, from, lacks_failover).await?;
         reader::read(client, &self.database, &self.outbox, watched, saved).await
     }
 }

@@ -382,15 +382,20 @@ async fn primary_key(
     oid: u32,
     columns: &[ColumnInfo],
 ) -> Result<PrimaryKey> {
-    let query = Statement::once(format!(
-        "SELECT attname::text, indimmediate::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
-         AND attnum = ANY(indkey[:indnkeyatts - 1]) WHERE indrelid = {oid} AND indisprimary"
-    ));
-    let found = texts(session, query).await?;
+    let found = key_columns(session, oid).await?;
     let is_deferrable = found.iter().any(|[_, is_immediate]| is_immediate == "false");
     let key: Arc<[String]> = found.into_iter().map(|[name, _]| name).collect();
     let is_logged = key.iter().all(|name| columns.iter().any(|column| *column.name == **name));
     Ok(if is_logged { PrimaryKey { columns: key, is_deferrable } } else { PrimaryKey::default() })
+}
+
+/// Each column of a table's primary key, and whether that key is checked at once.
+pub(super) async fn key_columns(session: &mut Session, oid: u32) -> Result<Vec<[String; 2]>> {
+    let query = Statement::once(format!(
+        "SELECT attname::text, indimmediate::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
+         AND attnum = ANY(indkey[:indnkeyatts - 1]) WHERE indrelid = {oid} AND indisprimary"
+    ));
+    texts(session, query).await
 }
 
 impl Layout {

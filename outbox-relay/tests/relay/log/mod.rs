@@ -1,6 +1,8 @@
 //! The database's log as the source.
 
+mod backfill;
 mod capture;
+mod failover;
 mod guard;
 mod outbox;
 mod rows;
@@ -51,6 +53,19 @@ impl Fixture {
         let capture =
             format!("table = 'items'\nexchange = '{}'\nrouting_key = 'good'", self.exchange);
         file(&format!("[[outbox]]\nsource = 'log'\nlease = '2s'\n[[outbox.capture]]\n{capture}"))
+    }
+
+    /// Waits until the line for the one backfill has this text.
+    async fn until_backfill(&self, text: &str) {
+        let says_so = async || {
+            self.log()
+                .backfills()
+                .await
+                .unwrap()
+                .iter()
+                .any(|status| status.to_string().contains(text))
+        };
+        eventually(&format!("the backfill says {text:?}"), says_so).await;
     }
 
     async fn is_mariadb(&self) -> bool {

@@ -46,7 +46,7 @@ async fn a_lost_log_stops_only_the_capture(engine: Engine) {
     let _relay = start(f.relay().capture(f.items())).until_log(LogState::Stopped).await;
     let why = f.why_stopped().await;
     assert!(
-        why.contains(engine.pick("is gone", "purged", "")) && why.contains("remove-log"),
+        why.contains(engine.pick("is gone", "purged", "")) && why.contains("outbox-relay recover"),
         "{why}"
     );
     assert_eq!(f.log().problems().await.unwrap()[0].to_string(), why);
@@ -54,10 +54,21 @@ async fn a_lost_log_stops_only_the_capture(engine: Engine) {
     f.db.enqueue([f.message("meanwhile")]).await;
     assert_eq!(tap.texts(1).await, ["meanwhile"]);
 
-    f.log().remove().await.unwrap();
-    f.log().set_up(&[f.items()]).await.unwrap();
     f.db.execute("INSERT INTO items (id) VALUES (1)").await;
-    assert_eq!(change(&tap.next().await)["after"]["id"], 1);
+    let config = f.items_config();
+    let recover = || f.worker(&format!("recover --config {}", config.path().display()));
+    assert!(Process::succeed(&mut recover()).await.contains("done, 1 rows read"));
+    f.db.execute("INSERT INTO items (id) VALUES (2)").await;
+    let ops = tap
+        .take(2)
+        .await
+        .into_iter()
+        .map(|one| (change(&one)["after"]["id"].to_string(), change(&one)["op"].to_string()));
+    assert_eq!(
+        std::collections::BTreeMap::from_iter(ops),
+        [("1".into(), "\"r\"".into()), ("2".into(), "\"c\"".into())].into()
+    );
+    assert!(refusal(&mut recover()).await.contains("is not lost"));
 }
 
 async fn a_table_that_the_relay_does_not_know_is_not_skipped(engine: Engine) {

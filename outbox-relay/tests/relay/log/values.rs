@@ -14,8 +14,16 @@ async fn assert_exact(f: Fixture, session: &str, cases: &[(&str, &str, &str)]) {
     .await;
 
     let _relay = start(f.relay().capture(f.items()));
-    let rows: Vec<_> =
-        f.tap().await.take(2).await.iter().map(|arrival| change(arrival)["after"].take()).collect();
+    let mut tap = f.tap().await;
+    let mut next_two = async || {
+        let mut rows =
+            Vec::from_iter(tap.take(2).await.iter().map(|arrival| change(arrival)["after"].take()));
+        rows.sort_by_key(|row| row["id"].as_i64());
+        rows
+    };
+    let rows = next_two().await;
+    f.log().backfill(&Backfill::new("items")).await.unwrap();
+    assert_eq!(next_two().await, rows, "a backfill has the values of a change");
     let wrong = cases.iter().zip(0..).filter_map(|((kind, value, expected), n)| {
         let [found, null] = [0, 1].map(|row| rows[row][format!("c{n}")].to_string());
         (found != *expected || null != "null")
@@ -59,6 +67,8 @@ async fn postgres() {
         ("timetz", "'01:02:03+05:30'", r#""01:02:03+05:30""#),
         ("interval", "'1 month 2.5 seconds'", r#""P1MT2.5S""#),
         ("jsonb", r#"'{"n": 0.10000000000000000001}'"#, r#""{\"n\": 0.10000000000000000001}""#),
+        ("char(3)", "'a'", r#""a  ""#),
+        ("inet", "'10.0.0.1'", r#""10.0.0.1""#),
         ("mood", "'glad'", r#""glad""#),
         ("int[]", "'{1,NULL}'", r#""{1,NULL}""#),
     ];
@@ -81,6 +91,7 @@ async fn mysql() {
                 "JSON_ARRAY(0.10000000000000000001, 18446744073709551615, JSON_OBJECT('é', NULL), TRUE, 1.5e0)",
                 r#""[0.10000000000000000001, 18446744073709551615, {\"é\": null}, true, 1.5]""#,
             ),
+            ("JSON", r#"'{"b": 1e30, "aa": [1.5]}'"#, r#""{\"aa\": [1.5], \"b\": 1e+30}""#),
             ("JSON", "'null'", r#""null""#),
         ],
     };
@@ -104,6 +115,9 @@ async fn mysql() {
         ("DECIMAL(30,2)", "0.05", r#""0.05""#),
         ("DECIMAL(20,0)", "1000000000", r#""1000000000""#),
         ("FLOAT", "0.1", "0.1"),
+        ("FLOAT", "1.2345678", "1.2345678"),
+        ("DOUBLE", "2", "2.0"),
+        ("INT(5) ZEROFILL", "7", "7"),
         ("DOUBLE", "0.1e0 + 0.2e0", "0.30000000000000004"),
         ("VARCHAR(9)", "'é€'", r#""é€""#),
         ("VARCHAR(300) CHARSET utf8mb4", "'🐇'", r#""🐇""#),

@@ -1,0 +1,99 @@
+//! Reads the next rows of a table.
+
+use surehop_migrations::internal::{Row, Session, Statement};
+
+use super::request::Condition;
+use super::shape::{KeyRange, Shape};
+use crate::log::capture::Capture;
+use crate::log::change::Image;
+use crate::log::{LogProblem, Result};
+
+const MOST_BYTES: i64 = 4 << 20;
+
+#[derive(Default)]
+pub(super) struct Chunk {
+    /// Those that meet the conditions.
+    pub rows: Vec<Image>,
+    pub read: usize,
+    /// `None` at the table's end.
+    pub rest: Option<KeyRange>,
+}
+
+pub(super) struct Source<'a> {
+    pub session: &'a mut Session,
+    pub shape: &'a Shape,
+    pub capture: &'a Capture,
+    pub conditions: &'a [Condition],
+}
+
+impl Source<'_> {
+    /// Begins anew if there is no `range` yet, or if the table has got another key.
+    pub async fn read(&mut self, range: Option<KeyRange>, limit: usize) -> Result<Chunk> {
+        self.session.execute(Statement::once(&self.shape.settings)).await?;
+        let range = match range.filter(|range| range.columns == self.shape.key) {
+            Some(range) => range,
+            None => match self.session.query(self.shape.last_key()).await?.pop() {
+                Some(last) => KeyRange {
+                    columns: self.shape.key.clone(),
+                    after: None,
+                    last: self.key_in(&*last, 0)?,
+                },
+                None => return Ok(Chunk::default()),
+            },
+        };
+        let limit = self.how_many_fit(&range, limit).await?;
+        let found = self
+            .session
+            .query(self.shape.rows(self.capture, self.conditions, &range, limit)?)
+            .await?;
+        // A key whose text is not exact would otherwise end the backfill early, or never.
+        let ends_where_it_began = |last: &dyn Row| self.key_in(last, 1).ok() == range.after;
+        if found.last().map_or(range.after.is_none(), |last| ends_where_it_began(&**last)) {
+            let found = format!("a row of {} is not found by its primary key", self.shape.table);
+            return Err(LogProblem::new(found, "if that lasts, give the key another type").into());
+        }
+        let mut chunk = Chunk { read: found.len(), ..Chunk::default() };
+        for row in &found {
+            if row.integer(0)? == 1 {
+                chunk.rows.push(self.image(&**row)?);
+            }
+        }
+        if let Some(last) = found.get(limit - 1) {
+            chunk.rest = Some(KeyRange { after: Some(self.key_in(&**last, 1)?), ..range });
+        }
+        Ok(chunk)
+    }
+
+    /// At least 1, however large it is.
+    async fn how_many_fit(&mut self, range: &KeyRange, limit: usize) -> Result<usize> {
+        let Some(query) = self.shape.sizes(self.capture, range, limit) else { return Ok(limit) };
+        let mut bytes = 0;
+        let is_too_much = |size: &i64| {
+            bytes += size;
+            bytes > MOST_BYTES
+        };
+        Ok(self.session.integers(query).await?.iter().position(is_too_much).unwrap_or(limit).max(1))
+    }
+
+    fn key_in(&self, row: &dyn Row, first: usize) -> Result<Vec<String>> {
+        let text = |(name, index): (&String, usize)| {
+            let text = str::from_utf8(row.bytes(index)?.unwrap_or_default());
+            Ok(text
+                .map_err(|_| LogProblem::unreadable(&self.shape.table, name, "it is not UTF-8"))?
+                .to_owned())
+        };
+        self.shape.key.iter().zip(first..).map(text).collect()
+    }
+
+    fn image(&self, row: &dyn Row) -> Result<Image> {
+        let mut image = Image::new();
+        for (column, index) in self.shape.sent_columns(self.capture).zip(1 + self.shape.key.len()..)
+        {
+            let value = row.bytes(index)?.map(&column.read).transpose();
+            let value = value
+                .map_err(|why| LogProblem::unreadable(&self.shape.table, &column.name, &why))?;
+            image.insert(column.name.clone(), value.unwrap_or_default());
+        }
+        Ok(image)
+    }
+}

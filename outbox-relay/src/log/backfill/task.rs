@@ -1,0 +1,233 @@
+//! Works on the running backfills, a chunk of each in turn, for as long as one connection reads the log.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use surehop_migrations::internal::{Fault, Session};
+use surehop_migrations::{Database, Table};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{info, warn};
+
+use super::chunk::Source;
+use super::request::BackfillState;
+use super::store::{Backfills, Stored};
+use super::window::{Due, Window};
+use crate::log::capture::Watched;
+use crate::log::change::{Change, Mark};
+use crate::log::choose_engine::engine_for;
+use crate::log::engine::Engine;
+use crate::log::{LogError, Result};
+
+const FIRST_CHUNK: usize = 16;
+const LARGEST_CHUNK: usize = 1000;
+/// A live change waits behind no more rows than this, and one chunk.
+const MOST_UNSENT: usize = 2000;
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// Each try leaves an error in the server's log.
+const WAIT_WITHOUT_TABLE: Duration = Duration::from_secs(30);
+const SHORTEST_WAIT: Duration = Duration::from_millis(15);
+
+pub struct Backfiller {
+    store: Backfills,
+    engine: Box<dyn Engine>,
+    /// For the captured tables, with settings of its own.
+    session: Session,
+    origin: String,
+    watched: Vec<Arc<Watched>>,
+    window: Arc<Window>,
+}
+
+/// What is known of one backfill beside what is stored.
+struct Turn {
+    not_before: Instant,
+    limit: usize,
+    waiting_since: Option<Instant>,
+    /// The transactions that wrote to the table when this relay took the backfill up, and are still open.
+    older_writers: Option<Vec<String>>,
+}
+
+enum Step {
+    Read(usize),
+    WaitsFor(&'static str),
+}
+
+impl Backfiller {
+    pub fn new(
+        database: &Database,
+        outbox: &Table,
+        origin: &str,
+        watched: Vec<Arc<Watched>>,
+        window: Arc<Window>,
+    ) -> Result<Self> {
+        let (store, engine) = (Backfills::new(database, outbox), engine_for(database, outbox)?);
+        Ok(Self {
+            store,
+            engine,
+            session: database.session(),
+            origin: origin.into(),
+            watched,
+            window,
+        })
+    }
+
+    pub async fn run(mut self) -> Infallible {
+        let mut turns = HashMap::new();
+        loop {
+            let mut running = match self.store.list().await {
+                Ok(all) => all,
+                Err(LogError::Database(error))
+                    if matches!(error.fault(), Some(Fault::MissingTable | Fault::Denied)) =>
+                {
+                    sleep(WAIT_WITHOUT_TABLE).await;
+                    continue;
+                }
+                Err(error) => {
+                    warn!(%error, "cannot read the backfills");
+                    sleep(WAIT_AFTER_FAILURE).await;
+                    continue;
+                }
+            };
+            running.retain(|backfill| backfill.status.state == BackfillState::Running);
+            turns.retain(|started_at, _| {
+                running.iter().any(|backfill| backfill.started_at == *started_at)
+            });
+            let mut next_look = Instant::now() + LOOK_EVERY;
+            for backfill in running {
+                let is_its_table =
+                    |watched: &&Arc<Watched>| watched.table.to_string() == backfill.status.table;
+                let Some(watched) = self.watched.iter().find(is_its_table).cloned() else {
+                    continue;
+                };
+                let turn = turns.entry(backfill.started_at).or_insert_with(Turn::new);
+                if turn.not_before <= Instant::now() {
+                    self.take_turn(&backfill, watched, turn).await;
+                }
+                next_look = next_look.min(turn.not_before);
+            }
+            sleep_until(next_look).await;
+        }
+    }
+
+    async fn take_turn(&mut self, backfill: &Stored, watched: Arc<Watched>, turn: &mut Turn) {
+        let (began, table) = (Instant::now(), &backfill.status.table);
+        let step = self.step(backfill, watched, turn).await;
+        self.window.close();
+        // The note only informs operators, and the next turn writes it again.
+        match step {
+            Ok(Step::Read(rows)) => {
+                let pause = backfill.rate.map(|rate| Duration::from_secs(rows as u64) / rate);
+                (turn.not_before, turn.waiting_since) = (began + pause.unwrap_or_default(), None);
+                turn.limit = (rows * 4).clamp(FIRST_CHUNK, LARGEST_CHUNK);
+            }
+            Ok(Step::WaitsFor(cause)) => {
+                let waited = turn.waiting_since.get_or_insert(began).elapsed();
+                turn.not_before = Instant::now() + (waited / 4).clamp(SHORTEST_WAIT, LOOK_EVERY);
+                if waited > LOOK_EVERY {
+                    let _ = self.store.note(backfill, Some(cause), None).await;
+                }
+            }
+            Err(error) => {
+                let error = error.to_string();
+                if backfill.status.problem.as_ref() != Some(&error) {
+                    warn!(table, error, "a backfill fails; live changes go on");
+                }
+                turn.not_before = Instant::now() + WAIT_AFTER_FAILURE;
+                let _ = self.store.note(backfill, None, Some(&error)).await;
+            }
+        }
+    }
+
+    async fn step(
+        &mut self,
+        backfill: &Stored,
+        watched: Arc<Watched>,
+        turn: &mut Turn,
+    ) -> Result<Step> {
+        let Watched { table, capture, .. } = &*watched;
+        let ahead = self.store.count_ahead(backfill, MOST_UNSENT).await?;
+        if ahead.own_parked >= LARGEST_CHUNK {
+            return Ok(Step::WaitsFor(
+                "its parked rows to be retried or discarded; see `surehop outbox list`",
+            ));
+        }
+        if ahead.unsent >= MOST_UNSENT {
+            return Ok(Step::WaitsFor("the outbox to catch up; see `surehop outbox status`"));
+        }
+        // What such a transaction wrote before the capture began is in neither the log nor a query.
+        if backfill.range.is_none() {
+            let writers = self.engine.open_writers(table).await?;
+            let older = turn.older_writers.get_or_insert_with(|| writers.clone());
+            older.retain(|writer| writers.contains(writer));
+            if !older.is_empty() {
+                return Ok(Step::WaitsFor("transactions that wrote to the table before it began"));
+            }
+        }
+        let shape = self.engine.shape(table).await?;
+        shape.check(Some(capture), &backfill.conditions)?;
+
+        // The log can show a commit before a query sees it, and the chunk must see all that were sent.
+        let sent_before = self.window.open(table);
+        self.store.mark(backfill).await?;
+        if !self.engine.are_visible(&sent_before).await? {
+            return Ok(Step::WaitsFor("commits that are in the log to become visible"));
+        }
+        self.window.forget_visible(&sent_before);
+        let limit = turn.limit.min(backfill.rate.map_or(usize::MAX, |rate| rate as usize));
+        let mut source = Source {
+            session: &mut self.session,
+            shape: &shape,
+            capture,
+            conditions: &backfill.conditions,
+        };
+        let chunk = source.read(backfill.range.clone(), limit).await?;
+        let (position, source) = self.engine.place_after_reading(&self.origin, table).await?;
+
+        let mut read = Change {
+            watched: watched.clone(),
+            mark: Mark {
+                transaction: backfill.started_at.cast_unsigned(),
+                step: backfill.status.read,
+                row: 0,
+            },
+            committed_at_micros: chrono::Utc::now().timestamp_micros(),
+            source,
+            key: shape.key_of_changes.clone(),
+            old_key_lives_on: false,
+            before: None,
+            after: None,
+        };
+        let messages = chunk
+            .rows
+            .into_iter()
+            .map(|row| read.next_read(row))
+            .collect::<std::result::Result<_, _>>()?;
+        let (saved, verdict) = oneshot::channel();
+        let progress = self.store.advance(backfill, chunk.read, chunk.rest.as_ref());
+        self.window.hand_over(Due { position, messages, progress, saved });
+        // This takes the log past `position`, also if nothing else is written.
+        self.store.mark(backfill).await?;
+        let Ok(saved) = verdict.await else {
+            return Ok(Step::WaitsFor("a pause in large changes to the table"));
+        };
+        saved?;
+        if chunk.rest.is_none() {
+            info!(%table, rows = backfill.status.read + chunk.read as u64, "a backfill has read its last row");
+        }
+        Ok(Step::Read(chunk.read))
+    }
+}
+
+impl Turn {
+    fn new() -> Self {
+        Self {
+            not_before: Instant::now(),
+            limit: FIRST_CHUNK,
+            waiting_since: None,
+            older_writers: None,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Reading a table's rows with the values that the binlog gives them.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+use surehop_migrations::internal::{Dialect, Session, Statement};
+
+use super::values::{decimal, utf8};
+use crate::log::Result;
+use crate::log::backfill::{Column, Shape};
+use crate::log::capture::{TableName, quoted};
+use crate::log::catalog::texts;
+use crate::log::change::{binary, float};
+
+const COLUMNS: &str = "
+    SELECT column_name, data_type, column_type, COALESCE(character_set_name, 'binary'),
+        CONCAT(numeric_precision, ',', numeric_scale)
+    FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
+const KEY: &str = "
+    SELECT column_name FROM information_schema.statistics
+    WHERE table_schema = ? AND table_name = ? AND index_name = 'PRIMARY' ORDER BY seq_in_index";
+const ESTIMATE: &str = "
+    SELECT CAST(table_rows AS CHAR) FROM information_schema.tables WHERE table_schema = ? AND table_name = ?";
+/// MySQL takes a bare parameter here for a signed number.
+const UNSIGNED: &str = "CAST(CONCAT(?) AS UNSIGNED)";
+
+type Read = fn(&[u8]) -> std::result::Result<Value, String>;
+
+pub(super) async fn shape(session: &mut Session, table: &TableName) -> Result<Shape> {
+    let ask = |query: &str| Statement::once(query).text(&table.schema).text(&table.name);
+    let key = Vec::from_iter(texts(session, ask(KEY)).await?.into_iter().map(|[name]| name));
+    let estimate = texts(session, ask(ESTIMATE)).await?.pop().and_then(|[rows]| rows.parse().ok());
+    Ok(Shape {
+        table: table.clone(),
+        dialect: Dialect::MySql,
+        quoted: table.quoted('`'),
+        settings: "SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES'".into(),
+        columns: texts(session, ask(COLUMNS)).await?.into_iter().map(column).collect(),
+        key_of_changes: key.clone().into(),
+        key,
+        estimate: estimate.unwrap_or_default(),
+    })
+}
+
+fn column([name, kind, full_type, character_set, digits]: [String; 5]) -> Column {
+    let quoted = format!("t.{}", quoted(&name, '`'));
+    let as_text = |sql: &str| format!("CONVERT({sql} USING utf8mb4)");
+    let (text, unsigned) = (as_text(&quoted), as_text(&format!("CAST({quoted} AS UNSIGNED)")));
+    let by_text = |read: Read| (text.clone(), read, text.clone(), "?".to_owned());
+    let by_number =
+        |sql: String, read: Read, parameter: &str| (sql.clone(), read, sql, parameter.to_owned());
+    let double = as_text(&format!("({quoted} + 0e0)"));
+    let is_whole = kind.ends_with("int") && !kind.ends_with("point");
+    let (selected, read, key_text, key_parameter) = match &*kind {
+        _ if is_whole && !full_type.contains("unsigned") => {
+            by_number(text.clone(), whole, "CAST(? AS SIGNED)")
+        }
+        _ if is_whole => by_number(unsigned, whole, UNSIGNED),
+        "bit" | "year" => by_number(unsigned, whole, UNSIGNED),
+        "decimal" => by_number(
+            text.clone(),
+            |bytes| Ok(decimal(utf8(bytes)?).into()),
+            &format!("CAST(? AS DECIMAL({digits}))"),
+        ),
+        "double" => by_number(double, |bytes| Ok(float(utf8(bytes)?)), "(? + 0e0)"),
+        // The server's own text for one has six digits.
+        "float" => by_number(double, single, "(? + 0e0)"),
+        "datetime" => by_text(|bytes| Ok(utf8(bytes)?.replace(' ', "T").into())),
+        "timestamp" => by_text(|bytes| Ok((utf8(bytes)?.replace(' ', "T") + "Z").into())),
+        "date" | "time" => by_text(plain),
+        "json" => by_text(|bytes| {
+            Ok(with_sorted_keys(utf8(bytes)?).map_err(|error| error.to_string())?.into())
+        }),
+        // These sort by their members' numbers.
+        "enum" | "set" if character_set == "binary" => {
+            (quoted.clone(), base64 as Read, unsigned, UNSIGNED.into())
+        }
+        "enum" | "set" => (text.clone(), plain as Read, unsigned, UNSIGNED.into()),
+        "uuid" | "inet4" | "inet6" => {
+            (format!("CAST({quoted} AS BINARY)"), base64 as Read, text.clone(), "?".into())
+        }
+        _ if character_set == "binary" => {
+            (quoted.clone(), base64 as Read, format!("HEX({quoted})"), "UNHEX(?)".into())
+        }
+        _ => by_text(plain),
+    };
+    let needs_a_number =
+        is_whole || matches!(&*kind, "bit" | "year" | "decimal" | "double" | "float");
+    let is_small = needs_a_number
+        || kind.contains("time")
+        || matches!(&*kind, "date" | "enum" | "uuid" | "inet4" | "inet6");
+    let typed_parameter = match &*kind {
+        "float" => "CAST(? AS FLOAT)",
+        "double" => "(? + 0e0)",
+        _ if needs_a_number => "CAST(? AS DECIMAL(65, 25))",
+        _ => "?",
+    };
+    Column {
+        size: (!is_small).then(|| format!("LENGTH({quoted})")),
+        typed_parameter: typed_parameter.into(),
+        read: Box::new(read),
+        name,
+        quoted,
+        selected,
+        key_text,
+        key_parameter,
+        needs_a_number,
+    }
+}
+
+fn plain(bytes: &[u8]) -> std::result::Result<Value, String> {
+    Ok(utf8(bytes)?.into())
+}
+
+fn base64(bytes: &[u8]) -> std::result::Result<Value, String> {
+    Ok(binary(bytes))
+}
+
+fn whole(bytes: &[u8]) -> std::result::Result<Value, String> {
+    serde_json::from_slice(bytes).map_err(|error| error.to_string())
+}
+
+fn single(bytes: &[u8]) -> std::result::Result<Value, String> {
+    let exact: f64 = utf8(bytes)?.parse().map_err(|_| "it is no number")?;
+    Ok(float(&(exact as f32).to_string()))
+}
+
+/// The server sorts an object's keys by their length. Numbers keep their text, as some are decimals.
+fn with_sorted_keys(json: &str) -> serde_json::Result<String> {
+    if json.starts_with('[') {
+        let items: Vec<&RawValue> = serde_json::from_str(json)?;
+        let items: serde_json::Result<Vec<_>> =
+            items.iter().map(|item| with_sorted_keys(item.get())).collect();
+        Ok(format!("[{}]", items?.join(", ")))
+    } else if json.starts_with('{') {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
+        let field = |(name, value): (String, &RawValue)| {
+            Ok(format!("{}: {}", Value::from(name), with_sorted_keys(value.get())?))
+        };
+        let fields: serde_json::Result<Vec<_>> = fields.into_iter().map(field).collect();
+        Ok(format!("{{{}}}", fields?.join(", ")))
+    } else if json.contains('e') && !json.starts_with('"') {
+        Ok(json.parse::<Value>()?.to_string())
+    } else {
+        Ok(json.to_owned())
+    }
+}
