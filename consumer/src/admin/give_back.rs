@@ -15,6 +15,10 @@ use super::{AdminError, QueueStats, Queued};
 const TIME_TO_COUNT_RETURNS: Duration = Duration::from_secs(3);
 /// A rise in depth that takes longer may be a new message, and not the one that was given back.
 const PROMPT_RETURN: Duration = Duration::from_millis(500);
+/// Before RabbitMQ 4.3, a quorum queue may shuffle more returns than this that it gets as one command,
+const RETURNS_IN_ORDER: usize = 32;
+/// and a channel joins its commands into one once 32 are under way.
+const COMMANDS_UNDER_WAY: usize = 24;
 
 impl Batches {
     /// Gives back what is held, and waits a little for the queue to count it. A quorum queue counts
@@ -36,9 +40,7 @@ impl Batches {
 
         let depth_before = self.depth().await?;
         let given_back = held.count();
-        for &last in held.batches.iter().filter_map(|tags| tags.last()) {
-            self.admin.ask(self.channel.requeue(last, true)).await?;
-        }
+        self.requeue(&held, depth_before, at_start.consumers == 0).await?;
         self.admin.ask(self.channel.close()).await?;
         // Other consumers take the messages at once, so the depth would never show them. The count
         // of consumers is from before the pass, as the broker still counts our cancelled ones.
@@ -57,6 +59,27 @@ impl Batches {
             let was_dropped = |entry: &Entry| entry.returns == canary.returns;
             let rescue = backup.rescue(&self.admin.broker, &self.queue, was_dropped).await?;
             return Err(self.explain_drop(canary, backup, rescue.failure));
+        }
+        Ok(())
+    }
+
+    async fn requeue(
+        &self,
+        held: &Held,
+        mut depth: u32,
+        has_no_consumer: bool,
+    ) -> Result<(), AdminError> {
+        let may_shuffle =
+            self.admin.broker.version().await.is_none_or(|version| version.counts_nacks());
+        let mut waits = may_shuffle && has_no_consumer;
+        let size = if waits { RETURNS_IN_ORDER } else { usize::MAX };
+        let commands = Vec::from_iter(held.batches.iter().flat_map(|tags| tags.chunks(size)));
+        for (index, tags) in commands.into_iter().enumerate() {
+            if waits && index > 0 && index % COMMANDS_UNDER_WAY == 0 {
+                waits = self.reaches_depth(depth, 0).await?;
+            }
+            self.admin.ask(self.channel.requeue(tags[tags.len() - 1], true)).await?;
+            depth = depth.saturating_add(tags.len() as u32);
         }
         Ok(())
     }
