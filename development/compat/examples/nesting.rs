@@ -37,7 +37,7 @@ fn main() {
     is_send(async |_, _, _, pool| OutboxAdmin::new(&pool, Table::default()).counts().await);
     is_send(async |_, _, _, pool| LogAdmin::new(&pool, Table::default()).set_up(&[]).await);
     is_send(async |broker, _, _, _| QueueAdmin::new(&broker).repartition(&Queue::new("")).await);
-    is_send(async |_, _, _, pool| LogAdmin::new(&pool, Table::default()).recover(&[], None).await);
+    is_send(async |_, _, _, pool| LogAdmin::new(&pool, Table::default()).recover(&[]).await);
     is_send(async |_, _, _, pool| HeldKeys::new(&pool).discard(0).await);
     is_send(async |broker, _, _, _| QueueAdmin::new(&broker).pass("").replay_edited("").await);
     is_send(async |broker, _, _, _| QueueAdmin::new(&broker).delete("", 0).await);

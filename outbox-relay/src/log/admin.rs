@@ -108,6 +108,11 @@ impl LogAdmin {
         bookmark.captured.retain(|captured| captured.table != table);
         bookmarks.set_captured(&bookmark.captured).await?;
         self.store().forget(&table.to_string()).await?;
+        self.publish_again(&bookmark).await
+    }
+
+    /// Makes the log include just those of the bookmark's tables that it still does.
+    pub(super) async fn publish_again(&self, bookmark: &Bookmark) -> Result<()> {
         let mut engine = engine_for(&self.database, &self.table)?;
         let mut still_published = Vec::new();
         for table in bookmark.tables() {

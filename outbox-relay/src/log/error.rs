@@ -62,10 +62,17 @@ impl LogProblem {
         Self::new(
             format!("a change to {table} cannot be followed: {what}"),
             format!(
-                "remove the cause; then run `outbox-relay recover {table}` with the relay's settings, which \
+                "remove the cause; then run `outbox-relay recover` with the relay's settings, which \
                  skips this table's changes up to now and backfills it. To end its capture instead, run \
                  `outbox-relay remove-log --captured {table} --yes`"
             ),
+        )
+    }
+
+    pub(super) fn no_primary_key(table: impl fmt::Display) -> Self {
+        Self::new(
+            format!("{table} has no primary key, so it cannot be backfilled"),
+            "give it one, and run `outbox-relay backfill`",
         )
     }
 

@@ -1,20 +1,17 @@
 //! Capturing again after changes were missed.
 
-use super::capture::one_called;
+use super::bookmark::Bookmark;
+use super::capture::TableName;
 use super::checks::Checks;
 use super::{Capture, LogAdmin, LogError, LogProblem, Result};
 
 impl LogAdmin {
-    /// Skips what cannot be read, captures again from now on, and starts a backfill in place of the
-    /// skipped changes. `table` is the one whose change cannot be followed, or `None` after a lost
-    /// position. `captures` are all of the relay's.
+    /// Skips the changes that cannot be read, captures again from now on, and backfills each table
+    /// whose changes it has skipped. `captures` are all of the relay's, and the login needs the rights
+    /// for [`set_up`](Self::set_up).
     ///
     /// It gives the reason for each table that it could not backfill. If it fails, call it again.
-    pub async fn recover(
-        &self,
-        captures: &[Capture],
-        table: Option<&str>,
-    ) -> Result<Vec<LogProblem>> {
+    pub async fn recover(&self, captures: &[Capture]) -> Result<Vec<LogProblem>> {
         let mut checks = Checks::new(&self.database, &self.table)?;
         let tables = checks.find_all(captures).await?;
         let mut problems = checks.server(true).await?;
@@ -22,50 +19,62 @@ impl LogAdmin {
             problems.extend(checks.engine.table_problems(table).await?);
         }
         LogError::unless_empty(problems)?;
-        let bookmark = self.bookmarks().load().await?;
-        let is_lost = match &bookmark {
-            Some(bookmark) => checks.engine.why_position_is_lost(bookmark).await?.is_some(),
-            None => true,
-        };
 
-        let named =
-            table.filter(|_| !is_lost).map(|typed| one_called(&tables, typed)).transpose()?;
-        let (mut again, mut left_out) = (Vec::new(), Vec::new());
-        for (mut capture, table) in captures.iter().cloned().zip(&tables) {
-            if is_lost || named.as_ref() == Some(table) {
-                capture.backfills = match self.readable_shape(table, &[]).await {
-                    Err(LogError::Problems(problems))
-                        if checks.engine.shape(table).await?.key.is_empty() =>
-                    {
-                        left_out.extend(problems);
-                        false
-                    }
-                    shape => shape.map(|_| true)?,
-                };
+        let mut bookmark = self.bookmarks().load().await?;
+        if let Some(found) = &bookmark {
+            // This changes nothing. A login that lacks a right fails here, and not half-way.
+            self.publish_again(found).await?;
+            if checks.engine.why_position_is_lost(found).await?.is_some() {
+                bookmark = None;
             }
-            again.push(capture);
+        }
+        let (broken, sound) = match &bookmark {
+            Some(bookmark) => broken_and_sound(&mut checks, bookmark).await?,
+            None => Default::default(),
+        };
+        if broken.is_empty() && tables.iter().all(|table| sound.contains(table)) {
+            let found = "no change has to be skipped";
+            let fix = "`surehop doctor` names any other cause of a stop, and `outbox-relay backfill` sends a table's rows";
+            return Err(LogProblem::new(found, fix).into());
         }
 
-        match (bookmark, named) {
-            _ if is_lost => self.remove().await?,
-            // An earlier call has got this far.
-            (Some(bookmark), Some(table)) if !bookmark.tables().contains(&table) => {}
-            (Some(bookmark), Some(table))
-                if bookmark.stopped.is_some() || !checks.tables(&bookmark).await?.is_empty() =>
-            {
-                self.stop_capturing(&table.to_string()).await?;
+        let (mut again, mut left_out) = (captures.to_vec(), Vec::new());
+        for (capture, table) in
+            again.iter_mut().zip(&tables).filter(|(_, table)| !sound.contains(table))
+        {
+            capture.backfills = !checks.engine.shape(table).await?.key.is_empty();
+            if capture.backfills {
+                self.readable_shape(table, &[]).await?;
+            } else {
+                left_out.push(LogProblem::no_primary_key(table));
             }
-            _ => {
-                let found = if table.is_some() {
-                    "capture has not stopped"
-                } else {
-                    "the position in the log is not lost"
-                };
-                let fix = "name a table whose change cannot be followed; to send its rows again, `outbox-relay backfill` is enough";
-                return Err(LogProblem::new(found, fix).into());
-            }
+        }
+        if bookmark.is_none() {
+            self.remove().await?;
+        }
+        for table in broken {
+            self.stop_capturing(&table.to_string()).await?;
         }
         self.set_up(&again).await?;
         Ok(left_out)
     }
+}
+
+/// The captured tables that have a change which cannot be followed, and the others.
+async fn broken_and_sound(
+    checks: &mut Checks,
+    bookmark: &Bookmark,
+) -> Result<(Vec<TableName>, Vec<TableName>)> {
+    let unpublished = checks.unpublished_tables(bookmark).await?;
+    let causes = Vec::from_iter(
+        unpublished.into_iter().map(|problem| problem.found).chain(bookmark.stopped.clone()),
+    );
+    // A decoder that fails does not say on which table.
+    let is_named = |name: &str| {
+        causes.iter().any(|cause| cause.contains(&LogProblem::unfollowable(name, "").found))
+    };
+    Ok(bookmark
+        .tables()
+        .into_iter()
+        .partition(|table| is_named(&table.to_string()) || is_named("TABLE")))
 }

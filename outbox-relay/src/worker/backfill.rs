@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use surehop_outbox_relay::{Backfill, BackfillChange, BackfillState, BackfillStatus, LogAdmin};
+use surehop_outbox_relay::{Backfill, BackfillChange, BackfillState, LogAdmin};
 
 use crate::setup::OneOutbox;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const BIND_READ: &str =
+    "a backfill's rows have `read` for {op} in their routing key, which must be bound";
 const MOST_FAILED_LOOKS: u32 = 30;
 
 #[derive(Args)]
@@ -47,9 +49,6 @@ pub struct BackfillCommand {
 
 #[derive(Args)]
 pub struct Recover {
-    /// The table whose change cannot be followed; none after a lost slot or binlog
-    #[arg(value_name = "TABLE")]
-    captured: Option<String>,
     /// Do not wait for the backfills to end
     #[arg(long)]
     detach: bool,
@@ -77,8 +76,17 @@ impl BackfillCommand {
             (Some(table), None) if !self.status => {
                 let backfill = self.conditions.iter().fold(Backfill::new(table), Backfill::only);
                 log.backfill(&self.rate.into_iter().fold(backfill, Backfill::rate)).await?;
+                println!("{BIND_READ}");
             }
-            _ => {}
+            (Some(table), None) => {
+                let captured =
+                    log.status().await?.map(|status| status.captured).unwrap_or_default();
+                ensure!(
+                    captured.iter().any(|own| is_called(own, table)),
+                    "{table:?} is none of the captured tables, {captured:?}"
+                );
+            }
+            (None, _) => {}
         }
         if self.cancel {
             println!("it is cancelled; rows that are in the outbox already still go out");
@@ -95,10 +103,10 @@ impl Recover {
         let captures = captures
             .context("these settings capture no table; give the relay's file with --config")?;
         let log = LogAdmin::new(outbox.database()?, outbox.table()?);
-        let left_out = log.recover(&captures, self.captured.as_deref()).await?;
-        println!("{}: capturing again", outbox.name());
-        left_out.iter().for_each(|problem| eprintln!("{problem}, and run `outbox-relay backfill`"));
-        show(&log, self.captured.as_deref(), !self.detach).await?;
+        let left_out = log.recover(&captures).await?;
+        println!("{}: capturing again; {BIND_READ}", outbox.name());
+        left_out.iter().for_each(|problem| eprintln!("{problem}"));
+        show(&log, None, !self.detach).await?;
         ensure!(left_out.is_empty(), "tables that were not backfilled: {}", left_out.len());
         Ok(())
     }
@@ -120,7 +128,7 @@ async fn show(log: &LogAdmin, table: Option<&str>, waits: bool) -> anyhow::Resul
                     .context("cannot read the progress; a backfill goes on without this command");
             }
         };
-        all.retain(|status| table.is_none_or(|typed| is_of(status, typed)));
+        all.retain(|status| table.is_none_or(|typed| is_called(&status.table, typed)));
         if all.is_empty() {
             ensure!(shown.is_empty(), "it was cancelled");
             println!("there is no backfill");
@@ -134,12 +142,15 @@ async fn show(log: &LogAdmin, table: Option<&str>, waits: bool) -> anyhow::Resul
             (true, false) if is_any(BackfillState::Paused) => {
                 bail!("it is paused; --resume goes on")
             }
+            (true, false) if all.iter().any(|status| status.problem.is_some()) => {
+                bail!("see `surehop outbox list`")
+            }
             _ => return Ok(()),
         }
     }
 }
 
-fn is_of(status: &BackfillStatus, typed: &str) -> bool {
-    let (own, typed) = (status.table.to_lowercase(), typed.trim().to_lowercase());
+fn is_called(table: &str, typed: &str) -> bool {
+    let (own, typed) = (table.to_lowercase(), typed.trim().to_lowercase());
     own == typed || own.ends_with(&format!(".{typed}"))
 }

@@ -66,17 +66,21 @@ impl LogAdmin {
             }
             stored => stored?,
         };
-        let is_captured = |status: &BackfillStatus| {
-            bookmark.tables().iter().any(|table| table.to_string() == status.table)
-        };
-        let mut all =
-            Vec::from_iter(stored.into_iter().map(|backfill| backfill.status).filter(is_captured));
-        for status in all.iter_mut().filter(|status| status.state == BackfillState::Running) {
-            status.problem = bookmark.stopped.clone().or(status.problem.take());
-            if bookmark.lag > USUAL_LAG {
-                status.waits_for =
-                    Some("a relay with `--source log` to catch up with the log".into());
+        let (mut all, mut store) = (Vec::new(), self.store());
+        let captured = Vec::from_iter(bookmark.tables().iter().map(ToString::to_string));
+        for backfill in
+            stored.into_iter().filter(|backfill| captured.contains(&backfill.status.table))
+        {
+            let unsent = store.why_unsent(&backfill).await?;
+            let mut status = backfill.status;
+            status.problem =
+                status.problem.or(unsent.map(|why| format!("rows of it cannot be sent: {why}")));
+            if status.state == BackfillState::Running {
+                status.problem = bookmark.stopped.clone().or(status.problem);
+                let no_relay = || "a relay with `--source log` to catch up with the log".to_owned();
+                status.waits_for = (bookmark.lag > USUAL_LAG).then(no_relay).or(status.waits_for);
             }
+            all.push(status);
         }
         Ok(all)
     }

@@ -35,3 +35,10 @@ SELECT
     + (SELECT COUNT(*) FROM (SELECT 1 AS one FROM surehop_outbox WHERE state = 'retrying' AND deliver_at IS NOT NULL LIMIT :most) AS retrying)
     + (SELECT COUNT(*) FROM (SELECT 1 AS one FROM surehop_outbox WHERE state = 'deferred' LIMIT :most) AS waiting),
     (SELECT COUNT(*) FROM (SELECT 1 AS one FROM surehop_outbox WHERE state = 'parked' AND message_id LIKE :own LIMIT :most) AS parked)
+
+-- name: why_unsent
+-- Why one of this backfill's rows has failed.
+SELECT COALESCE(
+    (SELECT last_error FROM surehop_outbox WHERE state = 'parked' AND message_id LIKE :own LIMIT 1),
+    (SELECT last_error FROM surehop_outbox
+     WHERE state = 'retrying' AND deliver_at IS NOT NULL AND message_id LIKE :own LIMIT 1))

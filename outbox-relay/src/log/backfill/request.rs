@@ -65,7 +65,7 @@ pub struct BackfillStatus {
     pub estimate: u64,
     /// Why a running one stands still, if that is in order.
     pub waits_for: Option<String>,
-    /// Why it fails. The relay keeps trying.
+    /// Why it fails, or why rows of it cannot be sent.
     pub problem: Option<String>,
 }
 
@@ -120,7 +120,7 @@ impl FromStr for Condition {
                 Some(inside) => inside.contains("' ") && inside.contains(" '"),
                 None => {
                     value.is_empty()
-                        || value.starts_with(['<', '>', '=', '\''])
+                        || value.starts_with(['<', '>', '=', '\'', '"'])
                         || ["and", "or", "null"].into_iter().any(has_word)
                 }
             };
@@ -144,11 +144,8 @@ impl fmt::Display for BackfillStatus {
             write!(f, " of about {estimate}")?;
         }
         write!(f, ", {sent} sent")?;
-        match (problem, waits_for) {
-            (Some(problem), _) => write!(f, "; it fails: {problem}"),
-            (None, Some(cause)) => write!(f, "; it waits for {cause}"),
-            (None, None) => Ok(()),
-        }
+        waits_for.iter().try_for_each(|cause| write!(f, "; it waits for {cause}"))?;
+        problem.iter().try_for_each(|problem| write!(f, "; it fails: {problem}"))
     }
 }
 
@@ -177,6 +174,7 @@ mod tests {
             "a = 1 AND b = 2",
             "a = 'x' OR b = 'y'",
             "a = NULL",
+            "a = \"b\"",
         ] {
             assert!(text.parse::<Condition>().is_err(), "{text}");
         }

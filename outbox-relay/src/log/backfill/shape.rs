@@ -27,8 +27,8 @@ pub struct Column {
     pub key_parameter: String,
     /// Makes a value of what a person has typed.
     pub typed_parameter: String,
-    /// Whether the server would take any text for the number 0.
-    pub needs_a_number: bool,
+    /// Whether that fits its type, for a server that would take any text for a zero.
+    pub accepts: fn(&str) -> bool,
 }
 
 pub struct Shape {
@@ -61,10 +61,7 @@ impl Shape {
     ) -> Result<(), LogProblem> {
         let table = &self.table;
         if self.key.is_empty() {
-            return Err(LogProblem::new(
-                format!("{table} has no primary key, so it cannot be backfilled"),
-                "give it one",
-            ));
+            return Err(LogProblem::no_primary_key(table));
         }
         let names = self.columns.iter().map(|column| column.name.as_str());
         if let Some(column) = capture.and_then(|capture| capture.missing_from(names)) {
@@ -144,10 +141,8 @@ impl Shape {
             });
             let column =
                 column.ok_or_else(|| refuse(format!("{} has no column {name:?}", self.table)))?;
-            if column.needs_a_number && !value.parse().is_ok_and(f64::is_finite) {
-                return Err(refuse(format!(
-                    "the column {name} holds numbers, and {value:?} is none"
-                )));
+            if !(column.accepts)(value) {
+                return Err(refuse(format!("{value:?} is no value for the column {name}")));
             }
             let comparison = condition
                 .comparison()

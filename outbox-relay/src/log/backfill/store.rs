@@ -27,6 +27,13 @@ pub(super) struct Ahead {
     pub own_parked: usize,
 }
 
+impl Stored {
+    /// For `LIKE`: the ids of its messages.
+    fn pattern_of_ids(&self) -> String {
+        format!("%-{:x}-%-r", self.started_at)
+    }
+}
+
 impl Backfills {
     pub fn new(database: &Database, outbox: &Table) -> Self {
         Self { session: database.session(), outbox: outbox.clone() }
@@ -121,12 +128,18 @@ impl Backfills {
     pub(super) async fn count_ahead(&mut self, backfill: &Stored, most: usize) -> Result<Ahead> {
         let query =
             self.draft(sql!("count_ahead" in postgres, mysql)).with("most", Value::number(most));
-        let rows = self
-            .session
-            .query(query.with("own", format!("%-{:x}-%-r", backfill.started_at)).cached())
-            .await?;
+        let rows =
+            self.session.query(query.with("own", backfill.pattern_of_ids()).cached()).await?;
         let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
         Ok(Ahead { unsent: row.integer(0)? as usize, own_parked: row.integer(1)? as usize })
+    }
+
+    pub(super) async fn why_unsent(&mut self, backfill: &Stored) -> Result<Option<String>> {
+        let query = self
+            .draft(sql!("why_unsent" in postgres, mysql))
+            .with("own", backfill.pattern_of_ids());
+        let rows = self.session.query(query.once()).await?;
+        Ok(rows.first().ok_or(sqlx::Error::RowNotFound)?.lossy_text(0)?)
     }
 
     fn draft(&self, sql: Sql) -> Draft {

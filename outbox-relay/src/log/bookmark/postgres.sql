@@ -13,7 +13,7 @@ INSERT INTO surehop_outbox_log (id, token, origin, captured, resume_at, last_cha
 VALUES (1, 0, :origin, '[]', :resume_at, :last_change, statement_timestamp())
 
 -- name: set_captured
-UPDATE surehop_outbox_log SET captured = :captured, token = 0 WHERE id = 1
+UPDATE surehop_outbox_log SET captured = :captured, token = 0, stopped = NULL WHERE id = 1
 
 -- name: delete
 DELETE FROM surehop_outbox_log WHERE id = 1

@@ -29,6 +29,8 @@ type Read = fn(&[u8]) -> std::result::Result<Value, String>;
 
 pub(super) async fn shape(session: &mut Session, table: &TableName) -> Result<Shape> {
     let ask = |query: &str| Statement::once(query).text(&table.schema).text(&table.name);
+    // The catalog hides the columns that a login may not read, and this fails if there are any.
+    session.query(Statement::once(format!("SELECT * FROM {} LIMIT 0", table.quoted('`')))).await?;
     let key = Vec::from_iter(texts(session, ask(KEY)).await?.into_iter().map(|[name]| name));
     let estimate = texts(session, ask(ESTIMATE)).await?.pop().and_then(|[rows]| rows.parse().ok());
     Ok(Shape {
@@ -96,6 +98,13 @@ fn column([name, kind, full_type, character_set, digits]: [String; 5]) -> Column
         _ if needs_a_number => "CAST(? AS DECIMAL(65, 25))",
         _ => "?",
     };
+    let accepts: fn(&str) -> bool = match &*kind {
+        _ if needs_a_number => |text| text.parse().is_ok_and(f64::is_finite),
+        "date" | "time" | "datetime" | "timestamp" => {
+            |text| text.chars().all(|c| c.is_ascii_digit() || "-:. T".contains(c))
+        }
+        _ => |_| true,
+    };
     Column {
         size: (!is_small).then(|| format!("LENGTH({quoted})")),
         typed_parameter: typed_parameter.into(),
@@ -105,7 +114,7 @@ fn column([name, kind, full_type, character_set, digits]: [String; 5]) -> Column
         selected,
         key_text,
         key_parameter,
-        needs_a_number,
+        accepts,
     }
 }
 

@@ -71,7 +71,7 @@ fn column([name, type_id, type_name, is_of_any_length]: [String; 4]) -> Column {
         key_text: text,
         key_parameter: parameter.clone(),
         typed_parameter: parameter,
-        needs_a_number: false,
+        accepts: |_| true,
         name,
         quoted,
     }

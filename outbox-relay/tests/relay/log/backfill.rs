@@ -217,6 +217,7 @@ async fn it_waits_for_the_outbox_and_a_failure_holds_up_no_change(engine: Engine
     f.bind("insert").await;
     let relay = start(f.relay().backoff(Backoff::fixed(seconds(3600))).capture(capture.clone()));
     f.until_backfill("waits for the outbox").await;
+    f.until_backfill("cannot be sent: unroutable").await;
     assert!(f.db.count("1 = 1").await <= 3000);
     relay.stop().await;
 
@@ -289,22 +290,69 @@ async fn one_table_is_recovered_and_the_others_miss_nothing() {
     f.log().set_up(&captures).await.unwrap();
     assert!(
         f.log()
-            .recover(&captures, Some("items"))
+            .recover(&captures)
             .await
             .unwrap_err()
             .to_string()
-            .contains("has not stopped")
+            .contains("no change has to be skipped")
     );
     f.db.execute("SET binlog_row_image = MINIMAL; INSERT INTO items (id) VALUES (1)").await;
     f.db.execute("INSERT INTO others (id) VALUES (2)").await;
     let _relay = start(captures.iter().cloned().fold(f.relay(), Relay::capture))
         .until_log(LogState::Stopped)
         .await;
-    assert_eq!(f.log().recover(&captures, Some("items")).await.unwrap(), []);
+    assert_eq!(f.log().recover(&captures).await.unwrap(), []);
     let changes = f.tap().await.take(2).await;
     let mut sent = Vec::from_iter(changes.iter().map(|one| {
         format!("{}{}", change(one)["after"]["id"], change(one)["op"].as_str().unwrap())
     }));
     sent.sort();
     assert_eq!(sent, ["1r", "2c"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tables_that_were_replaced_or_renamed_are_all_recovered() {
+    let f = Fixture::capturing(Engine::Postgres, ITEMS).await;
+    let capture = |table: &str| Capture::new(table, &f.exchange).routing_key("good");
+    for table in ["replaced", "old"] {
+        f.create(table, ITEMS).await;
+    }
+    f.log().set_up(&["items", "replaced", "old"].map(capture)).await.unwrap();
+    f.db.execute("DROP TABLE replaced; ALTER TABLE old RENAME TO new").await;
+    f.create("replaced", "id INT").await;
+    let captures = ["items", "replaced", "new"].map(capture);
+
+    let (name, url) = f.db.bare_login().await;
+    f.db.execute(&format!(
+        "GRANT ALL ON ALL TABLES IN SCHEMA public TO {name}; ALTER ROLE {name} REPLICATION"
+    ))
+    .await;
+    let restricted = LogAdmin::new(Database::from_url(&url).unwrap(), Table::default());
+    assert!(
+        restricted.recover(&captures).await.unwrap_err().to_string().contains("may not publish")
+    );
+    assert_eq!(
+        f.log().status().await.unwrap().unwrap().captured,
+        ["public.items", "public.replaced", "public.old"]
+    );
+
+    let left_out = f.log().recover(&captures).await.unwrap();
+    assert!(left_out.len() == 1 && left_out[0].found.contains("replaced has no primary key"));
+    assert_eq!(
+        Vec::from_iter(f.log().backfills().await.unwrap().into_iter().map(|one| one.table)),
+        ["public.new"]
+    );
+    assert_eq!(f.log().problems().await.unwrap(), []);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_on_some_columns_gives_no_partial_rows() {
+    let f = Fixture::capturing(Engine::MySql, ITEMS).await;
+    let (name, url) = f.db.bare_login().await;
+    for grant in
+        ["SELECT (id) ON items", "SELECT ON surehop_outbox_log", "ALL ON surehop_outbox_backfills"]
+    {
+        f.db.execute(&format!("GRANT {grant} TO {name}")).await;
+    }
+    assert!(refusal(worker("backfill items").env("DATABASE_URL", url)).await.contains("denied"));
 }

@@ -110,7 +110,7 @@ async fn postgres_by_its_failover_slot_or_before_17_by_a_recovery() {
         assert_eq!(sent(&f, &mut tap, 2).await, "2c 3c");
     } else {
         let _relay = relay.until_log(LogState::Stopped).await;
-        f.log().recover(&[f.items()], None).await.unwrap();
+        f.log().recover(&[f.items()]).await.unwrap();
         assert_eq!(sent(&f, &mut tap, 3).await, "1r 2r 3r");
     }
 }

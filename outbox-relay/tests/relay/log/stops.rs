@@ -68,7 +68,7 @@ async fn a_lost_log_stops_only_the_capture(engine: Engine) {
         std::collections::BTreeMap::from_iter(ops),
         [("1".into(), "\"r\"".into()), ("2".into(), "\"c\"".into())].into()
     );
-    assert!(refusal(&mut recover()).await.contains("is not lost"));
+    assert!(refusal(&mut recover()).await.contains("no change has to be skipped"));
 }
 
 async fn a_table_that_the_relay_does_not_know_is_not_skipped(engine: Engine) {
