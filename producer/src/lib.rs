@@ -33,6 +33,12 @@ pub use limit::{InvalidRate, LimitError, Limiter, OverLimit, Rate, Stagger};
 // The compiler quotes this condition to a user who lacks the feature, so it names the databases.
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub use outbox::on_sqlx::{Outbox, OutboxError};
+// The relay compiles with no database too.
+#[cfg(all(
+    feature = "outbox",
+    not(any(feature = "postgres", feature = "mysql", feature = "sqlite"))
+))]
+pub use outbox::on_sqlx::{Outbox, OutboxError};
 #[cfg(feature = "adapter")]
 pub use outbox::{
     keyed::Keyed,

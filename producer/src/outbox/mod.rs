@@ -9,7 +9,7 @@
 mod blocking;
 mod error;
 pub(crate) mod keyed;
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+#[cfg(feature = "outbox")]
 pub(crate) mod on_sqlx;
 #[cfg(feature = "schedules")]
 mod schedules;
