@@ -13,7 +13,9 @@ pub struct Error {
 pub enum ErrorKind {
     /// The queue does not exist.
     NoSuchQueue,
-    /// Something else does not exist, or a queue's node is down.
+    /// The queue exists and does not run: its node is down, or it is still being created.
+    QueueDown,
+    /// Something else does not exist.
     NotFound,
     /// This login lacks a permission on the exchange.
     ExchangeForbidden,

@@ -1,5 +1,8 @@
 //! Declares, looks for or deletes one exchange, queue or binding.
 
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::declaring_channel::{Answer, DeclaringChannel};
@@ -10,6 +13,7 @@ use crate::{Binding, Difference, Exchange, Headers, Overflow, Queue, TopologyErr
 /// On RabbitMQ 4.3, a policy can delay the messages that a consumer requeues, so that later ones
 /// overtake them. The lower of the policy's least delay and this argument counts, and zero is off.
 const LEAST_RETRY_DELAY: &str = "x-delayed-retry-min";
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 type Result<T> = std::result::Result<T, TopologyError>;
 
@@ -25,33 +29,22 @@ pub enum Presence {
 }
 
 impl DeclaringChannel<'_> {
-    /// Gives the difference if the object exists with other settings.
-    pub async fn declare(&mut self, object: &Object) -> Result<Option<Difference>> {
-        let answer = match object {
-            Object::Exchange(exchange) => self.declare_exchange(exchange).await?,
-            Object::Queue(queue) => self.declare_queue(queue).await?,
-            Object::Binding(binding) => {
-                let (to, arguments) = (target(binding), binding.arguments());
-                self.call(|on| on.bind(&binding.exchange, to, &binding.key, &arguments)).await?
+    /// Gives the difference if the object exists with other settings. A queue that does not run is
+    /// waited for with `patience`.
+    pub async fn declare(
+        &mut self,
+        object: &Object,
+        patience: Duration,
+    ) -> Result<Option<Difference>> {
+        let deadline = Instant::now() + patience;
+        loop {
+            match self.declare_object(object).await? {
+                Ok(()) => return Ok(None),
+                Err(error) if error.kind == ErrorKind::QueueDown && Instant::now() < deadline => {
+                    sleep(ASK_AGAIN_AFTER).await;
+                }
+                Err(error) => return difference(object, error).map(Some),
             }
-        };
-        let Err(error) = answer else { return Ok(None) };
-        let detail = &error.text;
-        match error.kind {
-            ErrorKind::UnknownExchangeType if object.needs_plugin() => Err(forbidden(
-                object,
-                "it lacks the rabbitmq_delayed_message_exchange plugin; enable that, or use the \
-                 default delay, which needs no plugin",
-            )),
-            ErrorKind::Inequivalent if object.is_part_of_a_ladder() => {
-                let fix = "surehop needs this name: delete it or use another ladder prefix";
-                Err(forbidden(object, &format!("{detail}; {fix}")))
-            }
-            ErrorKind::Inequivalent => {
-                warn!(%detail, "{object} exists with other settings and is used as it is");
-                Ok(Some(Difference { name: object.name().to_owned(), detail: error.text }))
-            }
-            _ => Err(failure(object, error)),
         }
     }
 
@@ -66,7 +59,7 @@ impl DeclaringChannel<'_> {
             Ok(()) => Ok(Presence::There),
             Err(error) if error.is_not_found() => Ok(Presence::Missing),
             Err(error) if error.is_access_refused() => Ok(Presence::Hidden),
-            // An exclusive queue, locked by its owner.
+            // A queue that does not run, or an exclusive one that its owner has locked.
             Err(error) if error.is_refusal() => Ok(Presence::There),
             Err(error) => Err(failure(object, error)),
         }
@@ -92,6 +85,17 @@ impl DeclaringChannel<'_> {
             }
             Err(_) => None,
         })
+    }
+
+    async fn declare_object(&mut self, object: &Object) -> Result<Answer> {
+        match object {
+            Object::Exchange(exchange) => self.declare_exchange(exchange).await,
+            Object::Queue(queue) => self.declare_queue(queue).await,
+            Object::Binding(binding) => {
+                let (to, arguments) = (target(binding), binding.arguments());
+                self.call(|on| on.bind(&binding.exchange, to, &binding.key, &arguments)).await
+            }
+        }
     }
 
     async fn declare_exchange(&mut self, exchange: &Exchange) -> Result<Answer> {
@@ -151,12 +155,33 @@ fn target(binding: &Binding) -> BindingTarget<'_> {
     }
 }
 
+/// The refusal of a declaration as a difference, if the object can be used as it is.
+fn difference(object: &Object, error: amqp::Error) -> Result<Difference> {
+    let detail = &error.text;
+    match error.kind {
+        ErrorKind::UnknownExchangeType if object.needs_plugin() => Err(forbidden(
+            object,
+            "it lacks the rabbitmq_delayed_message_exchange plugin; enable that, or use the \
+             default delay, which needs no plugin",
+        )),
+        ErrorKind::Inequivalent if object.is_part_of_a_ladder() => {
+            let fix = "surehop needs this name: delete it or use another ladder prefix";
+            Err(forbidden(object, &format!("{detail}; {fix}")))
+        }
+        ErrorKind::Inequivalent => {
+            warn!(%detail, "{object} exists with other settings and is used as it is");
+            Ok(Difference { name: object.name().to_owned(), detail: error.text })
+        }
+        _ => Err(failure(object, error)),
+    }
+}
+
 fn forbidden(object: &Object, reason: &str) -> TopologyError {
     TopologyError::Forbidden { object: object.to_string(), reason: reason.to_owned() }
 }
 
 fn failure(object: &Object, error: amqp::Error) -> TopologyError {
-    if error.is_refusal() {
+    if error.is_refusal() && error.kind != ErrorKind::QueueDown {
         forbidden(object, &error.text)
     } else {
         TopologyError::Unavailable(error.text)

@@ -35,6 +35,8 @@ use supervisor::Supervisor;
 
 /// Asking leaves a line in the broker's log, and an upgrade changes the answer.
 const VERSION_LASTS: Duration = Duration::from_secs(60);
+/// While one connection creates a quorum queue, the broker may tell another that its node is down.
+const QUEUE_STARTS_WITHIN: Duration = Duration::from_secs(5);
 
 /// Why [`Broker::connect`] failed. No variant holds a password.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -229,7 +231,7 @@ impl Broker {
         let (mut channel, mut differences) = (self.declaring_channel(), Vec::new());
         channel.reach().await?;
         for object in topology.objects() {
-            differences.extend(channel.declare(&object).await?);
+            differences.extend(channel.declare(&object, QUEUE_STARTS_WITHIN).await?);
             object.as_destination().iter().for_each(|declared| self.0.refusals.forget(declared));
         }
         Ok(differences)

@@ -169,7 +169,7 @@ impl Supervisor {
             if connection.exhausted.is_cancelled() || !connection.amqp.is_connected() {
                 break;
             }
-            match channel.declare(&left.objects[0]).await {
+            match channel.declare(&left.objects[0], Duration::ZERO).await {
                 Ok(_difference) => drop(left.objects.pop_front()),
                 Err(error) => {
                     first_error.get_or_insert(error);

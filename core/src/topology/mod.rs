@@ -70,7 +70,7 @@ pub enum TopologyError {
         /// The broker's words.
         reason: String,
     },
-    /// The broker could not be reached. Trying again may work.
+    /// The broker, or a queue's node, could not be reached. Trying again may work.
     #[error("cannot declare the topology: {0}")]
     Unavailable(String),
 }

@@ -1,5 +1,5 @@
 use surehop_core::{
-    Binding, DeadLetters, Exchange, Message, Overflow, Queue, Topology, TopologyError,
+    Binding, Broker, DeadLetters, Exchange, Message, Overflow, Queue, Topology, TopologyError,
 };
 use surehop_testkit::*;
 
@@ -158,5 +158,17 @@ fn a_mistake_in_a_file_is_named() {
     ] {
         let error = Topology::from_toml(&text).unwrap_err().to_string();
         assert!(error.contains(named), "{error}");
+    }
+}
+
+/// Now and then, the broker tells the slower one that the new queue's node is down.
+#[tokio::test(flavor = "multi_thread")]
+async fn replicas_that_start_together_all_declare_their_queues() {
+    let sandbox = Sandbox::new().await;
+    let add = |topology: Topology, n| topology.queue(sandbox.name(&format!("q{n}")).into());
+    let topology = (0..10).fold(Topology::new(), add);
+    let replica = async |_| Broker::connect(&sandbox.url).await.unwrap().declare(&topology).await;
+    for declared in futures_util::future::join_all((0..8).map(replica)).await {
+        assert_eq!(declared.unwrap(), []);
     }
 }

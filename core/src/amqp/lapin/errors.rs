@@ -54,7 +54,8 @@ fn kind_of_reply(code: u16, text: &str) -> ErrorKind {
     let says = |start| words.starts_with(start);
     match code {
         NOT_FOUND if says("no queue") => ErrorKind::NoSuchQueue,
-        NOT_FOUND => ErrorKind::NotFound,
+        NOT_FOUND if says("no ") => ErrorKind::NotFound,
+        NOT_FOUND => ErrorKind::QueueDown,
         ACCESS_REFUSED if text.contains("access to exchange") => ErrorKind::ExchangeForbidden,
         ACCESS_REFUSED => ErrorKind::AccessRefused,
         _ if says("inequivalent") => ErrorKind::Inequivalent,
@@ -64,5 +65,24 @@ fn kind_of_reply(code: u16, text: &str) -> ErrorKind {
             ErrorKind::UnknownExchangeType
         }
         _ => ErrorKind::OtherRefusal,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_that_does_not_run_is_not_missing() {
+        let kind = |words| kind_of_reply(NOT_FOUND, &format!("NOT_FOUND - {words}"));
+        assert_eq!(kind("no queue 'q' in vhost '/'"), ErrorKind::NoSuchQueue);
+        assert_eq!(kind("no exchange 'e' in vhost '/'"), ErrorKind::NotFound);
+        for words in [
+            "home node 'rabbit@a' of durable queue 'q' in vhost '/' is down or inaccessible",
+            "queue 'no queue' in vhost '/' process is stopped by supervisor",
+            "failed to perform operation on queue 'q' in vhost '/' due to timeout",
+        ] {
+            assert_eq!(kind(words), ErrorKind::QueueDown, "{words}");
+        }
     }
 }
