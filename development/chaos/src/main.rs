@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-use surehop_testkit::{Engine, millis};
+use surehop_testkit::{Engine, millis, seconds};
 use tokio::time::{Instant, sleep};
 
 use faults::Blow;
@@ -30,7 +30,7 @@ use world::World;
 use writers::Writers;
 
 /// Wide, as it is to catch a stall, and the machine may be busy.
-const SLOWER_AT_MOST: u32 = 10;
+const SLOWER_BY_AT_MOST: std::time::Duration = seconds(3);
 
 /// Breaks servers, links and processes under load, and then accounts for every message.
 #[derive(Parser, Debug, Clone)]
@@ -162,9 +162,6 @@ async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
     println!(
         "pace:         an effect after {undisturbed:.0?} at first, and {beside_bad:.0?} beside the bad ones"
     );
-    ensure!(
-        beside_bad < SLOWER_AT_MOST * undisturbed.max(millis(200)),
-        "the bad ones hold up the good"
-    );
+    ensure!(beside_bad < undisturbed + SLOWER_BY_AT_MOST, "the bad ones hold up the good");
     footprint::check_flat(&report.footprints)
 }
