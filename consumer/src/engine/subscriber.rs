@@ -82,17 +82,11 @@ impl Subscriber {
         let mut session =
             Session::new(self.queue.broker_dead_letters() && is_as_described, prefetch);
         session.begins_active = self.begins_active().boxed().await?;
-        match Subscription::start(channel, self.source(), session, prefetch).await {
-            Ok(subscription) => {
-                info!(prefetch, "subscribed");
-                Ok(Some(subscription))
-            }
-            Err(error) if error.is_refusal() => {
-                let object = format!("consuming {:?}", self.queue.name());
-                Err(TopologyError::Forbidden { object, reason: error.text }.into())
-            }
-            Err(error) => Err(TopologyError::Unavailable(error.text).into()),
-        }
+        let subscription = Subscription::start(channel, self.source(), session, prefetch)
+            .await
+            .map_err(|error| error.about(format!("consuming {:?}", self.queue.name())))?;
+        info!(prefetch, "subscribed");
+        Ok(Some(subscription))
     }
 
     /// AMQP does not say who is active, and a quorum queue counts no consumer that stands by. But one

@@ -1,3 +1,5 @@
+use crate::TopologyError;
+
 /// A call that the broker refused or did not answer.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{text}")]
@@ -53,5 +55,28 @@ impl Error {
     /// Whether this login lacks a permission.
     pub fn is_access_refused(&self) -> bool {
         matches!(self.kind, ErrorKind::ExchangeForbidden | ErrorKind::AccessRefused)
+    }
+
+    /// As users see it: a lasting refusal of `object`, or something to wait out.
+    pub fn about(self, object: impl ToString) -> TopologyError {
+        if self.is_refusal() && self.kind != ErrorKind::QueueDown {
+            TopologyError::Forbidden { object: object.to_string(), reason: self.text }
+        } else {
+            TopologyError::Unavailable(self.text)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_that_does_not_run_is_waited_out_like_a_lost_link() {
+        let about = |kind| Error { kind, text: "why".into() }.about("queue");
+        for kind in [ErrorKind::QueueDown, ErrorKind::Lost] {
+            assert!(matches!(about(kind), TopologyError::Unavailable(_)), "{kind:?}");
+        }
+        assert!(matches!(about(ErrorKind::AccessRefused), TopologyError::Forbidden { .. }));
     }
 }

@@ -181,9 +181,5 @@ fn forbidden(object: &Object, reason: &str) -> TopologyError {
 }
 
 fn failure(object: &Object, error: amqp::Error) -> TopologyError {
-    if error.is_refusal() && error.kind != ErrorKind::QueueDown {
-        forbidden(object, &error.text)
-    } else {
-        TopologyError::Unavailable(error.text)
-    }
+    error.about(object)
 }
