@@ -41,11 +41,12 @@ impl Batches {
         let depth_before = self.depth().await?;
         let given_back = held.count();
         self.requeue(&held, depth_before, at_start.consumers == 0).await?;
-        self.admin.ask(self.channel.close()).await?;
         // Other consumers take the messages at once, so the depth would never show them. The count
         // of consumers is from before the pass, as the broker still counts our cancelled ones.
         let all_returned = at_start.consumers > 0
             || self.reaches_depth(depth_before.saturating_add(given_back), given_back).await?;
+        // Not sooner: a channel that closes drops the acks that it has not yet passed to the queue.
+        self.admin.ask(self.channel.close()).await?;
         if let Some(error) = drop_error {
             return Err(error);
         }

@@ -221,3 +221,32 @@ async fn a_few_refusals_do_not_cost_an_exclusive_queue_its_messages() {
         assert_eq!(admin.stats(own.name()).await.unwrap().unwrap().messages, 1);
     }
 }
+
+/// The first message never ends, so each of the others needs an ack of its own.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stop_straight_after_many_acks_hands_back_none_of_their_messages() {
+    let sandbox = Sandbox::new().await;
+    for round in 0..10 {
+        let described = |name| match round % 2 {
+            0 => Queue::new(name),
+            _ => Queue::new(name).single_active_consumer(),
+        };
+        let queue = sandbox.queue_with(&format!("work{round}"), described).await;
+        sandbox.send((0..=100).map(|n| message(&queue, n))).await;
+        let (runs, gate) = (Runs::default(), std::sync::Arc::new(tokio::sync::Semaphore::new(0)));
+        let handler = runs.of({
+            let gate = gate.clone();
+            move |delivery| {
+                let is_first = delivery.message().id == "0";
+                pass(if is_first { tokio::sync::Semaphore::new(0).into() } else { gate.clone() })
+            }
+        });
+        let running = start(consumer(&sandbox, &*queue).concurrency(101).grace(millis(0)), handler);
+        runs.until_started(101).await;
+        gate.add_permits(100);
+        runs.until_done(100).await;
+        running.stop().await;
+        eventually("the first is back", async || sandbox.depth(&queue).await > 0).await;
+        assert_eq!(sandbox.depth(&queue).await, 1);
+    }
+}
