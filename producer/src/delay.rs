@@ -102,7 +102,7 @@ impl LaneDelays {
             _ if self.plugin => Route::Plugin(left()),
             _ => Route::Climb(left()),
         };
-        let pieces = route().pieces(Destination::of(message));
+        let pieces = self.ladder.pieces(route(), Destination::of(message));
         if self.any_stale(&pieces) {
             self.prepare(&pieces, message).await?;
         }

@@ -163,7 +163,7 @@ impl CanaryRow<'_> {
 async fn through_ladder(target: &ProbeQueue<'_>, shared: &Ladder) -> anyhow::Result<Duration> {
     let broker = target.broker;
     let destination = Destination::Queue(target.queue.name().to_owned());
-    let mut pieces = Route::Climb(DELAY).pieces(destination);
+    let mut pieces = shared.pieces(Route::Climb(DELAY), destination);
     let is_exit = |piece: &Piece| matches!(piece, Piece::Exit(_));
     let mut uses_shared = true;
     for piece in pieces.iter().filter(|piece| !is_exit(piece)) {

@@ -4,6 +4,8 @@
 //! waits 2^n ticks, and a message passes through the level of each bit that is set in its delay.
 //! It leaves through an exit queue of its own destination: the broker stops dead-lettering from a
 //! queue that holds 32 undeliverable messages, and this way that stops no other destination.
+//!
+//! A wide ladder reads the delay in base 16, so each of its levels has a queue for each digit.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,7 +16,7 @@ use serde::Deserialize;
 use super::{Binding, Exchange, Queue, Topology};
 use crate::names::{fit, header};
 use crate::time::millis;
-use crate::{Due, Message, simulation};
+use crate::{Due, HeaderValue, Message, simulation};
 
 const TICK_MILLIS: u64 = 10;
 
@@ -27,6 +29,8 @@ pub struct Ladder {
     prefix: String,
     #[serde(skip)]
     lane: Lane,
+    #[serde(skip)]
+    is_wide: bool,
 }
 
 /// On RabbitMQ 4.0 to 4.2, a message with a priority above 4 goes to the head of a quorum queue,
@@ -85,7 +89,14 @@ impl Default for Ladder {
 impl Ladder {
     /// The ladder whose queues and exchanges start with `prefix`.
     pub fn with_prefix(prefix: impl Into<String>) -> Self {
-        Self { prefix: prefix.into(), lane: Lane::Normal }
+        Self { prefix: prefix.into(), lane: Lane::Normal, is_wide: false }
+    }
+
+    /// Carries more messages a second, for about four times as many queues: 75 for delays of up to
+    /// two hours. Messages that already wait under this prefix arrive as before.
+    #[must_use]
+    pub fn wide(self) -> Self {
+        Self { is_wide: true, ..self }
     }
 
     /// The queue of delayed messages that fell due with no queue bound for them. See
@@ -103,17 +114,62 @@ impl Ladder {
     fn name(&self, rest: impl fmt::Display) -> String {
         fit(format!("{}.{rest}", self.prefix))
     }
+
+    /// In which the delay's ticks are written, with one level for each digit.
+    fn base(&self) -> u64 {
+        if self.is_wide { 16 } else { 2 }
+    }
+
+    /// The level at which a message with this delay enters.
+    fn top_level(&self, delay: Duration) -> u32 {
+        ticks(delay).ilog(self.base())
+    }
+
+    /// Each digit above zero, with the name of the level's queue for it.
+    fn queues_of(&self, level: u32) -> impl Iterator<Item = (u64, String)> {
+        let name = self.name_of(&Piece::Level(level));
+        (1..self.base()).map(move |digit| match self.is_wide {
+            true => (digit, fit(format!("{name}.{digit:02}"))),
+            false => (digit, name.clone()),
+        })
+    }
+
+    fn wait(&self, level: u32, digit: u64) -> Duration {
+        Duration::from_millis(TICK_MILLIS * digit * self.base().pow(level))
+    }
+
+    /// A digit as a level's header has it.
+    fn written(&self, digit: u64) -> HeaderValue {
+        if self.is_wide { (digit as i32).into() } else { (digit == 1).into() }
+    }
+
+    fn level_topology(&self, level: u32) -> Topology {
+        let name = self.name_of(&Piece::Level(level));
+        let below = self.name_of(&level.checked_sub(1).map_or(Piece::Base, Piece::Level));
+        let for_digit =
+            |binding: Binding, digit| binding.header(level_header(level), self.written(digit));
+        let mut topology = Topology::new().exchange(Exchange::headers(&name).own());
+        for (digit, queue) in self.queues_of(level) {
+            let ttl = self.wait(level, digit);
+            topology = topology
+                .queue(wait_queue(&queue, ttl, &Destination::Exchange(below.clone())))
+                .binding(for_digit(Binding::to_queue(&name, queue), digit));
+        }
+        // Zero is bound too: were it an alternate exchange, a deleted queue would deliver early.
+        topology.binding(for_digit(Binding::to_exchange(&name, below), 0))
+    }
 }
 
 #[doc(hidden)]
 impl Ladder {
-    /// The name of a piece's exchange and of its wait queue.
+    /// The name of a piece's exchange, and of its wait queue if it has only one.
     pub fn name_of(&self, piece: &Piece) -> String {
         let lane = if self.lane == Lane::Urgent { ".urgent" } else { "" };
+        let wide = if self.is_wide { "wide." } else { "" };
         match piece {
             Piece::Base => self.name("exit"),
             Piece::Plugin(_) => self.name("plugin"),
-            Piece::Level(level) => self.name(format_args!("level.{level:02}{lane}")),
+            Piece::Level(level) => self.name(format_args!("level.{wide}{level:02}{lane}")),
             Piece::Exit(destination) => self.name(format_args!("exit.{destination}")),
             Piece::Tier(delay, destination) => {
                 self.name(format_args!("tier.{}ms{lane}.{destination}", millis(*delay)))
@@ -127,7 +183,8 @@ impl Ladder {
         let dead_letters = |name: &String| Queue::new(name).dead_letter_queue().name;
         let mut names: BTreeSet<_> =
             objects.iter().flat_map(|name| [name.clone(), dead_letters(name)]).collect();
-        let mut pieces: Vec<_> = (0..=top_level(Due::MAX_DELAY)).map(Piece::Level).collect();
+        let levels = 0..=self.top_level(Due::MAX_DELAY);
+        let mut pieces: Vec<_> = levels.clone().map(Piece::Level).collect();
         for name in &names {
             for to in [Destination::Queue(name.clone()), Destination::Exchange(name.clone())] {
                 pieces.extend(tiers.iter().map(|&delay| Piece::Tier(delay, to.clone())));
@@ -136,6 +193,8 @@ impl Ladder {
         }
         for ladder in self.lanes() {
             names.extend(pieces.iter().map(|piece| ladder.name_of(piece)));
+            let queues = levels.clone().flat_map(|level| ladder.queues_of(level));
+            names.extend(queues.map(|(_, name)| name));
         }
         names.extend([self.parked_queue(), self.catch_exchange()]);
         names
@@ -169,17 +228,7 @@ impl Ladder {
                         Binding::to_queue(catch, parked).header(header::DELAY_LADDER, &self.prefix),
                     )
             }
-            &Piece::Level(level) => {
-                let below = self.name_of(&level.checked_sub(1).map_or(Piece::Base, Piece::Level));
-                let ttl = Duration::from_millis(TICK_MILLIS << level);
-                // Both outcomes are bound: were "skip" an alternate exchange, a deleted queue
-                // would deliver early.
-                Topology::new()
-                    .exchange(Exchange::headers(&name).own())
-                    .queue(wait_queue(&name, ttl, &Destination::Exchange(below.clone())))
-                    .binding(Binding::to_queue(&name, &name).header(level_header(level), true))
-                    .binding(Binding::to_exchange(&name, below).header(level_header(level), false))
-            }
+            &Piece::Level(level) => self.level_topology(level),
             Piece::Exit(destination) => {
                 Topology::new().queue(wait_queue(&name, Duration::ZERO, destination)).binding(
                     Binding::to_queue(self.name_of(&Piece::Base), name)
@@ -231,26 +280,24 @@ impl Ladder {
                 message.routing_key = self.name_of(&Piece::Exit(queue));
             }
             (Route::Climb(delay), _) => {
-                let ticks = ticks(delay);
-                for level in 0..=top_level(delay) {
-                    let waits_at_level = (ticks >> level) & 1 == 1;
-                    message.headers.insert(level_header(level), waits_at_level);
+                let (ticks, top_level) = (ticks(delay), self.top_level(delay));
+                for level in 0..=top_level {
+                    let digit = ticks / self.base().pow(level) % self.base();
+                    message.headers.insert(level_header(level), self.written(digit));
                 }
-                message.exchange = self.name_of(&Piece::Level(top_level(delay)));
+                message.exchange = self.name_of(&Piece::Level(top_level));
             }
         }
     }
-}
 
-impl Route {
-    /// What must exist for this route, each piece after those that it is bound to.
-    pub fn pieces(self, destination: Destination) -> Vec<Piece> {
-        match self {
-            Self::Tier(delay) => vec![Piece::Tier(delay, destination)],
-            Self::Plugin(_) => vec![Piece::Plugin(destination)],
-            Self::Climb(delay) => [Piece::Base, Piece::Exit(destination)]
+    /// What must exist for a route, each piece after those that it is bound to.
+    pub fn pieces(&self, route: Route, destination: Destination) -> Vec<Piece> {
+        match route {
+            Route::Tier(delay) => vec![Piece::Tier(delay, destination)],
+            Route::Plugin(_) => vec![Piece::Plugin(destination)],
+            Route::Climb(delay) => [Piece::Base, Piece::Exit(destination)]
                 .into_iter()
-                .chain((0..=top_level(delay)).map(Piece::Level))
+                .chain((0..=self.top_level(delay)).map(Piece::Level))
                 .collect(),
         }
     }
@@ -304,11 +351,6 @@ fn ticks(delay: Duration) -> u64 {
     millis(delay).unsigned_abs().div_ceil(TICK_MILLIS).max(1)
 }
 
-/// The level at which a message with this delay enters the ladder.
-fn top_level(delay: Duration) -> u32 {
-    ticks(delay).ilog2()
-}
-
 fn level_header(level: u32) -> String {
     format!("{}{level:02}", header::DELAY_PREFIX)
 }
@@ -322,5 +364,30 @@ fn wait_queue(name: &str, ttl: Duration, then: &Destination) -> Queue {
         Destination::Queue(target) => queue
             .argument("x-dead-letter-exchange", "")
             .argument("x-dead-letter-routing-key", target),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_waits_on_a_messages_way_add_up_to_its_delay() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let some = (0..500).map(|n| Duration::from_millis(random.u64(1..=2 << (n % 35))));
+        for delay in some.chain([Due::MAX_DELAY]) {
+            for ladder in [Ladder::default(), Ladder::default().wide()] {
+                let mut message = Message::bytes("").to_queue("work");
+                ladder.enter(&mut message, Route::Climb(delay));
+                let wait_at = |level| {
+                    let digit = message.headers.get(&level_header(level));
+                    let mut queues = ladder.queues_of(level);
+                    let taken = queues.find(|(own, _)| digit == Some(&ladder.written(*own)));
+                    taken.map_or(Duration::ZERO, |(digit, _)| ladder.wait(level, digit))
+                };
+                let waited: Duration = (0..=ladder.top_level(delay)).map(wait_at).sum();
+                assert!((delay..delay + Duration::from_millis(10)).contains(&waited), "{delay:?}");
+            }
+        }
     }
 }

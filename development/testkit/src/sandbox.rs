@@ -1,4 +1,5 @@
-use std::sync::Mutex;
+use std::collections::BTreeSet;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use lapin::{Channel, Connection};
@@ -22,6 +23,7 @@ pub struct Sandbox {
     pub prefix: String,
     names: Mutex<Vec<String>>,
     tiers: Mutex<Vec<Duration>>,
+    wide_ladder: OnceLock<Ladder>,
 }
 
 impl Sandbox {
@@ -44,6 +46,7 @@ impl Sandbox {
             prefix,
             names: Mutex::default(),
             tiers: Mutex::default(),
+            wide_ladder: OnceLock::new(),
         }
     }
 
@@ -106,6 +109,12 @@ impl Sandbox {
         self.producer_builder().tier(delay).build()
     }
 
+    /// A producer on the wide form of this test's ladder, which is deleted afterwards.
+    pub fn wide_producer(&self) -> Producer {
+        let ladder = self.wide_ladder.get_or_init(|| self.ladder.clone().wide());
+        self.producer_builder().ladder(ladder.clone()).build()
+    }
+
     /// Publishes messages, all of which must be confirmed.
     pub async fn send(&self, messages: impl IntoIterator<Item = Message>) {
         self.producer().publish_batch(messages).await.into_iter().for_each(Result::unwrap);
@@ -141,10 +150,8 @@ impl Sandbox {
 
     /// The number of messages that wait in this test's ladder.
     pub async fn delayed(&self) -> u32 {
-        let (names, tiers) =
-            (self.names.lock().unwrap().clone(), self.tiers.lock().unwrap().clone());
         let mut delayed = 0;
-        for name in self.ladder.names_with(&names, &tiers) {
+        for name in self.all_names() {
             if self.ladder.owns(&name) {
                 // A level is declared at its first use, and asking for a missing one ends the channel.
                 let channel = self.broker.consuming().channel().await.unwrap();
@@ -152,6 +159,13 @@ impl Sandbox {
             }
         }
         delayed
+    }
+
+    fn all_names(&self) -> BTreeSet<String> {
+        let (names, tiers) = (self.names.lock().unwrap(), self.tiers.lock().unwrap());
+        let wide = self.wide_ladder.get();
+        let ladders = [&self.ladder].into_iter().chain(wide);
+        ladders.flat_map(|ladder| ladder.names_with(&names, &tiers)).collect()
     }
 
     /// Waits until exactly so many messages wait.
@@ -176,8 +190,7 @@ impl Drop for Sandbox {
         if self.url != amqp_url() {
             return;
         }
-        let names =
-            self.ladder.names_with(self.names.get_mut().unwrap(), self.tiers.get_mut().unwrap());
+        let names = self.all_names();
         clean_up(async move {
             let mut channel = open_channel(&amqp_url()).await;
             for name in names {

@@ -105,6 +105,33 @@ async fn the_longest_delay_waits_in_the_top_level() {
     assert_eq!(sandbox.depth(&queue).await, 0);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wide_ladder_takes_fewer_hops_beside_the_usual_one_and_none_is_early() {
+    let sandbox = Sandbox::new().await;
+    let (exchange, queue) = sandbox.route("due").await;
+    let (usual, wide) = (sandbox.producer(), sandbox.wide_producer());
+    let (mut tap, mut timetable) = (sandbox.tap(&queue).await, Timetable::default());
+    for n in 0..600 {
+        let (producer, name) = if n % 4 == 0 { (&usual, "usual") } else { (&wide, "wide") };
+        let message = Message::bytes(name).to(&exchange, "due");
+        timetable.send(producer, message, millis(1 + n * 7919 % 3000)).await;
+    }
+    let arrivals = timetable.all_arrive(&mut tap).await;
+    let most_hops = |name| arrivals.iter().filter(|one| one.text() == name).map(hops).max();
+    assert_eq!(most_hops("wide"), Some(4), "three digits and the exit");
+    assert!(most_hops("usual") > Some(6));
+    assert!(arrivals.iter().all(|one| one.exchange == exchange && one.routing_key == "due"));
+
+    // Only looking finds a queue missing that is not the message's first.
+    let level = sandbox.ladder.clone().wide().name_of(&Piece::Level(0));
+    sandbox.delete_queue(&format!("{level}.15")).await;
+    for _ in 0..2 {
+        timetable.send(&wide, Message::bytes("x").to(&exchange, "due"), millis(2550)).await;
+        tokio::time::sleep(millis(2100)).await;
+    }
+    timetable.all_arrive(&mut tap).await;
+}
+
 #[tokio::test]
 async fn a_tier_is_one_hop() {
     let sandbox = Sandbox::new().await;
