@@ -50,7 +50,7 @@ impl Failure {
         Self { kind, ..self }
     }
 
-    /// A saga's step commits whole or not at all.
+    /// A saga's step, or a batch, commits whole or not at all.
     #[cfg(feature = "adapter")]
     pub(crate) fn without_commit(self) -> Self {
         Self { commits: false, ..self }

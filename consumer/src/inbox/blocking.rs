@@ -1,4 +1,4 @@
-use std::future::ready;
+use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -9,9 +9,9 @@ use surehop_migrations::adapter::Adapter;
 use surehop_producer::adapter::Blocking;
 use tokio_util::sync::CancellationToken;
 
-use super::{Inbox, InboxTransaction, Pool, keep_clean};
+use super::{Inbox, InboxTransaction, Pool};
 use crate::saga::Steps;
-use crate::{Delivery, Failure, Handler, Next, Payload, Raw, Saga};
+use crate::{BatchResult, Delivery, Failure, Handler, Next, Payload, Raw, Saga};
 
 const NOT_BLOCKING: &str = "a blocking inbox needs an adapter whose futures are ready at once";
 
@@ -28,30 +28,35 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
         + Sync
         + 'static,
     ) -> impl Handler<Raw> {
-        let inbox = Arc::new(self);
-        let cleaned = inbox.clone();
-        let cleaning = keep_clean(inbox.settings.retention, move || {
-            on_a_thread(cleaned.clone().delete_old_records())
-        });
+        let (inbox, cleaning) = self.kept_clean(|inbox| on_a_thread(inbox.delete_old_records()));
         let shared = Arc::new((cleaning, handler));
-        move |delivery: Delivery<Raw>| -> BoxFuture<'static, Result<(), Failure>> {
+        move |delivery: Delivery<Raw>| {
             let (inbox, shared) = (inbox.clone(), shared.clone());
-            let given_up = CancellationToken::new();
-            let while_awaited = given_up.clone().drop_guard();
-            let handling = on_a_thread(async move {
-                let is_awaited = || match given_up.is_cancelled() {
-                    true => Err(Failure::transient("the consumer has given this handler up")),
-                    false => Ok(()),
-                };
-                let unless_given_up = |transaction, delivery| {
-                    let handled = is_awaited().and_then(|()| shared.1(transaction, delivery));
-                    ready(is_awaited().and(handled))
-                };
-                inbox.handle(delivery, unless_given_up).await
-            });
-            Box::pin(async move {
-                let _while_awaited = while_awaited;
-                handling.await
+            while_awaited(move |given_up| async move {
+                let handler = |lent, delivery| unless(&given_up, || shared.1(lent, delivery));
+                inbox.handle(delivery, handler).await
+            })
+        }
+    }
+
+    /// Like [`handler`](Self::handler), for [`run_batches`](crate::Consumer::run_batches): one
+    /// transaction records and handles many messages. If it fails, it is rolled back and each half
+    /// is tried by itself, so that only a message that fails alone counts as failed.
+    pub fn batch_handler<T: Payload>(
+        self,
+        handler: impl Fn(InboxTransaction<P::Transaction>, Vec<Delivery<T>>) -> Result<(), Failure>
+        + Send
+        + Sync
+        + 'static,
+    ) -> impl Fn(Vec<Delivery<Raw>>) -> BoxFuture<'static, BatchResult> + Send + Sync + 'static
+    {
+        let (inbox, cleaning) = self.kept_clean(|inbox| on_a_thread(inbox.delete_old_records()));
+        let shared = Arc::new((cleaning, handler));
+        move |batch| {
+            let (inbox, shared) = (inbox.clone(), shared.clone());
+            while_awaited(move |given_up| async move {
+                let handler = |lent, part| unless(&given_up, || shared.1(lent, part));
+                Ok(inbox.handle_batch(&batch, handler).await)
             })
         }
     }
@@ -77,6 +82,34 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
             steps.take(transaction, event, &at_once).now_or_never().ok_or(NOT_BLOCKING)?
         })
     }
+}
+
+/// Runs `work` on a thread, with a token that is cancelled when the returned future is dropped.
+fn while_awaited<T: Send + 'static, Work>(
+    work: impl FnOnce(CancellationToken) -> Work,
+) -> BoxFuture<'static, Result<T, Failure>>
+where
+    Work: Future<Output = Result<T, Failure>> + Send + 'static,
+{
+    let given_up = CancellationToken::new();
+    let (guard, work) = (given_up.clone().drop_guard(), on_a_thread(work(given_up)));
+    Box::pin(async move {
+        let _guard = guard;
+        work.await
+    })
+}
+
+/// Fails if the consumer gives up before or during `handler`, so that nothing is committed.
+fn unless(
+    given_up: &CancellationToken,
+    handler: impl FnOnce() -> Result<(), Failure>,
+) -> Ready<Result<(), Failure>> {
+    let is_awaited = || match given_up.is_cancelled() {
+        true => Err(Failure::not_started("the consumer has given this handler up")),
+        false => Ok(()),
+    };
+    let handled = is_awaited().and_then(|()| handler());
+    ready(is_awaited().and(handled))
 }
 
 /// Runs work that blocks in its first poll, and is then done.

@@ -1,6 +1,8 @@
-//! The inbox. Its logic is here, for any library that has an adapter. `blocking` runs that on a
-//! thread of its own, and `on_sqlx` only gives it other signatures.
+//! The inbox. Its logic is here, for any library that has an adapter. `batch` puts many messages
+//! in one transaction, `blocking` runs either on a thread of its own, and `on_sqlx` only gives them
+//! other signatures.
 
+mod batch;
 mod blame;
 mod blocking;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
@@ -30,7 +32,7 @@ use tracing::warn;
 pub use transaction::{InboxTransaction, Pool};
 
 use crate::saga::Steps;
-use crate::{Delivery, Failure, Handler, Next, Payload, Raw, Saga};
+use crate::{BatchResult, Delivery, Failure, Handler, Next, Payload, Raw, Saga};
 pub(crate) use blame::on_own_table;
 pub(crate) use settings::Settings;
 use settings::setters;
@@ -66,10 +68,7 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         delivery: Delivery<Raw>,
         handler: impl Fn(InboxTransaction<P::Transaction>, Delivery<T>) -> Handling,
     ) -> Result<(), Failure> {
-        let no_key = || {
-            Failure::fatal("the message has no id for the inbox to record; give the inbox a key")
-        };
-        let key = Stored::new(self.settings.key.of(&delivery)?.ok_or_else(no_key)?);
+        let key = self.key_of(&delivery)?;
         let mut result = self.transact(&key, delivery.clone().decode()?, &handler).await;
         // An outage and a message that ends its connection look alike. A second try tells them
         // apart: in an outage, it fails before the handler.
@@ -79,22 +78,37 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         result.map_err(blame::from_the_handler_on::<A>)
     }
 
+    fn key_of(&self, delivery: &Delivery<Raw>) -> Result<Stored, Failure> {
+        let no_key = || {
+            Failure::fatal("the message has no id for the inbox to record; give the inbox a key")
+        };
+        Ok(Stored::new(self.settings.key.of(delivery)?.ok_or_else(no_key)?))
+    }
+
     async fn transact<T, Handling: Future<Output = Result<(), Failure>>>(
         &self,
         key: &Stored,
         delivery: Delivery<T>,
         handler: &impl Fn(InboxTransaction<P::Transaction>, Delivery<T>) -> Handling,
     ) -> Result<(), Failure> {
-        let recorded = self.record(key).await;
-        let Some(transaction) = recorded.map_err(|error| self.before_the_handler(error))? else {
-            if let Some(simulation) = simulation::current() {
-                simulation.found_duplicate(delivery.message());
-            }
+        let (transaction, new) = self.record(std::slice::from_ref(key)).await?;
+        if new == 0 {
+            note_duplicate(&delivery);
             return Ok(());
-        };
+        }
+        self.run_and_commit(transaction, key, |lent| handler(lent, delivery)).await
+    }
+
+    /// `key` is one that the transaction has recorded.
+    async fn run_and_commit<Handling: Future<Output = Result<(), Failure>>>(
+        &self,
+        transaction: P::Transaction,
+        key: &Stored,
+        handler: impl FnOnce(InboxTransaction<P::Transaction>) -> Handling,
+    ) -> Result<(), Failure> {
         let transaction = Arc::new(Mutex::new(transaction));
         let lent = InboxTransaction(transaction.clone().lock_owned().await);
-        let outcome = match handler(lent, delivery).await {
+        let outcome = match handler(lent).await {
             Err(failure) if !failure.commits => return Err(failure),
             outcome => outcome,
         };
@@ -122,21 +136,37 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
     ) -> Result<bool, A::Error> {
         let (statements, dialect) = (&self.settings.statements, transaction.dialect());
         transaction.run(statements.forget(dialect, key)).await?;
-        Ok(transaction.run(statements.record(dialect, &key.as_parked())).await? > 0)
+        Ok(transaction.run(statements.record(dialect, &[key.as_parked()])).await? > 0)
     }
 
-    /// `None` for a duplicate. A copy that is being handled makes this wait for its outcome.
-    async fn record(&self, key: &Stored) -> Result<Option<P::Transaction>, BoxError> {
-        let no_connection = |_| "the pool gave no transaction in a minute";
-        let mut transaction =
-            timeout(BEGIN_TIMEOUT, self.pool.begin()).await.map_err(no_connection)??;
-        let record = self.settings.statements.record(transaction.dialect(), key);
-        let is_first = transaction.run(record).await? > 0;
-        Ok(is_first.then_some(transaction))
+    /// Also gives how many of the keys are new. A copy that is being handled makes this wait for
+    /// its outcome.
+    async fn record(&self, keys: &[Stored]) -> Result<(P::Transaction, u64), Failure> {
+        let record = async {
+            let no_connection = |_| "the pool gave no transaction in a minute";
+            let mut transaction =
+                timeout(BEGIN_TIMEOUT, self.pool.begin()).await.map_err(no_connection)??;
+            let record = self.settings.statements.record(transaction.dialect(), keys);
+            let new = transaction.run(record).await?;
+            Ok((transaction, new))
+        };
+        record.await.map_err(|error| self.before_the_handler(error))
     }
 
     fn before_the_handler(&self, error: BoxError) -> Failure {
         blame::before_the_handler::<A>(error, &self.settings.statements.outbox)
+    }
+
+    /// Takes steps of the cleaning until the handle is dropped.
+    fn kept_clean<Step: Future<Output = Result<bool, Failure>> + Send + 'static>(
+        self,
+        step: impl Fn(Arc<Self>) -> Step + Send + 'static,
+    ) -> (Arc<Self>, AbortOnDropHandle<()>)
+    where
+        Calls: 'static,
+    {
+        let inbox = Arc::new(self);
+        (inbox.clone(), keep_clean(inbox.settings.retention, move || step(inbox.clone())))
     }
 
     /// One step of the cleaning. Says whether more may be left.
@@ -172,14 +202,32 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P> {
     where
         Handling: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let inbox = Arc::new(self);
-        let cleaned = inbox.clone();
-        let cleaning =
-            keep_clean(inbox.settings.retention, move || cleaned.clone().delete_old_records());
+        let (inbox, cleaning) = self.kept_clean(Self::delete_old_records);
         let shared = Arc::new((cleaning, handler));
         move |delivery: Delivery<Raw>| -> BoxFuture<'static, Result<(), Failure>> {
             let (inbox, shared) = (inbox.clone(), shared.clone());
             Box::pin(async move { inbox.handle(delivery, &shared.1).await })
+        }
+    }
+
+    /// Like [`handler`](Self::handler), for [`run_batches`](crate::Consumer::run_batches): one
+    /// transaction records and handles many messages. If it fails, it is rolled back and each half
+    /// is tried by itself, so that only a message that fails alone counts as failed.
+    pub fn batch_handler<T: Payload, Handling>(
+        self,
+        handler: impl Fn(InboxTransaction<P::Transaction>, Vec<Delivery<T>>) -> Handling
+        + Send
+        + Sync
+        + 'static,
+    ) -> impl Fn(Vec<Delivery<Raw>>) -> BoxFuture<'static, BatchResult> + Send + Sync + 'static
+    where
+        Handling: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let (inbox, cleaning) = self.kept_clean(Self::delete_old_records);
+        let shared = Arc::new((cleaning, handler));
+        move |batch| {
+            let (inbox, shared) = (inbox.clone(), shared.clone());
+            Box::pin(async move { Ok(inbox.handle_batch(&batch, &shared.1).await) })
         }
     }
 
@@ -202,6 +250,12 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P> {
             let shared = shared.clone();
             Box::pin(async move { shared.0.take(transaction, event, &shared.1).await })
         })
+    }
+}
+
+fn note_duplicate<T>(delivery: &Delivery<T>) {
+    if let Some(simulation) = simulation::current() {
+        simulation.found_duplicate(delivery.message());
     }
 }
 

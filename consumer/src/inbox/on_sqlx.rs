@@ -5,6 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::{Database, Pool};
@@ -13,7 +14,7 @@ use surehop_migrations::internal::{Sqlx, Transaction};
 use tokio::sync::OwnedMutexGuard;
 
 use super::settings::{Settings, setters};
-use crate::{Delivery, Failure, Handler, Next, Payload, Raw, Saga};
+use crate::{BatchResult, Delivery, Failure, Handler, Next, Payload, Raw, Saga};
 
 /// Makes a handler's database work happen exactly once, by recording each message in the table
 /// `surehop_inbox`, in the handler's own transaction.
@@ -54,6 +55,19 @@ impl<DB: SqlDatabase> Inbox<DB> {
         Handling: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         self.adapted().handler(move |lent, delivery| handler(InboxTransaction(lent.0), delivery))
+    }
+
+    /// Like [`handler`](Self::handler), for [`run_batches`](crate::Consumer::run_batches): one
+    /// transaction records and handles many messages. If it fails, it is rolled back and each half
+    /// is tried by itself, so that only a message that fails alone counts as failed.
+    pub fn batch_handler<T: Payload, Handling>(
+        self,
+        handler: impl Fn(InboxTransaction<DB>, Vec<Delivery<T>>) -> Handling + Send + Sync + 'static,
+    ) -> impl Fn(Vec<Delivery<Raw>>) -> BoxFuture<'static, BatchResult> + Send + Sync + 'static
+    where
+        Handling: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.adapted().batch_handler(move |lent, batch| handler(InboxTransaction(lent.0), batch))
     }
 
     /// Runs a saga: `decide` gets the instance's state, or `None` before its start, and a message.

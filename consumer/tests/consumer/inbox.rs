@@ -30,7 +30,9 @@ macro_rules! on_every_driver {
 on_every_driver!(
     the_effect_and_its_messages_commit_once,
     work_can_commit_while_its_message_is_parked,
-    old_records_are_cleaned
+    old_records_are_cleaned,
+    consumers_of_batches_commit_each_effect_once_and_park_only_the_bad,
+    a_batch_past_the_limit_on_parameters_is_recorded_whole
 );
 
 #[tokio::test]
@@ -110,6 +112,93 @@ where
         audit.handle(Delivery::new(message(&queue, 7).id(id)).unwrap()).await.unwrap();
     }
     assert_eq!(db.count("1 = 1").await, 29);
+}
+
+/// Books all the amounts, and then fails for a negative one: with a panic for -2.
+async fn book_all<DB>(
+    mut transaction: InboxTransaction<DB>,
+    amounts: Vec<Delivery<i64>>,
+) -> Result<(), Failure>
+where
+    DB: SqlDatabase,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let rows = Vec::from_iter(amounts.iter().map(|amount| format!("({})", **amount)));
+    sqlx::raw_sql(sqlx::AssertSqlSafe(format!("INSERT INTO bookings VALUES {}", rows.join(","))))
+        .execute(&mut *transaction)
+        .await?;
+    match amounts.iter().map(|amount| **amount).min() {
+        Some(-1) => Err(Failure::fatal("overdrawn")),
+        Some(-2) => panic!("overdrawn"),
+        Some(-3) => Err(Failure::commit_and_park("declined")),
+        _ => Ok(()),
+    }
+}
+
+async fn consumers_of_batches_commit_each_effect_once_and_park_only_the_bad<DB>(engine: Engine)
+where
+    DB: SqlDatabase,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let (sandbox, db) = (Sandbox::new().await, ledger(engine).await);
+    let (queue, pool) = (sandbox.queue("work").await, Pool::<DB>::connect(&db.url).await.unwrap());
+    let mut messages = Vec::from_iter((-3..600).chain(0..100).map(|n| message(&queue, n)));
+    messages.extend([message(&queue, "no number"), message(&queue, 7).id("")]);
+    fastrand::Rng::with_seed(1).shuffle(&mut messages);
+    sandbox.send(messages).await;
+
+    let both = [(); 2].map(|()| {
+        let consumer = consumer(&sandbox, &queue).concurrency(2).prefetch(200);
+        let handler = Inbox::new(&pool, "ledger").batch_handler(book_all);
+        let control = consumer.control();
+        Running::new(control, consumer.run_batches(50, millis(20), handler, std::future::pending()))
+    });
+    let bookings = async || db.integers("SELECT amount FROM bookings ORDER BY 1").await;
+    eventually("all are booked", async || bookings().await.len() >= 601).await;
+    let parked = dead_letters(&sandbox, &queue, 5).await;
+    sandbox.until_depth(&queue, 0).await;
+    for running in both {
+        running.stop().await;
+    }
+    let mut parked = Vec::from_iter(parked.iter().map(|letter| &*letter.message().id));
+    parked.sort_unstable();
+    assert_eq!(parked, ["", "-1", "-2", "-3", "no number"]);
+    assert_eq!(bookings().await, Vec::from_iter([-3].into_iter().chain(0..600)));
+}
+
+async fn a_batch_past_the_limit_on_parameters_is_recorded_whole<DB>(engine: Engine)
+where
+    DB: SqlDatabase,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    let db = ledger(engine).await;
+    let pool = Pool::<DB>::connect(&db.url).await.unwrap();
+    let handler = Inbox::new(&pool, "ledger").batch_handler(book_all);
+    for _ in 0..2 {
+        let batch = (0..33_000).map(|n| Delivery::new(message("q", n)).unwrap());
+        let outcomes = handler(batch.collect()).await.unwrap();
+        assert_eq!(outcomes.into_iter().map(Result::unwrap).count(), 33_000);
+        assert_eq!(db.integers("SELECT COUNT(*) FROM bookings").await, [33_000]);
+    }
+}
+
+#[tokio::test]
+async fn an_outage_ends_a_batch_at_once_and_uses_no_retry() {
+    let db = ledger(Engine::Postgres).await;
+    let pool = sqlx::PgPool::connect(&db.url).await.unwrap();
+    let (runs, mut sizes) = tokio::sync::mpsc::unbounded_channel();
+    let handler = Inbox::new(&pool, "ledger").batch_handler(move |mut transaction, amounts| {
+        runs.send(amounts.len()).unwrap();
+        async move {
+            sqlx::query("SET transaction_read_only = on").execute(&mut *transaction).await?;
+            book_all(transaction, amounts).await
+        }
+    });
+    let batch = (0..10).map(|n| Delivery::new(message("q", n)).unwrap());
+    let outcomes = handler(batch.collect()).await.unwrap();
+    let kinds = Vec::from_iter(outcomes.into_iter().map(|outcome| outcome.unwrap_err().kind()));
+    assert_eq!(kinds, [FailureKind::NotStarted; 10]);
+    assert_eq!((sizes.recv().await, sizes.is_empty()), (Some(10), true));
 }
 
 async fn old_records_are_cleaned<DB>(engine: Engine)

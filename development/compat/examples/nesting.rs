@@ -22,6 +22,10 @@ fn main() {
     is_send(async |broker, _, _, _| broker.declare(&Topology::new()).await);
     is_send(async |broker, _, _, _| broker.lapin_channel().await);
     is_send(async |broker, _, _, _| Consumer::new(&broker, "").run(handler, pending()).await);
+    is_send(async |broker, _, _, pool| {
+        let batches = Inbox::new(&pool, "").batch_handler(async |_, _: Vec<Delivery<Raw>>| Ok(()));
+        Consumer::new(&broker, "").run_batches(1, Default::default(), batches, pending()).await
+    });
     is_send(async |broker, _, _, _| QueueAdmin::new(&broker).pass("").replay().await);
     is_send(async |broker, _, _, _| QueueAdmin::new(&broker).settings("").await);
     is_send(async |broker, _, _, pool| Relay::new(&pool, &broker).run(pending()).await);

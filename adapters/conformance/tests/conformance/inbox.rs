@@ -2,7 +2,7 @@ use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use surehop_consumer::{FailureKind, Message};
+use surehop_consumer::{Delivery, FailureKind, Message};
 use surehop_testkit::*;
 
 use crate::library::{AnyHandler, Case, Target};
@@ -49,6 +49,19 @@ pub async fn the_effect_and_its_messages_commit_once(case: Case) {
     }
     (case.library.inbox)("audit", WEEK)(booking("a", 7)).await.unwrap();
     assert_eq!(bookings(&case).await, Vec::from_iter(0..8));
+}
+
+pub async fn a_batch_commits_all_but_its_bad_and_repeated_messages(case: Case) {
+    let mut messages = Vec::from_iter((0..20).chain([3]).map(|n| booking(n, n)));
+    messages[5] = booking(5, 5).to_queue("fail");
+    messages[11] = booking(11, 11).to_queue("panic");
+    for _ in 0..2 {
+        let batch = messages.iter().map(|message| Delivery::new(message.clone()).unwrap());
+        let outcomes = case.library.batches.as_ref().unwrap()(batch.collect()).await.unwrap();
+        let failed = (0..messages.len()).filter(|&index| outcomes[index].is_err());
+        assert_eq!(Vec::from_iter(failed), [5, 11], "{outcomes:?}");
+        assert_eq!(bookings(&case).await, Vec::from_iter((0..20).filter(|n| ![5, 11].contains(n))));
+    }
 }
 
 pub async fn a_handler_that_is_given_up_commits_nothing(case: Case) {

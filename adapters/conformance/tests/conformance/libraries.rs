@@ -18,7 +18,18 @@ macro_rules! library {
         let (inbox_pool, $outbox) = ($pool.clone(), $adapter::Outbox::new().table(table.clone()));
         let receipts = $outbox.clone();
         let saga = $adapter::Inbox::new(&inbox_pool, "saga").beside(table.clone());
+        let batches = $adapter::Inbox::new(&inbox_pool, "batches").beside(table.clone());
         Library {
+            batches: Some(Box::new(batches.batch_handler(
+                #[allow(unused_mut)]
+                async |mut $tx, batch: Vec<Delivery<String>>| {
+                    for $sql in batch {
+                        $run.await?;
+                        then(&$sql)?;
+                    }
+                    Ok(())
+                },
+            ))),
             saga: Some(erased(saga.saga(counter(), async |_, state, event| count(state, event)))),
             transact: Box::new(move |mut $calls| {
                 let ($pool, $outbox) = ($pool.clone(), $outbox.clone());
@@ -249,7 +260,14 @@ macro_rules! on_diesel {
         let (inbox_pool, outbox) = (pool.clone(), Outbox::new().table($target.table.clone()));
         let receipts = outbox.clone();
         let saga = Inbox::new(&inbox_pool, "saga").beside($target.table.clone());
+        let batches = Inbox::new(&inbox_pool, "batches").beside($target.table.clone());
         Library {
+            batches: Some(Box::new(batches.batch_handler(|mut tx, batch| {
+                batch.iter().try_for_each(|sql: &Delivery<String>| {
+                    ::diesel::sql_query(&**sql).execute(&mut *tx)?;
+                    then(sql)
+                })
+            }))),
             saga: Some(erased(saga.saga(counter(), |_, state, event| count(state, event)))),
             transact: Box::new(move |mut calls| {
                 let (pool, outbox) = (pool.clone(), outbox.clone());

@@ -33,6 +33,9 @@ pub type Calls = mpsc::UnboundedReceiver<Option<(Call, oneshot::Sender<Answer>)>
 
 pub type AnyHandler = Arc<dyn Fn(Message) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
 
+pub type AnyBatchHandler =
+    Box<dyn Fn(Vec<Delivery<Raw>>) -> BoxFuture<'static, BatchResult> + Send + Sync>;
+
 type MakeInbox = dyn Fn(&str, Duration) -> AnyHandler + Send + Sync;
 
 pub struct Library {
@@ -40,6 +43,8 @@ pub struct Library {
     /// For a consumer's name and its retention. The handler runs the SQL in the message's body,
     /// enqueues a [`receipt`], and ends as [`then`] says.
     pub inbox: Box<MakeInbox>,
+    /// It runs the SQL of each message, and ends as [`then`] says.
+    pub batches: Option<AnyBatchHandler>,
     /// It runs [`count`](crate::sagas::count).
     pub saga: Option<AnyHandler>,
     pub is_plain_sql: bool,

@@ -69,11 +69,12 @@ suite!(
     sql_sqlite: plain_sql on Sqlite,
 );
 
-/// Plain SQL has no sagas.
-macro_rules! sagas {
+/// Plain SQL has no batches and no sagas.
+macro_rules! in_rust_only {
     ($($name:ident: $library:ident on $engine:ident),+ $(,)?) => {$(
         mod $name {
             suite!(@tests $library $engine
+                inbox::a_batch_commits_all_but_its_bad_and_repeated_messages
                 sagas::messages_and_starts_at_once_take_turns
                 sagas::a_step_commits_whole_or_not_at_all
                 sagas::a_timeout_after_completion_is_dropped
@@ -83,15 +84,15 @@ macro_rules! sagas {
     )+};
 }
 
-sagas!(
-    saga_sqlx_postgres: sqlx on Postgres,
-    saga_sqlx_mysql: sqlx on MySql,
-    saga_sqlx_sqlite: sqlx on Sqlite,
-    saga_sqlx08_mysql: sqlx08 on MySql,
-    saga_sea_orm_mysql: sea_orm on MySql,
-    saga_diesel_postgres: diesel on Postgres,
-    saga_diesel_mysql: diesel on MySql,
-    saga_diesel_async_sqlite: diesel_async on Sqlite,
-    saga_tokio_postgres: tokio_postgres on Postgres,
-    saga_mysql_async: mysql_async on MySql,
+in_rust_only!(
+    rust_sqlx_postgres: sqlx on Postgres,
+    rust_sqlx_mysql: sqlx on MySql,
+    rust_sqlx_sqlite: sqlx on Sqlite,
+    rust_sqlx08_mysql: sqlx08 on MySql,
+    rust_sea_orm_mysql: sea_orm on MySql,
+    rust_diesel_postgres: diesel on Postgres,
+    rust_diesel_mysql: diesel on MySql,
+    rust_diesel_async_sqlite: diesel_async on Sqlite,
+    rust_tokio_postgres: tokio_postgres on Postgres,
+    rust_mysql_async: mysql_async on MySql,
 );

@@ -243,6 +243,7 @@ macro_rules! on {
                     })
                 })
             }),
+            batches: None,
             saga: None,
             is_plain_sql: true,
         }

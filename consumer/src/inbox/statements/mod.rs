@@ -16,7 +16,7 @@ pub(crate) struct Statements {
 }
 
 /// Text as the inbox stores it. What a column cannot hold is stored as its digest.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stored(String);
 
 impl Stored {
@@ -47,8 +47,11 @@ impl Statements {
         Self { consumer: Stored::new(consumer.to_owned()), outbox: Table::default(), pooler: false }
     }
 
-    pub fn record(&self, dialect: Dialect, key: &Stored) -> Statement {
-        self.finish(self.draft(sql!("record"), dialect).with("key", key), dialect)
+    pub fn record(&self, dialect: Dialect, keys: &[Stored]) -> Statement {
+        let row = |key: &Stored| vec![("consumer", (&self.consumer).into()), ("key", key.into())];
+        let draft = self.draft(sql!("record"), dialect).repeat(keys.iter().map(row));
+        // Each size of a batch has another text.
+        if keys.len() > 1 { draft.once().for_adapter(dialect) } else { self.finish(draft, dialect) }
     }
 
     pub fn is_recorded(&self, dialect: Dialect, key: &Stored) -> Statement {

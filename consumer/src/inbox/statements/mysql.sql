@@ -3,7 +3,10 @@
 -- name: record
 -- It changes no row for a duplicate, and waits for a transaction that is recording the same key.
 INSERT IGNORE INTO surehop_inbox (consumer, message_key, handled_at)
-VALUES (:consumer, :key, UTC_TIMESTAMP(6))
+VALUES
+-- repeat ,
+(:consumer, :key, UTC_TIMESTAMP(6))
+-- end
 
 -- name: is_recorded
 SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key

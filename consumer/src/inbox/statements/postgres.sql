@@ -3,7 +3,10 @@
 -- name: record
 -- It changes no row for a duplicate, and waits for a transaction that is recording the same key.
 INSERT INTO surehop_inbox (consumer, message_key, handled_at)
-VALUES (:consumer, :key, statement_timestamp())
+VALUES
+-- repeat ,
+(:consumer, :key, statement_timestamp())
+-- end
 ON CONFLICT DO NOTHING
 
 -- name: is_recorded

@@ -3,7 +3,10 @@
 -- name: record
 -- It changes no row for a duplicate.
 INSERT OR IGNORE INTO surehop_inbox (consumer, message_key, handled_at)
-VALUES (:consumer, :key, CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)
+VALUES
+-- repeat ,
+(:consumer, :key, CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)
+-- end
 
 -- name: is_recorded
 SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
