@@ -12,6 +12,7 @@ use surehop_core::internal::millis;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::writes::Writes;
 use super::{Dedupe, RedisOutage};
 use crate::waits::Waits;
 use crate::{Delivery, Failure, Raw};
@@ -48,6 +49,7 @@ pub fn done_key(vhost: &str, queue: &str, message_id: &str) -> (String, &'static
 pub(crate) struct Claims {
     settings: Dedupe,
     prefix: String,
+    writes: Writes,
     failed_at: Mutex<Option<Instant>>,
 }
 
@@ -77,7 +79,12 @@ enum Attempt {
 impl Claims {
     pub fn new(settings: Dedupe, vhost: &str, queue: &str) -> Arc<Self> {
         let prefix = key_prefix(&settings.scope.clone().unwrap_or_else(|| own_scope(vhost, queue)));
-        Arc::new(Self { settings, prefix, failed_at: Mutex::default() })
+        Arc::new(Self {
+            writes: Writes::start(&settings.redis),
+            settings,
+            prefix,
+            failed_at: Mutex::default(),
+        })
     }
 
     /// Under [`RedisOutage::Wait`] it waits for as long as Redis is down.
@@ -137,7 +144,7 @@ impl Claim {
         let Dedupe { redis, lease, .. } = &self.claims.settings;
         let mut take = cmd("SET");
         take.arg(&self.key).arg(&self.token).arg("NX").arg("PX").arg(millis(*lease));
-        if redis.command(&take).await? {
+        if self.claims.writes.set(take).await? {
             return Ok(Attempt::Taken);
         }
         let holder: Option<String> = redis.command(cmd("GET").arg(&self.key)).await?;
@@ -173,11 +180,10 @@ impl Claim {
 
     /// Gives up after one lease: the handler has succeeded, so the ack must follow in any case.
     pub async fn mark_done(self) {
-        let Dedupe { redis, retention, lease, outage, .. } = &self.claims.settings;
+        let Dedupe { retention, lease, outage, .. } = &self.claims.settings;
         let started = Instant::now();
-        let mut mark = cmd("SET");
-        mark.arg(&self.key).arg(DONE).arg("PX").arg(millis(*retention));
-        while let Err(error) = redis.command::<()>(&mark).await {
+        let mark = || cmd("SET").arg(&self.key).arg(DONE).arg("PX").arg(millis(*retention)).take();
+        while let Err(error) = self.claims.writes.set(mark()).await {
             self.claims.wait_out(&error).await;
             if *outage == RedisOutage::RunUnchecked || started.elapsed() > *lease {
                 warn!(key = self.key, "a handled message is not marked; a later copy would run");

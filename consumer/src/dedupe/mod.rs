@@ -1,6 +1,7 @@
 //! Idempotency in Redis: claim with a lease, run, then mark done.
 
 mod claim;
+mod writes;
 
 use std::time::Duration;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use redis::aio::ConnectionLike;
-use redis::{Cmd, ErrorKind, FromRedisValue, ScriptInvocation, ServerErrorKind};
+use redis::{Cmd, ErrorKind, FromRedisValue, Pipeline, ScriptInvocation, ServerErrorKind};
 use tokio::sync::RwLock;
 
 use crate::renewal::Renewal;
@@ -122,6 +122,21 @@ impl Redis {
         self.try_script(call).await.map_err(|failure| failure.error)
     }
 
+    /// In a Cluster, one node's outage would fail the commands for the others too.
+    #[doc(hidden)]
+    pub fn takes_pipelines(&self) -> bool {
+        let target = self.target.lock().unwrap_or_else(PoisonError::into_inner);
+        matches!(**target, Target::Single(_) | Target::Sentinel { .. })
+    }
+
+    #[doc(hidden)]
+    pub async fn pipeline<T: FromRedisValue + Send>(
+        &self,
+        commands: &Pipeline,
+    ) -> Result<Vec<T>, RedisError> {
+        self.call(Request::Pipeline(commands)).boxed().await.map_err(|failure| failure.error)
+    }
+
     // Both box the call, or an application's future would be nested too deeply for the compiler.
     #[doc(hidden)]
     pub async fn try_command<T: FromRedisValue + Send>(
@@ -218,6 +233,7 @@ fn needs_new_connection(error: &redis::RedisError) -> bool {
 enum Request<'a> {
     Command(&'a Cmd),
     Script(&'a ScriptInvocation<'a>),
+    Pipeline(&'a Pipeline),
 }
 
 impl Request<'_> {
@@ -236,6 +252,7 @@ impl Request<'_> {
         match self {
             Self::Command(command) => command.query_async(&mut on).await,
             Self::Script(call) => call.invoke_async(&mut on).await,
+            Self::Pipeline(commands) => commands.query_async(&mut on).await,
         }
     }
 }
