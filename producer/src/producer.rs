@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either};
 use surehop_core::internal::Limits;
 use surehop_core::{Broker, Due, InvalidMessage, Message};
 use tokio::time::{Instant, timeout_at};
@@ -264,14 +264,16 @@ impl Producer {
             let with_header = asks_for_delay(&checked.message).then(|| checked.message.clone());
             let reply = self.shared.submit(checked, deadline).await?;
             return Ok(match with_header {
-                Some(sent) => self.shared.clone().with_delay_header(*sent, reply, deadline).boxed(),
-                None => reply.boxed(),
+                Some(sent) => Pending::Right(
+                    self.shared.clone().with_delay_header(*sent, reply, deadline).boxed(),
+                ),
+                None => Pending::Left(reply),
             });
         }
         let shared = self.shared.clone();
         let reply = shared.submit(checked.clone(), deadline).await?;
         let started_by = Instant::now() + QUEUE_START;
-        Ok(Box::pin(async move {
+        Ok(Pending::Right(Box::pin(async move {
             match reply.await {
                 // Someone deleted a part of the ladder.
                 Err(PublishError::Unroutable { .. } | PublishError::ExchangeNotFound { .. }) => {
@@ -291,7 +293,7 @@ impl Producer {
                 },
                 verdict => verdict,
             }
-        }))
+        })))
     }
 }
 
@@ -339,7 +341,8 @@ pub struct Verdict {
     publishing: Option<Publishing>,
 }
 
-type Pending = BoxFuture<'static, Result<(), PublishError>>;
+/// Most need nothing but their reply, and so no allocation.
+type Pending = Either<Reply, BoxFuture<'static, Result<(), PublishError>>>;
 
 impl Future for Verdict {
     type Output = Result<(), PublishError>;

@@ -4,6 +4,7 @@
 //! value. What stands between the lines `-- repeat SEPARATOR` and `-- end` is repeated for each set
 //! of values, as for the rows of an `INSERT`. Other lines that start with `--` are left out.
 
+use std::fmt::{Display, Write};
 use std::time::Duration;
 
 use super::{Param, Statement};
@@ -40,8 +41,17 @@ impl Value {
 
     /// Numbers between commas, for the inside of a list.
     pub fn list(numbers: impl IntoIterator<Item = i64>) -> Self {
-        let numbers: Vec<_> = numbers.into_iter().map(|number| number.to_string()).collect();
-        Self::Sql(numbers.join(","), Vec::new())
+        Self::literals(numbers)
+    }
+
+    /// The same for any literals, which must hold nothing of a user's.
+    pub fn literals(literals: impl IntoIterator<Item = impl Display>) -> Self {
+        let mut text = String::new();
+        for literal in literals {
+            let _ = write!(text, "{literal},");
+        }
+        text.pop();
+        Self::Sql(text, Vec::new())
     }
 }
 

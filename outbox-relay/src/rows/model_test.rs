@@ -104,7 +104,7 @@ impl World {
             let bytes = [1, 1, 1, 25, 150][self.rng.usize(..5)];
             let loaded = Loaded {
                 id,
-                fingerprint: "".into(),
+                fingerprint: Fingerprint::Number(id),
                 bytes,
                 attempts: 0,
                 key,

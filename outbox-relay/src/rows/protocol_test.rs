@@ -134,7 +134,7 @@ impl PartialEq for Snapshot {
 fn loaded(id: Id) -> Loaded {
     Loaded {
         id,
-        fingerprint: "".into(),
+        fingerprint: Fingerprint::Number(0),
         bytes: 0,
         attempts: 0,
         key: Some(KEY),

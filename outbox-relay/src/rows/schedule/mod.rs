@@ -21,7 +21,6 @@ mod shared;
 mod verdicts;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::hash::{BuildHasherDefault, DefaultHasher};
 
 use surehop_core::Message;
 
@@ -38,7 +37,7 @@ pub(crate) use shared::SharedSchedule;
 pub(crate) use verdicts::Outcome;
 
 /// Its order is the same in each run, so that a simulation can be replayed.
-type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
+type Map<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Schedule {

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,15 +7,30 @@ use surehop_core::{InvalidMessage, Message};
 use crate::rows::State;
 
 pub(crate) type Id = i64;
-/// Tells a row from another that got its id, as after a failover that lost commits. The database
-/// makes it from the id, the message id and the time of writing, and it is an SQL literal.
-pub(crate) type Fingerprint = Arc<str>;
 /// The stable hash of an ordering key.
 pub(crate) type Key = i64;
 /// The stable hash of an exchange and routing key, or of a limit's.
 pub(crate) type DestinationId = i64;
 /// A row's message, or what is wrong with the row.
 pub(crate) type Content = Result<Message, InvalidMessage>;
+
+/// Tells a row from another that got its id, as after a failover that lost commits. The database
+/// makes it from the id, the message id and the time of writing. It displays as an SQL literal.
+#[derive(Debug, Clone, PartialEq, Hash)]
+pub(crate) enum Fingerprint {
+    Number(i64),
+    /// SQLite has no hash function.
+    Text(Arc<str>),
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => write!(f, "'{text}'"),
+        }
+    }
+}
 
 /// Where a row waits to be published.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

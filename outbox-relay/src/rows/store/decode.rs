@@ -7,7 +7,7 @@ use surehop_core::{InvalidMessage, Message, Properties};
 use surehop_migrations::internal::{Dialect, Row};
 
 use crate::DestinationLimit;
-use crate::rows::schedule::{Listed, Loaded, Queue};
+use crate::rows::schedule::{Fingerprint, Listed, Loaded, Queue};
 
 /// Headers within their limit take no more than this as JSON.
 const JSON_ALLOWANCE: usize = 1 << 20;
@@ -68,13 +68,13 @@ impl Decoder {
         };
         let fingerprint = match dialect {
             Dialect::Sqlite => {
-                format!("'{}'", String::from_utf8_lossy(bytes(Column::Fingerprint)?))
+                Fingerprint::Text(String::from_utf8_lossy(bytes(Column::Fingerprint)?).into())
             }
-            _ => row.integer(Column::Fingerprint as usize)?.to_string(),
+            _ => Fingerprint::Number(row.integer(Column::Fingerprint as usize)?),
         };
         Ok(Loaded {
             id: listed.id,
-            fingerprint: fingerprint.into(),
+            fingerprint,
             bytes: if oversize { 0 } else { listed.bytes },
             attempts: u32::try_from(row.integer(Column::Attempts as usize)?).unwrap_or_default(),
             key: key.map(|key| stable_hash(&[key])),

@@ -137,14 +137,14 @@ impl Statements {
     pub fn delete_sent(&self, rows: &[(Id, Fingerprint)], keeps_history: bool) -> Statement {
         let sql = if keeps_history { sql!("record_and_delete_sent") } else { sql!("delete_sent") };
         let parts = rows.chunks(MAX_LIST).map(|rows| -> Values {
-            vec![("ids", ids(rows)), ("fingerprints", fingerprints(rows.iter().map(|row| &row.1)))]
+            vec![("ids", ids(rows)), ("fingerprints", fingerprints(rows))]
         });
         self.draft(sql).repeat(parts).once()
     }
 
     pub fn find_undeleted(&self, rows: &[(Id, Fingerprint)]) -> Statement {
         let draft = self.draft(sql!("find_undeleted")).with("ids", ids(rows));
-        draft.with("fingerprints", fingerprints(rows.iter().map(|row| &row.1))).once()
+        draft.with("fingerprints", fingerprints(rows)).once()
     }
 
     pub fn record_sent_keys(&self, rows: &[(Id, Fingerprint)]) -> Statement {
@@ -186,7 +186,6 @@ fn ids<T>(rows: &[(Id, T)]) -> Value {
     Value::list(rows.iter().map(|(id, _)| *id))
 }
 
-fn fingerprints<'a>(each: impl Iterator<Item = &'a Fingerprint>) -> Value {
-    let literals: Vec<&str> = each.map(|fingerprint| &**fingerprint).collect();
-    Value::Sql(literals.join(","), Vec::new())
+fn fingerprints(rows: &[(Id, Fingerprint)]) -> Value {
+    Value::literals(rows.iter().map(|(_, fingerprint)| fingerprint))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use surehop_migrations::internal::{Param, Statement, Value, sql};
 
-use super::{Statements, fingerprints, ids};
+use super::{Statements, ids};
 use crate::rows::State;
 use crate::rows::schedule::{Id, Mark};
 
@@ -33,7 +33,7 @@ impl Statements {
             )
             .with("reason", reasons(marks))
             .with("ids", ids(marks))
-            .with("fingerprints", fingerprints(marks.iter().map(|(_, mark)| &mark.fingerprint)))
+            .with("fingerprints", Value::literals(marks.iter().map(|(_, mark)| &mark.fingerprint)))
             .with("token", Value::number(token))
             .once()
     }
