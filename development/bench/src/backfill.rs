@@ -32,7 +32,7 @@ pub async fn run() {
     }
 }
 
-async fn measure(sandbox: &Sandbox, engine: Engine, name: &str, queue: &str) -> f64 {
+async fn measure(sandbox: &Sandbox, engine: Engine, name: &str, queue: &str) -> Speed {
     let (db, live) = (TestDatabase::migrated(engine).await, sandbox.queue(&unique("live")).await);
     let mut config = "[[outbox]]\nsource = 'log'\n".to_owned();
     for (table, queue) in [("items", queue), ("live", &live)] {
@@ -60,7 +60,7 @@ async fn measure(sandbox: &Sandbox, engine: Engine, name: &str, queue: &str) -> 
 
     log.backfill(&Backfill::new("items")).await.unwrap();
     until_filled(sandbox, queue, 1).await;
-    let (start, mut tap) = (Instant::now(), sandbox.tap(&live).await);
+    let (watch, mut tap) = (Stopwatch::start(), sandbox.tap(&live).await);
     let changes = async {
         sleep(seconds(5)).await;
         let mut session = db.database.session();
@@ -81,9 +81,9 @@ async fn measure(sandbox: &Sandbox, engine: Engine, name: &str, queue: &str) -> 
     };
     let filled = async {
         until_filled(sandbox, queue, ROWS).await;
-        rate(ROWS, start)
+        watch.stop(ROWS)
     };
-    let (waits, rate) = tokio::join!(changes, filled);
+    let (waits, speed) = tokio::join!(changes, filled);
     report_times(&format!("{name}, live changes meanwhile"), waits);
     println!(
         "{:<52} peak {:.0} MiB",
@@ -92,5 +92,5 @@ async fn measure(sandbox: &Sandbox, engine: Engine, name: &str, queue: &str) -> 
     );
     drop(worker);
     log.remove().await.unwrap();
-    rate
+    speed
 }

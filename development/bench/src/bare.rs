@@ -4,21 +4,19 @@ use futures_util::{StreamExt, stream};
 use lapin::BasicProperties;
 use lapin::options::{BasicAckOptions, BasicPublishOptions};
 use surehop_testkit::Sandbox;
-use tokio::time::Instant;
 
-use crate::cpu::Cpu;
-use crate::measure::{BODY, MESSAGES, filling, rate};
+use crate::measure::{BODY, MESSAGES, Speed, Stopwatch, filling};
 
-pub async fn publish_to(sandbox: &Sandbox, queue: &str, count: u32) -> f64 {
+pub async fn publish_to(sandbox: &Sandbox, queue: &str, count: u32) -> Speed {
     publish_body(sandbox, queue, count, &BODY).await
 }
 
 /// Publishes persistent, mandatory messages with 1,000 confirms in flight, awaiting no write singly.
-pub async fn publish_body(sandbox: &Sandbox, queue: &str, count: u32, body: &[u8]) -> f64 {
+pub async fn publish_body(sandbox: &Sandbox, queue: &str, count: u32, body: &[u8]) -> Speed {
     let channel = sandbox.channel().await;
     channel.confirm_select(Default::default()).await.unwrap();
     let options = BasicPublishOptions { mandatory: true, immediate: false };
-    let (start, cpu) = (Instant::now(), Cpu::now());
+    let watch = Stopwatch::start();
     let confirms = stream::iter(0..count).map(async |n| {
         let properties = BasicProperties::default()
             .with_delivery_mode(2)
@@ -31,17 +29,16 @@ pub async fn publish_body(sandbox: &Sandbox, queue: &str, count: u32, body: &[u8
             .unwrap()
     });
     confirms.buffered(1000).for_each(async |confirm| assert!(confirm.is_ack())).await;
-    cpu.report("bare lapin", count);
-    rate(count, start)
+    watch.stop(count)
 }
 
-pub async fn publish(sandbox: &Sandbox) -> f64 {
+pub async fn publish(sandbox: &Sandbox) -> Speed {
     filling(sandbox, MESSAGES, async |queue| publish_to(sandbox, queue, MESSAGES).await).await
 }
 
 /// Consumes at a prefetch of 250, with one ack for each 50 messages.
-pub async fn consume(sandbox: &Sandbox, queue: &str, count: u32) -> f64 {
-    let (channel, start, cpu) = (sandbox.channel().await, Instant::now(), Cpu::now());
+pub async fn consume(sandbox: &Sandbox, queue: &str, count: u32) -> Speed {
+    let (channel, watch) = (sandbox.channel().await, Stopwatch::start());
     channel.basic_qos(250, Default::default()).await.unwrap();
     let mut deliveries = channel
         .basic_consume(queue.into(), "".into(), Default::default(), Default::default())
@@ -54,6 +51,5 @@ pub async fn consume(sandbox: &Sandbox, queue: &str, count: u32) -> f64 {
         }
     }
     channel.close(200, "done".into()).await.unwrap();
-    cpu.report("bare lapin consuming", count);
-    rate(count, start)
+    watch.stop(count)
 }

@@ -43,6 +43,6 @@ async fn measure(name: &str, engine: Engine, backlog: Backlog, link_delay: Durat
         drain_with(relay, &db, &sandbox, backlog).await
     };
     let [lapin, relayed] =
-        side_by_side!(ROUNDS => filling(&sandbox, backlog.count, &publish), drain());
+        side_by_side!(FEW_ROUNDS => filling(&sandbox, backlog.count, &publish), drain());
     report_ratio(&format!("relay, {name}"), &relayed, "bare lapin", &lapin);
 }

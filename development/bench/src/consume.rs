@@ -4,18 +4,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use surehop_consumer::{Consumer, Dedupe, Delivery, Raw};
 use surehop_testkit::*;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use crate::bare;
-use crate::cpu::Cpu;
 use crate::measure::*;
 
 const MILLION: u32 = 1_000_000;
 
 /// Runs an empty handler until it has seen `count` messages and all are acked.
-pub async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> f64 {
-    let (seen, enough, start) = (AtomicU32::new(0), Arc::new(Notify::new()), Instant::now());
-    let (signal, cpu) = (enough.clone(), Cpu::now());
+pub async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> Speed {
+    let (seen, enough) = (AtomicU32::new(0), Arc::new(Notify::new()));
+    let (signal, watch) = (enough.clone(), Stopwatch::start());
     let handler = move |_: Delivery<Raw>| {
         let seen = seen.fetch_add(1, Ordering::Relaxed) + 1;
         on_each(seen);
@@ -26,23 +24,24 @@ pub async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> f64 {
     };
     let run = consumer.run(handler, async move { enough.notified().await });
     tokio::spawn(run).await.unwrap().unwrap();
-    cpu.report("consumer", count);
-    rate(count, start)
+    watch.stop(count)
 }
 
-pub async fn emptying(sandbox: &Sandbox, count: u32, empty: impl AsyncFnOnce(&str) -> f64) -> f64 {
+pub async fn emptying<T>(sandbox: &Sandbox, count: u32, empty: impl AsyncFnOnce(&str) -> T) -> T {
     filling(sandbox, 0, async |queue| {
         bare::publish_to(sandbox, queue, count).await;
+        // If the broker's log rolled over during the fill, it is still copying the messages to disk.
+        until_quiet().await;
         empty(queue).await
     })
     .await
 }
 
-pub async fn with_lapin(sandbox: &Sandbox) -> f64 {
+pub async fn with_lapin(sandbox: &Sandbox) -> Speed {
     emptying(sandbox, MESSAGES, async |queue| bare::consume(sandbox, queue, MESSAGES).await).await
 }
 
-pub async fn with_defaults(sandbox: &Sandbox) -> f64 {
+pub async fn with_defaults(sandbox: &Sandbox) -> Speed {
     let consumer = |queue: &str| Consumer::new(&sandbox.broker, queue);
     emptying(sandbox, MESSAGES, async |queue| consume(consumer(queue), MESSAGES, drop).await).await
 }
@@ -61,15 +60,23 @@ pub async fn run() {
     let sandbox = Sandbox::new().await;
     let dedupe = Dedupe::new(&redis().await).retention(seconds(60));
     let consumer = |queue: &str| Consumer::new(&sandbox.broker, queue);
-    let with_redis =
-        async |queue: &str| consume(consumer(queue).dedupe(dedupe.clone()), MESSAGES, drop).await;
-    let [lapin, plain, deduped] = side_by_side!(ROUNDS =>
+    let with_redis = async |handlers| {
+        let deduping = |queue: &str| consumer(queue).dedupe(dedupe.clone()).concurrency(handlers);
+        emptying(&sandbox, MESSAGES, async |queue| {
+            consume(deduping(queue).prefetch(256), MESSAGES, drop).await
+        })
+        .await
+    };
+    let [lapin, plain, deduped, by_more] = side_by_side!(MANY_ROUNDS =>
         with_lapin(&sandbox),
         with_defaults(&sandbox),
-        emptying(&sandbox, MESSAGES, &with_redis),
+        with_redis(16),
+        with_redis(64),
     );
+    report_speed("bare lapin", &lapin);
     report_ratio("consume", &plain, "bare lapin", &lapin);
     report_ratio("consume with Redis idempotency", &deduped, "without", &plain);
+    report_ratio("the same, with 64 handlers", &by_more, "without", &plain);
 
     emptying(&sandbox, MILLION, async |queue| {
         let mut command = Process::command(std::env::current_exe().unwrap());
@@ -78,7 +85,6 @@ pub async fn run() {
             "memory over 1,000,000 messages",
             Process::succeed(command.args(["--consuming-process", queue])).await
         );
-        0.0
     })
     .await;
 }

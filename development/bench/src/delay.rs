@@ -36,16 +36,6 @@ pub async fn run() {
         lateness(&mut tap, TIMERS, millis(5), on_ladder).await,
     );
 
-    // 2.55 s is eight set bits. The time counts from the first publish, less the delay itself.
-    let (count, delay, start) = (20_000, millis(2550), Instant::now());
-    batch(&producer, count, || message(&queue).delay(delay)).await;
-    tap.take_distinct(count as usize).await;
-    println!(
-        "{:<52} {:>6.0}/s",
-        "ladder, sustained with a delay of 2.55 s",
-        rate(count, start + delay)
-    );
-
     for (engine, name) in SERVERS {
         let db = TestDatabase::migrated(engine).await;
         insert_timers(&db, 1_000_000).await;

@@ -1,9 +1,7 @@
 use surehop_outbox_relay::Relay;
 use surehop_testkit::*;
-use tokio::time::Instant;
 
 use crate::bare;
-use crate::cpu::Cpu;
 use crate::measure::*;
 use crate::outbox::*;
 
@@ -25,24 +23,23 @@ pub async fn drain_with(
     db: &TestDatabase,
     sandbox: &Sandbox,
     Backlog { count, bytes, keys }: Backlog,
-) -> f64 {
+) -> Speed {
     filling(sandbox, count, async |queue| {
         insert(db, queue, count, bytes, keys).await;
         settle(db).await;
-        let (start, cpu) = (Instant::now(), Cpu::now());
+        let watch = Stopwatch::start();
         running(relay, until_filled(sandbox, queue, count)).await;
-        cpu.report("relay", count);
-        rate(count, start)
+        watch.stop(count)
     })
     .await
 }
 
-async fn drain(db: &TestDatabase, sandbox: &Sandbox, backlog: Backlog) -> f64 {
+async fn drain(db: &TestDatabase, sandbox: &Sandbox, backlog: Backlog) -> Speed {
     drain_with(Relay::new(&db.database, &sandbox.broker), db, sandbox, backlog).await
 }
 
 /// From the commit of the backlog, for a relay that runs already.
-async fn drain_running(db: &TestDatabase, sandbox: &Sandbox) -> f64 {
+async fn drain_running(db: &TestDatabase, sandbox: &Sandbox) -> Speed {
     let measure = async |queue: &str| {
         insert(db, queue, 1, 1024, NO_KEYS).await;
         until_filled(sandbox, queue, 1).await;
@@ -50,30 +47,31 @@ async fn drain_running(db: &TestDatabase, sandbox: &Sandbox) -> f64 {
         backlog.execute(&insertion(db, queue, MESSAGES - 1, 1024, NO_KEYS)).await;
         db.execute("CHECKPOINT").await;
         backlog.commit().await;
-        let start = Instant::now();
+        let watch = Stopwatch::start();
         until_filled(sandbox, queue, MESSAGES).await;
-        rate(MESSAGES, start)
+        watch.stop(MESSAGES)
     };
     relaying(db, sandbox, filling(sandbox, MESSAGES, measure)).await
 }
 
-pub async fn drain_fresh(engine: Engine, sandbox: &Sandbox, backlog: Backlog) -> f64 {
+pub async fn drain_fresh(engine: Engine, sandbox: &Sandbox, backlog: Backlog) -> Speed {
     drain(&TestDatabase::migrated(engine).await, sandbox, backlog).await
 }
 
-async fn drain_running_fresh(engine: Engine, sandbox: &Sandbox) -> f64 {
+async fn drain_running_fresh(engine: Engine, sandbox: &Sandbox) -> Speed {
     drain_running(&TestDatabase::migrated(engine).await, sandbox).await
 }
 
 pub async fn run() {
     let sandbox = Sandbox::new().await;
     for (engine, name) in SERVERS {
-        let [lapin, plain, keyed, from_log] = side_by_side!(ROUNDS =>
+        let [lapin, plain, keyed, from_log] = side_by_side!(MANY_ROUNDS =>
             bare::publish(&sandbox),
             drain_fresh(engine, &sandbox, USUAL),
             drain_fresh(engine, &sandbox, Backlog { keys: ("ordering_key", "n % 1000"), ..USUAL }),
             crate::log::catch_up(engine, &sandbox),
         );
+        report_speed("bare lapin", &lapin);
         report_ratio(&format!("{name}, no keys"), &plain, "bare lapin", &lapin);
         report_ratio(&format!("{name}, 1,000 keys"), &keyed, "bare lapin", &lapin);
         report_ratio(&format!("{name}, with the log"), &from_log, "bare lapin", &lapin);

@@ -50,7 +50,7 @@ enum Stuck {
 }
 
 /// The rate of the other keys.
-async fn beside(sandbox: &Sandbox, stuck: Stuck) -> f64 {
+async fn beside(sandbox: &Sandbox, stuck: Stuck) -> Speed {
     let db = TestDatabase::migrated(Engine::Postgres).await;
     let queue = sandbox
         .queue_with(&unique("queue"), |name| Queue::new(name).single_active_consumer())
@@ -74,15 +74,16 @@ async fn beside(sandbox: &Sandbox, stuck: Stuck) -> f64 {
         among.into_iter().chain([keyed(&(number % 1000))])
     });
     sandbox.send(messages).await;
-    let start = Instant::now();
+    let watch = Stopwatch::start();
     let starts = consume(consumer(), |starts| starts.len() >= OTHERS as usize).await;
+    let speed = watch.stop_at(starts[starts.len() - 1].0, OTHERS);
     sandbox.delete_queue(&queue).await;
-    f64::from(OTHERS) / (starts[starts.len() - 1].0 - start).as_secs_f64()
+    speed
 }
 
 pub async fn held_keys() {
     let sandbox = Sandbox::new().await;
-    let [ordered, free, before, among] = side_by_side!(ROUNDS =>
+    let [ordered, free, before, among] = side_by_side!(FEW_ROUNDS =>
         beside(&sandbox, Stuck::NotHeld),
         beside(&sandbox, Stuck::Nothing),
         beside(&sandbox, Stuck::Before),
@@ -128,9 +129,9 @@ async fn with_many(tenants: Tenants, name: &str) {
             .unwrap()
             .len()
     };
-    let (consumer, start) = (Consumer::new(&sandbox.broker, &*queue), Instant::now());
+    let (consumer, watch) = (Consumer::new(&sandbox.broker, &*queue), Stopwatch::start());
     consume(consumer.tenants(tenants), |starts| starts.len() >= MANY_TENANTS as usize).await;
-    let (rate, at_the_end) = (rate(MANY_TENANTS, start), keys().await);
+    let (rate, at_the_end) = (watch.stop(MANY_TENANTS).per_second, keys().await);
     sleep(seconds(3)).await;
     println!(
         "{:<52} {rate:.0}/s; Redis keys: {at_the_end} at the end, {} after 3 s",

@@ -2,7 +2,7 @@
 
 use surehop_outbox_relay::{Capture, LogAdmin, LogState, Relay, Table};
 use surehop_testkit::*;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::latency::{COMMITS, commit, direct};
 use crate::measure::*;
@@ -50,7 +50,7 @@ async fn latency(sandbox: &Sandbox, engine: Engine, name: &str) {
     .await;
 }
 
-pub async fn catch_up(engine: Engine, sandbox: &Sandbox) -> f64 {
+pub async fn catch_up(engine: Engine, sandbox: &Sandbox) -> Speed {
     let db = with_log(engine, &[]).await;
     let relay = Relay::new(&db.database, &sandbox.broker).follow_log();
     drain::drain_with(relay, &db, sandbox, drain::USUAL).await
@@ -85,14 +85,14 @@ pub async fn huge() {
                     insertion(&db, queue, HUGE, 1024, NO_KEYS)
                 })
                 .await;
-                let start = Instant::now();
+                let watch = Stopwatch::start();
                 until_filled(&sandbox, queue, HUGE).await;
                 let (what, peak) = (
                     format!("{name}, one transaction of 1,000,000 {what}"),
                     memory(worker.id(), "VmHWM").unwrap(),
                 );
-                println!("{what:<52} {:>6.0}/s  peak {peak:.0} MiB", rate(HUGE, start));
-                peak
+                report_speed(&what, &[watch.stop(HUGE)]);
+                println!("    peak {peak:.0} MiB");
             };
             filling(&sandbox, HUGE, measure).await;
         }

@@ -6,10 +6,11 @@ mod bare;
 mod chart;
 mod conditions;
 mod consume;
-mod cpu;
 mod delay;
 mod drain;
 mod fairness;
+mod inbox;
+mod ladder;
 mod latency;
 mod limits;
 mod log;
@@ -20,7 +21,9 @@ mod path;
 mod peers;
 mod publish;
 mod push;
+mod report;
 mod schedules;
+mod speed;
 mod tools;
 mod worker;
 
@@ -33,7 +36,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 20] = [
+const GROUPS: [(&str, Group); 22] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -43,9 +46,11 @@ const GROUPS: [(&str, Group); 20] = [
     ("huge", || log::huge().boxed_local()),
     ("backfill", || backfill::run().boxed_local()),
     ("delay", || delay::run().boxed_local()),
+    ("ladder", || ladder::run().boxed_local()),
     ("schedules", || schedules::run().boxed_local()),
     ("limits", || limits::run().boxed_local()),
     ("consume", || consume::run().boxed_local()),
+    ("inbox", || inbox::run().boxed_local()),
     ("partitions", || partitions::run().boxed_local()),
     ("held", || fairness::held_keys().boxed_local()),
     ("tenants", || fairness::tenants().boxed_local()),

@@ -79,26 +79,28 @@ async fn finish(mut processes: Vec<Process>, count: u32) -> Vec<(i64, i64)> {
 }
 
 /// From the first publish to the last handler's end.
-async fn consuming(sandbox: &Sandbox, count: u32) -> f64 {
+async fn consuming(sandbox: &Sandbox, count: u32) -> Speed {
     let (queue, messages) = (declare(sandbox).await, count * FOR_EACH_PROCESS);
     let processes = Vec::from_iter((0..count).map(|_| start(&queue)));
     until_shared(sandbox, &queue).await;
-    let began = Utc::now().timestamp_micros();
+    let (watch, began) = (Stopwatch::start(), Utc::now().timestamp_micros());
     sandbox.send((0..messages).map(|number| stamped(&queue, number))).await;
     let ended = finish(processes, messages).await.into_iter().map(|(_, done)| done).max().unwrap();
+    let took = Duration::from_micros((ended - began).unsigned_abs());
+    let speed = watch.stop_at(watch.started_at + took, messages);
     delete(sandbox, &queue).await;
-    f64::from(messages) * 1e6 / (ended - began) as f64
+    speed
 }
 
 /// With no consumer, as in the group `publish`.
-async fn publishing(sandbox: &Sandbox, is_partitioned: bool) -> f64 {
+async fn publishing(sandbox: &Sandbox, is_partitioned: bool) -> Speed {
     let queue =
         if is_partitioned { declare(sandbox).await } else { sandbox.queue(&unique("queue")).await };
     let keyed = || message(&queue).ordering_key(fastrand::u32(..KEYS));
-    let rate = batch(&sandbox.producer(), MESSAGES, keyed).await;
+    let speed = batch(&sandbox.producer(), MESSAGES, keyed).await;
     sandbox.until_depth(&queue, MESSAGES).await;
     delete(sandbox, &queue).await;
-    rate
+    speed
 }
 
 /// At 200 messages a second, a third process joins two, and then the oldest stops, five times over.
@@ -126,10 +128,10 @@ async fn handovers(sandbox: &Sandbox) {
 
 pub async fn run() {
     let sandbox = Sandbox::new().await;
-    let [one, four] = side_by_side!(ROUNDS => consuming(&sandbox, 1), consuming(&sandbox, 4));
+    let [one, four] = side_by_side!(FEW_ROUNDS => consuming(&sandbox, 1), consuming(&sandbox, 4));
     report_ratio("four processes on 16 partitions", &four, "one process", &one);
     let [plain, partitioned] =
-        side_by_side!(ROUNDS => publishing(&sandbox, false), publishing(&sandbox, true));
+        side_by_side!(FEW_ROUNDS => publishing(&sandbox, false), publishing(&sandbox, true));
     report_ratio("publish to a partitioned queue", &partitioned, "a plain queue", &plain);
     handovers(&sandbox).await;
 }

@@ -2,28 +2,25 @@ use futures_util::future::join_all;
 use surehop_consumer::{Limiter, Message, OverLimit, Producer};
 use surehop_core::internal::{Destination, Piece};
 use surehop_testkit::*;
-use tokio::time::Instant;
 
 use crate::bare;
-use crate::cpu::Cpu;
 use crate::measure::*;
 
 const TASKS: u32 = 256;
 const SINGLES: u32 = MESSAGES / TASKS * TASKS;
 
-pub async fn batch(producer: &Producer, count: u32, message: impl Fn() -> Message) -> f64 {
-    let (start, cpu) = (Instant::now(), Cpu::now());
+pub async fn batch(producer: &Producer, count: u32, message: impl Fn() -> Message) -> Speed {
+    let watch = Stopwatch::start();
     producer
         .publish_batch((0..count).map(|_| message()))
         .await
         .into_iter()
         .for_each(Result::unwrap);
-    cpu.report("a batch", count);
-    rate(count, start)
+    watch.stop(count)
 }
 
-async fn singly(producer: &Producer, queue: &str) -> f64 {
-    let start = Instant::now();
+async fn singly(producer: &Producer, queue: &str) -> Speed {
+    let watch = Stopwatch::start();
     let tasks = (0..TASKS).map(|_| {
         let (producer, queue) = (producer.clone(), queue.to_owned());
         tokio::spawn(async move {
@@ -33,17 +30,17 @@ async fn singly(producer: &Producer, queue: &str) -> f64 {
         })
     });
     join_all(tasks).await.into_iter().for_each(Result::unwrap);
-    rate(SINGLES, start)
+    watch.stop(SINGLES)
 }
 
-async fn tier(sandbox: &Sandbox) -> f64 {
+async fn tier(sandbox: &Sandbox) -> Speed {
     let (queue, delay) = (sandbox.queue(&unique("queue")).await, seconds(1800));
-    let rate =
+    let speed =
         batch(&sandbox.producer_with_tier(delay), MESSAGES, || message(&queue).delay(delay)).await;
     let wait_queue = sandbox.ladder.name_of(&Piece::Tier(delay, Destination::Queue(queue)));
     sandbox.until_depth(&wait_queue, MESSAGES).await;
     sandbox.delete_queue(&wait_queue).await;
-    rate
+    speed
 }
 
 pub async fn run() {
@@ -62,7 +59,7 @@ pub async fn run() {
         filling(&sandbox, SINGLES, async |queue| singly(producer, queue).await).await
     };
 
-    let [lapin, batches, limited_batches, tiers, singles, limited_singles] = side_by_side!(ROUNDS =>
+    let [lapin, batches, limited_batches, tiers, singles, limited_singles] = side_by_side!(MANY_ROUNDS =>
         bare::publish(&sandbox),
         in_batches(&plain),
         in_batches(&limited),
@@ -70,6 +67,7 @@ pub async fn run() {
         from_tasks(&plain),
         from_tasks(&limited),
     );
+    report_speed("bare lapin", &lapin);
     report_ratio("publish, one task in a batch", &batches, "bare lapin", &lapin);
     report_ratio("publish, 256 tasks singly", &singles, "bare lapin", &lapin);
     report_ratio("into a tier", &tiers, "plain", &batches);

@@ -9,7 +9,6 @@ use axum::routing::post;
 use axum::serve::ListenerExt;
 use surehop_testkit::*;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::consume::{emptying, with_defaults};
@@ -26,7 +25,7 @@ fn consume(queue: &str, arguments: &[&str]) -> Process {
 }
 
 /// The worker reads the body and answers 200.
-async fn pushing(queue: &str) -> f64 {
+async fn pushing(queue: &str) -> Speed {
     let (seen, enough) = (Arc::new(AtomicU32::new(0)), Arc::new(Notify::new()));
     let signal = enough.clone();
     let worker = Router::new().route(
@@ -42,24 +41,24 @@ async fn pushing(queue: &str) -> f64 {
     let listener = listener.tap_io(|socket| socket.set_nodelay(true).unwrap());
     let _serving =
         AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, worker).into_future()));
-    let (start, mut process) = (Instant::now(), consume(queue, &["--url", &url]));
+    let (watch, mut process) = (Stopwatch::start(), consume(queue, &["--url", &url]));
     soon("the worker has all", enough.notified()).await;
     assert!(process.end(Signal::SIGTERM).await.success());
-    rate(MESSAGES, start)
+    watch.stop(MESSAGES)
 }
 
 /// `command` must print one line.
-async fn running(queue: &str, count: u32, command: &[&str]) -> f64 {
-    let (start, mut process) = (Instant::now(), consume(queue, &[&["--"], command].concat()));
+async fn running(queue: &str, count: u32, command: &[&str]) -> Speed {
+    let (watch, mut process) = (Stopwatch::start(), consume(queue, &[&["--"], command].concat()));
     eventually("all have run", async || process.output().lines().count() == count as usize).await;
     assert!(process.end(Signal::SIGTERM).await.success());
-    rate(count, start)
+    watch.stop(count)
 }
 
 pub async fn run() {
     let sandbox = Sandbox::new().await;
     let python = ["/usr/bin/python3", "-c", "import json, sys; sys.stdin.read(); print()"];
-    let [in_rust, pushed, echoed, interpreted] = side_by_side!(ROUNDS =>
+    let [in_rust, pushed, echoed, interpreted] = side_by_side!(FEW_ROUNDS =>
         with_defaults(&sandbox),
         emptying(&sandbox, MESSAGES, pushing),
         emptying(&sandbox, COMMANDS, async |queue| running(queue, COMMANDS, &["echo"]).await),

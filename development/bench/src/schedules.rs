@@ -89,7 +89,7 @@ pub async fn run() {
             drain_with(Relay::new(&db.database, &sandbox.broker), &db, &sandbox, USUAL).await
         };
         let [clean, burdened] =
-            side_by_side!(ROUNDS => drain_fresh(engine, &sandbox, USUAL), beside_schedules());
+            side_by_side!(FEW_ROUNDS => drain_fresh(engine, &sandbox, USUAL), beside_schedules());
         report_ratio(
             &format!("{name}, drain beside those schedules"),
             &burdened,

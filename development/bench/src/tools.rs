@@ -2,7 +2,7 @@
 
 use surehop_consumer::Message;
 use surehop_testkit::*;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::bare;
 use crate::measure::*;
@@ -25,12 +25,12 @@ async fn surehop(words: &str) -> f64 {
 pub async fn run() {
     let sandbox = Sandbox::new().await;
     let (from, mut moves, mut baselines) = (sandbox.queue("from").await, Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..FEW_ROUNDS {
         baselines.push(bare::publish_to(&sandbox, &from, MESSAGES).await);
         let moving = filling(&sandbox, MESSAGES, async |to| {
-            let start = Instant::now();
+            let watch = Stopwatch::start();
             surehop(&format!("queue move {from} {to}")).await;
-            rate(MESSAGES, start)
+            watch.stop(MESSAGES)
         });
         moves.push(moving.await);
     }
@@ -59,16 +59,16 @@ async fn search(sandbox: &Sandbox) {
     let (queue, mut searches, mut baselines) =
         (sandbox.queue("search").await, Vec::new(), Vec::new());
     let (dlq, mut peak) = (format!("{queue}.dlq"), 0.0_f64);
-    for round in 0..ROUNDS {
+    for round in 0..FEW_ROUNDS {
         baselines.push(bare::publish_to(sandbox, &dlq, MESSAGES).await);
         sandbox.send([Message::bytes(r#"{"name": "Zo\u00eb"}"#).to_queue(&dlq)]).await;
-        let start = Instant::now();
+        let watch = Stopwatch::start();
         peak = peak.max(surehop(&format!("dlq show {queue} --contains zoë")).await);
-        searches.push(rate(MESSAGES, start));
+        searches.push(watch.stop(MESSAGES));
         println!(
             "{:<52} {:.1?}",
             format!("one among 100,000, round {}", round + 1),
-            start.elapsed()
+            watch.started_at.elapsed()
         );
         sandbox.until_depth(&dlq, MESSAGES + 1).await;
         surehop(&format!("queue purge {dlq} --yes")).await;
