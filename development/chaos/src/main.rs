@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
-use surehop_testkit::{Engine, millis, seconds};
+use surehop_testkit::{Engine, millis};
 use tokio::time::{Instant, sleep};
 
 use faults::Blow;
@@ -30,7 +30,7 @@ use world::World;
 use writers::Writers;
 
 /// Wide, as it is to catch a stall, and the machine may be busy.
-const SLOWER_BY_AT_MOST: std::time::Duration = seconds(3);
+const SLOWER_BY_AT_MOST: std::time::Duration = millis(1800);
 
 /// Breaks servers, links and processes under load, and then accounts for every message.
 #[derive(Parser, Debug, Clone)]
