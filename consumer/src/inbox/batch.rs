@@ -66,7 +66,7 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
             let handling = handler(lent, decoded);
             async { handling.await.map_err(Failure::without_commit) }
         };
-        let outcome = self.run_and_commit(transaction, &keys[0], handle).await;
+        let outcome = self.run_and_commit(transaction, &keys, handle).await;
         outcome.map_err(blame::from_the_handler_on::<A>)
     }
 }

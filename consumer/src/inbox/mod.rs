@@ -91,19 +91,20 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         delivery: Delivery<T>,
         handler: &impl Fn(InboxTransaction<P::Transaction>, Delivery<T>) -> Handling,
     ) -> Result<(), Failure> {
-        let (transaction, new) = self.record(std::slice::from_ref(key)).await?;
+        let keys = std::slice::from_ref(key);
+        let (transaction, new) = self.record(keys).await?;
         if new == 0 {
             note_duplicate(&delivery);
             return Ok(());
         }
-        self.run_and_commit(transaction, key, |lent| handler(lent, delivery)).await
+        self.run_and_commit(transaction, keys, |lent| handler(lent, delivery)).await
     }
 
-    /// `key` is one that the transaction has recorded.
+    /// The transaction has recorded `keys`. With more than one, no failure may ask for a commit.
     async fn run_and_commit<Handling: Future<Output = Result<(), Failure>>>(
         &self,
         transaction: P::Transaction,
-        key: &Stored,
+        keys: &[Stored],
         handler: impl FnOnce(InboxTransaction<P::Transaction>) -> Handling,
     ) -> Result<(), Failure> {
         let transaction = Arc::new(Mutex::new(transaction));
@@ -117,11 +118,11 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
 
         // After an error that the handler passed over, the database may have rolled back, and
         // COMMIT would still report success.
-        let recorded = self.settings.statements.is_recorded(transaction.dialect(), key);
-        if transaction.query_ids(recorded).await?.is_empty() {
+        let recorded = self.settings.statements.find_recorded(transaction.dialect(), keys);
+        if transaction.query_ids(recorded).await?.len() < keys.len() {
             return Err("the database rolled the handler's transaction back".into());
         }
-        if outcome.is_ok() || self.record_as_parked(&mut transaction, key).await? {
+        if outcome.is_ok() || self.record_as_parked(&mut transaction, &keys[0]).await? {
             P::commit(transaction).await?;
         }
         outcome

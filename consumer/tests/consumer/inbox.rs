@@ -182,6 +182,25 @@ where
     }
 }
 
+/// As after a deadlock that the handler passes over, while another consumer has a copy of one message.
+#[tokio::test]
+async fn a_batch_that_was_rolled_back_is_not_taken_for_committed_by_one_record() {
+    let db = ledger(Engine::MySql).await;
+    let pool = sqlx::MySqlPool::connect(&db.url).await.unwrap();
+    let handler = Inbox::new(&pool, "ledger").batch_handler(async |mut transaction, amounts| {
+        if amounts.len() == 1 {
+            return book_all(transaction, amounts).await;
+        }
+        let overtaken =
+            "ROLLBACK; INSERT INTO surehop_inbox VALUES ('ledger', '1', UTC_TIMESTAMP())";
+        sqlx::raw_sql(overtaken).execute(&mut *transaction).await?;
+        Ok(())
+    });
+    let batch = [1, 2].map(|n| Delivery::new(message("q", n)).unwrap());
+    handler(batch.into()).await.unwrap().into_iter().for_each(Result::unwrap);
+    assert_eq!(db.integers("SELECT amount FROM bookings").await, [2]);
+}
+
 #[tokio::test]
 async fn an_outage_ends_a_batch_at_once_and_uses_no_retry() {
     let db = ledger(Engine::Postgres).await;

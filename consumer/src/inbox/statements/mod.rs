@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use surehop_migrations::Table;
-use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, sql};
+use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, Values, sql};
 
 const LONGEST_COLUMN: usize = 255;
 
@@ -49,13 +49,13 @@ impl Statements {
 
     pub fn record(&self, dialect: Dialect, keys: &[Stored]) -> Statement {
         let row = |key: &Stored| vec![("consumer", (&self.consumer).into()), ("key", key.into())];
-        let draft = self.draft(sql!("record"), dialect).repeat(keys.iter().map(row));
-        // Each size of a batch has another text.
-        if keys.len() > 1 { draft.once().for_adapter(dialect) } else { self.finish(draft, dialect) }
+        self.for_each(sql!("record"), dialect, keys.iter().map(row).collect())
     }
 
-    pub fn is_recorded(&self, dialect: Dialect, key: &Stored) -> Statement {
-        self.finish(self.draft(sql!("is_recorded"), dialect).with("key", key), dialect)
+    /// Gives a row for each of `keys` that is recorded.
+    pub fn find_recorded(&self, dialect: Dialect, keys: &[Stored]) -> Statement {
+        let each = keys.iter().map(|key| vec![("key", key.into())]);
+        self.for_each(sql!("find_recorded"), dialect, each.collect())
     }
 
     pub fn forget(&self, dialect: Dialect, key: &Stored) -> Statement {
@@ -75,6 +75,13 @@ impl Statements {
 
     fn draft(&self, sql: Sql, dialect: Dialect) -> Draft {
         sql.draft(dialect, &self.outbox).with("consumer", &self.consumer)
+    }
+
+    fn for_each(&self, sql: Sql, dialect: Dialect, repeats: Vec<Values>) -> Statement {
+        // Each size of a batch has another text, which is not worth keeping prepared.
+        let is_batch = repeats.len() > 1;
+        let draft = self.draft(sql, dialect).repeat(repeats);
+        if is_batch { draft.once().for_adapter(dialect) } else { self.finish(draft, dialect) }
     }
 
     fn finish(&self, draft: Draft, dialect: Dialect) -> Statement {

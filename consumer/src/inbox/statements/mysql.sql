@@ -8,8 +8,12 @@ VALUES
 (:consumer, :key, UTC_TIMESTAMP(6))
 -- end
 
--- name: is_recorded
-SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+-- name: find_recorded
+SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key IN (
+-- repeat ,
+:key
+-- end
+)
 
 -- name: forget
 DELETE FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key

@@ -9,8 +9,12 @@ VALUES
 -- end
 ON CONFLICT DO NOTHING
 
--- name: is_recorded
-SELECT 1::bigint AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+-- name: find_recorded
+SELECT 1::bigint AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key IN (
+-- repeat ,
+:key
+-- end
+)
 
 -- name: forget
 DELETE FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
