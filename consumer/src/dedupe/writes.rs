@@ -14,24 +14,26 @@ type Write = (Cmd, oneshot::Sender<Result<bool, RedisError>>);
 
 pub(super) struct Writes {
     redis: Redis,
-    /// Bounded by the consumer's prefetch. `None` if each must go by itself.
-    waiting: Option<(mpsc::UnboundedSender<Write>, AbortOnDropHandle<()>)>,
+    /// Bounded by the consumer's prefetch.
+    waiting: mpsc::UnboundedSender<Write>,
+    _gathering: AbortOnDropHandle<()>,
 }
 
 impl Writes {
     pub fn start(redis: &Redis) -> Self {
-        let waiting = redis.takes_pipelines().then(|| {
-            let (waiting, arrivals) = mpsc::unbounded_channel();
-            (waiting, AbortOnDropHandle::new(tokio::spawn(gather(redis.clone(), arrivals))))
-        });
-        Self { redis: redis.clone(), waiting }
+        let (waiting, arrivals) = mpsc::unbounded_channel();
+        let gathering = AbortOnDropHandle::new(tokio::spawn(gather(redis.clone(), arrivals)));
+        Self { redis: redis.clone(), waiting, _gathering: gathering }
     }
 
     /// Whether a `SET` has set its key.
     pub async fn set(&self, command: Cmd) -> Result<bool, RedisError> {
-        let Some((waiting, _)) = &self.waiting else { return self.redis.command(&command).await };
+        // Gathering ends if the application's `renew_url` panics in it.
+        if !self.redis.takes_pipelines() || self.waiting.is_closed() {
+            return self.redis.command(&command).await;
+        }
         let (reply, answer) = oneshot::channel();
-        let _ = waiting.send((command, reply));
+        let _ = self.waiting.send((command, reply));
         answer.await.unwrap_or_else(|ended| Err(RedisError::Unavailable(ended.to_string())))
     }
 }
@@ -54,9 +56,12 @@ async fn gather(redis: Redis, mut arrivals: mpsc::UnboundedReceiver<Write>) {
 
 async fn send(redis: &Redis, writes: Vec<Write>) {
     let (mut commands, mut replies) = (Pipeline::with_capacity(writes.len()), Vec::new());
-    for (command, reply) in writes {
+    for (command, reply) in writes.into_iter().filter(|(_, reply)| !reply.is_closed()) {
         commands.add_command(command);
         replies.push(reply);
+    }
+    if replies.is_empty() {
+        return;
     }
     match redis.pipeline(&commands).await {
         Ok(answers) => replies.into_iter().zip(answers).for_each(|(to, set)| _ = to.send(Ok(set))),

@@ -151,3 +151,25 @@ async fn a_redis_outage_uses_no_retries_and_is_never_read_as_a_duplicate() {
     assert_eq!((record.started.len(), record.distinct_done()), (400, 400));
     assert_drained(&sandbox, &queue).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn messages_wait_for_a_full_redis_on_one_connection() {
+    let servers = Servers::take_turn().await;
+    let (server, sandbox) =
+        (servers.start("redis", &["--maxmemory", "1"]).await, Sandbox::new().await);
+    let (queue, runs) = (sandbox.queue("work").await, Runs::default());
+    let redis = Redis::connect(&server.url()).await.unwrap();
+    let count = async |name: &str| -> u32 {
+        let info: String = redis.command(::redis::cmd("INFO").arg("stats")).await.unwrap();
+        info.lines().find_map(|line| line.strip_prefix(name)).unwrap().parse().unwrap()
+    };
+    let connections = count("total_connections_received:").await;
+    sandbox.send((0..10).map(|n| message(&queue, n))).await;
+    let running = start(consumer(&sandbox, &*queue).dedupe(&redis), runs.succeeding());
+    running.until(ConsumerStatus::Waiting).await;
+    eventually("it has tried again", async || count("total_error_replies:").await > 40).await;
+    assert_eq!(count("total_connections_received:").await, connections);
+
+    redis.command::<()>(::redis::cmd("CONFIG").arg(&["SET", "maxmemory", "0"])).await.unwrap();
+    assert!(runs.until_done(10).await.started.iter().all(|(run, _)| run.retry_count() == 0));
+}

@@ -168,6 +168,7 @@ impl Redis {
         let (problem, code) = match tokio::time::timeout(self.timeout, attempt).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => {
+                let error = first_of_a_pipeline(error);
                 // A new connection would get the same answer, so this one is kept.
                 used.take_if(|_| matches!(error.code(), Some("OOM" | "NOPERM" | "MISCONF")));
                 (error.to_string(), error.code().map(str::to_owned))
@@ -221,6 +222,12 @@ impl fmt::Debug for Redis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Redis").field("timeout", &self.timeout).finish_non_exhaustive()
     }
+}
+
+/// A pipeline's error has no code of its own, and repeats the reason for each command.
+fn first_of_a_pipeline(error: redis::RedisError) -> redis::RedisError {
+    let refusals = error.clone().into_server_errors();
+    refusals.and_then(|all| Some(all.first()?.1.clone().into())).unwrap_or(error)
 }
 
 fn needs_new_connection(error: &redis::RedisError) -> bool {
