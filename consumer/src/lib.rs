@@ -19,6 +19,7 @@
 
 // Where to read on: `consumer` is the builder. Its `assembly` puts together a `dispatch`er, which
 // makes every decision and does no I/O, and an `engine`, which carries those decisions out.
+mod ack_burst;
 #[cfg(feature = "admin")]
 mod admin;
 mod assembly;

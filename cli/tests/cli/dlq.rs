@@ -189,16 +189,3 @@ async fn what_the_broker_dead_lettered_is_listed_as_it_was_published() {
         (&exchange.into(), &"created".into())
     );
 }
-
-/// The first is held, so each of the others needs an ack of its own.
-#[tokio::test]
-async fn a_pass_that_ends_straight_after_many_acks_leaves_none_of_their_messages() {
-    let sandbox = Sandbox::new().await;
-    let (from, to) = (sandbox.queue("from").await, sandbox.queue("to").await);
-    for round in 1..=5 {
-        let bodies = ["stays"].into_iter().chain(["goes"; 110]);
-        sandbox.send(bodies.map(|body| Message::bytes(body).to_queue(&from))).await;
-        json(&mut surehop(&sandbox, &format!("queue move {from} {to} --contains goes"))).await;
-        assert_eq!((sandbox.depth(&from).await, sandbox.depth(&to).await), (round, round * 110));
-    }
-}

@@ -164,7 +164,7 @@ impl Batches {
         if held.batches.is_empty() {
             self.ack_up_to_last(done).await?;
         } else {
-            self.ack_each(done).await?;
+            self.ack_each(done, held).await?;
         }
         held.acked += done.len() as u32;
         if let Some(backup) = &mut held.backup {
@@ -175,9 +175,10 @@ impl Batches {
         Ok(())
     }
 
-    pub async fn ack_each(&self, tags: &[u64]) -> Result<(), AdminError> {
+    pub async fn ack_each(&self, tags: &[u64], held: &mut Held) -> Result<(), AdminError> {
         let acks = tags.iter().map(|&tag| self.channel.ack(tag, false));
         self.admin.ask(try_join_all(acks).boxed()).await?;
+        held.burst.note(tags.len());
         Ok(())
     }
 

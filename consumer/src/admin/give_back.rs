@@ -34,19 +34,19 @@ impl Batches {
             let replaced: Vec<_> =
                 rescue.confirmed.iter().copied().filter(|tag| *tag != canary.tag).collect();
             drop_error = Some(self.explain_drop(canary, backup, rescue.failure));
-            self.ack_each(&replaced).await?;
+            self.ack_each(&replaced, &mut held).await?;
             held.remove(&replaced);
         }
 
         let depth_before = self.depth().await?;
         let given_back = held.count();
         self.requeue(&held, depth_before, at_start.consumers == 0).await?;
+        held.burst.until_stored().await;
+        self.admin.ask(self.channel.close()).await?;
         // Other consumers take the messages at once, so the depth would never show them. The count
         // of consumers is from before the pass, as the broker still counts our cancelled ones.
         let all_returned = at_start.consumers > 0
             || self.reaches_depth(depth_before.saturating_add(given_back), given_back).await?;
-        // Not sooner: a channel that closes drops the acks that it has not yet passed to the queue.
-        self.admin.ask(self.channel.close()).await?;
         if let Some(error) = drop_error {
             return Err(error);
         }
@@ -129,7 +129,7 @@ impl Batches {
                 "cannot publish a copy, so a policy's delivery limit could drop a message; an export is saved"
             );
         }
-        self.ack_each(&rescue.confirmed).await?;
+        self.ack_each(&rescue.confirmed, held).await?;
         held.remove(&rescue.confirmed);
         Ok(true)
     }

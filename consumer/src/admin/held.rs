@@ -1,4 +1,5 @@
 use super::backup::Backup;
+use crate::ack_burst::AckBurst;
 
 /// The messages that a pass has taken and will give back.
 #[derive(Default)]
@@ -7,6 +8,7 @@ pub(super) struct Held {
     pub batches: Vec<Vec<u64>>,
     /// How many other messages the pass has taken, and acked.
     pub acked: u32,
+    pub burst: AckBurst,
     pub backup: Option<Backup>,
 }
 

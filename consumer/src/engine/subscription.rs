@@ -15,15 +15,13 @@ use tracing::warn;
 
 use super::acks::{Acks, Flush};
 use super::session::Session;
+use crate::ack_burst::AckBurst;
 use crate::dispatch::Event;
 use crate::received::Received;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each ack costs a quorum queue a log entry, however many messages it covers.
 const GATHER_ACKS: Duration = Duration::from_millis(1);
-/// A channel passes so many acks on to a quorum queue at once, and keeps later ones until the queue
-/// has stored those. It drops what it keeps when it is closed.
-const ACKS_UNDER_WAY: usize = 32;
 
 /// What to consume, and as whom.
 pub(super) struct Source {
@@ -53,7 +51,7 @@ pub(super) struct Subscription {
     /// Whether acks were written since the broker last answered on this channel.
     has_unanswered_acks: bool,
     flushed_at: Instant,
-    acks_sent: usize,
+    burst: AckBurst,
     /// Whether the broker has cancelled the consumer, and was asked why.
     was_cancelled: bool,
 }
@@ -79,7 +77,7 @@ impl Subscription {
             call: None,
             has_unanswered_acks: false,
             flushed_at: Instant::now(),
-            acks_sent: 0,
+            burst: AckBurst::default(),
             was_cancelled: false,
         };
         let consumer = subscription.start_consumer().await?;
@@ -161,7 +159,7 @@ impl Subscription {
         let acks: Vec<_> = (ack_through.map(|tag| self.channel.ack(tag, true)).into_iter())
             .chain(ack_singly.into_iter().map(|tag| self.channel.ack(tag, false)))
             .collect();
-        self.acks_sent = self.acks_sent.saturating_add(rejects.len() + acks.len());
+        self.burst.note(rejects.len() + acks.len());
         async move {
             for reject in rejects {
                 reject.await?;
@@ -230,12 +228,8 @@ impl Subscription {
                 self.consumers.extend(call.await?);
             }
             self.send_acks().await?;
-            if self.source.is_quorum && self.acks_sent > ACKS_UNDER_WAY {
-                // The queue answers for a new consumer only once it has stored what came before.
-                let Source { queue, tag, arguments, .. } = &self.source;
-                self.channel.set_prefetch(1).await?;
-                let last = self.channel.consume(queue, &format!("{tag}.last"), arguments).await?;
-                self.consumers.push_back(last);
+            if self.source.is_quorum {
+                self.burst.until_stored().await;
             }
             self.channel.close().await
         };
