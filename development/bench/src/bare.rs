@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, stream};
 use lapin::BasicProperties;
 use lapin::options::{BasicAckOptions, BasicPublishOptions};
-use surehop_testkit::Sandbox;
+use surehop_testkit::{Sandbox, millis};
 
 use crate::measure::{BODY, MESSAGES, Speed, Stopwatch, filling};
 
@@ -50,6 +50,8 @@ pub async fn consume(sandbox: &Sandbox, queue: &str, count: u32) -> Speed {
             delivery.ack(BasicAckOptions { multiple: true }).await.unwrap();
         }
     }
+    let speed = watch.stop(count);
+    tokio::time::sleep(millis(200)).await; // Or the broker may drop the last acks.
     channel.close(200, "done".into()).await.unwrap();
-    watch.stop(count)
+    speed
 }

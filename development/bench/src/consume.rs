@@ -10,7 +10,7 @@ use crate::measure::*;
 
 const MILLION: u32 = 1_000_000;
 
-/// Runs an empty handler until it has seen `count` messages and all are acked.
+/// Runs an empty handler. As for the baseline and the peers, the time ends with the last message.
 pub async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> Speed {
     let (seen, enough) = (AtomicU32::new(0), Arc::new(Notify::new()));
     let (signal, watch) = (enough.clone(), Stopwatch::start());
@@ -22,9 +22,13 @@ pub async fn consume(consumer: Consumer, count: u32, on_each: fn(u32)) -> Speed 
         }
         async { Ok(()) }
     };
-    let run = consumer.run(handler, async move { enough.notified().await });
-    tokio::spawn(run).await.unwrap().unwrap();
-    watch.stop(count)
+    let control = consumer.control();
+    let running = tokio::spawn(consumer.run(handler, std::future::pending()));
+    enough.notified().await;
+    let speed = watch.stop(count);
+    control.stop();
+    running.await.unwrap().unwrap();
+    speed
 }
 
 pub async fn emptying<T>(sandbox: &Sandbox, count: u32, empty: impl AsyncFnOnce(&str) -> T) -> T {

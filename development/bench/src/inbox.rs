@@ -39,16 +39,19 @@ where
             Ok(())
         }
     };
-    let all = async move { drop(progress.wait_for(|&booked| booked >= count).await) };
     let speed = emptying(sandbox, count, async |queue| {
         let (consumer, watch) = (Consumer::new(&sandbox.broker, queue), Stopwatch::start());
-        let run = if in_batches {
-            tokio::spawn(consumer.run_batches(BATCH, millis(10), inbox.batch_handler(book), all))
+        let (control, never) = (consumer.control(), std::future::pending());
+        let running = if in_batches {
+            tokio::spawn(consumer.run_batches(BATCH, millis(10), inbox.batch_handler(book), never))
         } else {
-            tokio::spawn(consumer.run(inbox.handler(move |lent, one| book(lent, vec![one])), all))
+            tokio::spawn(consumer.run(inbox.handler(move |lent, one| book(lent, vec![one])), never))
         };
-        run.await.unwrap().unwrap();
-        watch.stop(count)
+        soon("all are booked", progress.wait_for(|&booked| booked >= count)).await.unwrap();
+        let speed = watch.stop(count);
+        control.stop();
+        running.await.unwrap().unwrap();
+        speed
     })
     .await;
     assert_eq!(db.integers("SELECT COUNT(*) FROM bookings").await, [i64::from(count)]);

@@ -43,16 +43,18 @@ async fn pushing(queue: &str) -> Speed {
         AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, worker).into_future()));
     let (watch, mut process) = (Stopwatch::start(), consume(queue, &["--url", &url]));
     soon("the worker has all", enough.notified()).await;
+    let speed = watch.stop(MESSAGES);
     assert!(process.end(Signal::SIGTERM).await.success());
-    watch.stop(MESSAGES)
+    speed
 }
 
 /// `command` must print one line.
 async fn running(queue: &str, count: u32, command: &[&str]) -> Speed {
     let (watch, mut process) = (Stopwatch::start(), consume(queue, &[&["--"], command].concat()));
     eventually("all have run", async || process.output().lines().count() == count as usize).await;
+    let speed = watch.stop(count);
     assert!(process.end(Signal::SIGTERM).await.success());
-    watch.stop(count)
+    speed
 }
 
 pub async fn run() {
