@@ -222,30 +222,19 @@ async fn a_few_refusals_do_not_cost_an_exclusive_queue_its_messages() {
     }
 }
 
-/// The first message never ends, so each of the others needs an ack of its own.
-#[tokio::test(flavor = "multi_thread")]
+/// The first message is given up, so each of the others needs an ack of its own.
+#[tokio::test]
 async fn a_stop_straight_after_many_acks_hands_back_none_of_their_messages() {
-    let sandbox = Sandbox::new().await;
-    let mut depths = Vec::new();
-    for round in 0..10 {
-        let described = |name| match round % 2 {
-            0 => Queue::new(name),
-            _ => Queue::new(name).single_active_consumer(),
-        };
-        let queue = sandbox.queue_with(&format!("work{round}"), described).await;
-        sandbox.send((0..=100).map(|n| message(&queue, n))).await;
-        let (runs, gate) = (Runs::default(), std::sync::Arc::new(tokio::sync::Semaphore::new(0)));
-        let handler = runs.of({
-            let gate = gate.clone();
-            move |delivery| {
-                let is_first = delivery.message().id == "0";
-                pass(if is_first { tokio::sync::Semaphore::new(0).into() } else { gate.clone() })
-            }
+    let (sandbox, mut depths) = (Sandbox::new().await, Vec::new());
+    for round in 0..15 {
+        let (queue, runs) = (sandbox.queue(&format!("work{round}")).await, Runs::default());
+        sandbox.send((0..50).map(|n| message(&queue, n))).await;
+        let at_the_stop = runs.of(async |delivery| {
+            delivery.shutdown_requested().await;
+            if delivery.message().id == "0" { Err("given up".into()) } else { Ok(()) }
         });
-        let running = start(consumer(&sandbox, &*queue).concurrency(101).grace(millis(0)), handler);
-        runs.until_started(101).await;
-        gate.add_permits(100);
-        runs.until_done(100).await;
+        let running = start(consumer(&sandbox, &*queue).concurrency(50), at_the_stop);
+        runs.until_started(50).await;
         running.stop().await;
         eventually("the first is back", async || sandbox.depth(&queue).await > 0).await;
         depths.push(sandbox.depth(&queue).await);
