@@ -7,6 +7,7 @@ SELECT :key FROM DUAL WHERE EXISTS (
 -- end
 
 -- name: append
+-- With `id = id`, MySQL would refuse a statement that has two copies of one message.
 INSERT INTO surehop_inbox_held (queue_hash, key_hash, copy_hash, envelope, body, held_at, state, due_at,
     retries, postponed_at, vhost, queue, ordering_key, message_id, reason)
 VALUES
@@ -15,7 +16,7 @@ VALUES
      :state, TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) + :wait,
      :retries, :postponed_at, :vhost, :queue_name, :key_text, :message_id, :reason)
 -- end
-ON DUPLICATE KEY UPDATE id = id
+ON DUPLICATE KEY UPDATE starts = starts
 
 -- name: wake_head
 -- Whoever adds or removes a row runs this afterwards, so one of two that race finds the new head.

@@ -8,6 +8,7 @@ use crate::fixture::*;
 
 on_every_database!(
     a_key_waits_behind_its_parked_message_through_a_restart,
+    copies_that_are_stored_together_are_held_once,
     a_long_backoff_frees_the_prefetch_and_ends_by_itself,
     arrivals_race_with_replays_on_two_instances
 );
@@ -96,6 +97,29 @@ async fn a_key_waits_behind_its_parked_message_through_a_restart(engine: Engine)
     assert!(held.discard(b.id).await.unwrap() && !held.discard(b.id).await.unwrap());
     assert_eq!(runs.until_done(54).await.done[53], "b-1");
     until_held(&held, 0).await;
+}
+
+async fn copies_that_are_stored_together_are_held_once(engine: Engine) {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(engine).await);
+    let (queue, held) = (sandbox.name("ledger"), HeldKeys::new(&db.database));
+    let (runs, gate) = (Runs::default(), Arc::new(tokio::sync::Semaphore::new(0)));
+    let opened = gate.clone();
+    let handler = runs.of(move |delivery| {
+        let gate = gate.clone();
+        async move {
+            if delivery.message().id != "a-0" {
+                return Ok(());
+            }
+            pass(gate).await.and(Err(Failure::fatal("no such account")))
+        }
+    });
+    let running = start(consumer(&sandbox, &*queue).hold_key(&db.database), handler);
+    running.until(ConsumerStatus::Consuming).await;
+    let copies = [0, 1, 2, 1, 2, 3].map(|number| keyed(&queue, "a", number));
+    sandbox.send(copies.into_iter().chain([keyed(&queue, "last", 0)])).await;
+    runs.until_done(1).await;
+    opened.add_permits(1);
+    assert_eq!(until_held(&held, 4).await[0].message_id, "a-0");
 }
 
 async fn a_long_backoff_frees_the_prefetch_and_ends_by_itself(engine: Engine) {
