@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
-use surehop_consumer::{Failure, HeldFilter, HeldKeys};
+use surehop_consumer::{Failure, HeldKeys};
 use surehop_migrations::internal::{Session, Statement};
 use surehop_migrations::{Database, SqlConnection};
 use surehop_testkit::{TestDatabase, millis};
@@ -41,12 +41,17 @@ async fn operate(database: Database, replays: Arc<AtomicUsize>) {
 }
 
 async fn cure_all(held: &HeldKeys, session: &mut Session, replays: &AtomicUsize) -> Result<()> {
-    for key in held.list(&HeldFilter::new().parked(), 1_000_000).await? {
-        let Some((_, id)) = key.reason.split_once(REASON) else { continue };
+    // A listing would count the messages of thousands of bad keys, twice a second.
+    let curable = format!(
+        "SELECT id, reason FROM surehop_inbox_held WHERE state = 'parked' AND reason LIKE '%{REASON}%'"
+    );
+    for head in session.query(Statement::cached(curable)).await? {
+        let reason = head.lossy_text(1)?.unwrap_or_default();
+        let Some((_, id)) = reason.split_once(REASON) else { continue };
         session
             .execute(Statement::cached("INSERT INTO cures VALUES (?)").integer(id.parse::<i64>()?))
             .await?;
-        replays.fetch_add(held.replay(key.id).await?.into(), Relaxed);
+        replays.fetch_add(held.replay(head.integer(0)?).await?.into(), Relaxed);
     }
     Ok(())
 }
