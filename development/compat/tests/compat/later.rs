@@ -24,6 +24,9 @@ async fn what_was_stored_for_later_goes_on() {
     let (db, broker) = (TestDatabase::empty(Engine::Sqlite).await, own_broker().await);
     let pool = sqlx::SqlitePool::connect(&db.url).await.unwrap();
     db.execute(include_str!("../../stored/2/later-sqlite.sql")).await;
+    // Its timers were a day away when it was written.
+    let tomorrow = "strftime('%Y-%m-%d %H:%M:%f', 'now', '+1 day')";
+    db.execute(&format!("UPDATE surehop_outbox SET deliver_at = {tomorrow}")).await;
     let (db, sandbox) = (db.migrate().await, &broker.0);
     sandbox
         .declare(
