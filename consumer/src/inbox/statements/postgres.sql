@@ -10,11 +10,13 @@ VALUES
 ON CONFLICT DO NOTHING
 
 -- name: find_recorded
-SELECT 1::bigint AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key IN (
+-- For `IN`, the planner would read all records of a consumer that its statistics do not know yet.
+SELECT 1::bigint AS id FROM (VALUES
 -- repeat ,
-:key
+(:key::text)
 -- end
-)
+) AS asked (key)
+WHERE (SELECT true FROM surehop_inbox WHERE consumer = :consumer AND message_key = asked.key)
 
 -- name: forget
 DELETE FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
