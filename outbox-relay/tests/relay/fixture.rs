@@ -60,6 +60,16 @@ impl Fixture {
         Relay::new(&self.db.database, broker).backoff(Backoff::fixed(millis(100)))
     }
 
+    /// Two keys, each with a body of 200 bytes and then a small one. So many rows lie between
+    /// those that a relay has set the first aside before it reads the second.
+    pub fn bad_rows_far_ahead_of_their_followers(&self) -> Vec<Message> {
+        let of_both_keys = |body: &str| ["a", "b"].map(|key| self.message(body).ordering_key(key));
+        let mut rows = Vec::from(of_both_keys(&"x".repeat(200)));
+        rows.extend((0..3000).map(|n| self.message(n)));
+        rows.extend(of_both_keys("follower"));
+        rows
+    }
+
     pub fn admin(&self) -> OutboxAdmin {
         OutboxAdmin::new(&self.db.database, Table::default())
     }

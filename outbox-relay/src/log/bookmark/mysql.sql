@@ -20,7 +20,7 @@ DELETE FROM surehop_outbox_log WHERE id = 1
 -- name: claim
 UPDATE surehop_outbox_log SET token = :token
 WHERE id = 1 AND token <= :token
-    AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token)
+    AND (SELECT token FROM surehop_outbox_lease WHERE id = 1) = :token
 
 -- name: carry_over
 UPDATE surehop_outbox_log

@@ -219,14 +219,20 @@ impl Store for SqlStore {
     async fn set_aside(&mut self, marks: &[(Id, Mark)]) -> Result<()> {
         let own_after = self.own_timers_after.unwrap_or(Id::MAX);
         let statement = self.statements.set_aside(marks, self.token, own_after);
-        let changed = self.session.execute(statement).await?;
-        // A row that is gone needs no mark. But one that the fence kept pending must stay in memory,
-        // or the next of its key would find nothing ahead of it.
-        if changed < marks.len() as u64
-            && self.session.integer(self.statements.read_token()).await? != Some(self.token)
-        {
-            return Err(sqlx::Error::Configuration("this relay has lost its lease".into()).into());
+        if self.session.execute(statement).await? >= marks.len() as u64 {
+            return Ok(());
         }
-        Ok(())
+        // A row that is gone needs no mark. But one that is still pending must stay in memory, or
+        // the next of its key would find nothing ahead of it.
+        let token = self.session.integer(self.statements.read_token()).await?;
+        let problem = if token != Some(self.token) {
+            "this relay has lost its lease"
+        } else if self.session.integer(self.statements.find_unmarked(marks)).await?.is_some() {
+            "rows that were set aside are still pending after their UPDATE; \
+             look for a trigger, a rule or a row-level policy on the outbox"
+        } else {
+            return Ok(());
+        };
+        Err(sqlx::Error::Configuration(problem.into()).into())
     }
 }

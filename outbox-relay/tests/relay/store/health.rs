@@ -164,6 +164,25 @@ async fn a_row_that_survives_its_delete_is_not_sent_over_and_over() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_row_whose_mark_a_trigger_drops_still_holds_its_key() {
+    let f = Fixture::new(Engine::Postgres).await;
+    let relay = start(f.relay().max_body(100)).until_active().await;
+    f.db.execute(
+        "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+         CREATE TRIGGER keep BEFORE UPDATE ON surehop_outbox FOR EACH ROW WHEN (OLD.id > 0) EXECUTE FUNCTION keep()",
+    )
+    .await;
+    f.db.enqueue(f.bad_rows_far_ahead_of_their_followers()).await;
+    relay.until_ready(false, "while the rows stay pending").await;
+    f.db.until_count("ordering_key IS NULL", 0).await;
+    f.db.execute("DROP TRIGGER keep ON surehop_outbox").await;
+
+    f.until_parked(2).await;
+    f.db.until_count("state = 'pending'", 0).await;
+    assert_eq!(f.db.count("state = 'held'").await, 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_relay_whose_broker_confirms_nothing_is_not_ready() {
     let (f, proxy) = (Fixture::new(Engine::Sqlite).await, Proxy::to(&amqp_url()).await);
     let broker = Broker::builder(&proxy.url).heartbeat(seconds(60)).connect().await.unwrap();

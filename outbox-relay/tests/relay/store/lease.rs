@@ -11,6 +11,7 @@ on_every_database!(
 );
 on_database_servers!(
     a_frozen_relay_is_fenced_out,
+    rows_that_are_set_aside_during_a_renewal_still_hold_their_keys,
     a_takeover_that_a_failover_has_lost_does_not_give_its_token_out_again,
     a_relay_whose_lease_went_early_keeps_a_failed_row_ahead_of_its_key,
     a_row_that_gets_the_id_of_a_lost_commit_is_not_taken_for_that,
@@ -92,6 +93,27 @@ async fn a_frozen_relay_is_fenced_out(engine: Engine) {
     assert_eq!((f.db.count("1 = 1").await, f.db.count("state = 'retrying'").await), (1, 1));
     assert!((300..=400).contains(&tap.rest().await.len()));
     assert!(second.handle.status().active);
+}
+
+async fn rows_that_are_set_aside_during_a_renewal_still_hold_their_keys(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    let _relay = start(f.relay().lease(seconds(3600)).max_body(100)).until_active().await;
+    let mut renewal = f.db.begin().await;
+    renewal.execute("UPDATE surehop_outbox_lease SET holder = 'renewing'").await;
+    f.db.enqueue(f.bad_rows_far_ahead_of_their_followers()).await;
+    let marking = engine.pick(
+        "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() \
+         AND wait_event_type = 'Lock' AND query LIKE 'UPDATE%SET state%'",
+        "SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() \
+         AND info LIKE 'UPDATE%SET state%'",
+        "",
+    );
+    eventually("the marks wait for the lease", async || f.db.integers(marking).await == [1]).await;
+    renewal.commit().await;
+
+    f.until_parked(2).await;
+    f.db.until_count("state = 'pending'", 0).await;
+    assert_eq!(f.db.count("state = 'held'").await, 2);
 }
 
 async fn a_takeover_that_a_failover_has_lost_does_not_give_its_token_out_again(engine: Engine) {

@@ -154,7 +154,8 @@ FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:ids)
 
 -- name: set_aside
 -- Where the rows differ in a value, it is a `CASE WHEN id IN (...) THEN ... END`. The lease's token
--- fences out a relay that was frozen.
+-- fences out a relay that was frozen. MySQL would make an EXISTS a join, which changes no row if it
+-- has had to wait for the lease's renewal.
 UPDATE surehop_outbox FORCE INDEX (PRIMARY)
 SET state = :state, key_hash = COALESCE(:key, key_hash), waits_for = :waits_for,
     attempts = :attempts, last_error = COALESCE(:reason, last_error),
@@ -163,7 +164,14 @@ SET state = :state, key_hash = COALESCE(:key, key_hash), waits_for = :waits_for,
 WHERE id IN (:ids) AND
     CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
     IN (:fingerprints)
-    AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token LOCK IN SHARE MODE)
+    AND (SELECT token FROM surehop_outbox_lease WHERE id = 1 LOCK IN SHARE MODE) = :token
+
+-- name: find_unmarked
+SELECT id FROM surehop_outbox FORCE INDEX (PRIMARY)
+WHERE id IN (:ids) AND state = 'pending' AND
+    CAST(CRC32(CONCAT_WS('', message_id, created_at)) + (id & 0x3FFFFFFF) * 4294967296 AS SIGNED)
+    IN (:fingerprints)
+LIMIT 1
 
 -- name: read_token
 SELECT token FROM surehop_outbox_lease WHERE id = 1

@@ -203,6 +203,13 @@ WHERE id IN (:ids) AND
     IN (:fingerprints)
     AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token FOR SHARE)
 
+-- name: find_unmarked
+SELECT id FROM surehop_outbox
+WHERE id IN (:ids) AND state = 'pending' AND
+    hashtextextended(concat(message_id, extract(epoch FROM created_at)), id)
+    IN (:fingerprints)
+LIMIT 1
+
 -- name: read_token
 SELECT token FROM surehop_outbox_lease WHERE id = 1
 

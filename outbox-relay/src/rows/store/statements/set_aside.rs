@@ -1,4 +1,4 @@
-//! The one statement that sets many rows aside, each in its own way.
+//! The one statement that sets many rows aside, each in its own way, and the check that it has.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -33,10 +33,19 @@ impl Statements {
             )
             .with("reason", reasons(marks))
             .with("ids", ids(marks))
-            .with("fingerprints", Value::literals(marks.iter().map(|(_, mark)| &mark.fingerprint)))
+            .with("fingerprints", fingerprints(marks))
             .with("token", Value::number(token))
             .once()
     }
+
+    pub fn find_unmarked(&self, marks: &[(Id, Mark)]) -> Statement {
+        let draft = self.draft(sql!("find_unmarked")).with("ids", ids(marks));
+        draft.with("fingerprints", fingerprints(marks)).once()
+    }
+}
+
+fn fingerprints(marks: &[(Id, Mark)]) -> Value {
+    Value::literals(marks.iter().map(|(_, mark)| &mark.fingerprint))
 }
 
 /// A reason may quote a user's text, so each is a parameter.

@@ -173,6 +173,13 @@ WHERE id IN (:ids) AND
     IN (:fingerprints)
     AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token)
 
+-- name: find_unmarked
+SELECT id FROM surehop_outbox
+WHERE id IN (:ids) AND state = 'pending' AND
+    (id || ':' || hex(substr(message_id, 1, 255)) || ':' || hex(created_at))
+    IN (:fingerprints)
+LIMIT 1
+
 -- name: read_token
 SELECT token FROM surehop_outbox_lease WHERE id = 1
 
