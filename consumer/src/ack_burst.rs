@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-const UNDER_WAY: usize = 32;
+/// The limit holds for any command to the queue, and so for returns too.
+pub(crate) const UNDER_WAY: usize = 32;
 /// Many times what a healthy queue takes to store an ack.
 const TIME_TO_STORE: Duration = Duration::from_millis(200);
 

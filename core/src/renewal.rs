@@ -1,6 +1,7 @@
 //! A user's callback for a URL whose password is rotated.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +31,10 @@ impl Renewal {
         callers_timeout: Duration,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
-        let url = tokio::time::timeout(TIMEOUT.min(callers_timeout / 2), self.0()).await;
+        // It may run in a task that many callers rely on, which a panic must not end.
+        let asking = AssertUnwindSafe(async { self.0().await }).catch_unwind();
+        let asking = asking.map(|url| url.unwrap_or_else(|_| Err("the callback panicked".into())));
+        let url = tokio::time::timeout(TIMEOUT.min(callers_timeout / 2), asking).await;
         let parsed = url.unwrap_or_else(|late| Err(late.to_string())).and_then(|url| parse(&url));
         parsed
             .inspect_err(|error| {
@@ -43,5 +47,16 @@ impl Renewal {
 impl fmt::Debug for Renewal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Renewal")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_callback_that_panics_only_fails_to_renew() {
+        let renewal = Renewal::new(|| -> std::future::Ready<Result<String, String>> { panic!() });
+        assert_eq!(renewal.ask("Redis", TIMEOUT, |url| Ok(url.to_owned())).await, None);
     }
 }

@@ -10,6 +10,7 @@ use super::backup::{Backup, Entry};
 use super::batches::Batches;
 use super::held::Held;
 use super::{AdminError, QueueStats, Queued};
+use crate::ack_burst;
 
 /// How long a queue may take to count what was given back, and as long again for each 10,000.
 const TIME_TO_COUNT_RETURNS: Duration = Duration::from_secs(3);
@@ -17,8 +18,8 @@ const TIME_TO_COUNT_RETURNS: Duration = Duration::from_secs(3);
 const PROMPT_RETURN: Duration = Duration::from_millis(500);
 /// Before RabbitMQ 4.3, a quorum queue may shuffle more returns than this that it gets as one command,
 const RETURNS_IN_ORDER: usize = 32;
-/// and a channel joins its commands into one once 32 are under way.
-const COMMANDS_UNDER_WAY: usize = 24;
+/// and a channel joins the commands that it keeps back into one. So this stays well short of that.
+const COMMANDS_BETWEEN_WAITS: usize = ack_burst::UNDER_WAY * 3 / 4;
 
 impl Batches {
     /// Gives back what is held, and waits a little for the queue to count it. A quorum queue counts
@@ -76,7 +77,7 @@ impl Batches {
         let size = if waits { RETURNS_IN_ORDER } else { usize::MAX };
         let commands = Vec::from_iter(held.batches.iter().flat_map(|tags| tags.chunks(size)));
         for (index, tags) in commands.into_iter().enumerate() {
-            if waits && index > 0 && index % COMMANDS_UNDER_WAY == 0 {
+            if waits && index > 0 && index % COMMANDS_BETWEEN_WAITS == 0 {
                 waits = self.reaches_depth(depth, 0).await?;
             }
             self.admin.ask(self.channel.requeue(tags[tags.len() - 1], true)).await?;

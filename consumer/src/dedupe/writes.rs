@@ -28,8 +28,7 @@ impl Writes {
 
     /// Whether a `SET` has set its key.
     pub async fn set(&self, command: Cmd) -> Result<bool, RedisError> {
-        // Gathering ends if the application's `renew_url` panics in it.
-        if !self.redis.takes_pipelines() || self.waiting.is_closed() {
+        if !self.redis.takes_pipelines() {
             return self.redis.command(&command).await;
         }
         let (reply, answer) = oneshot::channel();

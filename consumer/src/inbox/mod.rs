@@ -158,7 +158,7 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         blame::before_the_handler::<A>(error, &self.settings.statements.outbox)
     }
 
-    /// Takes steps of the cleaning until the handle is dropped.
+    /// Takes `step` after `step` of the cleaning now and then, until the handle is dropped.
     fn kept_clean<Step: Future<Output = Result<bool, Failure>> + Send + 'static>(
         self,
         step: impl Fn(Arc<Self>) -> Step + Send + 'static,
@@ -167,7 +167,23 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         Calls: 'static,
     {
         let inbox = Arc::new(self);
-        (inbox.clone(), keep_clean(inbox.settings.retention, move || step(inbox.clone())))
+        let cleaned = inbox.clone();
+        let cleaning = async move {
+            loop {
+                let longest_rest = simulation::between_chores(Duration::from_secs(60));
+                let rest = cleaned.settings.retention / 10;
+                sleep(rest.clamp(Duration::from_secs(1), longest_rest)).await;
+                loop {
+                    let step = timeout(STEP_TIMEOUT, step(cleaned.clone()));
+                    match step.await.unwrap_or_else(|late| Err(late.into())) {
+                        Ok(true) => sleep(Duration::from_millis(10)).await,
+                        Ok(false) => break,
+                        Err(error) => break warn!(%error, "cannot clean the inbox"),
+                    }
+                }
+            }
+        };
+        (inbox, AbortOnDropHandle::new(tokio::spawn(cleaning)))
     }
 
     /// One step of the cleaning. Says whether more may be left.
@@ -258,26 +274,6 @@ fn note_duplicate<T>(delivery: &Delivery<T>) {
     if let Some(simulation) = simulation::current() {
         simulation.found_duplicate(delivery.message());
     }
-}
-
-/// Takes `step` after `step` now and then, until the result is dropped.
-fn keep_clean<Step: Future<Output = Result<bool, Failure>> + Send>(
-    retention: Duration,
-    step: impl Fn() -> Step + Send + 'static,
-) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(async move {
-        loop {
-            let longest_rest = simulation::between_chores(Duration::from_secs(60));
-            sleep((retention / 10).clamp(Duration::from_secs(1), longest_rest)).await;
-            loop {
-                match timeout(STEP_TIMEOUT, step()).await.unwrap_or_else(|late| Err(late.into())) {
-                    Ok(true) => sleep(Duration::from_millis(10)).await,
-                    Ok(false) => break,
-                    Err(error) => break warn!(%error, "cannot clean the inbox"),
-                }
-            }
-        }
-    }))
 }
 
 impl<A, P, Calls> fmt::Debug for Inbox<A, P, Calls> {

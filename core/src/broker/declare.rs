@@ -61,7 +61,7 @@ impl DeclaringChannel<'_> {
             Err(error) if error.is_access_refused() => Ok(Presence::Hidden),
             // A queue that does not run, or an exclusive one that its owner has locked.
             Err(error) if error.is_refusal() => Ok(Presence::There),
-            Err(error) => Err(failure(object, error)),
+            Err(error) => Err(error.about(object)),
         }
     }
 
@@ -73,7 +73,7 @@ impl DeclaringChannel<'_> {
                 on.unbind(&binding.exchange, target(binding), &binding.key, &binding.arguments())
             }
         });
-        answer.await?.map_err(|error| failure(object, error))
+        answer.await?.map_err(|error| error.about(object))
     }
 
     /// Declares the exchange as a direct one: if it is not, the broker's refusal names its type.
@@ -172,14 +172,10 @@ fn difference(object: &Object, error: amqp::Error) -> Result<Difference> {
             warn!(%detail, "{object} exists with other settings and is used as it is");
             Ok(Difference { name: object.name().to_owned(), detail: error.text })
         }
-        _ => Err(failure(object, error)),
+        _ => Err(error.about(object)),
     }
 }
 
 fn forbidden(object: &Object, reason: &str) -> TopologyError {
     TopologyError::Forbidden { object: object.to_string(), reason: reason.to_owned() }
-}
-
-fn failure(object: &Object, error: amqp::Error) -> TopologyError {
-    error.about(object)
 }

@@ -1,5 +1,7 @@
 //! The `surehop` command on a backlog: the speed of a move and of a search, and the memory of each tool.
 
+use std::cell::Cell;
+
 use surehop_consumer::Message;
 use surehop_testkit::*;
 use tokio::time::sleep;
@@ -24,16 +26,17 @@ async fn surehop(words: &str) -> f64 {
 
 pub async fn run() {
     let sandbox = Sandbox::new().await;
-    let (from, mut moves, mut baselines) = (sandbox.queue("from").await, Vec::new(), Vec::new());
-    for _ in 0..FEW_ROUNDS {
-        baselines.push(bare::publish_to(&sandbox, &from, MESSAGES).await);
-        let moving = filling(&sandbox, MESSAGES, async |to| {
-            let watch = Stopwatch::start();
-            surehop(&format!("queue move {from} {to}")).await;
-            watch.stop(MESSAGES)
-        });
-        moves.push(moving.await);
-    }
+    let from = sandbox.queue("from").await;
+    let moving = async |to: &str| {
+        bare::publish_to(&sandbox, &from, MESSAGES).await;
+        let watch = Stopwatch::start();
+        surehop(&format!("queue move {from} {to}")).await;
+        watch.stop(MESSAGES)
+    };
+    let [moves, baselines] = side_by_side!(FEW_ROUNDS =>
+        filling(&sandbox, MESSAGES, &moving),
+        bare::publish(&sandbox),
+    );
     report_ratio("queue move", &moves, "bare lapin's publishing", &baselines);
 
     search(&sandbox).await;
@@ -56,23 +59,20 @@ pub async fn run() {
 
 /// For the last of a queue, by its body. The command fails if it finds none.
 async fn search(sandbox: &Sandbox) {
-    let (queue, mut searches, mut baselines) =
-        (sandbox.queue("search").await, Vec::new(), Vec::new());
-    let (dlq, mut peak) = (format!("{queue}.dlq"), 0.0_f64);
-    for round in 0..FEW_ROUNDS {
-        baselines.push(bare::publish_to(sandbox, &dlq, MESSAGES).await);
+    let (queue, peak) = (sandbox.queue("search").await, Cell::new(0.0_f64));
+    let dlq = format!("{queue}.dlq");
+    let searching = async || {
+        bare::publish_to(sandbox, &dlq, MESSAGES).await;
         sandbox.send([Message::bytes(r#"{"name": "Zo\u00eb"}"#).to_queue(&dlq)]).await;
         let watch = Stopwatch::start();
-        peak = peak.max(surehop(&format!("dlq show {queue} --contains zoë")).await);
-        searches.push(watch.stop(MESSAGES));
-        println!(
-            "{:<52} {:.1?}",
-            format!("one among 100,000, round {}", round + 1),
-            watch.started_at.elapsed()
-        );
+        let used = surehop(&format!("dlq show {queue} --contains zoë")).await;
+        let speed = watch.stop(MESSAGES);
+        peak.set(peak.get().max(used));
         sandbox.until_depth(&dlq, MESSAGES + 1).await;
         surehop(&format!("queue purge {dlq} --yes")).await;
-    }
+        speed
+    };
+    let [searches, baselines] = side_by_side!(FEW_ROUNDS => searching(), bare::publish(sandbox));
     report_ratio("a search", &searches, "bare lapin's publishing", &baselines);
-    println!("{:<52} peak {peak:.0} MiB", "a search");
+    println!("{:<52} peak {:.0} MiB", "a search", peak.get());
 }
