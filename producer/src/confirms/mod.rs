@@ -1,8 +1,9 @@
-//! The one path to the broker. This file admits publishes, `worker` decides what is sent when, and
-//! `channel` holds each `job` until its verdict.
+//! The one path to the broker. This file admits publishes, `worker` decides what is sent when, by
+//! the `risks` that it knows, and `channel` holds each `job` until its verdict.
 
 mod channel;
 mod job;
+mod risks;
 mod worker;
 
 use std::sync::Arc;

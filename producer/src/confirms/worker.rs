@@ -1,10 +1,10 @@
 //! The task that owns a producer's channel.
 //!
 //! One bad publish makes the broker close the channel, which fails its neighbours too. So a publish
-//! that might be bad goes alone: the first to each exchange, and each one that was in flight at
-//! such a close. Only a publish that was alone is ever blamed.
+//! that might be bad goes alone: the first to each exchange, each one that was in flight at such a
+//! close, and each one like an earlier culprit. Only a publish that was alone is ever blamed.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,11 +21,11 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::channel::ConfirmChannel;
 use super::job::{Doubt, Job};
+use super::risks::Risks;
 use crate::PublishError;
 
 /// One timer for all deadlines costs far less than one each.
 const DEADLINE_TICK: Duration = Duration::from_millis(20);
-const MAX_PROVEN_EXCHANGES: usize = 10_000;
 
 pub(super) struct Worker {
     broker: Broker,
@@ -39,10 +39,7 @@ pub(super) struct Worker {
     sent_alone: bool,
     /// The publishes that the end of the current channel has failed so far.
     casualties: Vec<(Job, amqp::Error)>,
-    /// The exchanges that have taken a publish without closing the channel.
-    proven_exchanges: HashSet<String>,
-    /// The smallest body that the broker has found too large.
-    oversize: usize,
+    risks: Risks,
 }
 
 impl Worker {
@@ -57,8 +54,7 @@ impl Worker {
             opening: None,
             sent_alone: false,
             casualties: Vec::new(),
-            proven_exchanges: HashSet::new(),
-            oversize: usize::MAX,
+            risks: Risks::default(),
         }
     }
 
@@ -112,7 +108,7 @@ impl Worker {
                 continue;
             }
             let exchange = &job.message.exchange;
-            let is_proven = self.proven_exchanges.contains(exchange);
+            let is_proven = self.risks.is_proven(exchange);
             if !is_proven
                 && let Some(refusal) =
                     self.broker.refusals().recall(&Destination::Exchange(exchange.clone()))
@@ -120,7 +116,8 @@ impl Worker {
                 job.answer(Err(refused(exchange, refusal)));
                 continue;
             }
-            let risky = !is_proven || job.suspect || job.message.body.len() >= self.oversize;
+            let risky =
+                !is_proven || job.suspect || self.risks.was_one_like_it_refused(&job.message);
             if !channel.is_idle() && (risky || self.sent_alone) {
                 self.waiting.push_front(job);
                 return;
@@ -151,7 +148,9 @@ impl Worker {
             progress = Poll::Ready(());
             match verdict {
                 Ok(outcome) => {
-                    self.note_accepted(&job);
+                    if self.sent_alone {
+                        self.risks.note_accepted(&job.message);
+                    }
                     job.answer(outcome);
                 }
                 Err(error) => self.casualties.push((job, error)),
@@ -163,18 +162,6 @@ impl Worker {
             self.settle_casualties();
         }
         progress
-    }
-
-    fn note_accepted(&mut self, job: &Job) {
-        if self.sent_alone {
-            if self.proven_exchanges.len() >= MAX_PROVEN_EXCHANGES {
-                self.proven_exchanges.clear();
-            }
-            self.proven_exchanges.insert(job.message.exchange.clone());
-            if job.message.body.len() >= self.oversize {
-                self.oversize = usize::MAX;
-            }
-        }
     }
 
     fn settle_casualties(&mut self) {
@@ -189,7 +176,7 @@ impl Worker {
         }
         // A missing exchange is found sooner by proving each exchange again.
         if error.is_not_found() {
-            self.proven_exchanges.clear();
+            self.risks.doubt_every_exchange();
         }
         jobs.iter_mut().for_each(|job| job.suspect = !error.is_not_found());
         let reason = format!("one of several publishes closed their channel: {error}");
@@ -202,8 +189,9 @@ impl Worker {
             _ if error.is_not_found() => Refusal::Missing,
             ErrorKind::ExchangeForbidden => Refusal::Forbidden(reason),
             kind => {
-                if kind == ErrorKind::MessageTooLarge {
-                    self.oversize = self.oversize.min(culprit.message.body.len());
+                match kind {
+                    ErrorKind::MessageTooLarge => self.risks.note_too_large(&culprit.message),
+                    _ => self.risks.note_refused(&culprit.message),
                 }
                 return culprit.answer(Err(PublishError::Forbidden { reason }));
             }
@@ -211,7 +199,7 @@ impl Worker {
         // Those that wait for the same exchange would each close a channel to learn the same.
         let exchange = culprit.message.exchange.clone();
         let same = self.waiting.iter_mut().filter(|job| job.message.exchange == exchange);
-        self.proven_exchanges.remove(&exchange);
+        self.risks.doubt(&exchange);
         self.broker.refusals().note(Destination::Exchange(exchange.clone()), refusal.clone());
         for job in same.chain([culprit]) {
             job.answer(Err(refused(&exchange, refusal.clone())));

@@ -47,6 +47,27 @@ async fn good_messages_flow_on_through_any_number_of_channel_errors() {
 }
 
 #[tokio::test]
+async fn a_refusal_that_has_come_before_makes_no_neighbour_go_twice() {
+    let (sandbox, proxy) = (Sandbox::new().await, Proxy::to(&amqp_url()).await);
+    let (queue, (_broker, producer)) =
+        (sandbox.queue("queue").await, with_few_channels(&sandbox, &proxy.url).await);
+    let message = |n: u32| {
+        let is_foreign = n.is_multiple_of(100);
+        let mut message = Message::bytes(if is_foreign { "foreign" } else { "neighbour" });
+        message.properties.user_id = is_foreign.then(|| "someone else".into());
+        message.to_queue(&queue)
+    };
+    producer.publish(message(0)).await.unwrap_err();
+
+    for (verdict, n) in producer.publish_batch((1..=1000).map(message)).await.iter().zip(1_u32..) {
+        let is_forbidden = matches!(verdict, Err(PublishError::Forbidden { .. }));
+        assert!(if n.is_multiple_of(100) { is_forbidden } else { verdict.is_ok() }, "{verdict:?}");
+    }
+    assert_eq!(proxy.count_sent("neighbour"), 990);
+    assert_eq!(sandbox.depth(&queue).await, 990);
+}
+
+#[tokio::test]
 async fn a_missing_destination_costs_no_channel_for_each_message_and_is_seen_once_declared() {
     let (sandbox, proxy) = (Sandbox::new().await, Proxy::to(&amqp_url()).await);
     let (broker, producer) = with_few_channels(&sandbox, &proxy.url).await;
