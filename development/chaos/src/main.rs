@@ -53,6 +53,9 @@ struct Plan {
     /// Messages a second
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(10..=20_000))]
     rate: u32,
+    /// The consumers handle many messages in each transaction
+    #[arg(long)]
+    batches: bool,
     /// Three RabbitMQ nodes, and Redis behind Sentinel
     #[arg(long)]
     cluster: bool,
@@ -86,7 +89,7 @@ impl Plan {
 async fn main() -> Result<ExitCode> {
     let plan = Plan::parse();
     if let Some(notes) = &plan.consume {
-        return consumer::run(notes).await.map(|()| ExitCode::SUCCESS);
+        return consumer::run(notes, plan.batches).await.map(|()| ExitCode::SUCCESS);
     }
     // This process's own connections break all the time.
     tracing_subscriber::fmt().with_env_filter("off").init();

@@ -10,7 +10,6 @@ use surehop_migrations::{Database, SqlConnection};
 use surehop_testkit::{TestDatabase, millis};
 use tokio_util::task::AbortOnDropHandle;
 
-const ONE_IN: i64 = 101;
 const REASON: &str = "needs a cure: ";
 
 pub struct Operator {
@@ -61,7 +60,7 @@ pub async fn fail_until_cured(
     id: i64,
 ) -> Result<(), Failure> {
     let cure = Statement::cached("SELECT id FROM cures WHERE id = ?").integer(id);
-    if id % ONE_IN == 0 && transaction.run_query(cure).await?.is_empty() {
+    if transaction.run_query(cure).await?.is_empty() {
         return Err(Failure::fatal(format!("{REASON}{id}")));
     }
     Ok(())

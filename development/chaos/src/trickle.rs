@@ -74,11 +74,12 @@ async fn write(session: &mut Session, number: u32) {
         _ => (POISON, EXCHANGE, POISON, "", "", 0),
     };
     let id = format!("{kind}-{number}");
+    let body = if kind == POISON { r#"{"after": {"id": 0}}"# } else { "not JSON" };
     let statements = [
         format!("INSERT INTO bad_messages VALUES ('{id}')"),
         format!(
             "INSERT INTO surehop_outbox (message_id, ordering_key, exchange, routing_key, body, headers, properties, attempts) \
-             VALUES ('{id}', '{id}', '{exchange}', '{key}', 'not JSON', '{headers}', '{properties}', {attempts})"
+             VALUES ('{id}', '{id}', '{exchange}', '{key}', '{body}', '{headers}', '{properties}', {attempts})"
         ),
     ];
     let _ = session.execute(Statement::once(session.dialect().atomically(&statements))).await;

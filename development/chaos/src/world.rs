@@ -85,7 +85,9 @@ impl World {
                 Role::Relay => {
                     command.args(["run", "--listen=127.0.0.1:0", "--config"]).arg(&config)
                 }
-                Role::Consumer => command.arg("--consume").arg(&notes),
+                Role::Consumer => {
+                    command.arg("--consume").arg(&notes).args(plan.batches.then_some("--batches"))
+                }
             };
             world.members.push(Member {
                 role,
