@@ -1,10 +1,16 @@
 -- Held keys, on PostgreSQL. Times are microseconds since the Unix epoch.
+-- A key's first row is asked for as a range, in an order that only the index `_key` gives. The table
+-- is mostly empty, and a plan that is made then would take any index and read all of a queue's rows.
 
 -- name: find_held
--- repeat UNION ALL
-SELECT :key WHERE EXISTS (
-    SELECT 1 FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = :key)
+SELECT key FROM (VALUES
+-- repeat ,
+    ((:queue)::bigint, (:key)::bigint)
 -- end
+) AS asked (queue, key)
+WHERE (SELECT id FROM surehop_inbox_held
+       WHERE queue_hash = asked.queue AND key_hash BETWEEN asked.key AND asked.key
+       ORDER BY key_hash, id LIMIT 1) IS NOT NULL
 
 -- name: append
 INSERT INTO surehop_inbox_held (queue_hash, key_hash, copy_hash, envelope, body, held_at, state, due_at,
@@ -21,8 +27,9 @@ ON CONFLICT DO NOTHING
 -- Whoever adds or removes a row runs this afterwards, so one of two that race finds the new head.
 UPDATE surehop_inbox_held
 SET state = 'waiting', due_at = (1e6 * extract(epoch FROM statement_timestamp()))::bigint
-WHERE state = 'behind' AND id = (SELECT id FROM (
-    SELECT MIN(id) AS id FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = :key) AS head)
+WHERE state = 'behind' AND id = (
+    SELECT id FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash BETWEEN :key AND :key
+    ORDER BY key_hash, id LIMIT 1)
 
 -- name: find_sleeping_heads
 -- Those whose waker has crashed.
@@ -33,12 +40,15 @@ GROUP BY key_hash HAVING MIN(id) = MIN(CASE WHEN state = 'behind' THEN id END)
 SELECT key_hash, due_at - (1e6 * extract(epoch FROM statement_timestamp()))::bigint
 FROM surehop_inbox_held AS head
 WHERE queue_hash = :queue AND state = 'waiting' AND id = (
-    SELECT MIN(id) FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = head.key_hash)
+    SELECT id FROM surehop_inbox_held
+    WHERE queue_hash = :queue AND key_hash BETWEEN head.key_hash AND head.key_hash
+    ORDER BY key_hash, id LIMIT 1)
 ORDER BY due_at LIMIT :limit
 
 -- name: load_head
 SELECT id, envelope, body, retries, postponed_at, starts FROM surehop_inbox_held
-WHERE id = (SELECT MIN(id) FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = :key)
+WHERE queue_hash = :queue AND key_hash BETWEEN :key AND :key
+ORDER BY key_hash, id LIMIT 1
 
 -- name: take
 UPDATE surehop_inbox_held
@@ -76,8 +86,9 @@ SELECT id, vhost, queue, ordering_key, message_id, reason, retries, held_at, due
 FROM surehop_inbox_held AS head
 WHERE id > :after AND (state = 'parked' OR state = 'waiting' AND :parked_only = 0)
     AND (:queue_name IS NULL OR queue = :queue_name) AND (:key IS NULL OR key_hash = :key)
-    AND id = (SELECT MIN(id) FROM surehop_inbox_held
-              WHERE queue_hash = head.queue_hash AND key_hash = head.key_hash)
+    AND id = (SELECT id FROM surehop_inbox_held
+              WHERE queue_hash = head.queue_hash AND key_hash BETWEEN head.key_hash AND head.key_hash
+              ORDER BY key_hash, id LIMIT 1)
 ORDER BY id LIMIT :limit
 
 -- name: load

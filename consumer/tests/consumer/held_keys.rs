@@ -122,6 +122,36 @@ async fn copies_that_are_stored_together_are_held_once(engine: Engine) {
     assert_eq!(until_held(&held, 4).await[0].message_id, "a-0");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lookup_that_was_planned_on_an_empty_table_reads_no_other_keys_rows() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Postgres).await);
+    db.execute("ALTER TABLE surehop_inbox_held SET (autovacuum_enabled = off)").await;
+    let (queue, runs) = (sandbox.name("ledger"), Runs::default());
+    let holding = consumer(&sandbox, &*queue).hold_key(&db.database).prefetch(1);
+    let running = start(holding, Broken::with(["held-0"]).handler(&runs));
+    running.until(ConsumerStatus::Consuming).await;
+    let free = |number| keyed(&queue, "free", number);
+    sandbox.send([keyed(&queue, "held", 0)].into_iter().chain((0..20).map(free))).await;
+    runs.until_done(20).await;
+    db.execute(
+        "INSERT INTO surehop_inbox_held (queue_hash, key_hash, copy_hash, envelope, body, held_at, \
+             state, retries, vhost, queue, ordering_key, message_id) \
+         SELECT queue_hash, n, n, envelope, body, held_at, state, 0, vhost, queue, n, n \
+         FROM surehop_inbox_held, generate_series(1, 5000) AS n",
+    )
+    .await;
+
+    sandbox.send((20..220).map(free)).await;
+    runs.until_done(220).await;
+    running.stop().await;
+    // A session reports its figures when it ends.
+    let sessions = "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() \
+                    AND query LIKE 'SELECT%surehop_inbox_held%' AND pid <> pg_backend_pid()";
+    eventually("the consumer's sessions end", async || db.integers(sessions).await == [0]).await;
+    let read = db.integers("SELECT SUM(idx_tup_read)::bigint FROM pg_stat_user_indexes").await[0];
+    assert!(read < 100_000, "200 lookups beside 5,000 held keys have read {read} entries");
+}
+
 async fn a_long_backoff_frees_the_prefetch_and_ends_by_itself(engine: Engine) {
     let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(engine).await);
     let (queue, held, runs) =
