@@ -1,22 +1,13 @@
-use std::collections::BTreeMap;
-
-use lapin::options::QueueDeclareOptions;
 use surehop_consumer::*;
-use surehop_core::internal::wire;
 use surehop_testkit::*;
 
-use crate::{assert_is_rich, handled, own_broker, stored};
+use crate::{assert_is_rich, declare_queues, handled, own_broker, stored};
 
 #[tokio::test]
 async fn queues_are_used_as_they_are_and_an_export_is_imported_and_replayed() {
     let own = own_broker().await;
     let (sandbox, broker) = (&own.0, &own.0.broker);
-    let queues: BTreeMap<String, Headers> = serde_json::from_str(&stored("queues.json")).unwrap();
-    let channel = sandbox.channel().await;
-    for (name, arguments) in &queues {
-        let durable = QueueDeclareOptions { durable: true, ..Default::default() };
-        channel.queue_declare(name.as_str().into(), durable, wire::table(arguments)).await.unwrap();
-    }
+    declare_queues(sandbox, &serde_json::from_str(&stored("queues.json")).unwrap()).await;
     assert_eq!(broker.declare(&Topology::new().queue("billing".into())).await.unwrap(), []);
     // It would be an error if a wait queue had other arguments.
     let producer = Producer::new(broker);

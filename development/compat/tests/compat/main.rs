@@ -1,13 +1,19 @@
 //! What users stored with an earlier release still opens. The files in `stored` never change.
 
+mod backfill;
 mod broker;
 mod databases;
 mod held_keys;
 mod later;
 mod redis_keys;
 mod topology;
+mod waiting;
 
+use std::collections::BTreeMap;
+
+use lapin::options::QueueDeclareOptions;
 use surehop_consumer::*;
+use surehop_core::internal::wire;
 use surehop_testkit::*;
 use tokio::sync::mpsc;
 
@@ -20,6 +26,15 @@ async fn own_broker() -> (Sandbox, impl Sized) {
     let servers = Servers::take_turn().await;
     let server = servers.start("rabbitmq", &[]).await;
     (Sandbox::on(&server.url()).await, (server, servers))
+}
+
+/// Declares each queue with its arguments, as the broker had listed them.
+async fn declare_queues(sandbox: &Sandbox, queues: &BTreeMap<String, Headers>) {
+    let channel = sandbox.channel().await;
+    for (name, arguments) in queues {
+        let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+        channel.queue_declare(name.as_str().into(), durable, wire::table(arguments)).await.unwrap();
+    }
 }
 
 /// The first `count` messages that `consumer` hands to a handler.

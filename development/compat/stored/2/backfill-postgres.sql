@@ -1,0 +1,1 @@
+INSERT INTO public.surehop_outbox_backfills (name, started_at, conditions, rate, state, key_range, rows_read, rows_sent, estimate, marks, waits_for, problem) VALUES ('public.items', 1798713032123639, '[{"column":"name","comparison":"=","value":"even"}]', 10, 'paused', '{"after":["é","60"],"columns":["shelf","id"],"last":["é","100"]}', 60, 30, 0, 19, NULL, NULL);
