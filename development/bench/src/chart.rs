@@ -1,4 +1,6 @@
-//! The README's chart: groups of bars, each group on its own scale.
+//! The README's chart: groups of bars, each group on its own scale. A line gives a bar's interval.
+
+use crate::report::Estimate;
 
 const WIDTH: u32 = 720;
 const ROW: u32 = 22;
@@ -12,23 +14,32 @@ pub struct Chart {
 }
 
 impl Chart {
-    pub fn add<'a>(&mut self, title: &str, rates: impl Iterator<Item = (&'a str, f64)> + Clone) {
+    pub fn add<'a>(
+        &mut self,
+        title: &str,
+        rates: impl Iterator<Item = (&'a str, Estimate)> + Clone,
+    ) {
         self.bottom += ROW + 8;
         self.shapes += &format!(
             "<text x=\"16\" y=\"{}\" font-weight=\"bold\">{title}, messages a second</text>\n",
             self.bottom
         );
-        let fastest = rates.clone().map(|(_, rate)| rate).fold(0.0, f64::max);
+        let fastest = rates.clone().map(|(_, rate)| rate.high).fold(0.0, f64::max);
+        let length = |rate: f64| (LONGEST_BAR * rate / fastest).ceil() as u32;
         for (name, rate) in rates {
             self.bottom += ROW;
-            let (y, width) = (self.bottom, (LONGEST_BAR * rate / fastest).ceil() as u32);
+            let (y, width) = (self.bottom, length(rate.median));
+            let (low, high) = (BARS_FROM + length(rate.low), BARS_FROM + length(rate.high));
             let colour = if name == "surehop" { "#1f6feb" } else { "#afb8c1" };
             self.shapes += &format!(
                 "<text x=\"16\" y=\"{y}\">{name}</text>\
                  <rect x=\"{BARS_FROM}\" y=\"{}\" width=\"{width}\" height=\"16\" fill=\"{colour}\"/>\
-                 <text x=\"{}\" y=\"{y}\">{rate:.0}</text>\n",
+                 <path d=\"M{low} {}v8m0-4H{high}m0-4v8\" stroke=\"#1f2328\"/>\
+                 <text x=\"{}\" y=\"{y}\">{:.0}</text>\n",
                 y - 13,
-                BARS_FROM + width + 8
+                y - 9,
+                high + 8,
+                (rate.median / 100.0).round() * 100.0
             );
         }
     }

@@ -12,6 +12,7 @@ use crate::consume::{emptying, with_defaults, with_lapin};
 use crate::drain::{USUAL, drain_fresh};
 use crate::measure::*;
 use crate::outbox::*;
+use crate::report::Estimate;
 use crate::{bare, beside_this_program};
 
 /// Fewer than for surehop, to keep the run short. A shorter table is no disadvantage.
@@ -90,12 +91,7 @@ pub async fn run() {
         for (name, own) in names.iter().zip(&rates).skip(1) {
             report_ratio(&format!("{work}: {name}"), own, names[0], &rates[0]);
         }
-        chart.add(
-            work,
-            names
-                .into_iter()
-                .zip(rates.iter().map(|own| crate::report::Estimate::of_rate(own).median)),
-        );
+        chart.add(work, names.into_iter().zip(rates.iter().map(|own| Estimate::of_rate(own))));
     };
     for (engine, name) in SERVERS {
         let rates = side_by_side!(RELAYING_ROUNDS =>
