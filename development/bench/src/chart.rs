@@ -39,7 +39,7 @@ impl Chart {
                 y - 13,
                 y - 9,
                 high + 8,
-                (rate.median / 100.0).round() * 100.0
+                rate.median
             );
         }
     }

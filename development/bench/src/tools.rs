@@ -29,6 +29,7 @@ pub async fn run() {
     let from = sandbox.queue("from").await;
     let moving = async |to: &str| {
         bare::publish_to(&sandbox, &from, MESSAGES).await;
+        until_quiet().await;
         let watch = Stopwatch::start();
         surehop(&format!("queue move {from} {to}")).await;
         watch.stop(MESSAGES)
@@ -64,6 +65,7 @@ async fn search(sandbox: &Sandbox) {
     let searching = async || {
         bare::publish_to(sandbox, &dlq, MESSAGES).await;
         sandbox.send([Message::bytes(r#"{"name": "Zo\u00eb"}"#).to_queue(&dlq)]).await;
+        until_quiet().await;
         let watch = Stopwatch::start();
         let used = surehop(&format!("dlq show {queue} --contains zoë")).await;
         let speed = watch.stop(MESSAGES);

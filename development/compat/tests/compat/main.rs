@@ -22,10 +22,10 @@ fn stored(name: &str) -> String {
 }
 
 /// The files name their queues and exchanges, so each test has a broker to itself.
-async fn own_broker() -> (Sandbox, impl Sized) {
+async fn own_broker() -> (Sandbox, Server, Servers) {
     let servers = Servers::take_turn().await;
     let server = servers.start("rabbitmq", &[]).await;
-    (Sandbox::on(&server.url()).await, (server, servers))
+    (Sandbox::on(&server.url()).await, server, servers)
 }
 
 /// Declares each queue with its arguments, as the broker had listed them.

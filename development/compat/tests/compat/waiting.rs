@@ -9,12 +9,11 @@ use crate::{declare_queues, own_broker};
 
 #[tokio::test]
 async fn partitions_and_wait_queues_keep_their_names_and_arguments() {
-    let servers = Servers::take_turn().await;
-    let server = servers.start("rabbitmq", &[]).await;
-    let sandbox = Sandbox::on(&server.url()).await;
+    let own = own_broker().await;
+    let (sandbox, server) = (&own.0, &own.1);
     let queues: BTreeMap<String, Headers> =
         serde_json::from_str(include_str!("../../stored/2/queues.json")).unwrap();
-    declare_queues(&sandbox, &queues).await;
+    declare_queues(sandbox, &queues).await;
 
     let topology = Topology::new().queue(Queue::new("ledger").partitions(2));
     assert_eq!(sandbox.broker.declare(&topology).await.unwrap(), []);

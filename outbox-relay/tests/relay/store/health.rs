@@ -147,15 +147,20 @@ async fn a_relay_is_not_ready_for_as_long_as_a_lock_stops_it(engine: Engine) {
     relay.until_ready(true, "after the lock").await;
 }
 
+/// Adds the trigger `keep`, which makes that kind of statement change nothing, with no error.
+async fn keep_rows_from(statement: &str, db: &TestDatabase) {
+    db.execute(&format!(
+        "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+         CREATE TRIGGER keep BEFORE {statement} ON surehop_outbox FOR EACH ROW WHEN (OLD.id > 0) EXECUTE FUNCTION keep()"
+    ))
+    .await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_row_that_survives_its_delete_is_not_sent_over_and_over() {
     let f = Fixture::new(Engine::Postgres).await;
     let (relay, mut tap) = (start(f.relay()).until_active().await, f.tap().await);
-    f.db.execute(
-        "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-         CREATE TRIGGER keep BEFORE DELETE ON surehop_outbox FOR EACH ROW WHEN (OLD.id > 0) EXECUTE FUNCTION keep()",
-    )
-    .await;
+    keep_rows_from("DELETE", &f.db).await;
     f.db.enqueue([f.message("x")]).await;
     relay.until_ready(false, "while the row stays").await;
     f.db.execute("DROP TRIGGER keep ON surehop_outbox").await;
@@ -167,11 +172,7 @@ async fn a_row_that_survives_its_delete_is_not_sent_over_and_over() {
 async fn a_row_whose_mark_a_trigger_drops_still_holds_its_key() {
     let f = Fixture::new(Engine::Postgres).await;
     let relay = start(f.relay().max_body(100)).until_active().await;
-    f.db.execute(
-        "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-         CREATE TRIGGER keep BEFORE UPDATE ON surehop_outbox FOR EACH ROW WHEN (OLD.id > 0) EXECUTE FUNCTION keep()",
-    )
-    .await;
+    keep_rows_from("UPDATE", &f.db).await;
     f.db.enqueue(f.bad_rows_far_ahead_of_their_followers()).await;
     relay.until_ready(false, "while the rows stay pending").await;
     f.db.until_count("ordering_key IS NULL", 0).await;
