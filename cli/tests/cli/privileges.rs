@@ -96,7 +96,7 @@ async fn order_story<DB: SqlDatabase>(broker: &ManagedBroker, engine: Engine, he
         let keyed = order(6).delay(seconds(3600)).scoped_timer_key("order", 6);
         outbox.enqueue_keyed(&mut tx, keyed, Keyed::Throttle).await.unwrap();
         for answer in [TimerChange::Done(1), TimerChange::NotFound] {
-            assert_eq!(outbox.withdraw(&mut tx, Timer::scoped("order", 6)).await.unwrap(), answer);
+            assert_eq!(outbox.cancel(&mut tx, Timer::scoped("order", 6)).await.unwrap(), answer);
         }
         let dropped = Message::bytes("").to("orders", "nobody").mandatory(false);
         let schedule = Schedule::new("sweep", Timing::every(seconds(1)).unwrap(), dropped);

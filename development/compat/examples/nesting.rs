@@ -33,7 +33,6 @@ fn main() {
     is_send(async |_, _, _, pool| {
         let (outbox, mut tx) = (Outbox::new(), pool.begin().await?);
         outbox.enqueue_keyed(&mut tx, message(), Keyed::Throttle).await?;
-        let _ = outbox.withdraw(&mut tx, Timer::key("")).await?;
         outbox.set_schedule(&mut tx, &Schedule::new("", Timing::cron("", "")?, message())).await
     });
     is_send(async |_, _, _, pool| Sagas::new(&pool).find("", "").await);

@@ -32,8 +32,8 @@ impl<A: Adapter> Outbox<A, Blocking> {
         at_once(self.awaited().enqueue_all(transaction, messages))
     }
 
-    /// Cancels timers that the relay has not taken yet. It cannot take them while `transaction`
-    /// is open.
+    /// Cancels timers that the relay has not read to send, also those that are due and wait behind
+    /// their ordering key. It cannot take them while `transaction` is open.
     pub fn cancel(
         &self,
         transaction: &mut impl Connection<A>,
@@ -60,16 +60,6 @@ impl<A: Adapter> Outbox<A, Blocking> {
         span: TimeDelta,
     ) -> Result<TimerChange, OutboxError<A>> {
         at_once(self.awaited().shift(transaction, timer, span))
-    }
-
-    /// Like `cancel`, but it also reaches a timer that is due and held behind its ordering key.
-    /// For a scoped key, it tells a timer that has fired from one that never existed.
-    pub fn withdraw(
-        &self,
-        transaction: &mut impl Connection<A>,
-        timer: Timer,
-    ) -> Result<TimerChange, OutboxError<A>> {
-        at_once(self.awaited().withdraw(transaction, timer))
     }
 
     /// Keeps one timer for the message's timer key. True if none was waiting.

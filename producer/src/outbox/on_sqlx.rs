@@ -89,8 +89,8 @@ impl Outbox {
         self.adapted.enqueue_all(&mut OnSqlx(transaction), messages).await.map_err(with_sqlx_error)
     }
 
-    /// Cancels timers that the relay has not taken yet. It cannot take them while `transaction`
-    /// is open.
+    /// Cancels timers that the relay has not read to send, also those that are due and wait behind
+    /// their ordering key. It cannot take them while `transaction` is open.
     pub async fn cancel(
         &self,
         transaction: &mut impl SqlConnection,
@@ -117,16 +117,6 @@ impl Outbox {
         span: TimeDelta,
     ) -> Result<TimerChange, OutboxError> {
         self.adapted.shift(&mut OnSqlx(transaction), timer, span).await.map_err(with_sqlx_error)
-    }
-
-    /// Like `cancel`, but it also reaches a timer that is due and held behind its ordering key.
-    /// For a scoped key, it tells a timer that has fired from one that never existed.
-    pub async fn withdraw(
-        &self,
-        transaction: &mut impl SqlConnection,
-        timer: Timer,
-    ) -> Result<TimerChange, OutboxError> {
-        self.adapted.withdraw(&mut OnSqlx(transaction), timer).await.map_err(with_sqlx_error)
     }
 
     /// Keeps one timer for the message's timer key. True if none was waiting.

@@ -48,14 +48,14 @@ pub enum TimerChange {
 }
 
 impl<A: Adapter> Outbox<A> {
-    /// Cancels timers that the relay has not taken yet. It cannot take them while `transaction`
-    /// is open.
+    /// Cancels timers that the relay has not read to send, also those that are due and wait behind
+    /// their ordering key. It cannot take them while `transaction` is open.
     pub async fn cancel(
         &self,
         transaction: &mut impl Connection<A>,
         timer: Timer,
     ) -> Result<TimerChange, OutboxError<A>> {
-        self.change(transaction, timer, Change::Cancel).await
+        self.change(transaction, timer, Change::Withdraw).await
     }
 
     /// Moves timers that the relay has not taken yet to a `Duration` from now or a `DateTime`.
@@ -76,16 +76,6 @@ impl<A: Adapter> Outbox<A> {
         span: TimeDelta,
     ) -> Result<TimerChange, OutboxError<A>> {
         self.change(transaction, timer, Change::shift(span)?).await
-    }
-
-    /// Like `cancel`, but it also reaches a timer that is due and held behind its ordering key.
-    /// For a scoped key, it tells a timer that has fired from one that never existed.
-    pub async fn withdraw(
-        &self,
-        transaction: &mut impl Connection<A>,
-        timer: Timer,
-    ) -> Result<TimerChange, OutboxError<A>> {
-        self.change(transaction, timer, Change::Withdraw).await
     }
 
     async fn change(

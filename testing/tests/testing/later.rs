@@ -52,7 +52,7 @@ async fn one_message_is_delayed_moved_or_cancelled() -> Result<()> {
     outbox.enqueue(&mut tx, message.delay(HOUR).scoped_timer_key("order", 7)).await?;
     outbox.enqueue(&mut tx, job(3).delay(HOUR).scoped_timer_key("invoice", 7)).await?;
     let moved = outbox.reschedule(&mut tx, Timer::scoped("invoice", 7), 2 * HOUR).await?;
-    let withdrawn = outbox.withdraw(&mut tx, Timer::scoped("order", 7)).await?;
+    let withdrawn = outbox.cancel(&mut tx, Timer::scoped("order", 7)).await?;
     assert_eq!([moved, withdrawn], [TimerChange::Done(1); 2]);
     let series = [4, 5].map(|n| job(n).delay(n as u32 * HOUR).scoped_timer_key("reminder", 7));
     outbox.enqueue_all(&mut tx, series).await?;

@@ -78,7 +78,7 @@ macro_rules! serve {
                 Call::Shift(key, span) => {
                     $outbox.shift($tx, Timer::key(key), span)$(.$await)?.map(in_time)
                 }
-                Call::Withdraw(key) => match $outbox.withdraw($tx, Timer::key(key))$(.$await)? {
+                Call::Withdraw(key) => match $outbox.cancel($tx, Timer::key(key))$(.$await)? {
                     Ok(surehop_consumer::TimerChange::NotFound) => {
                         let _ = reply.send(Err("not found".into()));
                         continue;

@@ -25,7 +25,7 @@ const MODES: [Keyed; 3] =
 
 async fn withdraw(f: &Fixture, timer: Timer) -> TimerChange {
     let mut tx = f.db.begin().await;
-    let change = Outbox::new().withdraw(&mut tx, timer).await.unwrap();
+    let change = Outbox::new().cancel(&mut tx, timer).await.unwrap();
     tx.commit().await;
     change
 }
@@ -167,7 +167,7 @@ async fn a_withdrawal_under_way_holds_up_only_its_key(engine: Engine) {
         let f = Fixture::new(engine).await;
         let (_relay, mut tap, mut tx) = (held_timers(&f).await, f.tap().await, f.db.begin().await);
         assert_eq!(
-            Outbox::new().withdraw(&mut tx, Timer::id("by id")).await.unwrap(),
+            Outbox::new().cancel(&mut tx, Timer::id("by id")).await.unwrap(),
             TimerChange::Done(1)
         );
         f.bind("unbound").await;
