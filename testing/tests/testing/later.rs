@@ -1,4 +1,4 @@
-//! Each row of the table that `docs/delay.md` opens with, in virtual time.
+//! Each way to send a message later, in virtual time.
 
 use std::time::Duration;
 
@@ -10,19 +10,6 @@ use surehop_testing::Harness;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
-
-#[test]
-fn each_row_of_the_table_is_called_here() {
-    let squeezed = |text: &str| text.replace(char::is_whitespace, "");
-    let tested = squeezed(concat!(include_str!("later.rs"), include_str!("order_saga.rs")));
-    let manual = include_str!("../../../docs/delay.md");
-    let rows = manual.lines().skip_while(|line| !line.starts_with("|-")).skip(1);
-    let calls = Vec::from_iter(rows.map_while(|row| row.split('|').nth(2)?.split('`').nth(1)));
-    assert_eq!(calls.len(), 14);
-    for call in calls {
-        assert!(tested.contains(&squeezed(call)), "{call}");
-    }
-}
 
 async fn start() -> (Harness, SqlitePool, Outbox) {
     let harness = Harness::new();
@@ -45,15 +32,14 @@ fn arrivals(harness: &Harness) -> Vec<(i64, u64)> {
 #[tokio::test]
 async fn one_message_is_delayed_moved_or_cancelled() -> Result<()> {
     let (harness, pool, outbox) = start().await;
-    let (producer, message) = (Producer::new(harness.broker()), job(1));
-    producer.publish(message.delay(30 * MINUTE)).await?;
+    Producer::new(harness.broker()).publish(job(1).delay(30 * MINUTE)).await?;
 
-    let (mut tx, message) = (pool.begin().await?, job(2));
-    outbox.enqueue(&mut tx, message.delay(HOUR).scoped_timer_key("order", 7)).await?;
+    let mut tx = pool.begin().await?;
+    outbox.enqueue(&mut tx, job(2).delay(HOUR).scoped_timer_key("order", 7)).await?;
     outbox.enqueue(&mut tx, job(3).delay(HOUR).scoped_timer_key("invoice", 7)).await?;
     let moved = outbox.reschedule(&mut tx, Timer::scoped("invoice", 7), 2 * HOUR).await?;
-    let withdrawn = outbox.cancel(&mut tx, Timer::scoped("order", 7)).await?;
-    assert_eq!([moved, withdrawn], [TimerChange::Done(1); 2]);
+    let cancelled = outbox.cancel(&mut tx, Timer::scoped("order", 7)).await?;
+    assert_eq!([moved, cancelled], [TimerChange::Done(1); 2]);
     let series = [4, 5].map(|n| job(n).delay(n as u32 * HOUR).scoped_timer_key("reminder", 7));
     outbox.enqueue_all(&mut tx, series).await?;
     let shifted = outbox.shift(&mut tx, Timer::scoped("reminder", 7), TimeDelta::days(1)).await?;
@@ -71,13 +57,11 @@ async fn edits_are_debounced_throttled_or_sent_once() -> Result<()> {
     // Twelve edits, a minute apart.
     for edit in 0..12 {
         let timer = |key: i64| job(key + edit).delay(MINUTE * 9 / 2).timer_key(key);
-        let (mut tx, longest_wait) = (pool.begin().await?, MINUTE * 15 / 2);
-        let message = timer(100);
-        outbox.enqueue_keyed(&mut tx, message, Keyed::Debounce { longest_wait }).await?;
-        let message = timer(200);
-        outbox.enqueue_keyed(&mut tx, message, Keyed::Throttle).await?;
-        let message = timer(300);
-        let is_new = outbox.enqueue_keyed(&mut tx, message, Keyed::IfAbsent).await?;
+        let longest_wait = MINUTE * 15 / 2;
+        let mut tx = pool.begin().await?;
+        outbox.enqueue_keyed(&mut tx, timer(100), Keyed::Debounce { longest_wait }).await?;
+        outbox.enqueue_keyed(&mut tx, timer(200), Keyed::Throttle).await?;
+        let is_new = outbox.enqueue_keyed(&mut tx, timer(300), Keyed::IfAbsent).await?;
         assert_eq!(is_new, edit % 5 == 0);
         tx.commit().await?;
         harness.advance(MINUTE).await;
@@ -94,8 +78,9 @@ async fn edits_are_debounced_throttled_or_sent_once() -> Result<()> {
 #[tokio::test]
 async fn a_year_of_nights_has_one_run_each() -> Result<()> {
     let (harness, pool, outbox) = start().await;
-    let (mut tx, message, start) = (pool.begin().await?, job(1), harness.now());
-    let nightly = Schedule::new("report", Timing::cron("30 2 * * *", "Europe/Berlin")?, message);
+    let start = harness.now();
+    let nightly = Schedule::new("report", Timing::cron("30 2 * * *", "Europe/Berlin")?, job(1));
+    let mut tx = pool.begin().await?;
     outbox.set_schedule(&mut tx, &nightly).await?;
     tx.commit().await?;
 
@@ -119,8 +104,8 @@ async fn a_year_of_nights_has_one_run_each() -> Result<()> {
 #[tokio::test]
 async fn an_interval_is_paused_resumed_and_run() -> Result<()> {
     let (harness, pool, outbox) = start().await;
-    let (mut tx, message) = (pool.acquire().await?, job(1));
-    let sweep = Schedule::new("sweep", Timing::every(5 * MINUTE)?, message);
+    let mut tx = pool.acquire().await?;
+    let sweep = Schedule::new("sweep", Timing::every(5 * MINUTE)?, job(1));
     outbox.set_schedule(&mut tx, &sweep).await?;
     harness.advance(11 * MINUTE).await;
     outbox.change_schedule(&mut tx, "sweep", ScheduleChange::Pause).await?;

@@ -48,10 +48,11 @@ async fn an_unpaid_order_closes_after_30_minutes() -> Result<()> {
     Ok(())
 }
 
+/// Readers copy the manual's first test, so it must be one that compiles and passes.
 #[test]
 fn the_manual_shows_this_test() {
-    let (manual, this) =
-        (include_str!("../../../docs/testing.md"), include_str!("order_timeout.rs"));
+    let manual = include_str!("../../../docs/testing.md");
+    let this = include_str!("order_timeout.rs");
     let shown = manual.split("```rust\n").nth(1).unwrap().split("```").next().unwrap();
     assert!(shown.contains("harness.advance") && this.contains(shown));
 }
