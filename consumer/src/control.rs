@@ -54,8 +54,9 @@ pub enum ConsumerStatus {
     Paused,
     /// `run` has ended.
     Stopped,
-    /// It is subscribed, and messages wait: for the inbox's database, for Redis, or for room in the
-    /// dead-letter queue.
+    /// It is subscribed, and messages wait: for a dependency that is
+    /// [unavailable](crate::Failure::unavailable), for the inbox's database, for Redis, or for room
+    /// in the dead-letter queue.
     Waiting,
     /// It is ready for a partitioned queue, and other instances hold all the partitions.
     Standby,

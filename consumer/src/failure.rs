@@ -12,7 +12,7 @@ type BoxError = Box<dyn Error + Send + Sync>;
 pub struct Failure {
     kind: FailureKind,
     error: Arc<dyn Error + Send + Sync>,
-    /// Whether other messages would fail too just now.
+    /// Whether any other message would fail too just now.
     pub(crate) is_outage: bool,
     /// Whether an inbox commits the handler's work all the same.
     #[cfg_attr(not(feature = "adapter"), allow(dead_code))]
@@ -35,19 +35,21 @@ pub enum FailureKind {
     Undecodable,
     /// The message is acked and gone.
     Discard,
-    /// The handler never ran or was rolled back, as the inbox's database is down, read-only, full or
-    /// not set up, or as a worker is down. The message comes again, and uses no retry.
+    /// The run does not count, as something that every message needs is
+    /// [unavailable](Failure::unavailable). The inbox says so too, while its database is down,
+    /// read-only, full or not set up. The message comes again, and uses no retry.
     NotStarted,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, error: impl Into<BoxError>) -> Self {
-        Self { kind, error: error.into().into(), is_outage: false, commits: false }
+        let is_outage = kind == FailureKind::NotStarted;
+        Self { kind, error: error.into().into(), is_outage, commits: false }
     }
 
     #[cfg(feature = "adapter")]
     pub(crate) fn with_kind(self, kind: FailureKind) -> Self {
-        Self { kind, ..self }
+        Self { kind, is_outage: kind == FailureKind::NotStarted, ..self }
     }
 
     /// A saga's step, or a batch, commits whole or not at all.
@@ -73,13 +75,38 @@ impl Failure {
         Self::new(FailureKind::Postponed(wait), reason)
     }
 
-    /// For an outage that is no fault of the message's.
-    #[doc(hidden)]
-    pub fn not_started(error: impl Into<BoxError>) -> Self {
+    /// Says that something which every message needs is down. The message comes again after a
+    /// second and uses no retry, however long the outage lasts.
+    ///
+    /// Until a handler succeeds again, the consumer tries one message at a time, at most ten a
+    /// second, and its status is [`Waiting`](crate::ConsumerStatus::Waiting). If only some messages
+    /// are affected, [`postpone`](Self::postpone) those instead.
+    ///
+    /// ```
+    /// # use surehop_consumer::{Delivery, Failure};
+    /// async fn send_mail(mail: Delivery<String>) -> Result<(), Failure> {
+    ///     let server = std::net::TcpStream::connect("mail:25").map_err(Failure::unavailable)?;
+    ///     // From here on, an error may be this mail's fault, and uses a retry.
+    ///     Ok(std::io::Write::write_all(&mut &server, mail.as_bytes())?)
+    /// }
+    /// ```
+    pub fn unavailable(error: impl Into<BoxError>) -> Self {
         Self::new(FailureKind::NotStarted, error)
     }
 
-    /// Also slows the consumer down, until the next success.
+    /// For a dependency that is [unavailable](Self::unavailable) and says when to come back, as
+    /// with HTTP's `Retry-After`. The consumer still slows down, and the message waits as one that
+    /// is [postponed](Self::postpone), so for no more than `max_postponement` in all.
+    #[must_use]
+    pub fn postponed_by(self, wait: Duration) -> Self {
+        Self { kind: FailureKind::Postponed(wait), commits: false, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn not_started(error: impl Into<BoxError>) -> Self {
+        Self::unavailable(error)
+    }
+
     #[doc(hidden)]
     #[must_use]
     pub fn in_outage(self) -> Self {

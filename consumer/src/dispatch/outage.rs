@@ -1,4 +1,4 @@
-//! Slows a consumer down while the inbox's database or a worker fails, and lets its status say so.
+//! Slows a consumer down while something that every handler needs is down, and lets its status say so.
 
 use std::time::Duration;
 

@@ -51,7 +51,7 @@ async fn pass_on(to: Arc<(Producer, Queue)>, delivery: Delivery<Raw>) -> Result<
         let reason = format!("cannot pass it on to its partition: {error}");
         match error {
             PublishError::Invalid(_) => Failure::fatal(reason),
-            _ => Failure::not_started(reason),
+            _ => Failure::unavailable(reason),
         }
     })
 }

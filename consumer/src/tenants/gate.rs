@@ -116,7 +116,7 @@ impl Place<'_> {
         let Some(windows) = self.windows else { return Ok(Duration::ZERO) };
         match windows.bookings.for_key(&self.key).reserve(self.gate.horizon).await {
             Ok(wait) | Err(LimitError::Exceeded { retry_after: wait, .. }) => Ok(wait),
-            Err(error) => Err(RunEnd::Failed(Failure::not_started(error))),
+            Err(error) => Err(RunEnd::Failed(Failure::unavailable(error))),
         }
     }
 
@@ -127,7 +127,7 @@ impl Place<'_> {
         let wait = match windows.starts.for_key(&self.key).try_acquire().await {
             Ok(()) => return Ok(()),
             Err(LimitError::Exceeded { retry_after, .. }) => retry_after,
-            Err(error) => return Err(RunEnd::Failed(Failure::not_started(error))),
+            Err(error) => return Err(RunEnd::Failed(Failure::unavailable(error))),
         };
         let in_place = self.waited.saturating_add(wait) <= LONGEST_IN_PLACE;
         let wait = if in_place { wait } else { self.book().await?.max(wait) };

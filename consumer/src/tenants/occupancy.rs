@@ -84,7 +84,7 @@ impl Occupancy {
         if let Some(shared) = &self.shared {
             let lease = shared.take(key, cap).await;
             let lease =
-                lease.map_err(|error| RunEnd::Failed(crate::Failure::not_started(error)))?;
+                lease.map_err(|error| RunEnd::Failed(crate::Failure::unavailable(error)))?;
             let no_room = || self.lock().tenant(key).next_chance(cap, waited);
             seat.lease = Some(lease.ok_or_else(no_room)?);
         }

@@ -15,4 +15,5 @@ mod other_clients;
 mod partitions;
 mod retries;
 mod tenants;
+mod unavailable;
 mod waiting;

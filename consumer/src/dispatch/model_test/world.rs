@@ -384,7 +384,7 @@ impl World {
             4 => RunEnd::Failed(Failure::retry_after(wait, "later")),
             5 => RunEnd::Failed(Failure::fatal("never")),
             6 => RunEnd::Failed(Failure::discard("stale")),
-            7 => RunEnd::Failed(Failure::new(FailureKind::NotStarted, "read-only")),
+            7 => RunEnd::Failed(Failure::unavailable("read-only")),
             8 => RunEnd::Busy,
             9 if self.finished.contains(&number_of(work)) => RunEnd::Duplicate,
             10 if self.is_ending(work.id) => RunEnd::NotRun,
