@@ -50,7 +50,8 @@ pub(super) fn cause<A: Adapter>(failure: &Failure) -> Option<Cause> {
 fn inside_outbox_error<'e, A: Adapter>(
     error: &'e (dyn Error + 'static),
 ) -> Option<&'e (dyn Error + 'static)> {
-    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+    // SeaORM's handlers can reach sqlx, and so use its outbox too.
+    #[cfg(feature = "inbox")]
     if let Some(surehop_producer::OutboxError::Database(inner)) = error.downcast_ref() {
         return Some(inner);
     }

@@ -1,6 +1,5 @@
 //! The inbox. Its logic is here, for any library that has an adapter. `batch` puts many messages
-//! in one transaction, `blocking` runs either on a thread of its own, and `on_sqlx` only gives them
-//! other signatures.
+//! in one transaction, and `blocking` runs either on a thread of its own. `on_sqlx` adapts sqlx 0.9.
 
 mod batch;
 mod blame;
@@ -35,7 +34,6 @@ use crate::saga::Steps;
 use crate::{BatchResult, Delivery, Failure, Handler, Next, Payload, Raw, Saga};
 pub(crate) use blame::on_own_table;
 pub(crate) use settings::Settings;
-use settings::setters;
 pub(crate) use statements::Stored;
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -60,8 +58,6 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
     pub fn new(pool: &P, consumer: &str) -> Self {
         Self { pool: pool.clone(), settings: Settings::new(consumer), library: PhantomData }
     }
-
-    setters!();
 
     async fn handle<T: Payload, Handling: Future<Output = Result<(), Failure>>>(
         &self,

@@ -4,6 +4,7 @@
 //! No public call of sqlx's sets that deadline. So this uses `TransactionManager` and the hidden
 //! `return_to_pool`, and the manifest pins `sqlx-core` to the version that the inbox is tested with.
 
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use sqlx::pool::PoolConnection;
@@ -20,8 +21,7 @@ const RETURN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A transaction on a connection of the application's pool. Dropping it rolls back.
 #[derive(Debug)]
 pub struct Transaction<DB: Database> {
-    /// The connection that it is open on.
-    pub connection: PoolConnection<DB>,
+    connection: PoolConnection<DB>,
     stage: Stage,
 }
 
@@ -46,6 +46,20 @@ impl<DB: Database> Transaction<DB> {
         DB::TransactionManager::commit(&mut self.connection).await?;
         self.stage = Stage::Committed;
         Ok(())
+    }
+}
+
+impl<DB: Database> Deref for Transaction<DB> {
+    type Target = DB::Connection;
+
+    fn deref(&self) -> &DB::Connection {
+        &self.connection
+    }
+}
+
+impl<DB: Database> DerefMut for Transaction<DB> {
+    fn deref_mut(&mut self) -> &mut DB::Connection {
+        &mut self.connection
     }
 }
 

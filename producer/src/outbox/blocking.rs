@@ -1,5 +1,7 @@
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
 use chrono::TimeDelta;
-use futures_util::FutureExt;
 use surehop_core::{Due, Message};
 use surehop_migrations::adapter::{Adapter, Connection};
 
@@ -96,12 +98,11 @@ impl<A: Adapter> Outbox<A, Blocking> {
     ) -> Result<bool, OutboxError<A>> {
         at_once(self.awaited().change_schedule(transaction, name, change))
     }
-
-    fn awaited(&self) -> Outbox<A> {
-        Outbox::with(self.statements.clone())
-    }
 }
 
 fn at_once<T>(call: impl Future<Output = T>) -> T {
-    call.now_or_never().expect("a blocking outbox needs an adapter whose futures are ready at once")
+    match pin!(call).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => panic!("a blocking outbox needs an adapter whose futures are ready at once"),
+    }
 }

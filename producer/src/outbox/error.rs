@@ -5,6 +5,9 @@ use surehop_core::InvalidMessage;
 use surehop_migrations::adapter::Adapter;
 use surehop_migrations::internal::explained;
 
+const PRIVILEGES: &str =
+    "INSERT on the outbox (with SELECT, UPDATE and DELETE to change timers or schedules)";
+
 /// Why a call on the [`Outbox`](super::Outbox) failed.
 #[non_exhaustive]
 pub enum OutboxError<A: Adapter> {
@@ -12,12 +15,6 @@ pub enum OutboxError<A: Adapter> {
     Invalid(InvalidMessage),
     /// The statement failed, with the library's own error. Roll the transaction back.
     Database(A::Error),
-}
-
-pub(super) fn cannot_write<A: Adapter>(error: &A::Error) -> String {
-    let privileges =
-        "INSERT on the outbox (with SELECT, UPDATE and DELETE to change timers or schedules)";
-    format!("cannot write to the outbox: {}", explained::<A>(error, privileges))
 }
 
 impl<A: Adapter> From<InvalidMessage> for OutboxError<A> {
@@ -30,7 +27,9 @@ impl<A: Adapter> fmt::Display for OutboxError<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Invalid(error) => error.fmt(f),
-            Self::Database(error) => f.write_str(&cannot_write::<A>(error)),
+            Self::Database(error) => {
+                write!(f, "cannot write to the outbox: {}", explained::<A>(error, PRIVILEGES))
+            }
         }
     }
 }

@@ -13,7 +13,6 @@ pub(crate) mod keyed;
 pub(crate) mod on_sqlx;
 #[cfg(feature = "schedules")]
 mod schedules;
-mod settings;
 mod statements;
 pub(crate) mod timers;
 
@@ -22,11 +21,11 @@ use std::marker::PhantomData;
 
 use surehop_core::Message;
 use surehop_core::internal::enqueue_span;
+use surehop_migrations::Table;
 use surehop_migrations::adapter::{Adapter, Connection};
 
 pub use blocking::Blocking;
 pub use error::OutboxError;
-use settings::settings;
 use statements::Statements;
 
 /// Stores messages in a transaction of the library `A`, for the relay to publish once that commits.
@@ -53,7 +52,42 @@ impl<A, Calls> Outbox<A, Calls> {
         Self { statements, library: PhantomData }
     }
 
-    settings!(statements);
+    /// The same outbox, with the calls that hold the logic.
+    fn awaited(&self) -> Outbox<A> {
+        Outbox::with(self.statements.clone())
+    }
+
+    /// Uses another table.
+    pub fn table(mut self, table: Table) -> Self {
+        self.statements.table = table;
+        self
+    }
+
+    /// The largest body. Match it to the relay's and the broker's. Default: 16 MiB.
+    pub fn max_body(mut self, bytes: usize) -> Self {
+        self.statements.limits.body = bytes;
+        self
+    }
+
+    /// The server's `max_allowed_packet`, past which MySQL would close the connection. A larger row
+    /// is refused instead. Default: 16 MiB, as on MariaDB.
+    pub fn mysql_max_packet(mut self, bytes: usize) -> Self {
+        self.statements.mysql_packet = bytes;
+        self
+    }
+
+    /// Wakes a listening relay with PostgreSQL's `NOTIFY`. That makes all notifying transactions
+    /// commit one at a time, so it suits only a quiet database. Other databases ignore it.
+    pub fn notify(mut self) -> Self {
+        self.statements.notify = true;
+        self
+    }
+
+    /// Keeps no statement prepared, for a pooler in transaction mode such as PgBouncer.
+    pub fn through_pooler(mut self) -> Self {
+        self.statements.pooler = true;
+        self
+    }
 }
 
 impl<A: Adapter> Outbox<A> {
@@ -74,7 +108,9 @@ impl<A: Adapter> Outbox<A> {
         transaction: &mut impl Connection<A>,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<(), OutboxError<A>> {
-        let (dialect, mut spans) = (transaction.dialect(), Vec::new());
+        let dialect = transaction.dialect();
+        // Each message's span lasts until all are written.
+        let mut spans = Vec::new();
         let messages = messages.into_iter().map(|mut message| {
             spans.push(enqueue_span(&mut message));
             message
@@ -87,8 +123,9 @@ impl<A: Adapter> Outbox<A> {
     }
 
     fn count_enqueued(&self, messages: usize) {
-        metrics::counter!("surehop_outbox_enqueued_total", "table" => self.statements.table.to_string())
-            .increment(messages as u64);
+        let table = self.statements.table.to_string();
+        let enqueued = metrics::counter!("surehop_outbox_enqueued_total", "table" => table);
+        enqueued.increment(messages as u64);
     }
 }
 

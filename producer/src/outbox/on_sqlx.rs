@@ -1,13 +1,11 @@
-//! The outbox for sqlx 0.9, whose signatures name no adapter.
+//! The outbox for sqlx 0.9.
 
 use chrono::TimeDelta;
-use surehop_core::{Due, InvalidMessage, Message};
+use surehop_core::{Due, Message};
 use surehop_migrations::SqlConnection;
 use surehop_migrations::internal::{OnSqlx, Sqlx};
 
-use super::error::cannot_write;
 use super::keyed::Keyed;
-use super::settings::settings;
 use super::timers::{Timer, TimerChange};
 
 /// Stores messages in the caller's transaction, for the relay to publish once that commits.
@@ -23,52 +21,22 @@ use super::timers::{Timer, TimerChange};
 /// tx.commit().await?;
 /// # Ok(()) }
 /// ```
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct Outbox {
-    adapted: super::Outbox<Sqlx>,
-}
+pub type Outbox = super::Outbox<Sqlx, SqlxCalls>;
 
 /// Why a call on the [`Outbox`] failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum OutboxError {
-    /// Nothing was written, and the transaction is still good.
-    #[error(transparent)]
-    Invalid(#[from] InvalidMessage),
-    /// The statement failed. Roll the transaction back.
-    #[error("{}", cannot_write::<Sqlx>(.0))]
-    Database(sqlx::Error),
-}
+pub type OutboxError = super::OutboxError<Sqlx>;
 
-// Not `#[from]`: the message holds the cause, and a chain of sources would bury the fix.
 impl From<sqlx::Error> for OutboxError {
     fn from(error: sqlx::Error) -> Self {
         Self::Database(error)
     }
 }
 
-fn with_sqlx_error(error: super::OutboxError<Sqlx>) -> OutboxError {
-    match error {
-        super::OutboxError::Invalid(error) => error.into(),
-        super::OutboxError::Database(error) => error.into(),
-    }
-}
-
-impl Default for Outbox {
-    fn default() -> Self {
-        Self::new()
-    }
-}
+/// Marks an outbox whose calls take any [`SqlConnection`].
+#[derive(Debug)]
+pub enum SqlxCalls {}
 
 impl Outbox {
-    /// The outbox in the table `surehop_outbox`.
-    pub fn new() -> Self {
-        Self { adapted: super::Outbox::new() }
-    }
-
-    settings!(adapted.statements);
-
     /// Adds a message to `transaction`, with one statement. A message with a delay becomes a timer
     /// on the database's clock.
     pub async fn enqueue(
@@ -86,7 +54,7 @@ impl Outbox {
         transaction: &mut impl SqlConnection,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<(), OutboxError> {
-        self.adapted.enqueue_all(&mut OnSqlx(transaction), messages).await.map_err(with_sqlx_error)
+        self.awaited().enqueue_all(&mut OnSqlx(transaction), messages).await
     }
 
     /// Cancels timers that the relay has not read to send, also those that are due and wait behind
@@ -96,7 +64,7 @@ impl Outbox {
         transaction: &mut impl SqlConnection,
         timer: Timer,
     ) -> Result<TimerChange, OutboxError> {
-        self.adapted.cancel(&mut OnSqlx(transaction), timer).await.map_err(with_sqlx_error)
+        self.awaited().cancel(&mut OnSqlx(transaction), timer).await
     }
 
     /// Moves timers that the relay has not taken yet to a `Duration` from now or a `DateTime`.
@@ -106,7 +74,7 @@ impl Outbox {
         timer: Timer,
         due: impl Into<Due>,
     ) -> Result<TimerChange, OutboxError> {
-        self.adapted.reschedule(&mut OnSqlx(transaction), timer, due).await.map_err(with_sqlx_error)
+        self.awaited().reschedule(&mut OnSqlx(transaction), timer, due).await
     }
 
     /// Moves each timer that the relay has not taken by `span`, so that a series keeps its spacing.
@@ -116,7 +84,7 @@ impl Outbox {
         timer: Timer,
         span: TimeDelta,
     ) -> Result<TimerChange, OutboxError> {
-        self.adapted.shift(&mut OnSqlx(transaction), timer, span).await.map_err(with_sqlx_error)
+        self.awaited().shift(&mut OnSqlx(transaction), timer, span).await
     }
 
     /// Keeps one timer for the message's timer key. True if none was waiting.
@@ -129,10 +97,9 @@ impl Outbox {
         message: Message,
         mode: Keyed,
     ) -> Result<bool, OutboxError> {
-        self.adapted
+        self.awaited()
             .enqueue_keyed(&mut OnSqlx(transaction), message, mode)
             .await
-            .map_err(with_sqlx_error)
     }
 
     /// Adds a schedule, or changes the one with its name. False if it was so already, and then
@@ -143,7 +110,7 @@ impl Outbox {
         transaction: &mut impl SqlConnection,
         schedule: &crate::Schedule,
     ) -> Result<bool, OutboxError> {
-        self.adapted.set_schedule(&mut OnSqlx(transaction), schedule).await.map_err(with_sqlx_error)
+        self.awaited().set_schedule(&mut OnSqlx(transaction), schedule).await
     }
 
     /// Pauses, resumes, runs or removes a schedule. False if there is none of this name.
@@ -154,9 +121,8 @@ impl Outbox {
         name: &str,
         change: crate::ScheduleChange,
     ) -> Result<bool, OutboxError> {
-        self.adapted
+        self.awaited()
             .change_schedule(&mut OnSqlx(transaction), name, change)
             .await
-            .map_err(with_sqlx_error)
     }
 }
