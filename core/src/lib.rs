@@ -2,36 +2,57 @@
 //! the [`Topology`].
 //!
 //! Applications depend on `surehop-producer` or `surehop-consumer`, which re-export these.
+//! Without the default feature `amqp` there are only messages.
 
-mod amqp;
-mod backoff;
-mod blame;
-mod broker;
+// What an outbox needs.
 #[doc(hidden)]
 pub mod internal;
-mod management;
 mod message;
 mod names;
 mod occurrence;
-mod reasons;
-#[cfg(feature = "redis")]
-mod redis_link;
+#[cfg(feature = "renewal")]
 mod renewal;
-mod shutdown;
+#[cfg_attr(not(feature = "amqp"), path = "no_simulation.rs")]
 mod simulation;
 mod spans;
 mod time;
-mod tls;
-mod toml_file;
-mod topology;
 
-pub use backoff::Backoff;
-pub use broker::{Broker, BrokerBuilder, ConnectError};
 pub use message::{Due, HeaderValue, Headers, InvalidMessage, Message, Properties};
 pub use occurrence::Occurrence;
+
+// What only a program that talks to the broker needs.
+#[cfg(feature = "amqp")]
+mod amqp;
+#[cfg(feature = "amqp")]
+mod backoff;
+#[cfg(feature = "amqp")]
+mod blame;
+#[cfg(feature = "amqp")]
+mod broker;
+#[cfg(feature = "amqp")]
+mod management;
+#[cfg(feature = "amqp")]
+mod reasons;
+#[cfg(feature = "redis")]
+mod redis_link;
+#[cfg(feature = "amqp")]
+mod shutdown;
+#[cfg(feature = "amqp")]
+mod tls;
+#[cfg(feature = "amqp")]
+mod toml_file;
+#[cfg(feature = "amqp")]
+mod topology;
+
 #[cfg(feature = "redis")]
 pub use redis_link::{Redis, RedisError};
-pub use shutdown::shutdown_signal;
-pub use topology::{
-    Binding, DeadLetters, Difference, Exchange, Ladder, Overflow, Queue, Topology, TopologyError,
+#[cfg(feature = "amqp")]
+pub use {
+    backoff::Backoff,
+    broker::{Broker, BrokerBuilder, ConnectError},
+    shutdown::shutdown_signal,
+    topology::{
+        Binding, DeadLetters, Difference, Exchange, Ladder, Overflow, Queue, Topology,
+        TopologyError,
+    },
 };

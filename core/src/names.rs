@@ -1,5 +1,10 @@
 //! Names that other programs, and messages already waiting in queues, rely on.
 
+// `sha2` uses the processor's own instructions, which counts in a relay or a consumer. It is also
+// eight crates, which a program that only enqueues is spared.
+#[cfg(not(feature = "amqp"))]
+use hmac_sha256::Hash as Sha256;
+#[cfg(feature = "amqp")]
 use sha2::{Digest, Sha256};
 
 /// Header names.
@@ -36,8 +41,7 @@ pub mod header {
     pub const DEAD_QUEUE: &str = "surehop-dead-queue";
     /// When it failed for the last time.
     pub const DEAD_AT: &str = "surehop-dead-at";
-    /// The time and the error of each attempt so far. Retries carry it too. Its prefix keeps it from
-    /// the handlers of earlier releases.
+    /// The time and the error of each attempt so far. Retries carry it too.
     pub const ATTEMPTS: &str = "surehop-dead-attempts";
     /// The id of the dead letter whose body an operator has replaced.
     pub const EDITED_FROM: &str = "surehop-edited-from";
@@ -72,6 +76,7 @@ pub fn stable_hash(parts: &[&[u8]]) -> i64 {
 
 /// Shortens a generated queue name so that a quorum queue, whose internal name also holds the
 /// vhost, can take it.
+#[cfg(feature = "amqp")]
 pub(crate) fn fit(name: String) -> String {
     const LONGEST: usize = 180;
     if name.len() <= LONGEST {
@@ -88,6 +93,13 @@ mod tests {
     #[test]
     fn the_stored_hash_never_changes() {
         assert_eq!(stable_hash(&[b"order-7"]), 1960595052157644837);
+    }
+
+    #[test]
+    fn a_build_without_a_broker_has_the_same_hash() {
+        for text in (0..200).map(|length| "k".repeat(length)) {
+            assert_eq!(hmac_sha256::Hash::hash(text.as_bytes()), *Sha256::digest(&text));
+        }
     }
 
     #[test]

@@ -11,12 +11,14 @@ use tracing::warn;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+type Callback = dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync;
+
+/// Asks the application for a server's current URL.
 #[derive(Clone)]
-pub(crate) struct Renewal(
-    Arc<dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync>,
-);
+pub struct Renewal(Arc<Callback>);
 
 impl Renewal {
+    /// Wraps the callback that a `renew_url` was given.
     pub fn new<Asking, E: fmt::Display>(url: impl Fn() -> Asking + Send + Sync + 'static) -> Self
     where
         Asking: Future<Output = Result<String, E>> + Send + 'static,
@@ -24,23 +26,32 @@ impl Renewal {
         Self(Arc::new(move || url().map(|url| url.map_err(|error| error.to_string())).boxed()))
     }
 
-    /// `None` after a warning: the last URL may well work still, so time is left to try it.
+    /// Gives what `parse` makes of the new URL, or else warns. The last URL may well work still, so
+    /// this leaves the caller half of its timeout to try that.
     pub async fn ask<T>(
         &self,
         server: &str,
         callers_timeout: Duration,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
+        let url = self.call_back(TIMEOUT.min(callers_timeout / 2)).await;
+        match url.and_then(|url| parse(&url)) {
+            Ok(parsed) => Some(parsed),
+            Err(error) => {
+                warn!(error, "cannot renew {server}'s URL, so the last one is used");
+                None
+            }
+        }
+    }
+
+    async fn call_back(&self, limit: Duration) -> Result<String, String> {
         // It may run in a task that many callers rely on, which a panic must not end.
         let asking = AssertUnwindSafe(async { self.0().await }).catch_unwind();
-        let asking = asking.map(|url| url.unwrap_or_else(|_| Err("the callback panicked".into())));
-        let url = tokio::time::timeout(TIMEOUT.min(callers_timeout / 2), asking).await;
-        let parsed = url.unwrap_or_else(|late| Err(late.to_string())).and_then(|url| parse(&url));
-        parsed
-            .inspect_err(|error| {
-                warn!(error, "cannot renew {server}'s URL, so the last one is used")
-            })
-            .ok()
+        match tokio::time::timeout(limit, asking).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(_panic)) => Err("the callback panicked".into()),
+            Err(late) => Err(late.to_string()),
+        }
     }
 }
 

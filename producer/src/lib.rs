@@ -13,23 +13,52 @@
 //! sqlx, and `adapter` that for other libraries. `schedules` adds `Schedule`.
 //! `redis` lets processes share a [`Limiter`].
 //! `opentelemetry` carries trace context in messages.
+//!
+//! A program that only enqueues can turn off the default feature `amqp`. That leaves out the
+//! producer, and with it the AMQP client and its TLS.
 
+pub use surehop_core::{
+    Due, HeaderValue, Headers, InvalidMessage, Message, Occurrence, Properties,
+};
+
+// Publishing to the broker.
+#[cfg(feature = "amqp")]
 mod builder;
+#[cfg(feature = "amqp")]
 mod confirms;
+#[cfg(feature = "amqp")]
 mod delay;
+#[cfg(feature = "amqp")]
 mod delay_header;
+#[cfg(feature = "amqp")]
 mod error;
+#[cfg(feature = "amqp")]
 mod limit;
-#[cfg(feature = "adapter")]
-mod outbox;
+#[cfg(feature = "amqp")]
 mod producer;
-#[cfg(feature = "schedules")]
-mod schedule;
+#[cfg(feature = "amqp")]
 mod telemetry;
 
-pub use builder::ProducerBuilder;
-pub use error::PublishError;
-pub use limit::{InvalidRate, LimitError, Limiter, OverLimit, Rate, Stagger};
+#[cfg(feature = "redis")]
+pub use surehop_core::{Redis, RedisError};
+#[cfg(feature = "amqp")]
+pub use {
+    builder::ProducerBuilder,
+    error::PublishError,
+    limit::{InvalidRate, LimitError, Limiter, OverLimit, Rate, Stagger},
+    producer::{Producer, Verdict},
+    surehop_core::{
+        Backoff, Binding, Broker, BrokerBuilder, ConnectError, DeadLetters, Difference, Exchange,
+        Ladder, Overflow, Queue, Topology, TopologyError, shutdown_signal,
+    },
+};
+
+// Enqueueing in a database.
+#[cfg(feature = "adapter")]
+mod outbox;
+#[cfg(feature = "schedules")]
+mod schedule;
+
 // The compiler quotes this condition to a user who lacks the feature, so it names the databases.
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub use outbox::on_sqlx::{Outbox, OutboxError};
@@ -44,16 +73,8 @@ pub use outbox::{
     keyed::Keyed,
     timers::{Timer, TimerChange},
 };
-pub use producer::{Producer, Verdict};
 #[cfg(feature = "schedules")]
 pub use schedule::{CatchUp, Schedule, ScheduleChange, Timing};
-pub use surehop_core::{
-    Backoff, Binding, Broker, BrokerBuilder, ConnectError, DeadLetters, Difference, Due, Exchange,
-    HeaderValue, Headers, InvalidMessage, Ladder, Message, Occurrence, Overflow, Properties, Queue,
-    Topology, TopologyError, shutdown_signal,
-};
-#[cfg(feature = "redis")]
-pub use surehop_core::{Redis, RedisError};
 #[cfg(feature = "outbox")]
 pub use surehop_migrations::{
     Database, DatabaseError, SchemaError, SqlConnection, SqlDatabase, migrate,
@@ -68,6 +89,8 @@ pub mod adapter {
     pub use surehop_migrations::adapter::*;
     #[doc(hidden)]
     pub use surehop_migrations::forward_connection;
+    #[cfg(feature = "outbox")]
+    pub use surehop_migrations::internal::Sqlx;
 
     pub use crate::outbox::{Async, Blocking, Outbox, OutboxError};
 }

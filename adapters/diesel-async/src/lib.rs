@@ -4,18 +4,23 @@
 //! The [`Outbox`] takes the connection that `transaction` gives its closure. The features `deadpool`
 //! and `bb8` add their pools' connections, and the `Inbox`, which takes such a pool. All else of
 //! `surehop-consumer` and `surehop-producer` is re-exported.
+//!
+//! Without the default feature `consumer` there is only the outbox, and no AMQP client.
 
-#[cfg(any(feature = "bb8", feature = "deadpool"))]
-mod pools;
+#[cfg(all(feature = "consumer", any(feature = "bb8", feature = "deadpool")))]
+mod inbox;
 
 use std::error::Error;
 
-use surehop_consumer::adapter::{Adapter, Report};
+#[cfg(feature = "consumer")]
 pub use surehop_consumer::*;
 use surehop_diesel::Diesel;
+use surehop_producer::adapter::{Adapter, Report};
+#[cfg(not(feature = "consumer"))]
+pub use surehop_producer::*;
 
-#[cfg(any(feature = "bb8", feature = "deadpool"))]
-pub use pools::{Inbox, InboxTransaction, Open, Pool};
+#[cfg(all(feature = "consumer", any(feature = "bb8", feature = "deadpool")))]
+pub use inbox::{Inbox, InboxTransaction, Open, Pool};
 
 /// Stores messages in the caller's transaction.
 pub type Outbox = adapter::Outbox<DieselAsync>;
@@ -33,8 +38,12 @@ impl Adapter for DieselAsync {
     type Error = diesel::result::Error;
 
     fn report(error: &(dyn Error + 'static)) -> Option<Report> {
-        #[cfg(any(feature = "bb8", feature = "deadpool"))]
-        if pools::is_their_error(error) {
+        #[cfg(feature = "bb8")]
+        if error.is::<diesel_async::pooled_connection::bb8::RunError>() {
+            return Some(Report::Unavailable);
+        }
+        #[cfg(feature = "deadpool")]
+        if error.is::<diesel_async::pooled_connection::deadpool::PoolError>() {
             return Some(Report::Unavailable);
         }
         Some(match Diesel::report(error)? {
@@ -77,6 +86,20 @@ macro_rules! connection {
                 let rows = diesel_async::RunQueryDsl::load(query, self).await;
                 rows.map(surehop_diesel::shared::texts)
             }
+        }
+
+        #[cfg(feature = "bb8")]
+        impl adapter::Connection<DieselAsync>
+            for diesel_async::pooled_connection::bb8::PooledConnection<'_, $connection>
+        {
+            adapter::forward_connection!(DieselAsync);
+        }
+
+        #[cfg(feature = "deadpool")]
+        impl adapter::Connection<DieselAsync>
+            for diesel_async::pooled_connection::deadpool::Object<$connection>
+        {
+            adapter::forward_connection!(DieselAsync);
         }
     };
 }

@@ -4,20 +4,25 @@
 //! The [`Outbox`] takes the connection that `transaction` gives its closure, and needs no runtime.
 //! The `Inbox` takes an r2d2 pool, and its handler may block. All else of `surehop-consumer` and
 //! `surehop-producer` is re-exported.
+//!
+//! Without the default feature `consumer` there is only the outbox, and no AMQP client.
 
-#[cfg(feature = "r2d2")]
-mod r2d2;
+#[cfg(all(feature = "consumer", feature = "r2d2"))]
+mod inbox;
 #[doc(hidden)]
 pub mod shared;
 
 use std::error::Error;
 
 use diesel::result::DatabaseErrorKind::{ClosedConnection, UnableToSendCommand};
-use surehop_consumer::adapter::{Adapter, Blocking, Report};
+#[cfg(feature = "consumer")]
 pub use surehop_consumer::*;
+use surehop_producer::adapter::{Adapter, Blocking, Report};
+#[cfg(not(feature = "consumer"))]
+pub use surehop_producer::*;
 
-#[cfg(feature = "r2d2")]
-pub use r2d2::{Inbox, InboxTransaction, Open};
+#[cfg(all(feature = "consumer", feature = "r2d2"))]
+pub use inbox::{Inbox, InboxTransaction, Open};
 
 /// Stores messages in the caller's transaction.
 pub type Outbox = adapter::Outbox<Diesel, Blocking>;
@@ -93,3 +98,11 @@ connection!(diesel::MysqlConnection, MySql);
 connection!(diesel::mariadb::MariadbConnection, MySql);
 #[cfg(feature = "sqlite")]
 connection!(diesel::SqliteConnection, Sqlite);
+
+#[cfg(feature = "r2d2")]
+impl<M> adapter::Connection<Diesel> for diesel::r2d2::PooledConnection<M>
+where
+    M: diesel::r2d2::ManageConnection<Connection: adapter::Connection<Diesel>>,
+{
+    adapter::forward_connection!(Diesel);
+}

@@ -6,7 +6,7 @@ use diesel::query_builder::{BoxedSqlQuery, SqlQuery};
 use diesel::serialize::ToSql;
 use diesel::sql_types::{BigInt, Binary, Bool, HasSqlType, Nullable, Text};
 use diesel::{QueryResult, QueryableByName};
-use surehop_consumer::adapter::{Param, Statement};
+use surehop_producer::adapter::{Param, Statement};
 
 pub fn bound<DB>(statement: Statement) -> BoxedSqlQuery<'static, DB, SqlQuery>
 where

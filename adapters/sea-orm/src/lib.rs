@@ -1,27 +1,31 @@
 //! surehop's outbox and inbox on SeaORM 2. Turn on the feature `postgres`, `mysql` or `sqlite`.
 //!
 //! The [`Outbox`] takes `&mut` a `DatabaseTransaction`, or a reference to one as SeaORM's closures
-//! get it. The [`Inbox`] takes a `DatabaseConnection`. All else of `surehop-consumer` and
+//! get it. The `Inbox` takes a `DatabaseConnection`. All else of `surehop-consumer` and
 //! `surehop-producer` is re-exported.
+//!
+//! Without the default feature `consumer` there is only the outbox, and no AMQP client.
+
+#[cfg(feature = "consumer")]
+mod inbox;
 
 use std::error::Error;
 
-use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, RuntimeErr,
-    TransactionTrait, Value,
-};
-use surehop_consumer::adapter::{Adapter, Connection, Dialect, Param, Report, Statement};
+use sea_orm::{ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, RuntimeErr, Value};
+#[cfg(feature = "consumer")]
 pub use surehop_consumer::*;
 use surehop_migrations::internal::Sqlx;
+use surehop_producer::adapter::{Adapter, Connection, Dialect, Param, Report, Statement};
+#[cfg(not(feature = "consumer"))]
+pub use surehop_producer::*;
+
+#[cfg(feature = "consumer")]
+pub use inbox::{Inbox, InboxTransaction};
 
 /// Stores messages in the caller's transaction.
 pub type Outbox = adapter::Outbox<SeaOrm>;
 /// Why a call on the [`Outbox`] failed.
 pub type OutboxError = adapter::OutboxError<SeaOrm>;
-/// Makes a handler's database work happen exactly once.
-pub type Inbox = adapter::Inbox<SeaOrm, DatabaseConnection>;
-/// The handler's transaction. It dereferences to a `DatabaseTransaction`.
-pub type InboxTransaction = adapter::InboxTransaction<Box<DatabaseTransaction>>;
 
 /// Stands for SeaORM.
 #[derive(Debug)]
@@ -88,19 +92,5 @@ impl Connection<SeaOrm> for DatabaseTransaction {
 
     async fn query_texts(&mut self, statement: Statement) -> Result<Vec<String>, DbErr> {
         Connection::query_texts(&mut &*self, statement).await
-    }
-}
-
-impl adapter::Pool<SeaOrm> for DatabaseConnection {
-    type Transaction = Box<DatabaseTransaction>;
-
-    async fn begin(&self) -> Result<Self::Transaction, Box<dyn Error + Send + Sync>> {
-        // In a task, as a `begin` that is cancelled puts an open transaction back into the pool.
-        let pool = self.clone();
-        Ok(Box::new(tokio::spawn(async move { TransactionTrait::begin(&pool).await }).await??))
-    }
-
-    async fn commit(transaction: Self::Transaction) -> Result<(), DbErr> {
-        transaction.commit().await
     }
 }

@@ -1,24 +1,31 @@
 //! surehop's outbox and inbox on sqlx 0.8. Turn on the feature `postgres`, `mysql` or `sqlite`.
 //!
-//! The [`Outbox`] takes `&mut` a transaction or a connection, and the [`Inbox`] a pool. All else of
+//! The [`Outbox`] takes `&mut` a transaction or a connection, and the `Inbox` a pool. All else of
 //! `surehop-consumer` and `surehop-producer` is re-exported.
+//!
+//! Without the default feature `consumer` there is only the outbox, and no AMQP client.
+
+#[cfg(feature = "consumer")]
+mod inbox;
 
 use std::error::Error;
 
+use sqlx08::Transaction;
 use sqlx08::error::DatabaseError as Answer;
 use sqlx08::pool::PoolConnection;
-use sqlx08::{Pool, Transaction};
-use surehop_consumer::adapter::{Adapter, Connection, Report, forward_connection};
+#[cfg(feature = "consumer")]
 pub use surehop_consumer::*;
+use surehop_producer::adapter::{Adapter, Connection, Report, forward_connection};
+#[cfg(not(feature = "consumer"))]
+pub use surehop_producer::*;
+
+#[cfg(feature = "consumer")]
+pub use inbox::{Inbox, InboxTransaction};
 
 /// Stores messages in the caller's transaction.
 pub type Outbox = adapter::Outbox<Sqlx08>;
 /// Why a call on the [`Outbox`] failed.
 pub type OutboxError = adapter::OutboxError<Sqlx08>;
-/// Makes a handler's database work happen exactly once.
-pub type Inbox<DB> = adapter::Inbox<Sqlx08, Pool<DB>>;
-/// The handler's transaction. It dereferences to the connection.
-pub type InboxTransaction<DB> = adapter::InboxTransaction<Transaction<'static, DB>>;
 
 /// Stands for sqlx 0.8.
 #[derive(Debug)]
@@ -57,7 +64,7 @@ macro_rules! connection {
     ($module:ident, $database:ident, $connection:ident) => {
         mod $module {
             use sqlx08::{Database, Row, $database};
-            use surehop_consumer::adapter::{Connection, Dialect, Param, Statement};
+            use surehop_producer::adapter::{Connection, Dialect, Param, Statement};
 
             type Query<'q> =
                 sqlx08::query::Query<'q, $database, <$database as Database>::Arguments<'q>>;
@@ -116,18 +123,4 @@ impl<DB: sqlx08::Database<Connection: Connection<Sqlx08>>> Connection<Sqlx08>
     for PoolConnection<DB>
 {
     forward_connection!(Sqlx08);
-}
-
-impl<DB: sqlx08::Database<Connection: Connection<Sqlx08>>> adapter::Pool<Sqlx08> for Pool<DB> {
-    type Transaction = Transaction<'static, DB>;
-
-    async fn begin(&self) -> Result<Self::Transaction, Box<dyn Error + Send + Sync>> {
-        // In a task, as a `begin` that is cancelled puts an open transaction back into the pool.
-        let pool = self.clone();
-        Ok(tokio::spawn(async move { Pool::begin(&pool).await }).await??)
-    }
-
-    async fn commit(transaction: Self::Transaction) -> sqlx08::Result<()> {
-        transaction.commit().await
-    }
 }

@@ -3,20 +3,25 @@
 //! The [`Outbox`] takes `&mut` a transaction or a client. The feature `deadpool` adds those of
 //! deadpool-postgres, and the `Inbox`, which takes its pool. All else of `surehop-consumer` and
 //! `surehop-producer` is re-exported.
+//!
+//! Without the default feature `consumer` there is only the outbox, and no AMQP client.
 
-#[cfg(feature = "deadpool")]
-mod deadpool;
+#[cfg(all(feature = "consumer", feature = "deadpool"))]
+mod inbox;
 
 use std::error::Error;
 
-use surehop_consumer::adapter::{Adapter, Connection, Dialect, Param, Report, Statement};
+#[cfg(feature = "consumer")]
 pub use surehop_consumer::*;
+use surehop_producer::adapter::{Adapter, Connection, Dialect, Param, Report, Statement};
+#[cfg(not(feature = "consumer"))]
+pub use surehop_producer::*;
 use tokio_postgres::error::DbError;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Transaction};
 
-#[cfg(feature = "deadpool")]
-pub use deadpool::{Inbox, InboxTransaction, Open};
+#[cfg(all(feature = "consumer", feature = "deadpool"))]
+pub use inbox::{Inbox, InboxTransaction, Open};
 
 /// Stores messages in the caller's transaction.
 pub type Outbox = adapter::Outbox<TokioPostgres>;
@@ -92,5 +97,5 @@ connection!(Transaction<'_>);
 connection!(deadpool_postgres::Client);
 #[cfg(feature = "deadpool")]
 connection!(deadpool_postgres::Transaction<'_>);
-#[cfg(feature = "deadpool")]
+#[cfg(all(feature = "consumer", feature = "deadpool"))]
 connection!(Open);

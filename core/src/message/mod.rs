@@ -15,6 +15,7 @@ use serde::Serialize;
 
 pub use headers::{HeaderValue, Headers};
 pub use limits::{InvalidMessage, Limits, check_name};
+#[cfg(feature = "amqp")]
 pub(crate) use limits::{MAX_TTL, table_size};
 pub use ordering_key::with_ordering_key;
 pub use properties::Properties;

@@ -14,9 +14,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use tracing::warn;
+use surehop_core::internal::Renewal;
 
 pub use session::{PASS_STRAY_BYTES, Session};
 pub use sqlx_adapter::{OnSqlx, Sqlx};
@@ -25,10 +23,6 @@ pub use transaction::Transaction;
 
 use crate::sql::{Pool, Purpose, SqlDatabase};
 use crate::statement::Dialect;
-
-const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
-
-type Renewal = dyn Fn() -> BoxFuture<'static, Result<String, String>> + Send + Sync;
 
 /// A failed database call. It never holds a password.
 #[derive(Debug)]
@@ -54,7 +48,7 @@ pub struct Database {
     purpose: Purpose,
     /// Whether the pool is the application's.
     is_borrowed: bool,
-    renewal: Option<Arc<Renewal>>,
+    renewal: Option<Renewal>,
 }
 
 impl Database {
@@ -76,11 +70,7 @@ impl Database {
     where
         Asking: Future<Output = Result<String, E>> + Send + 'static,
     {
-        let ask = move || {
-            let asking = url();
-            async move { asking.await.map_err(|error| error.to_string()) }.boxed()
-        };
-        self.renewal = Some(Arc::new(ask));
+        self.renewal = Some(Renewal::new(url));
         self
     }
 
@@ -124,19 +114,15 @@ impl Database {
 
     /// Call it before a connection is made from the pool's options.
     pub async fn ask_for_url(&self) {
-        self.ask_for_url_within(RENEWAL_TIMEOUT).await;
+        self.ask_for_url_within(Duration::MAX).await;
     }
 
-    async fn ask_for_url_within(&self, limit: Duration) {
+    async fn ask_for_url_within(&self, callers_timeout: Duration) {
         let Some(renewal) = &self.renewal else { return };
-        let renew = async {
-            let url = renewal().await?;
-            checked(&url).and_then(|url| self.pool.set_url(url)).map_err(|error| error.to_string())
+        let take_url = |url: &str| {
+            checked(url).and_then(|url| self.pool.set_url(url)).map_err(|error| error.to_string())
         };
-        let renewed = tokio::time::timeout(limit.min(RENEWAL_TIMEOUT), renew).await;
-        if let Err(error) = renewed.unwrap_or_else(|elapsed| Err(elapsed.to_string())) {
-            warn!(error, "cannot renew the database's URL, so the last one is used");
-        }
+        renewal.ask("the database", callers_timeout, take_url).await;
     }
 
     pub fn dialect(&self) -> Dialect {

@@ -96,7 +96,7 @@ impl Session {
             let mut connection = match idle {
                 Some(connection) => connection,
                 None => {
-                    database.ask_for_url_within(self.timeout / 2).await;
+                    database.ask_for_url_within(self.timeout).await;
                     open(database).await?
                 }
             };

@@ -9,7 +9,6 @@ use crate::{DatabaseError, SqlConnection};
 #[derive(Debug)]
 pub enum Sqlx {}
 
-#[doc(hidden)]
 impl Adapter for Sqlx {
     type Error = sqlx::Error;
 

@@ -103,6 +103,8 @@ impl<A: Adapter> Outbox<A, Blocking> {
 fn at_once<T>(call: impl Future<Output = T>) -> T {
     match pin!(call).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => result,
-        Poll::Pending => panic!("a blocking outbox needs an adapter whose futures are ready at once"),
+        Poll::Pending => {
+            panic!("a blocking outbox needs an adapter whose futures are ready at once")
+        }
     }
 }

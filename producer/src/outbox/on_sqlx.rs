@@ -97,9 +97,7 @@ impl Outbox {
         message: Message,
         mode: Keyed,
     ) -> Result<bool, OutboxError> {
-        self.awaited()
-            .enqueue_keyed(&mut OnSqlx(transaction), message, mode)
-            .await
+        self.awaited().enqueue_keyed(&mut OnSqlx(transaction), message, mode).await
     }
 
     /// Adds a schedule, or changes the one with its name. False if it was so already, and then
@@ -121,8 +119,6 @@ impl Outbox {
         name: &str,
         change: crate::ScheduleChange,
     ) -> Result<bool, OutboxError> {
-        self.awaited()
-            .change_schedule(&mut OnSqlx(transaction), name, change)
-            .await
+        self.awaited().change_schedule(&mut OnSqlx(transaction), name, change).await
     }
 }

@@ -1,3 +1,5 @@
+//! The inbox, on a pool of deadpool's or of bb8's.
+
 use std::error::Error;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -93,18 +95,6 @@ impl<P: Pool> fmt::Debug for Open<P> {
     }
 }
 
-pub(crate) fn is_their_error(error: &(dyn Error + 'static)) -> bool {
-    #[cfg(feature = "bb8")]
-    if error.is::<diesel_async::pooled_connection::bb8::RunError>() {
-        return true;
-    }
-    #[cfg(feature = "deadpool")]
-    if error.is::<diesel_async::pooled_connection::deadpool::PoolError>() {
-        return true;
-    }
-    false
-}
-
 /// Pools ask much of their connections' types, so each connection is named.
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "mariadb", feature = "sqlite"))]
 macro_rules! pools_of {
@@ -113,20 +103,12 @@ macro_rules! pools_of {
         const _: () = {
             use diesel_async::pooled_connection::deadpool::{Object, Pool};
             pools_of!(Pool<$connection>, Object<$connection>, get, |it| drop(Object::take(it)));
-
-            impl Connection<DieselAsync> for Object<$connection> {
-                forward_connection!(DieselAsync);
-            }
         };
         // bb8 itself closes a connection that comes back inside a transaction.
         #[cfg(feature = "bb8")]
         const _: () = {
             use diesel_async::pooled_connection::bb8::{Pool, PooledConnection};
             pools_of!(Pool<$connection>, PooledConnection<'static, $connection>, get_owned, drop);
-
-            impl Connection<DieselAsync> for PooledConnection<'_, $connection> {
-                forward_connection!(DieselAsync);
-            }
         };
     };
     ($pool:ty, $pooled:ty, $get:ident, $close:expr) => {

@@ -1,10 +1,12 @@
+//! The inbox, on an r2d2 pool.
+
 use std::error::Error;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use diesel::QueryResult;
 use diesel::connection::TransactionManager;
-use diesel::r2d2::{ConnectionManager, ManageConnection, Pool, PooledConnection, R2D2Connection};
+use diesel::r2d2::{ConnectionManager, Pool, PooledConnection, R2D2Connection};
 use surehop_consumer::adapter::{self, Blocking, Connection, forward_connection};
 
 use crate::Diesel;
@@ -14,12 +16,6 @@ use crate::shared::check_outermost;
 pub type Inbox<C> = adapter::Inbox<Diesel, Pool<ConnectionManager<C>>, Blocking>;
 /// The handler's transaction. It dereferences to the connection.
 pub type InboxTransaction<C> = adapter::InboxTransaction<Open<C>>;
-
-impl<M: ManageConnection<Connection: Connection<Diesel>>> Connection<Diesel>
-    for PooledConnection<M>
-{
-    forward_connection!(Diesel);
-}
 
 /// A connection of the pool with a transaction open on it. Dropping it rolls back.
 pub struct Open<C: R2D2Connection + 'static>(PooledConnection<ConnectionManager<C>>);

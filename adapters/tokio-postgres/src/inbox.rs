@@ -1,3 +1,5 @@
+//! The inbox, on deadpool-postgres's pool.
+
 use std::error::Error;
 use std::ops::Deref;
 use std::time::Duration;

@@ -1,0 +1,27 @@
+//! The inbox, on a pool.
+
+use std::error::Error;
+
+use sqlx08::{Pool, Transaction};
+use surehop_consumer::adapter::{self, Connection};
+
+use crate::Sqlx08;
+
+/// Makes a handler's database work happen exactly once.
+pub type Inbox<DB> = adapter::Inbox<Sqlx08, Pool<DB>>;
+/// The handler's transaction. It dereferences to the connection.
+pub type InboxTransaction<DB> = adapter::InboxTransaction<Transaction<'static, DB>>;
+
+impl<DB: sqlx08::Database<Connection: Connection<Sqlx08>>> adapter::Pool<Sqlx08> for Pool<DB> {
+    type Transaction = Transaction<'static, DB>;
+
+    async fn begin(&self) -> Result<Self::Transaction, Box<dyn Error + Send + Sync>> {
+        // In a task, as a `begin` that is cancelled puts an open transaction back into the pool.
+        let pool = self.clone();
+        Ok(tokio::spawn(async move { Pool::begin(&pool).await }).await??)
+    }
+
+    async fn commit(transaction: Self::Transaction) -> sqlx08::Result<()> {
+        transaction.commit().await
+    }
+}
