@@ -26,7 +26,7 @@ pub use crate::time::millis;
 pub use crate::{
     amqp::lapin::wire,
     blame::Blame,
-    broker::{Link, Presence, Refusal, Version},
+    broker::{Declarer, Link, Links, Presence, Refusal, Server, Version},
     management::{Api, Harm, Listed, Policy, Role, Severity, harms},
     reasons::{matches_reason, reason_group},
     tls::install_crypto_provider,

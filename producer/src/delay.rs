@@ -174,8 +174,10 @@ impl LaneDelays {
         // Deleting a destination deletes the plugin's binding to it. AMQP cannot check a binding,
         // so we declare that piece each time.
         if seen_at.is_none() || matches!(piece, Piece::Plugin(_)) {
-            self.broker.declare_once(&topology).await?;
-        } else if !self.broker.has(&topology).await? || !self.ensure_bound(piece, &topology).await {
+            self.broker.declarer().declare_once(&topology).await?;
+        } else if !self.broker.declarer().has(&topology).await?
+            || !self.ensure_bound(piece, &topology).await
+        {
             return Ok(PieceState::Deleted);
         }
         if seen_at.is_none() {
@@ -193,7 +195,7 @@ impl LaneDelays {
     /// unbound. False if that fails.
     async fn ensure_bound(&self, piece: &Piece, topology: &Topology) -> bool {
         !matches!(piece, Piece::Exit(_) | Piece::Tier(..))
-            || self.broker.declare_once(&topology.only_bindings()).await.is_ok()
+            || self.broker.declarer().declare_once(&topology.only_bindings()).await.is_ok()
     }
 
     async fn is_missing(
@@ -201,14 +203,14 @@ impl LaneDelays {
         destination: &Destination,
         hidden: &mut HashSet<Destination>,
     ) -> Result<bool, TopologyError> {
-        let refusals = self.broker.refusals();
+        let refusals = self.broker.declarer().refusals();
         if refusals.recall(destination) == Some(Refusal::Missing) {
             return Ok(true);
         }
         if hidden.contains(destination) {
             return Ok(false);
         }
-        let presence = self.broker.presence(&destination.as_existing()).await?;
+        let presence = self.broker.declarer().presence(&destination.as_existing()).await?;
         match presence {
             Presence::There => {}
             Presence::Missing => refusals.note(destination.clone(), Refusal::Missing),
@@ -230,7 +232,7 @@ impl LaneDelays {
     fn explain_holding(&self, piece: &Piece, message: &Message) {
         if let Piece::Exit(Destination::Exchange(_)) | Piece::Tier(_, Destination::Exchange(_)) =
             piece
-            && !self.broker.has_alternate(&message.exchange)
+            && !self.broker.declarer().has_alternate(&message.exchange)
         {
             info!(
                 exchange = message.exchange,

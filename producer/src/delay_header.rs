@@ -38,7 +38,7 @@ impl PluginExchanges {
         if let Some(&(answer, _)) = known.get(exchange).filter(|(_, at)| at.elapsed() < TRUST_FOR) {
             return answer;
         }
-        let answer = broker.is_delay_exchange(exchange).await.ok()?;
+        let answer = broker.declarer().is_delay_exchange(exchange).await.ok()?;
         if known.len() >= MAX_REMEMBERED {
             known.clear();
         }

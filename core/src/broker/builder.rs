@@ -105,7 +105,7 @@ impl BrokerBuilder {
     /// Tries each address once, and fails if none answers.
     pub async fn connect(self) -> Result<Broker, ConnectError> {
         let broker = self.connect_in_background()?;
-        broker.publishing().first_attempt().await.map_err(ConnectError::Unreachable)?;
+        broker.links().publishing().first_attempt().await.map_err(ConnectError::Unreachable)?;
         Ok(broker)
     }
 
@@ -113,7 +113,7 @@ impl BrokerBuilder {
     /// Call it inside a Tokio runtime.
     pub fn connect_in_background(self) -> Result<Broker, ConnectError> {
         let broker = self.connect_on_use()?;
-        broker.publishing().start();
+        broker.links().publishing().start();
         Ok(broker)
     }
 
@@ -129,7 +129,7 @@ impl BrokerBuilder {
         let nodes = Nodes::new(self.addresses?.into_iter().map(|address| Box::new(address) as _));
         let broker = Broker::new(Dialer { nodes, ..self.dialer });
         if let Some(api) = self.management {
-            broker.use_management(api?);
+            broker.server().use_management(api?);
         }
         Ok(broker)
     }

@@ -1,42 +1,40 @@
 //! The connection to RabbitMQ. `dialer` makes a `connection`, a `supervisor` keeps one up, and a
-//! `link` hands out its channels. `declare` sends a topology to the broker.
+//! `link` hands out its channels.
+//!
+//! What surehop's other crates ask of a [`Broker`] is on three types: its two `links`, the `server`
+//! at their other end, and the `declarer`, which has `declare` send each part of a topology.
 
 mod builder;
 mod connection;
 mod declare;
 mod declared;
+mod declarer;
 mod declaring_channel;
 mod dialer;
 mod link;
+mod links;
 mod partitions;
 mod refusals;
+mod server;
 mod supervisor;
 mod version;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
-
-use tokio::time::Instant;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use builder::BrokerBuilder;
 pub use declare::Presence;
+pub use declarer::Declarer;
 pub use link::Link;
+pub use links::Links;
 pub use refusals::{Refusal, Refusals};
+pub use server::Server;
 pub use version::Version;
 
 use crate::amqp::lapin::into_lapin_channel;
-use crate::management::{self, Api, Harm, Listed};
-use crate::topology::{Difference, Queue, Topology, TopologyError};
+use crate::topology::{Difference, Topology, TopologyError};
 use declared::Declared;
-use declaring_channel::DeclaringChannel;
-use dialer::{Dialer, Role};
-use supervisor::Supervisor;
-
-/// Asking leaves a line in the broker's log, and an upgrade changes the answer.
-const VERSION_LASTS: Duration = Duration::from_secs(60);
-/// While one connection creates a quorum queue, the broker may tell another that its node is down.
-const QUEUE_STARTS_WITHIN: Duration = Duration::from_secs(5);
+use dialer::Dialer;
 
 /// Why [`Broker::connect`] failed. No variant holds a password.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -70,15 +68,11 @@ pub struct Broker(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    dialer: Arc<Dialer>,
-    publishing: Link,
-    consuming: Link,
+    links: Links,
+    server: Server,
     declared: Declared,
     refusals: Refusals,
-    management: OnceLock<Api>,
-    version: tokio::sync::Mutex<Option<(Version, Instant)>>,
-    closing: CancellationToken,
-    _close_on_drop: DropGuard,
+    connect_timeout: Duration,
 }
 
 impl Broker {
@@ -93,21 +87,14 @@ impl Broker {
     }
 
     fn new(dialer: Dialer) -> Self {
-        let (dialer, declared) = (Arc::new(dialer), Declared::default());
-        let closing = CancellationToken::new();
-        let link = |role| {
-            Link::new(Supervisor::new(role, dialer.clone(), declared.clone(), closing.clone()))
-        };
+        let dialer = Arc::new(dialer);
+        let declared = Declared::default();
         Self(Arc::new(Shared {
-            dialer: dialer.clone(),
-            publishing: link(Role::Publishing),
-            consuming: link(Role::Consuming),
+            links: Links::new(&dialer, &declared),
+            connect_timeout: dialer.options.timeout,
+            server: Server::new(dialer),
             declared,
             refusals: Refusals::default(),
-            management: OnceLock::new(),
-            version: tokio::sync::Mutex::default(),
-            _close_on_drop: closing.clone().drop_guard(),
-            closing,
         }))
     }
 
@@ -117,7 +104,7 @@ impl Broker {
     /// difference is logged and returned. If the future is dropped, a part may be declared, and
     /// repeating the call is harmless.
     pub async fn declare(&self, topology: &Topology) -> Result<Vec<Difference>, TopologyError> {
-        let differences = self.declare_once(topology).await?;
+        let differences = self.declarer().declare_once(topology).await?;
         self.0.declared.with(|declared| declared.merge(topology));
         Ok(differences)
     }
@@ -130,157 +117,113 @@ impl Broker {
 
     /// Whether the publishing connection is up.
     pub fn is_connected(&self) -> bool {
-        self.0.publishing.is_up()
+        self.links().publishing().is_up()
     }
 
     /// The escape hatch: a new lapin 4 channel on the publishing connection, for what surehop does
     /// not do, such as deleting a queue. Nothing supervises it, so it ends with that connection.
     pub async fn lapin_channel(&self) -> Result<lapin::Channel, ConnectError> {
-        let link = &self.0.publishing;
-        let channel = tokio::time::timeout(self.0.dialer.options.timeout, link.channel()).await;
+        let link = self.links().publishing();
+        let channel = tokio::time::timeout(self.0.connect_timeout, link.channel()).await;
         let channel = channel.ok().flatten().and_then(into_lapin_channel);
         channel.ok_or_else(|| ConnectError::Unreachable(link.trouble()))
     }
 
     /// Closes the connections of every clone, within a few seconds even if the broker is blocked.
     pub async fn close(&self) {
-        self.0.closing.cancel();
-        tokio::join!(self.0.publishing.closed(), self.0.consuming.closed());
-    }
-
-    // Declarations use the consuming connection: an alarm never blocks it, and exclusive queues
-    // must belong to it.
-    fn declaring_channel(&self) -> DeclaringChannel<'_> {
-        DeclaringChannel::new(&self.0.consuming)
+        self.links().close().await;
     }
 }
 
 #[doc(hidden)]
 impl Broker {
+    pub fn links(&self) -> &Links {
+        &self.0.links
+    }
+
+    pub fn server(&self) -> &Server {
+        &self.0.server
+    }
+
+    pub fn declarer(&self) -> Declarer<'_> {
+        Declarer { broker: self }
+    }
+}
+
+// Short ways to the three parts above.
+#[doc(hidden)]
+impl Broker {
     pub fn name(&self) -> &str {
-        &self.0.dialer.name
-    }
-
-    pub fn vhost(&self) -> &str {
-        &self.0.dialer.nodes.vhost
-    }
-
-    /// The version of RabbitMQ at the first address that answers.
-    pub async fn version(&self) -> Option<Version> {
-        let mut known = self.0.version.lock().await;
-        if known.as_ref().is_none_or(|(_, asked)| asked.elapsed() > VERSION_LASTS) {
-            *known = self.0.dialer.version().await.map(|text| (Version(text), Instant::now()));
-        }
-        known.as_ref().map(|(version, _)| version.clone())
-    }
-
-    pub fn refusals(&self) -> &Refusals {
-        &self.0.refusals
-    }
-
-    pub fn management(&self) -> Option<&Api> {
-        self.0.management.get()
-    }
-
-    /// Logs what policies do to the queues to which `role_of` gives a role, and returns that.
-    /// Without the management API there is nothing to see.
-    pub async fn warn_of_policies(
-        &self,
-        role_of: impl Fn(&Listed) -> Option<management::Role>,
-    ) -> Vec<Harm> {
-        match self.management() {
-            Some(api) => management::warn_of_policies(api, self.vhost(), role_of).await,
-            None => Vec::new(),
-        }
-    }
-
-    /// Has no effect if the broker has a management API already.
-    pub fn use_management(&self, api: Api) {
-        let _ = self.0.management.set(api);
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.0.closing.is_cancelled()
+        self.links().name()
     }
 
     pub fn publishing(&self) -> &Link {
-        &self.0.publishing
+        self.links().publishing()
     }
 
     pub fn consuming(&self) -> &Link {
-        &self.0.consuming
+        self.links().consuming()
     }
 
-    /// Declares without remembering.
+    pub fn is_closed(&self) -> bool {
+        self.links().is_closed()
+    }
+
+    pub fn vhost(&self) -> &str {
+        self.server().vhost()
+    }
+
+    pub async fn version(&self) -> Option<Version> {
+        self.server().version().await
+    }
+
+    pub fn management(&self) -> Option<&crate::management::Api> {
+        self.server().management()
+    }
+
+    pub fn use_management(&self, api: crate::management::Api) {
+        self.server().use_management(api)
+    }
+
+    pub async fn warn_of_policies(
+        &self,
+        role_of: impl Fn(&crate::management::Listed) -> Option<crate::management::Role>,
+    ) -> Vec<crate::management::Harm> {
+        self.server().warn_of_policies(role_of).await
+    }
+
     pub async fn declare_once(
         &self,
         topology: &Topology,
     ) -> Result<Vec<Difference>, TopologyError> {
-        topology.check()?;
-        let mut differences = self.declare_objects(topology).await?;
-        for queue in topology.queues.iter().filter(|queue| queue.partition_count().is_some()) {
-            // One with other settings may have no single active consumer, and then keeps no order.
-            if !differences.iter().any(|difference| difference.name == queue.name) {
-                differences.extend(Box::pin(self.declare_partitions(queue)).await?);
-            }
-        }
-        Ok(differences)
+        self.declarer().declare_once(topology).await
+    }
+
+    pub async fn presence(&self, topology: &Topology) -> Result<Presence, TopologyError> {
+        self.declarer().presence(topology).await
+    }
+
+    pub async fn has(&self, topology: &Topology) -> Result<bool, TopologyError> {
+        self.declarer().has(topology).await
+    }
+
+    pub async fn delete(&self, topology: &Topology) -> Result<(), TopologyError> {
+        self.declarer().delete(topology).await
+    }
+
+    pub fn declared_queue(&self, name: &str) -> Option<crate::Queue> {
+        self.declarer().declared_queue(name)
+    }
+
+    pub fn declared_bindings(&self, queue: &str) -> Topology {
+        self.declarer().declared_bindings(queue)
     }
 
     async fn declare_objects(&self, topology: &Topology) -> Result<Vec<Difference>, TopologyError> {
-        let (mut channel, mut differences) = (self.declaring_channel(), Vec::new());
-        channel.reach().await?;
-        for object in topology.objects() {
-            differences.extend(channel.declare(&object, QUEUE_STARTS_WITHIN).await?);
-            object.as_destination().iter().for_each(|declared| self.0.refusals.forget(declared));
-        }
-        Ok(differences)
+        self.declarer().declare_objects(topology).await
     }
 
-    /// Whether all the queues and exchanges of `topology` exist.
-    pub async fn presence(&self, topology: &Topology) -> Result<Presence, TopologyError> {
-        let (mut channel, mut presence) = (self.declaring_channel(), Presence::There);
-        for object in topology.objects() {
-            match channel.presence(&object).await? {
-                Presence::There => {}
-                Presence::Missing => return Ok(Presence::Missing),
-                Presence::Hidden => presence = Presence::Hidden,
-            }
-        }
-        Ok(presence)
-    }
-
-    /// Whether no queue or exchange of `topology` is known to be missing.
-    pub async fn has(&self, topology: &Topology) -> Result<bool, TopologyError> {
-        Ok(self.presence(topology).await? != Presence::Missing)
-    }
-
-    /// Deletes the bindings, the queues with their messages, and the exchanges.
-    pub async fn delete(&self, topology: &Topology) -> Result<(), TopologyError> {
-        let mut channel = self.declaring_channel();
-        for object in topology.objects().iter().rev() {
-            channel.delete(object).await?;
-        }
-        Ok(())
-    }
-
-    /// Whether an exchange that exists is one of the x-delay plugin's, if this login may ask.
-    pub async fn is_delay_exchange(&self, name: &str) -> Result<Option<bool>, TopologyError> {
-        self.declaring_channel().is_delay_exchange(name).await
-    }
-
-    /// The declared description of a queue.
-    pub fn declared_queue(&self, name: &str) -> Option<Queue> {
-        self.0.declared.with(|declared| declared.queue_named(name))
-    }
-
-    /// Whether the exchange was declared with an alternate exchange.
-    pub fn has_alternate(&self, exchange: &str) -> bool {
-        self.0.declared.with(|declared| declared.has_alternate(exchange))
-    }
-
-    /// The declared bindings that a queue loses if it is deleted.
-    pub fn declared_bindings(&self, queue: &str) -> Topology {
-        self.0.declared.with(|declared| declared.bindings_of(queue))
+    fn declaring_channel(&self) -> declaring_channel::DeclaringChannel<'_> {
+        self.declarer().declaring_channel()
     }
 }

@@ -8,7 +8,8 @@ async fn reconnect(broker: &Broker, proxy: &Proxy, meanwhile: impl Future<Output
     eventually("it is down", async || !broker.is_connected()).await;
     meanwhile.await;
     proxy.restore();
-    eventually("it is up", async || broker.is_connected() && broker.consuming().is_up()).await;
+    eventually("it is up", async || broker.is_connected() && broker.links().consuming().is_up())
+        .await;
 }
 
 #[tokio::test]
@@ -31,7 +32,14 @@ async fn a_missing_exchange_holds_up_nothing_else_and_its_binding_comes_once_it_
         sandbox.delete_queue(&queue).await;
     })
     .await;
-    assert!(sandbox.broker.has(&Topology::new().queue(Queue::existing(&queue))).await.unwrap());
+    assert!(
+        sandbox
+            .broker
+            .declarer()
+            .has(&Topology::new().queue(Queue::existing(&queue)))
+            .await
+            .unwrap()
+    );
 
     sandbox.declare(create).await;
     let producer = sandbox.producer();
@@ -58,6 +66,9 @@ async fn what_is_forgotten_is_not_declared_again() {
         sandbox.delete_queue(&gone).await;
     })
     .await;
-    assert!(broker.has(&only(&kept)).await.unwrap() && !broker.has(&only(&gone)).await.unwrap());
-    assert_eq!(broker.declared_bindings(&gone), Topology::new());
+    assert!(
+        broker.declarer().has(&only(&kept)).await.unwrap()
+            && !broker.declarer().has(&only(&gone)).await.unwrap()
+    );
+    assert_eq!(broker.declarer().declared_bindings(&gone), Topology::new());
 }

@@ -34,7 +34,7 @@ impl ConfirmChannel {
     /// Waits through any outage. `None` means that the broker was closed.
     pub async fn open(broker: Broker) -> Option<Self> {
         loop {
-            match broker.publishing().channel().await?.into_publisher().await {
+            match broker.links().publishing().channel().await?.into_publisher().await {
                 Ok(publisher) => {
                     return Some(Self {
                         frame_max: publisher.frame_max(),

@@ -102,7 +102,7 @@ impl Confirms {
 
     /// Whether a publish has timed out since `timeouts` was read, and the cause still holds.
     pub fn is_hopeless(&self, timeouts: u64) -> bool {
-        self.timeouts() != timeouts && !self.broker.publishing().takes_publishes()
+        self.timeouts() != timeouts && !self.broker.links().publishing().takes_publishes()
     }
 
     pub fn timed_out(&self) -> PublishError {
@@ -111,7 +111,7 @@ impl Confirms {
     }
 
     pub fn not_sent(&self) -> PublishError {
-        PublishError::NotSent { reason: self.broker.publishing().trouble() }
+        PublishError::NotSent { reason: self.broker.links().publishing().trouble() }
     }
 
     pub async fn close(&self) {

@@ -110,8 +110,11 @@ impl Worker {
             let exchange = &job.message.exchange;
             let is_proven = self.risks.is_proven(exchange);
             if !is_proven
-                && let Some(refusal) =
-                    self.broker.refusals().recall(&Destination::Exchange(exchange.clone()))
+                && let Some(refusal) = self
+                    .broker
+                    .declarer()
+                    .refusals()
+                    .recall(&Destination::Exchange(exchange.clone()))
             {
                 job.answer(Err(refused(exchange, refusal)));
                 continue;
@@ -136,7 +139,7 @@ impl Worker {
             self.channel = ready!(opening.poll_unpin(context));
             self.opening = None;
             if self.channel.is_none() {
-                let reason = self.broker.publishing().trouble();
+                let reason = self.broker.links().publishing().trouble();
                 self.waiting.drain(..).for_each(|mut job| job.give_up(&reason));
             }
             return Poll::Ready(());
@@ -200,7 +203,10 @@ impl Worker {
         let exchange = culprit.message.exchange.clone();
         let same = self.waiting.iter_mut().filter(|job| job.message.exchange == exchange);
         self.risks.doubt(&exchange);
-        self.broker.refusals().note(Destination::Exchange(exchange.clone()), refusal.clone());
+        self.broker
+            .declarer()
+            .refusals()
+            .note(Destination::Exchange(exchange.clone()), refusal.clone());
         for job in same.chain([culprit]) {
             job.answer(Err(refused(&exchange, refusal.clone())));
         }
@@ -216,7 +222,7 @@ impl Worker {
     fn enforce_deadlines(&mut self) {
         let now = Instant::now();
         let (broker, timeouts) = (self.broker.clone(), self.timeouts.clone());
-        let trouble = || broker.publishing().trouble();
+        let trouble = || broker.links().publishing().trouble();
         for job in self.jobs().filter(|job| job.deadline <= now && job.reply.is_some()) {
             timeouts.fetch_add(1, Ordering::Relaxed);
             job.give_up(&trouble());

@@ -61,8 +61,8 @@ async fn a_short_delay_overtakes_a_long_one_and_none_is_early() {
     let level =
         |n| Topology::new().queue(Queue::existing(sandbox.ladder.name_of(&Piece::Level(n))));
     assert!(
-        sandbox.broker.has(&level(9)).await.unwrap()
-            && !sandbox.broker.has(&level(10)).await.unwrap()
+        sandbox.broker.declarer().has(&level(9)).await.unwrap()
+            && !sandbox.broker.declarer().has(&level(10)).await.unwrap()
     );
 }
 

@@ -120,7 +120,7 @@ async fn under_a_memory_alarm_publishes_fail_in_time_and_consuming_goes_on() {
         let error = verdict.unwrap_err().to_string();
         assert!(error.contains("blocked") || error.contains("outcome unknown"), "{error}");
     }
-    let channel = sandbox.broker.consuming().channel().await.unwrap();
+    let channel = sandbox.broker.links().consuming().channel().await.unwrap();
     for _ in 0..100 {
         let delivery = channel.get(&work).await.unwrap().unwrap();
         channel.ack(delivery.tag, false).await.unwrap();
