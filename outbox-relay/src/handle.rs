@@ -4,7 +4,6 @@ use std::time::Duration;
 use metrics::gauge;
 use surehop_core::Broker;
 use surehop_core::internal::simulation;
-use surehop_migrations::internal::Fault;
 use tokio::sync::Notify;
 
 use crate::outbox_table::OutboxTable;
@@ -95,36 +94,34 @@ impl RelayHandle {
 
     /// Counts the rows and sets the `surehop_outbox_` gauges. Call it when you are scraped.
     pub async fn record_gauges(&self) {
-        let Some(OutboxTable { database, table, label }) = self.0.outbox.get() else { return };
-        let admin = OutboxAdmin::new(database, table.clone());
-        let set =
-            |metric: &'static str, value: f64| gauge!(metric, "outbox" => label.clone()).set(value);
-        let counts =
-            tokio::time::timeout(COUNT_TIMEOUT, admin.counts()).await.ok().and_then(Result::ok);
+        let Some(OutboxTable { database, table, label, .. }) = self.0.outbox.get() else { return };
         // Unknown is NaN: a stale figure would hide a growing backlog.
-        let count =
-            |metric, read: fn(&Counts) -> f64| set(metric, counts.as_ref().map_or(f64::NAN, read));
+        let set = |metric: &'static str, value: Option<f64>| {
+            gauge!(metric, "outbox" => label.clone()).set(value.unwrap_or(f64::NAN));
+        };
+
+        let admin = OutboxAdmin::new(database, table.clone());
+        let counts = answer_within(COUNT_TIMEOUT, admin.counts()).await;
+        let count = |metric, read: fn(&Counts) -> f64| set(metric, counts.as_ref().map(read));
         count("surehop_outbox_backlog_rows", |counts| counts.backlog() as f64);
         count("surehop_outbox_backlog_age_seconds", |counts| counts.backlog_age.as_secs_f64());
         count("surehop_outbox_held_rows", |counts| counts.held as f64);
         count("surehop_outbox_parked_rows", |counts| counts.parked as f64);
         count("surehop_outbox_scheduled_rows", |counts| counts.scheduled as f64);
-        set("surehop_outbox_relay_active", u8::from(self.status().active).into());
-        set("surehop_outbox_relay_ready", u8::from(self.status().is_ready()).into());
-        let schedule_lag = match tokio::time::timeout(LAG_TIMEOUT, admin.schedule_lag()).await {
-            Ok(Ok(lag)) => lag.as_secs_f64(),
-            Ok(Err(error)) if error.fault() == Some(Fault::MissingTable) => 0.0,
-            _ => f64::NAN,
-        };
-        set("surehop_outbox_schedule_lag_seconds", schedule_lag);
+
+        let status = self.status();
+        set("surehop_outbox_relay_active", Some(status.active.into()));
+        set("surehop_outbox_relay_ready", Some(status.is_ready().into()));
+
+        let schedule_lag = answer_within(LAG_TIMEOUT, admin.schedule_lag()).await;
+        set("surehop_outbox_schedule_lag_seconds", schedule_lag.map(|lag| lag.as_secs_f64()));
+
         // Also when polling, as a slot that no relay reads fills the server's disk.
         #[cfg(feature = "log")]
         {
             let log = crate::LogAdmin::new(database, table.clone());
-            let lag = match tokio::time::timeout(LAG_TIMEOUT, log.status()).await {
-                Ok(Ok(status)) => status.map_or(0.0, |status| status.lag.as_secs_f64()),
-                _ => f64::NAN,
-            };
+            let status = answer_within(LAG_TIMEOUT, log.status()).await;
+            let lag = status.map(|set_up| set_up.map_or(0.0, |status| status.lag.as_secs_f64()));
             set("surehop_outbox_log_lag_seconds", lag);
         }
     }
@@ -144,4 +141,11 @@ impl RelayHandle {
     pub(crate) fn vitals(&self) -> Arc<Vitals> {
         self.0.vitals.clone()
     }
+}
+
+async fn answer_within<T, E>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, E>>,
+) -> Option<T> {
+    tokio::time::timeout(limit, call).await.ok()?.ok()
 }

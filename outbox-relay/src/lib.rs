@@ -36,6 +36,7 @@ mod rows;
 mod schedules;
 mod secret;
 mod sender;
+mod side_tables;
 mod standby;
 mod term;
 mod vitals;

@@ -15,6 +15,7 @@ use crate::rows::schedule::Policy;
 use crate::rows::store::{Decoder, Inspector};
 use crate::schedules::ScheduleOrder;
 use crate::sender::SenderSettings;
+use crate::side_tables::Refusals;
 use crate::standby::Standby;
 use crate::term::Terms;
 use crate::{DestinationLimit, RelayError, RelayHandle, Schedule, ScheduleChange};
@@ -208,8 +209,12 @@ impl Relay {
         self.broker.publishing().start();
         let label = self.name.clone().unwrap_or_else(|| self.table.to_string());
         let span = info_span!("relay", outbox = label);
-        let outbox =
-            OutboxTable { database: self.database.clone(), table: self.table.clone(), label };
+        let outbox = OutboxTable {
+            database: self.database.clone(),
+            table: self.table.clone(),
+            label,
+            refusals: Refusals::default(),
+        };
         self.handle.set_outbox(outbox.clone());
         #[cfg(feature = "postgres")]
         let _listener = self.notify.then(|| crate::notify::listen(&outbox, self.handle.nudges()));

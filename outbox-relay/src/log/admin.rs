@@ -107,8 +107,8 @@ impl LogAdmin {
         let table = bookmark.table_called(table)?;
         bookmark.captured.retain(|captured| captured.table != table);
         bookmarks.set_captured(&bookmark.captured).await?;
-        self.store().forget(&table.to_string()).await?;
-        self.publish_again(&bookmark).await
+        self.publish_again(&bookmark).await?;
+        self.store().forget(&table.to_string()).await
     }
 
     /// Makes the log include just those of the bookmark's tables that it still does.
@@ -133,14 +133,14 @@ impl LogAdmin {
         // The bookmark goes first, so that a running relay does not make the slot again.
         bookmarks.delete().await?;
         let current_origin = engine.new_origin().await?;
-        if let Some(bookmark) = bookmark {
+        if let Some(bookmark) = &bookmark {
             engine.remove(&bookmark.origin).await?;
-            for table in bookmark.tables() {
-                self.store().forget(&table.to_string()).await?;
-            }
         }
         // A set-up that was cut short may have left a slot or a publication with no bookmark.
         engine.remove(&current_origin).await?;
+        for table in bookmark.iter().flat_map(Bookmark::tables) {
+            self.store().forget(&table.to_string()).await?;
+        }
         Ok(())
     }
 

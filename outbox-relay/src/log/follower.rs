@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 use metrics::{Counter, counter};
 use surehop_core::Backoff;
-use surehop_migrations::{Database, Table};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
@@ -46,12 +45,11 @@ pub(crate) fn follow(
     nudges: Arc<Notify>,
 ) -> AbortOnDropHandle<Infallible> {
     let follower = Follower {
-        database: outbox.database,
-        table: outbox.table,
         captures,
         vitals,
         nudges,
-        captured: counter!("surehop_outbox_captured_total", "outbox" => outbox.label),
+        captured: counter!("surehop_outbox_captured_total", "outbox" => outbox.label.clone()),
+        outbox,
         token,
         news,
         silence_limit: FIRST_SILENCE_LIMIT,
@@ -61,8 +59,7 @@ pub(crate) fn follow(
 }
 
 struct Follower {
-    database: Database,
-    table: Table,
+    outbox: OutboxTable,
     captures: Vec<Capture>,
     vitals: Arc<Vitals>,
     nudges: Arc<Notify>,
@@ -138,7 +135,7 @@ impl Follower {
 
     async fn report_stop(&self, error: &LogError) {
         error!(%error, "the log is not read; the outbox is polled meanwhile");
-        let mut bookmarks = Bookmarks::new(&self.database, &self.table);
+        let mut bookmarks = Bookmarks::new(&self.outbox.database, &self.outbox.table);
         // The stored reason only informs operators, and the next stop writes it again.
         let _ = bookmarks.note_stop(self.token, &error.to_string()).await;
         self.vitals.set_log(LogState::Stopped);
@@ -164,8 +161,8 @@ impl Follower {
     }
 
     async fn connect(&mut self) -> Result<(Reading, Entries)> {
-        let mut checks = Checks::new(&self.database, &self.table)?;
-        let mut bookmarks = Bookmarks::new(&self.database, &self.table);
+        let mut checks = Checks::new(&self.outbox.database, &self.outbox.table)?;
+        let mut bookmarks = Bookmarks::new(&self.outbox.database, &self.outbox.table);
         bookmarks.claim(self.token).await?;
         let mut bookmark = bookmarks.load().await?.ok_or_else(LogProblem::not_set_up)?;
         LogError::unless_empty(checks.server(!self.captures.is_empty()).await?)?;
@@ -214,13 +211,7 @@ impl Follower {
         let saved = watch::Sender::new(start_position);
         let entries = engine.read(&bookmark, watched.clone(), saved.subscribe()).await?;
         let (window, has_captures) = (Arc::<Window>::default(), !watched.is_empty());
-        let backfiller = Backfiller::new(
-            &self.database,
-            &self.table,
-            &bookmark.origin,
-            watched,
-            window.clone(),
-        )?;
+        let backfiller = Backfiller::new(&self.outbox, &bookmark.origin, watched, window.clone())?;
         let spawn = || AbortOnDropHandle::new(tokio::spawn(backfiller.run().in_current_span()));
         let reading = Reading {
             checks,

@@ -7,21 +7,22 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use surehop_core::internal::simulation::between_chores;
 use surehop_migrations::DatabaseError;
-use surehop_migrations::internal::{Cause, Fault, Session};
+use surehop_migrations::internal::{Cause, Session};
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::plan::{Plan, Presence};
 use super::statements;
 use super::stored::{COLUMNS, Stored, Time, time};
 use crate::outbox_table::OutboxTable;
 use crate::rows::MAX_LIST;
+use crate::side_tables::{SideTable, WAIT_AFTER_REFUSAL};
 
 /// How soon a change to a schedule is noticed. The next occurrence itself is waited for exactly.
 const POLL: Duration = Duration::from_millis(250);
 const POLL_WITHOUT_SCHEDULES: Duration = Duration::from_secs(1);
-const POLL_WITHOUT_TABLE: Duration = Duration::from_secs(30);
+const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// Occurrences that fall this close together share a transaction.
 const SHORTEST_REST: Duration = Duration::from_millis(20);
 const MAX_MESSAGES: usize = 2000;
@@ -66,17 +67,15 @@ impl Scheduler {
     }
 
     fn rest_after(&mut self, error: &DatabaseError) -> Duration {
+        if self.outbox.refusals.note(SideTable::Schedules, error) {
+            return between_chores(WAIT_AFTER_REFUSAL);
+        }
         let text = error.in_full();
-        let is_news = self.last_error.replace(text.clone()).as_ref() != Some(&text);
-        match error.fault() {
-            Some(Fault::MissingTable) => debug!("there is no table of schedules"),
-            _ if is_news => warn!(error = text, "cannot run schedules; trying again"),
-            _ => {}
+        if self.last_error.as_ref() != Some(&text) {
+            warn!(error = text, "cannot run schedules; trying again");
         }
-        match error.fault() {
-            Some(Fault::MissingTable | Fault::Denied) => between_chores(POLL_WITHOUT_TABLE),
-            _ => POLL_WITHOUT_SCHEDULES,
-        }
+        self.last_error = Some(text);
+        WAIT_AFTER_FAILURE
     }
 
     /// Gives the time until the next turn.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use surehop_migrations::internal::{Fault, Statement};
+use surehop_migrations::internal::Statement;
 
 use super::request::{Backfill, BackfillChange, BackfillState, BackfillStatus, Condition};
 use super::shape::Shape;
@@ -10,9 +10,9 @@ use super::store::{Backfills, Stored};
 use crate::log::bookmark::Bookmark;
 use crate::log::capture::TableName;
 use crate::log::choose_engine::engine_for;
-use crate::log::{LogAdmin, LogError, LogProblem, Result};
+use crate::log::{LogAdmin, LogProblem, Result};
 
-/// With more, no relay reads the log, or it has much else to read first.
+/// With more lag than this, no relay reads the log, or it has much else to read first.
 const USUAL_LAG: Duration = Duration::from_secs(10);
 
 impl LogAdmin {
@@ -60,25 +60,26 @@ impl LogAdmin {
     /// The latest of each captured table that had one.
     pub async fn backfills(&self) -> Result<Vec<BackfillStatus>> {
         let Some(bookmark) = self.bookmarks().load().await? else { return Ok(Vec::new()) };
-        let stored = match self.store().list().await {
-            Err(LogError::Database(error)) if error.fault() == Some(Fault::MissingTable) => {
-                Vec::new()
-            }
-            stored => stored?,
-        };
-        let (mut all, mut store) = (Vec::new(), self.store());
-        let captured = Vec::from_iter(bookmark.tables().iter().map(ToString::to_string));
-        for backfill in
-            stored.into_iter().filter(|backfill| captured.contains(&backfill.status.table))
-        {
-            let unsent = store.why_unsent(&backfill).await?;
+        let captured: Vec<_> = bookmark.tables().iter().map(ToString::to_string).collect();
+        let mut stored = self.stored_backfills().await?;
+        stored.retain(|backfill| captured.contains(&backfill.status.table));
+
+        let mut store = self.store();
+        let mut all = Vec::new();
+        for backfill in stored {
+            let why_unsent = store.why_unsent(&backfill).await?;
             let mut status = backfill.status;
-            status.problem =
-                status.problem.or(unsent.map(|why| format!("rows of it cannot be sent: {why}")));
+            if let (None, Some(why)) = (&status.problem, why_unsent) {
+                status.problem = Some(format!("rows of it cannot be sent: {why}"));
+            }
             if status.state == BackfillState::Running {
-                status.problem = bookmark.stopped.clone().or(status.problem);
-                let no_relay = || "a relay with `--source log` to catch up with the log".to_owned();
-                status.waits_for = (bookmark.lag > USUAL_LAG).then(no_relay).or(status.waits_for);
+                if let Some(stopped) = &bookmark.stopped {
+                    status.problem = Some(stopped.clone());
+                }
+                if bookmark.lag > USUAL_LAG {
+                    status.waits_for =
+                        Some("a relay with `--source log` to catch up with the log".into());
+                }
             }
             all.push(status);
         }
@@ -100,17 +101,15 @@ impl LogAdmin {
         let mut session = self.database.session();
         session.execute(Statement::once(&shape.settings)).await?;
         session.query(shape.trial(conditions)?).await?;
-        // A database that was not migrated for backfills fails here, before anything is changed.
-        match self.store().list().await {
-            Err(LogError::Database(error)) if error.fault() == Some(Fault::MissingTable) => {
-                Err(LogProblem::new(
-                    format!("there is no table {}_backfills", self.table),
-                    "run `outbox-relay migrate`",
-                )
-                .into())
-            }
-            listed => listed.map(|_| shape),
-        }
+        // A login that may not see backfills fails here, before anything is changed.
+        self.stored_backfills().await?;
+        Ok(shape)
+    }
+
+    async fn stored_backfills(&self) -> Result<Vec<Stored>> {
+        let mut store = self.store();
+        let listed = store.list().await;
+        listed.map_err(|error| store.with_fix(error))
     }
 
     async fn unfinished(&self, table: &TableName) -> Result<Option<Stored>> {
@@ -118,7 +117,7 @@ impl LogAdmin {
             backfill.status.table == table.to_string()
                 && backfill.status.state != BackfillState::Done
         };
-        Ok(self.store().list().await?.into_iter().find(is_it))
+        Ok(self.stored_backfills().await?.into_iter().find(is_it))
     }
 
     async fn bookmark(&self) -> Result<Bookmark> {

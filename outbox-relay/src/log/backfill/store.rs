@@ -6,7 +6,7 @@ use surehop_migrations::{Database, Table};
 
 use super::request::{BackfillState, BackfillStatus, Condition};
 use super::shape::{KeyRange, Shape};
-use crate::log::Result;
+use crate::log::{LogError, LogProblem, Result};
 
 pub struct Backfills {
     session: Session,
@@ -47,17 +47,24 @@ impl Backfills {
         Ok(rows.iter().map(|row| stored(&**row)).collect::<sqlx::Result<_>>()?)
     }
 
-    /// A database or a login from before backfills has none to forget.
+    /// A login without a grant on this table has started no backfill, and can still end a capture.
     pub async fn forget(&mut self, table: &str) -> Result<()> {
-        match self
-            .session
-            .execute(self.draft(sql!("delete" in postgres, mysql)).with("name", table).once())
-            .await
-        {
-            Err(error) if matches!(error.fault(), Some(Fault::MissingTable | Fault::Denied)) => {
-                Ok(())
+        let delete = self.draft(sql!("delete" in postgres, mysql)).with("name", table);
+        match self.session.execute(delete.once()).await {
+            Ok(_) => Ok(()),
+            Err(error) if error.fault() == Some(Fault::Denied) => Ok(()),
+            Err(error) => Err(self.with_fix(error.into())),
+        }
+    }
+
+    /// Tells a person what to do if `error` says that this table is missing.
+    pub(super) fn with_fix(&self, error: LogError) -> LogError {
+        match error {
+            LogError::Database(error) if error.fault() == Some(Fault::MissingTable) => {
+                let found = format!("there is no table {}_backfills", self.outbox);
+                LogProblem::new(found, "run `outbox-relay migrate`").into()
             }
-            other => Ok(other.map(drop)?),
+            other => other,
         }
     }
 

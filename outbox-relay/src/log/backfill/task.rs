@@ -5,8 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use surehop_migrations::internal::{Fault, Session};
-use surehop_migrations::{Database, Table};
+use surehop_migrations::internal::Session;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
@@ -20,6 +19,8 @@ use crate::log::change::{Change, Mark};
 use crate::log::choose_engine::engine_for;
 use crate::log::engine::Engine;
 use crate::log::{LogError, Result};
+use crate::outbox_table::OutboxTable;
+use crate::side_tables::{Refusals, SideTable, WAIT_AFTER_REFUSAL};
 
 const FIRST_CHUNK: usize = 16;
 const LARGEST_CHUNK: usize = 1000;
@@ -27,12 +28,11 @@ const LARGEST_CHUNK: usize = 1000;
 const MOST_UNSENT: usize = 2000;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(5);
-/// Each try leaves an error in the server's log.
-const WAIT_WITHOUT_TABLE: Duration = Duration::from_secs(30);
 const SHORTEST_WAIT: Duration = Duration::from_millis(15);
 
 pub struct Backfiller {
     store: Backfills,
+    refusals: Refusals,
     engine: Box<dyn Engine>,
     /// For the captured tables, with settings of its own.
     session: Session,
@@ -57,16 +57,16 @@ enum Step {
 
 impl Backfiller {
     pub fn new(
-        database: &Database,
-        outbox: &Table,
+        outbox: &OutboxTable,
         origin: &str,
         watched: Vec<Arc<Watched>>,
         window: Arc<Window>,
     ) -> Result<Self> {
-        let (store, engine) = (Backfills::new(database, outbox), engine_for(database, outbox)?);
+        let OutboxTable { database, table, refusals, .. } = outbox;
         Ok(Self {
-            store,
-            engine,
+            store: Backfills::new(database, table),
+            refusals: refusals.clone(),
+            engine: engine_for(database, table)?,
             session: database.session(),
             origin: origin.into(),
             watched,
@@ -80,9 +80,9 @@ impl Backfiller {
             let mut running = match self.store.list().await {
                 Ok(all) => all,
                 Err(LogError::Database(error))
-                    if matches!(error.fault(), Some(Fault::MissingTable | Fault::Denied)) =>
+                    if self.refusals.note(SideTable::Backfills, &error) =>
                 {
-                    sleep(WAIT_WITHOUT_TABLE).await;
+                    sleep(WAIT_AFTER_REFUSAL).await;
                     continue;
                 }
                 Err(error) => {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use surehop_core::internal::simulation::between_chores;
-use surehop_migrations::internal::{Fault, Session};
+use surehop_migrations::internal::Session;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -13,34 +13,44 @@ use super::{Result, Statements, statements_for};
 use crate::outbox_table::OutboxTable;
 use crate::rows::MAX_LIST;
 use crate::rows::schedule::{Fingerprint, Id};
+use crate::side_tables::{Refusals, SideTable, WAIT_AFTER_REFUSAL};
 
 /// Leaves the database, and SQLite's one write lock, to others between two steps.
 const BETWEEN_STEPS: Duration = Duration::from_millis(10);
-const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
 
-/// Records by which keys sent messages can be found. A database that was not migrated for that must
-/// not stop the relay, so this has a connection of its own, and never fails.
+/// Records by which keys sent messages can be found. A login that may not do so must still delete
+/// its rows, so this has a connection of its own, and never fails.
 pub(super) struct SentKeys {
     session: Session,
+    refusals: Refusals,
     next_try: Instant,
 }
 
 impl SentKeys {
     pub fn new(outbox: &OutboxTable) -> Self {
-        Self { session: outbox.database.session(), next_try: Instant::now() }
+        Self {
+            session: outbox.database.session(),
+            refusals: outbox.refusals.clone(),
+            next_try: Instant::now(),
+        }
     }
 
     pub async fn record(&mut self, statements: &Statements, rows: &[(Id, Fingerprint)]) {
+        if Instant::now() < self.next_try {
+            return;
+        }
         for rows in rows.chunks(MAX_LIST) {
-            if Instant::now() < self.next_try {
-                return;
+            let Err(error) = self.session.execute(statements.record_sent_keys(rows)).await else {
+                continue;
+            };
+            if !self.refusals.note(SideTable::SentKeys, &error) {
+                warn!(%error, "these sent messages can be found by their ids only");
             }
-            if let Err(error) = self.session.execute(statements.record_sent_keys(rows)).await {
-                if error.fault().is_some() {
-                    self.next_try = Instant::now() + AFTER_A_REFUSAL;
-                }
-                return warn!(%error, "these sent messages can be found by their ids only; after an upgrade, run `outbox-relay migrate`");
+            // A failure with a known fault would come again with the next rows.
+            if error.fault().is_some() {
+                self.next_try = Instant::now() + WAIT_AFTER_REFUSAL;
             }
+            return;
         }
     }
 }
@@ -53,11 +63,13 @@ pub(crate) async fn clean(outbox: &OutboxTable, retention: Option<Duration>) -> 
     let (mut session, statements) = (outbox.database.session(), statements_for(outbox));
     loop {
         for history in [History::Ids, History::Keys] {
-            match clean_one(&mut session, &statements, history, retention).await {
-                Err(error)
-                    if history == History::Keys && error.fault() == Some(Fault::MissingTable) => {}
-                Err(error) => warn!(%error, "cannot clean the send history"),
-                Ok(()) => {}
+            let Err(error) = clean_one(&mut session, &statements, history, retention).await else {
+                continue;
+            };
+            let is_refused =
+                history == History::Keys && outbox.refusals.note(SideTable::SentKeys, &error);
+            if !is_refused {
+                warn!(%error, "cannot clean the send history");
             }
         }
         sleep(rest).await;

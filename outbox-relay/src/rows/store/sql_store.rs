@@ -53,7 +53,7 @@ impl SqlStore {
             session: outbox.database.session(),
             stragglers: Stragglers::watch(outbox.database.session(), &statements),
             discovery: Discovery::new(statements.dialect),
-            timer_memory: TimerMemory::new(&outbox.database),
+            timer_memory: TimerMemory::new(outbox),
             own_timers_after: None,
             statements,
             decoder,

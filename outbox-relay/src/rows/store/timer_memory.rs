@@ -1,20 +1,20 @@
-//! Whether the relay can record the scoped keys of the timers that it takes. A database that was not
-//! migrated, or a login without the privileges, must not keep any timer from firing.
+//! Whether the relay can record the scoped keys of the timers that it takes. It does so in the
+//! transaction that takes them, so it asks first: a missing grant must not keep a timer from firing.
 
 use std::time::Duration;
 
-use surehop_migrations::Database;
 use tokio::time::Instant;
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::{Result, Statements};
+use crate::outbox_table::OutboxTable;
+use crate::side_tables::{SideTable, WAIT_AFTER_REFUSAL};
 
 /// `docs/delay.md` and `TimerChange::NotFound` give this figure.
 const MEMORY: Duration = Duration::from_secs(7 * 86_400);
-const TRY_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct TimerMemory {
-    database: Database,
+    outbox: OutboxTable,
     knowledge: Knowledge,
 }
 
@@ -25,31 +25,30 @@ enum Knowledge {
 }
 
 impl TimerMemory {
-    pub fn new(database: &Database) -> Self {
-        Self { database: database.clone(), knowledge: Knowledge::Untried }
+    pub fn new(outbox: &OutboxTable) -> Self {
+        Self { outbox: outbox.clone(), knowledge: Knowledge::Untried }
     }
 
     /// For how long keys are recorded, if they can be.
     pub async fn length(&mut self, statements: &Statements) -> Result<Option<Duration>> {
         match self.knowledge {
             Knowledge::Works => return Ok(Some(MEMORY)),
-            Knowledge::RefusedAt(time) if time.elapsed() < TRY_AGAIN_AFTER => return Ok(None),
+            Knowledge::RefusedAt(time) if time.elapsed() < WAIT_AFTER_REFUSAL => return Ok(None),
             Knowledge::Untried | Knowledge::RefusedAt(_) => {}
         }
         // On a connection of its own, as a refusal closes that.
-        let Err(error) = self.database.session().execute(statements.try_fired()).await else {
+        let mut session = self.outbox.database.session();
+        let Err(error) = session.execute(statements.try_fired()).await else {
             self.knowledge = Knowledge::Works;
             return Ok(Some(MEMORY));
         };
         if error.is_connection_loss() {
             return Err(error);
         }
-        match std::mem::replace(&mut self.knowledge, Knowledge::RefusedAt(Instant::now())) {
-            Knowledge::Untried => {
-                warn!(%error, "fired timers are not recorded, so `withdraw` may not find one; run `outbox-relay migrate`, and see docs/privileges.md")
-            }
-            _ => debug!(%error, "fired timers are still not recorded"),
+        if !self.outbox.refusals.note(SideTable::FiredTimers, &error) {
+            warn!(%error, "cannot record the timers that fire, so `cancel` may not know of one");
         }
+        self.knowledge = Knowledge::RefusedAt(Instant::now());
         Ok(None)
     }
 
