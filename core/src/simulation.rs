@@ -11,8 +11,6 @@ use futures_util::future::{BoxFuture, poll_fn};
 
 use crate::Message;
 
-const YEAR: Duration = Duration::from_secs(365 * 86_400);
-
 thread_local! {
     static CURRENT: RefCell<Option<Arc<dyn Simulation>>> = const { RefCell::new(None) };
 }
@@ -22,9 +20,19 @@ pub trait Simulation: Send + Sync {
     /// The time on the wall clock.
     fn now(&self) -> DateTime<Utc>;
 
-    /// Whether it leaps over days. Nothing may then poll, so it wakes its one relay itself.
-    fn skips_time(&self) -> bool {
-        false
+    /// The time that surehop's statements read, if that is not the database's own clock.
+    fn database_time(&self) -> Option<DateTime<Utc>> {
+        None
+    }
+
+    /// See [`between_chores`].
+    fn between_chores(&self, usual: Duration) -> Duration {
+        usual
+    }
+
+    /// One of surehop's statements starts. The result is dropped when that has its answer.
+    fn statement_starts(&self) -> Box<dyn Send> {
+        Box::new(())
     }
 
     /// A user's future starts. The result is called at each poll of it, and dropped at its end.
@@ -69,14 +77,15 @@ pub fn now() -> DateTime<Utc> {
     current().map_or_else(Utc::now, |simulation| simulation.now())
 }
 
-/// See [`Simulation::skips_time`].
+/// Whether chores are put off, as in a test that leaps over days.
 pub fn skips_time() -> bool {
-    current().is_some_and(|simulation| simulation.skips_time())
+    !between_chores(Duration::ZERO).is_zero()
 }
 
-/// The pause between two rounds of a chore. At the usual one, a skipped month would take minutes.
+/// The pause between two rounds of a chore. A test that leaps over days makes it longer, as at the
+/// usual one a skipped month would take minutes.
 pub fn between_chores(usual: Duration) -> Duration {
-    if skips_time() { YEAR } else { usual }
+    current().map_or(usual, |simulation| simulation.between_chores(usual))
 }
 
 /// Lets a simulation see that a user's future is at work, so that it holds its clock meanwhile.

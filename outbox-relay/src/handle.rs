@@ -3,7 +3,6 @@ use std::time::Duration;
 
 use metrics::gauge;
 use surehop_core::Broker;
-use surehop_core::internal::simulation;
 use tokio::sync::Notify;
 
 use crate::outbox_table::OutboxTable;
@@ -66,10 +65,13 @@ impl RelayHandle {
     /// Makes the relay poll now. Call it after a commit, to save the wait for the next poll.
     pub fn nudge(&self) {
         self.0.nudges.notify_one();
-        // In virtual time nothing polls. Elsewhere a query for each commit would be a waste.
-        if simulation::skips_time() {
-            self.0.scheduler_nudges.notify_one();
-        }
+    }
+
+    /// Makes the relay look for changed schedules now. `nudge` does not, as a query for each commit
+    /// would be a waste.
+    #[doc(hidden)]
+    pub fn nudge_scheduler(&self) {
+        self.0.scheduler_nudges.notify_one();
     }
 
     /// How the relay is doing now.

@@ -60,6 +60,7 @@ pub use vitals::LogState;
 pub mod internal {
     #[cfg(feature = "log")]
     pub use crate::log::UNGUARDED;
+    pub use crate::pace::Pacing;
     pub use crate::program::{exit_after_signal, read_settings_file, with_tls_files};
     pub use crate::rows::store::{Obstacle, read_messages};
     pub use crate::secret::Secret;

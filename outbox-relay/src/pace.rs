@@ -3,20 +3,48 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use surehop_core::internal::simulation;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::rows::cycle::Progress;
 
-const BUSY_POLL: Duration = Duration::from_millis(5);
-/// With thousands of rows in hand, fewer and larger statements cost the database less.
-const STOCKED_POLL: Duration = Duration::from_millis(20);
+const SHORTEST_POLL: Duration = Duration::from_millis(5);
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// Even with the log, a turn comes this often. It finds what the log does not show, such as a row
 /// written with `sql_log_bin = 0`.
 const LONGEST_REST: Duration = Duration::from_secs(30);
 const FIRST_LOOK_AGAIN: Duration = Duration::from_millis(1);
+
+/// How often a relay polls and renews its lease. The test harness passes its own, as at the usual
+/// pace a skipped month would take fifty million polls.
+#[derive(Debug, Clone, Copy)]
+pub struct Pacing {
+    /// How long the lease lasts. It is renewed six times as often.
+    pub lease: Duration,
+    /// In the second after some work, each wait for a poll is as long as the time since that work,
+    /// up to this.
+    pub longest_busy_poll: Duration,
+    /// The shortest wait while thousands of rows are in memory.
+    pub stocked_poll: Duration,
+    /// The wait once a second has passed without work. It also bounds the two above.
+    pub idle_poll: Duration,
+    /// How long not to poll for rows or schedules once nothing is under way. Whoever sets it must
+    /// nudge the relay after each write. Timers and retries that it knows of are still on time.
+    pub rest: Duration,
+}
+
+impl Pacing {
+    pub(crate) fn usual(lease: Duration, idle_poll: Duration) -> Self {
+        Self {
+            lease,
+            longest_busy_poll: SHORTEST_POLL,
+            // Fewer and larger statements cost the database less.
+            stocked_poll: Duration::from_millis(20),
+            idle_poll,
+            rest: Duration::ZERO,
+        }
+    }
+}
 
 /// What the log has said about the outbox. Without the log, it never changes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -30,7 +58,7 @@ pub(crate) struct News {
 }
 
 pub(crate) struct Pace {
-    idle_poll: Duration,
+    pacing: Pacing,
     nudges: Arc<Notify>,
     news: watch::Receiver<News>,
     seen: News,
@@ -42,9 +70,16 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    pub fn new(idle_poll: Duration, nudges: Arc<Notify>, news: watch::Receiver<News>) -> Self {
-        let (seen, last_work) = (News::default(), Instant::now());
-        Self { idle_poll, nudges, news, seen, last_work, announced_at: None, sweeps_wanted: 1 }
+    pub fn new(pacing: Pacing, nudges: Arc<Notify>, news: watch::Receiver<News>) -> Self {
+        Self {
+            pacing,
+            nudges,
+            news,
+            seen: News::default(),
+            last_work: Instant::now(),
+            announced_at: None,
+            sweeps_wanted: 1,
+        }
     }
 
     pub async fn wait_after(&mut self, progress: &Progress) {
@@ -86,35 +121,38 @@ impl Pace {
     /// The earliest of the times at which each reason for a turn calls for one.
     fn next_turn(&self, ended: Instant, progress: &Progress) -> Instant {
         let poll = ended + self.poll_interval(ended, progress);
-        // While the log announces every row and nothing is under way, a poll would find nothing.
-        let next_poll = match self.seen.current_until {
-            // A test that skips time nudges the relay after each write.
-            _ if progress.at_rest && simulation::skips_time() => {
-                ended + simulation::between_chores(LONGEST_REST)
-            }
-            Some(log_is_trusted_until) if progress.at_rest => poll.max(log_is_trusted_until),
-            _ => poll,
-        };
-        let longest_rest = simulation::between_chores(LONGEST_REST).max(self.idle_poll);
-        let falls_due = ended + progress.come_back_in.unwrap_or(longest_rest).min(longest_rest);
-        let sweep_is_unfinished = progress.sweeps < self.sweeps_wanted;
-        let sweep_step = sweep_is_unfinished.then_some(progress.next_sweep_step.max(poll));
-        let look_again = self.look_again(ended).filter(|_| !progress.well_stocked);
-        [sweep_step, look_again].into_iter().flatten().fold(next_poll.min(falls_due), Instant::min)
+        let mut next_turn = poll;
+        if progress.at_rest {
+            // Nothing is under way, so no poll is needed while nudges or the log announce every row.
+            let log_is_trusted_until = self.seen.current_until.unwrap_or(ended);
+            next_turn = poll.max(ended + self.pacing.rest).max(log_is_trusted_until);
+        }
+        let longest_rest = LONGEST_REST.max(self.pacing.idle_poll).max(self.pacing.rest);
+        next_turn = next_turn.min(ended + longest_rest);
+        if let Some(until_due) = progress.come_back_in {
+            next_turn = next_turn.min(ended + until_due.min(longest_rest));
+        }
+        if progress.sweeps < self.sweeps_wanted {
+            next_turn = next_turn.min(progress.next_sweep_step.max(poll));
+        }
+        if let Some(look_again) = self.look_again(ended)
+            && !progress.well_stocked
+        {
+            next_turn = next_turn.min(look_again);
+        }
+        next_turn
     }
 
     fn poll_interval(&self, ended: Instant, progress: &Progress) -> Duration {
-        let is_idle = ended - self.last_work >= IDLE_AFTER;
-        if simulation::skips_time() {
-            // Each poll costs such a test real time, so they thin out quickly.
-            (ended - self.last_work).clamp(BUSY_POLL, IDLE_AFTER)
-        } else if is_idle {
-            self.idle_poll
-        } else if progress.well_stocked {
-            STOCKED_POLL.min(self.idle_poll)
+        let Pacing { longest_busy_poll, stocked_poll, idle_poll, .. } = self.pacing;
+        let since_work = ended - self.last_work;
+        let interval = if since_work >= IDLE_AFTER {
+            idle_poll
         } else {
-            BUSY_POLL.min(self.idle_poll)
-        }
+            let busy_poll = since_work.min(longest_busy_poll).max(SHORTEST_POLL);
+            if progress.well_stocked { busy_poll.max(stocked_poll) } else { busy_poll }
+        };
+        interval.min(idle_poll)
     }
 
     /// The log can announce a commit before a query sees it. So turns follow until one finds a row,

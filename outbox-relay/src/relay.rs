@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use surehop_core::internal::{Limits, simulation};
+use surehop_core::internal::Limits;
 use surehop_core::{Backoff, Broker};
 use surehop_migrations::internal::Dialect;
 use surehop_migrations::{Database, Table};
@@ -11,6 +11,7 @@ use tracing::{Instrument, info_span};
 use crate::lease::Lease;
 use crate::lookout::Lookout;
 use crate::outbox_table::OutboxTable;
+use crate::pace::Pacing;
 use crate::rows::schedule::Policy;
 use crate::rows::store::{Decoder, Inspector};
 use crate::schedules::ScheduleOrder;
@@ -46,6 +47,8 @@ pub struct Relay {
     max_body: usize,
     lease: Duration,
     idle_poll: Duration,
+    /// Takes the place of `lease` and `idle_poll`.
+    pacing: Option<Pacing>,
     publish_timeout: Duration,
     grace: Duration,
     history: Option<Duration>,
@@ -73,6 +76,7 @@ impl Relay {
             max_body: Limits::DEFAULT.body,
             lease: Duration::from_secs(6),
             idle_poll: Duration::from_millis(50),
+            pacing: None,
             publish_timeout: Duration::from_secs(30),
             grace: Duration::from_secs(10),
             history: None,
@@ -167,13 +171,6 @@ impl Relay {
         self
     }
 
-    /// For the worker's file, which can also pause, resume and remove a schedule at each start.
-    #[doc(hidden)]
-    pub fn change_schedule(mut self, name: &str, change: ScheduleChange) -> Self {
-        self.schedules.push(ScheduleOrder::Change(name.to_owned(), change));
-        self
-    }
-
     /// Also wakes on PostgreSQL's `NOTIFY`, which needs a direct connection.
     pub fn notify(mut self) -> Self {
         self.notify = true;
@@ -231,7 +228,9 @@ impl Relay {
 
     /// Gives each part of the running relay the settings that it needs.
     fn assemble(self, outbox: OutboxTable) -> Standby {
-        let (broker, vitals) = (self.broker, self.handle.vitals());
+        let broker = self.broker;
+        let vitals = self.handle.vitals();
+        let pacing = self.pacing.unwrap_or(Pacing::usual(self.lease, self.idle_poll));
         let limiters: Vec<_> = self.limits.iter().map(|limit| limit.limiter.clone()).collect();
         #[cfg(feature = "log")]
         let captures = self.follows_log.then_some(self.captures);
@@ -252,7 +251,7 @@ impl Relay {
                 limiters,
             },
             history: self.history,
-            idle_poll: self.idle_poll,
+            pacing,
             grace: self.grace,
             #[cfg(feature = "log")]
             captures: captures.clone(),
@@ -261,7 +260,7 @@ impl Relay {
             scheduler_nudges: self.handle.scheduler_nudges(),
         };
         Standby {
-            lease: Lease::new(&outbox, broker.name(), self.lease),
+            lease: Lease::new(&outbox, broker.name(), pacing.lease),
             schedules: self.schedules,
             #[cfg(feature = "log")]
             captures,
@@ -272,25 +271,9 @@ impl Relay {
         }
     }
 
-    fn waits_for_the_server(&self) -> bool {
-        #[cfg(feature = "log")]
-        if self.follows_log {
-            return true;
-        }
-        self.notify
-    }
-
-    #[doc(hidden)]
-    pub fn outbox(&self) -> (&Database, &Table) {
-        (&self.database, &self.table)
-    }
-
-    #[doc(hidden)]
-    pub fn check(&self) -> Result<(), RelayError> {
-        self.schedules.iter().try_for_each(ScheduleOrder::check)?;
-        let is_postgres = self.database.dialect() == Dialect::Postgres;
+    fn invalid_setting(&self) -> Option<String> {
         let Self { lease, idle_poll, .. } = self;
-        Err(RelayError::Invalid(if self.max_attempts == 0 {
+        let problem = if self.max_attempts == 0 {
             "max_attempts must be at least 1".into()
         } else if self.max_in_flight == 0 {
             "max_in_flight must be at least 1".into()
@@ -302,15 +285,51 @@ impl Relay {
             "publish_timeout must be above zero".into()
         } else if self.history.is_some_and(|retention| retention > CENTURY) {
             "history must be at most 100 years".into()
-        } else if self.notify && !is_postgres {
+        } else if self.notify && self.database.dialect() != Dialect::Postgres {
             "NOTIFY exists only on PostgreSQL".into()
         } else if self.notify && self.database.is_pooled() {
             "NOTIFY needs a direct connection, and does not work through a pooler".into()
-        } else if self.waits_for_the_server() && simulation::skips_time() {
-            "NOTIFY and the database's log do not run in virtual time; leave them out of this test"
-                .into()
         } else {
-            return Ok(());
-        }))
+            return None;
+        };
+        Some(problem)
+    }
+}
+
+// For the worker and the test harness.
+#[doc(hidden)]
+impl Relay {
+    /// The worker's file can also pause, resume and remove a schedule at each start.
+    pub fn change_schedule(mut self, name: &str, change: ScheduleChange) -> Self {
+        self.schedules.push(ScheduleOrder::Change(name.to_owned(), change));
+        self
+    }
+
+    /// Sets the lease and all polling at once, with no bounds.
+    pub fn pacing(mut self, pacing: Pacing) -> Self {
+        self.pacing = Some(pacing);
+        self
+    }
+
+    /// Whether it learns of rows by `NOTIFY` or from the database's log.
+    pub fn listens_to_the_database(&self) -> bool {
+        #[cfg(feature = "log")]
+        if self.follows_log {
+            return true;
+        }
+        self.notify
+    }
+
+    pub fn outbox(&self) -> (&Database, &Table) {
+        (&self.database, &self.table)
+    }
+
+    /// Refuses the settings that `run` would refuse.
+    pub fn check(&self) -> Result<(), RelayError> {
+        self.schedules.iter().try_for_each(ScheduleOrder::check)?;
+        match self.invalid_setting() {
+            Some(problem) => Err(RelayError::Invalid(problem)),
+            None => Ok(()),
+        }
     }
 }

@@ -15,7 +15,7 @@ use tracing::{Instrument, info, warn};
 use crate::database_backoff::DatabaseBackoff;
 use crate::lease::Lease;
 use crate::outbox_table::OutboxTable;
-use crate::pace::{News, Pace};
+use crate::pace::{News, Pace, Pacing};
 use crate::rows::cycle::Cycle;
 use crate::rows::schedule::{Policy, Schedule, SharedSchedule};
 use crate::rows::store::{Decoder, SqlEraser, SqlStore, history};
@@ -39,7 +39,7 @@ pub(crate) struct Terms {
     pub decoder: Decoder,
     pub sending: SenderSettings,
     pub history: Option<Duration>,
-    pub idle_poll: Duration,
+    pub pacing: Pacing,
     pub grace: Duration,
     /// `None` if the source is not the log.
     #[cfg(feature = "log")]
@@ -88,14 +88,14 @@ impl Terms {
         let mut cycle = Cycle::new(schedule, store, eraser);
 
         let news = watch::Sender::new(News::default());
-        let pace = Pace::new(self.idle_poll, self.nudges.clone(), news.subscribe());
+        let pace = Pace::new(self.pacing, self.nudges.clone(), news.subscribe());
         #[cfg(feature = "log")]
         let _follower = self.captures.clone().map(|captures| {
             let (vitals, nudges) = (self.vitals.clone(), self.nudges.clone());
             crate::log::follow(self.outbox.clone(), captures, lease.token, news, vitals, nudges)
         });
 
-        let scheduler = Scheduler::new(&self.outbox, lease.duration, self.nudges.clone());
+        let scheduler = Scheduler::new(&self.outbox, self.pacing, self.nudges.clone());
         let scheduling = scheduler.run(self.scheduler_nudges.clone()).in_current_span();
         let _scheduling = AbortOnDropHandle::new(tokio::spawn(scheduling));
 

@@ -8,7 +8,7 @@ use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use surehop_consumer::{Broker, Consumer, Database, Handler, Payload, Table, migrate};
 use surehop_core::internal::simulation;
-use surehop_migrations::internal::{Session, install_clock};
+use surehop_migrations::internal::install_clock;
 use surehop_outbox_relay::Relay;
 use tempfile::TempDir;
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -18,7 +18,8 @@ use crate::broker::LocalBroker;
 use crate::clock::{Clock, Hold, Reason};
 use crate::history::{History, scheduled_in};
 use crate::record::{Kind, Record};
-use crate::{Selection, lock, outbox};
+use crate::relay::{Lifetime, PACING, RelayedTable};
+use crate::{Selection, lock};
 
 /// surehop rounds each wait up by a few milliseconds, so that nothing is early.
 const ROUNDING: Duration = Duration::from_millis(25);
@@ -38,7 +39,7 @@ pub struct Harness {
     /// `None` while time passes.
     standstill: Mutex<Option<Hold>>,
     tasks: Mutex<JoinSet<Result<(), String>>>,
-    outboxes: Mutex<Vec<(Session, Table)>>,
+    outboxes: Mutex<Vec<RelayedTable>>,
     /// The rows of the outboxes, as they were when time last stopped.
     rows: Mutex<Vec<Record>>,
     folders: Mutex<Vec<TempDir>>,
@@ -107,17 +108,27 @@ impl Harness {
             .max_lifetime(None)
             .connect_lazy_with(options);
         migrate(&Database::from(&pool), &Table::default()).await.expect("cannot create the tables");
-        self.relay(Relay::new(&pool, &self.broker)).await;
+        self.start_relay(Relay::new(&pool, &self.broker), Lifetime::EndsWithTheTest).await;
         pool
     }
 
     /// Starts a relay on the test's own database, which must have surehop's tables. No other test
-    /// may use that outbox table meanwhile.
+    /// or relay may use that outbox table meanwhile. The harness sets its lease and its polling.
     pub async fn relay(&self, relay: Relay) {
-        let (database, table) = relay.outbox();
-        lock(&self.outboxes).push((database.session(), table.clone()));
+        self.start_relay(relay, Lifetime::OutlivesTheTest).await;
+    }
+
+    async fn start_relay(&self, relay: Relay, database: Lifetime) {
+        assert!(
+            !relay.listens_to_the_database(),
+            "NOTIFY and the database's log do not run in virtual time; leave them out of this test"
+        );
+        let mut table = RelayedTable::of(&relay, database);
+        // An earlier test may have been cut short while time passed.
+        table.leave_lease_free().await;
+        lock(&self.outboxes).push(table);
         lock(&self.history.relays).push(relay.handle());
-        self.spawn(relay.run(std::future::pending())).await;
+        self.spawn(relay.pacing(PACING).run(std::future::pending())).await;
     }
 
     /// Starts a consumer, and returns once it has subscribed.
@@ -238,16 +249,19 @@ impl Harness {
             "one of surehop's statements gets no answer; does the test keep a transaction open?\n{}",
             self.history()
         );
-        self.read_outboxes().await;
+        self.visit_outboxes().await;
         if let Some(problem) = self.first_problem() {
             panic!("{problem}\n{}", self.history());
         }
     }
 
-    async fn read_outboxes(&self) {
-        let (mut outboxes, mut rows) = (std::mem::take(&mut *lock(&self.outboxes)), Vec::new());
-        for (session, table) in &mut outboxes {
-            rows.extend(outbox::read(session, table, 0).await);
+    /// Does what is due each time that time stops.
+    async fn visit_outboxes(&self) {
+        let mut outboxes = std::mem::take(&mut *lock(&self.outboxes));
+        let mut rows = Vec::new();
+        for outbox in &mut outboxes {
+            outbox.leave_lease_free().await;
+            rows.extend(outbox.rows().await);
         }
         lock(&self.outboxes).extend(outboxes);
         *lock(&self.rows) = rows;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use surehop_consumer::{Delivery, Raw};
@@ -14,8 +15,8 @@ use surehop_outbox_relay::RelayHandle;
 
 use crate::broker::Happening;
 use crate::clock::{Clock, Reason};
-use crate::lock;
 use crate::record::{Kind, Record};
+use crate::{YEAR, lock};
 
 /// What surehop's parts see of the harness.
 #[derive(Debug)]
@@ -44,9 +45,13 @@ impl History {
         lock(&self.events).push(Record { at: self.clock.elapsed(), ..record });
     }
 
-    /// A relay does not poll in virtual time, so it is woken whenever rows may have been written.
+    /// The harness's relays do not poll at rest, so they are woken whenever rows or schedules may
+    /// have been written.
     pub fn wake_relays(&self) {
-        lock(&self.relays).iter().for_each(RelayHandle::nudge);
+        for relay in lock(&self.relays).iter() {
+            relay.nudge();
+            relay.nudge_scheduler();
+        }
     }
 
     pub fn note(&self, happening: Happening<'_>) {
@@ -101,8 +106,16 @@ impl Simulation for History {
         self.clock.now()
     }
 
-    fn skips_time(&self) -> bool {
-        true
+    fn database_time(&self) -> Option<DateTime<Utc>> {
+        Some(self.clock.now())
+    }
+
+    fn between_chores(&self, _usual: Duration) -> Duration {
+        YEAR
+    }
+
+    fn statement_starts(&self) -> Box<dyn Send> {
+        Box::new(self.clock.hold(Reason::Statement))
     }
 
     fn users_code_starts(&self) -> Box<dyn Fn() + Send> {
@@ -134,7 +147,7 @@ impl VirtualClock for History {
     }
 
     fn hold(&self) -> Box<dyn Send> {
-        Box::new(self.clock.hold(Reason::Statement))
+        self.statement_starts()
     }
 }
 

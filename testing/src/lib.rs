@@ -24,7 +24,7 @@
 //! Start at [`Harness`]. [`OutboxWatch`] shows what a transaction has enqueued, and needs no harness.
 
 // Where to read on: the `harness` puts together the `broker` in memory, the `clock` that moves only
-// on request, and the `history` from which each `selection` is taken.
+// on request, each `relay`, and the `history` from which each `selection` is taken.
 mod broker;
 mod clock;
 mod harness;
@@ -33,9 +33,11 @@ mod outbox;
 mod record;
 #[cfg(feature = "redis")]
 mod redis;
+mod relay;
 mod selection;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 pub use harness::Harness;
 pub use outbox::OutboxWatch;
@@ -49,6 +51,9 @@ pub mod internal {
         Client, Happening, LocalBroker, Reply, Request, Server, Switches, Wire,
     };
 }
+
+/// The wait between rounds of all that is periodic. Each round costs a test real time.
+const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 /// A failed assertion must not hide behind a second panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

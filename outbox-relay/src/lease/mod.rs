@@ -3,15 +3,12 @@
 
 use std::time::Duration;
 
-use surehop_core::internal::simulation;
-use surehop_migrations::internal::{Session, Sql, Value, restore_lease, sql};
+use surehop_migrations::internal::{Draft, Session, Sql, Value, restore_lease, sql};
 use surehop_migrations::{DatabaseError, Table};
 use tokio::time::Instant;
 use tracing::warn;
 
 use crate::outbox_table::OutboxTable;
-
-const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 pub(crate) struct Lease {
     session: Session,
@@ -21,9 +18,6 @@ pub(crate) struct Lease {
     pub token: i64,
     /// On this machine's clock, and never later than the expiry on the database's.
     pub valid_until: Instant,
-    /// In a test that skips time, the one relay writes no lease. That would expire in the test's
-    /// future, and keep the next test's relay out.
-    is_uncontested: bool,
 }
 
 /// What came of a look at the lease.
@@ -39,13 +33,11 @@ pub(crate) enum Bid {
 impl Lease {
     pub fn new(outbox: &OutboxTable, relay_name: &str, duration: Duration) -> Self {
         let host = std::env::var("HOSTNAME").map(|host| format!(" on {host}")).unwrap_or_default();
-        let is_uncontested = simulation::skips_time();
         Self {
             session: outbox.database.session().timeout(duration.max(Duration::from_secs(3))),
             table: outbox.table.clone(),
             holder: format!("{relay_name} (pid {}{host})", std::process::id()),
-            duration: if is_uncontested { YEAR } else { duration },
-            is_uncontested,
+            duration,
             token: 0,
             valid_until: Instant::now(),
         }
@@ -60,20 +52,19 @@ impl Lease {
             }
             return Ok(Bid::Barred);
         };
-        let (token, has_expired) = (row.integer(0)?, row.integer(2)? == 1);
-        if self.is_uncontested {
-            (self.token, self.valid_until) = (token, Instant::now() + self.duration);
-            return Ok(Bid::Won);
-        }
+        let token = row.integer(0)?;
+        let has_expired = row.integer(2)? == 1;
         if !has_expired {
             let has_holder = row.bytes(1)?.is_some_and(|holder| !holder.is_empty());
             return Ok(if has_holder { Bid::Lost } else { Bid::Barred });
         }
-        // A failover can lose a takeover, and the next one then starts from the same token. Were the
-        // step always one, two relays would hold the lease. So a token is the database's time, as is
-        // that of a restored row, or a random step if that clock has been set back.
-        let new_token = row.integer(3)?.max(token.saturating_add(fastrand::i64(1..1000)));
-        if !wanted || !self.write(sql!("take_over"), [token, new_token], self.duration).await? {
+        // A failover can lose a takeover, and the next one then starts from the same token. If each
+        // added one, two relays would get the same new token. So a token is the database's time. If
+        // that clock has been set back, it is a random step above the old token.
+        let now_micros = row.integer(3)?;
+        let new_token = now_micros.max(token.saturating_add(fastrand::i64(1..1000)));
+        let take_over = self.draft(sql!("take_over"), token).with("new_token", new_token);
+        if !wanted || !self.write(take_over, self.duration).await? {
             return Ok(Bid::Lost);
         }
         self.token = new_token;
@@ -82,28 +73,24 @@ impl Lease {
 
     /// False if another relay has taken over. Having expired without that is harmless.
     pub async fn renew(&mut self) -> Result<bool, DatabaseError> {
-        self.write(sql!("renew"), [self.token; 2], self.duration).await
+        self.write(self.draft(sql!("renew"), self.token), self.duration).await
     }
 
     pub async fn release(&mut self) -> Result<bool, DatabaseError> {
-        self.write(sql!("renew"), [self.token; 2], Duration::ZERO).await
+        self.write(self.draft(sql!("renew"), self.token), Duration::ZERO).await
     }
 
-    /// False if the row no longer has `token`.
-    async fn write(
-        &mut self,
-        sql: Sql,
-        [token, new_token]: [i64; 2],
-        lasts: Duration,
-    ) -> Result<bool, DatabaseError> {
+    /// A change to the row, which is made only if the row still has `token`.
+    fn draft(&self, sql: Sql, token: i64) -> Draft {
+        let draft = sql.draft(self.session.dialect(), &self.table);
+        draft.with("holder", &*self.holder).with("token", token)
+    }
+
+    /// Says whether the change was made.
+    async fn write(&mut self, change: Draft, lasts: Duration) -> Result<bool, DatabaseError> {
         let started = Instant::now();
-        let update = sql
-            .draft(self.session.dialect(), &self.table)
-            .with("holder", &*self.holder)
-            .with("lasts", Value::number(lasts.as_micros()))
-            .with("token", token)
-            .with("new_token", new_token);
-        let written = self.is_uncontested || self.session.execute(update.cached()).await? > 0;
+        let update = change.with("lasts", Value::number(lasts.as_micros())).cached();
+        let written = self.session.execute(update).await? > 0;
         if written {
             self.valid_until = started + lasts;
         }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use surehop_core::internal::simulation::between_chores;
 use surehop_migrations::DatabaseError;
 use surehop_migrations::internal::{Cause, Session};
 use tokio::sync::Notify;
@@ -16,6 +15,7 @@ use super::plan::{Plan, Presence};
 use super::statements;
 use super::stored::{COLUMNS, Stored, Time, time};
 use crate::outbox_table::OutboxTable;
+use crate::pace::Pacing;
 use crate::rows::MAX_LIST;
 use crate::side_tables::{SideTable, WAIT_AFTER_REFUSAL};
 
@@ -25,6 +25,7 @@ const POLL_WITHOUT_SCHEDULES: Duration = Duration::from_secs(1);
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// Occurrences that fall this close together share a transaction.
 const SHORTEST_REST: Duration = Duration::from_millis(20);
+const SHORTEST_GRACE: TimeDelta = TimeDelta::seconds(10);
 const MAX_MESSAGES: usize = 2000;
 const MAX_BYTES: usize = 32 << 20;
 
@@ -34,6 +35,7 @@ pub(crate) struct Scheduler {
     outbox: OutboxTable,
     session: Session,
     grace: TimeDelta,
+    shortest_poll: Duration,
     /// Since when it has been at work without a break, and when it meant to look next.
     presence: Option<(Time, Time)>,
     /// Wakes the cycle.
@@ -42,12 +44,18 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(outbox: &OutboxTable, lease: Duration, nudges: Arc<Notify>) -> Self {
+    pub fn new(outbox: &OutboxTable, pacing: Pacing, nudges: Arc<Notify>) -> Self {
         // A standby needs one lease to take over from a relay that was killed.
-        let grace =
-            TimeDelta::milliseconds(2 * lease.as_millis() as i64).max(TimeDelta::seconds(10));
-        let (outbox, session) = (outbox.clone(), outbox.database.session());
-        Self { outbox, session, grace, presence: None, nudges, last_error: None }
+        let two_leases = TimeDelta::milliseconds(2 * pacing.lease.as_millis() as i64);
+        Self {
+            outbox: outbox.clone(),
+            session: outbox.database.session(),
+            grace: two_leases.max(SHORTEST_GRACE),
+            shortest_poll: pacing.rest,
+            presence: None,
+            nudges,
+            last_error: None,
+        }
     }
 
     /// A failure here stops no other row of the outbox.
@@ -68,7 +76,7 @@ impl Scheduler {
 
     fn rest_after(&mut self, error: &DatabaseError) -> Duration {
         if self.outbox.refusals.note(SideTable::Schedules, error) {
-            return between_chores(WAIT_AFTER_REFUSAL);
+            return WAIT_AFTER_REFUSAL.max(self.shortest_poll);
         }
         let text = error.in_full();
         if self.last_error.as_ref() != Some(&text) {
@@ -94,7 +102,8 @@ impl Scheduler {
             true => self.move_on(Presence { now, since, grace: self.grace }).await?,
             false => Moved::Nothing,
         };
-        let poll = between_chores(if first.is_some() { POLL } else { POLL_WITHOUT_SCHEDULES });
+        let poll = if first.is_some() { POLL } else { POLL_WITHOUT_SCHEDULES };
+        let poll = poll.max(self.shortest_poll);
         let rest = match moved {
             Moved::Some => Duration::ZERO,
             Moved::All => SHORTEST_REST,

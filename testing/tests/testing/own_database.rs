@@ -1,14 +1,17 @@
 //! Tests that bring their own database.
 
 use surehop_consumer::*;
-use surehop_outbox_relay::Relay;
+use surehop_outbox_relay::{OutboxAdmin, Relay};
 use surehop_testing::{Harness, OutboxWatch};
 use surehop_testkit::{Engine, TestDatabase, on_every_database, seconds};
 
 use crate::DAY;
-use crate::time::{consumer, job, send};
+use crate::time::{consumer, job, send, succeed};
 
-on_every_database!(a_watch_shows_what_a_transaction_has_enqueued);
+on_every_database!(
+    a_watch_shows_what_a_transaction_has_enqueued,
+    the_relay_takes_the_lease_and_the_test_leaves_it_free,
+);
 
 async fn a_watch_shows_what_a_transaction_has_enqueued(engine: Engine) {
     let db = TestDatabase::migrated(engine).await;
@@ -27,6 +30,37 @@ async fn a_watch_shows_what_a_transaction_has_enqueued(engine: Engine) {
     assert!((0..5).contains(&(enqueued[1].due.unwrap() - due).num_milliseconds()));
     tx.rollback().await;
     watch.enqueued(&mut db.begin().await).await.assert_none();
+}
+
+async fn the_relay_takes_the_lease_and_the_test_leaves_it_free(engine: Engine) {
+    let db = TestDatabase::migrated(engine).await;
+    let admin = OutboxAdmin::new(&db.database, Table::default());
+    // As a test that empties every table leaves it.
+    db.execute("DELETE FROM surehop_outbox_lease").await;
+
+    let harness = Harness::new();
+    harness.relay(Relay::new(&db.database, harness.broker())).await;
+    harness.consume(consumer(&harness), succeed).await;
+    // By then the lease has been renewed several times.
+    db.enqueue([job(1).delay(400 * DAY)]).await;
+    harness.advance(400 * DAY).await;
+    harness.handled().assert_one();
+    drop(harness);
+
+    let holders = db.texts("SELECT holder FROM surehop_outbox_lease").await;
+    assert!(holders[0].contains(&format!("pid {}", std::process::id())), "{holders:?}");
+    assert_eq!(admin.counts().await.unwrap().active_relay, None);
+}
+
+#[tokio::test]
+async fn a_relay_that_the_application_starts_runs_at_its_own_pace() {
+    let db = TestDatabase::migrated(Engine::Sqlite).await;
+    let harness = Harness::new();
+    harness.spawn(Relay::new(&db.database, harness.broker()).run(std::future::pending())).await;
+    harness.consume(consumer(&harness), succeed).await;
+    db.enqueue([job(1).delay(seconds(10))]).await;
+    harness.advance(seconds(10)).await;
+    harness.handled().assert_one();
 }
 
 /// Each round is one test. The second finds the database as the first has left it, a month ahead.
