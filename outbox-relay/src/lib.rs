@@ -14,7 +14,7 @@
 
 // Where to read on: `relay` is the builder. The `standby` waits for the `lease`, and then serves a
 // `term`. In a term, the cycle in `rows` talks to the database and the `sender` talks to the broker.
-// Both ask the schedule in `rows`, which makes every decision about order and blame. `pace` times
+// Both ask the sequencer in `rows`, which makes every decision about order and blame. `pace` times
 // the cycle, by the clock or by what the `log` announces. All of them, and the `lookout`, report to
 // the `vitals`, which the `handle` shows. Beside the cycle, `schedules` enqueues what users' schedules
 // send.
@@ -63,5 +63,6 @@ pub mod internal {
     pub use crate::pace::Pacing;
     pub use crate::program::{exit_after_signal, read_settings_file, with_tls_files};
     pub use crate::rows::store::{Obstacle, read_messages};
+    pub use crate::rows::timer_key::timer_name;
     pub use crate::secret::Secret;
 }

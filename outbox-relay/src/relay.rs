@@ -12,7 +12,7 @@ use crate::lease::Lease;
 use crate::lookout::Lookout;
 use crate::outbox_table::OutboxTable;
 use crate::pace::Pacing;
-use crate::rows::schedule::Policy;
+use crate::rows::sequencer::Policy;
 use crate::rows::store::{Decoder, Inspector};
 use crate::schedules::ScheduleOrder;
 use crate::sender::SenderSettings;

@@ -1,4 +1,4 @@
-//! Publishes the rows that the schedule releases, and reports each verdict back.
+//! Publishes the rows that the sequencer releases, and reports each verdict back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::rows::schedule::{Id, Outcome, Queue, SharedSchedule};
+use crate::rows::sequencer::{Id, Outcome, Queue, SharedSequencer};
 use crate::vitals::Vitals;
 
 /// The AMQP client keeps its own copies of what is in flight.
@@ -40,7 +40,7 @@ pub(crate) struct Sender {
     broker: Broker,
     vitals: Arc<Vitals>,
     producer: Producer,
-    schedule: SharedSchedule,
+    sequencer: SharedSequencer,
     limiters: Vec<Limiter>,
     lease_valid_until: watch::Sender<Instant>,
     sent: Counter,
@@ -52,7 +52,7 @@ impl Sender {
     pub fn new(
         broker: &Broker,
         settings: &SenderSettings,
-        schedule: SharedSchedule,
+        sequencer: SharedSequencer,
         vitals: Arc<Vitals>,
         lease_valid_until: Instant,
     ) -> Self {
@@ -65,7 +65,7 @@ impl Sender {
             broker: broker.clone(),
             vitals,
             producer: producer.build(),
-            schedule,
+            sequencer,
             limiters: settings.limiters.clone(),
             lease_valid_until: watch::Sender::new(lease_valid_until),
             sent: counter("sent"),
@@ -80,7 +80,7 @@ impl Sender {
 
     /// After `stop`, it publishes nothing more and returns when the verdicts are in.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
-        // Bounded by the schedule's `max_in_flight`.
+        // Bounded by the sequencer's `max_in_flight`.
         let (published, verdicts) = mpsc::unbounded_channel();
         let queues =
             std::iter::once(Queue::Unlimited).chain((0..self.limiters.len()).map(Queue::Limited));
@@ -101,7 +101,7 @@ impl Sender {
     async fn dispatch(&self, queue: Queue, published: mpsc::UnboundedSender<Published>) {
         let mut lease = self.lease_valid_until.subscribe();
         loop {
-            let mut count = self.schedule.until_sendable(queue).await;
+            let mut count = self.sequencer.until_sendable(queue).await;
             if let Queue::Limited(index) = queue {
                 match self.limiters[index].acquire_up_to(count.min(256) as u32).await {
                     Ok(permits) => count = permits as usize,
@@ -118,7 +118,7 @@ impl Sender {
                     let _ = lease.changed().await;
                     break;
                 }
-                let Some((id, message)) = self.schedule.lock().take(queue) else { break };
+                let Some((id, message)) = self.sequencer.lock().take(queue) else { break };
                 let has_plugin_header = message.headers.get(header::PLUGIN_DELAY).is_some();
                 let verdict = self.producer.pipeline(message).await;
                 let _ = published.send(Published { id, has_plugin_header, verdict });
@@ -161,7 +161,7 @@ impl Sender {
                 Outcome::Failed(_) | Outcome::Malformed(_) => self.failed.increment(1),
                 Outcome::Outage => {}
             }
-            self.schedule.update(|schedule| schedule.settle(id, outcome));
+            self.sequencer.update(|sequencer| sequencer.settle(id, outcome));
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::lease::Lease;
 use crate::outbox_table::OutboxTable;
 use crate::pace::{News, Pace, Pacing};
 use crate::rows::cycle::Cycle;
-use crate::rows::schedule::{Policy, Schedule, SharedSchedule};
+use crate::rows::sequencer::{Policy, Sequencer, SharedSequencer};
 use crate::rows::store::{Decoder, SqlEraser, SqlStore, history};
 use crate::schedules::Scheduler;
 use crate::sender::{Sender, SenderSettings};
@@ -74,18 +74,18 @@ impl Terms {
     /// Every task that it starts ends when it returns.
     async fn work(&self, lease: &mut Lease, shutdown: &CancellationToken) -> Result<()> {
         let stop = shutdown.child_token();
-        let schedule = SharedSchedule::new(Schedule::new(self.policy.clone()));
+        let sequencer = SharedSequencer::new(Sequencer::new(self.policy.clone()));
 
         let (vitals, valid_until) = (self.vitals.clone(), lease.valid_until);
         let sender =
-            Sender::new(&self.broker, &self.sending, schedule.clone(), vitals, valid_until);
+            Sender::new(&self.broker, &self.sending, sequencer.clone(), vitals, valid_until);
         let sender = Arc::new(sender);
         let sending = sender.clone().run(stop.clone()).in_current_span();
         let mut sending = AbortOnDropHandle::new(tokio::spawn(sending));
 
         let store = SqlStore::new(&self.outbox, self.decoder.clone(), lease.token);
         let eraser = SqlEraser::new(&self.outbox, self.history.is_some());
-        let mut cycle = Cycle::new(schedule, store, eraser);
+        let mut cycle = Cycle::new(sequencer, store, eraser);
 
         let news = watch::Sender::new(News::default());
         let pace = Pace::new(self.pacing, self.nudges.clone(), news.subscribe());

@@ -40,7 +40,7 @@ struct Holds {
     last_sign_of_life: RealInstant,
     patience: Duration,
     /// Whether the blocking task runs.
-    is_held: bool,
+    is_blocking: bool,
     is_stopped: bool,
 }
 
@@ -89,7 +89,7 @@ impl Clock {
         let holds = Holds {
             reasons: Vec::new(),
             last_sign_of_life: RealInstant::now(),
-            is_held: false,
+            is_blocking: false,
             patience: Duration::from_secs(1),
             is_stopped: false,
         };
@@ -156,14 +156,14 @@ impl Clock {
         change(&mut holds.reasons);
         holds.last_sign_of_life = RealInstant::now();
         let must_hold = !holds.is_stopped && !holds.reasons.is_empty();
-        if must_hold && !std::mem::replace(&mut holds.is_held, true) {
+        if must_hold && !std::mem::replace(&mut holds.is_blocking, true) {
             let clock = self.clone();
-            self.runtime.spawn_blocking(move || clock.block_while_held());
+            self.runtime.spawn_blocking(move || clock.block_while_time_stands());
         }
         self.released.notify_one();
     }
 
-    fn block_while_held(&self) {
+    fn block_while_time_stands(&self) {
         let mut holds = lock(&self.holds);
         while let Some(left) = holds.time_left() {
             if holds.is_stuck() {
@@ -172,7 +172,7 @@ impl Clock {
             let woken = self.released.wait_timeout(holds, left.min(LONGEST_STATEMENT / 10));
             holds = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
-        holds.is_held = false;
+        holds.is_blocking = false;
     }
 }
 

@@ -83,7 +83,7 @@ fn main() -> ExitCode {
     if let Some(seed) = plan.replay {
         trace::print_steps();
         let failure = world::run(seed).failure;
-        println!("seed {seed}: {}", failure.as_deref().unwrap_or("the promise held"));
+        println!("seed {seed}: {}", failure.as_deref().unwrap_or("the promise was kept"));
         return ExitCode::from(u8::from(failure.is_some()));
     }
     let (first, start) = (plan.from.unwrap_or_else(|| fastrand::u32(..).into()), Instant::now());

@@ -127,7 +127,7 @@ impl World {
             Happening::DeadLettered(message, _) => trace::step("passed on", &message.id),
             Happening::NotModelled(error) => panic!("{error}"),
         });
-        broker.switches.held_retry = millis(300);
+        broker.switches.stranded_retry = millis(300);
         if settings.has_ttl_policy {
             broker.switches.longest_ttl = millis(20);
         }

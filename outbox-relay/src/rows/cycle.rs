@@ -10,7 +10,7 @@ use surehop_migrations::DatabaseError;
 use tokio::time::Instant;
 
 use crate::rows::MAX_LIST;
-use crate::rows::schedule::{Id, Listed, Mark, Origin, SharedSchedule};
+use crate::rows::sequencer::{Id, Listed, Mark, Origin, SharedSequencer};
 use crate::rows::store::{Eraser, Store};
 use crate::rows::sweep::Sweep;
 
@@ -27,7 +27,7 @@ pub(crate) struct Cycle<S, E> {
 }
 
 struct Intake<S> {
-    schedule: SharedSchedule,
+    sequencer: SharedSequencer,
     store: S,
     /// New rows, in an order that keeps each key's.
     upcoming: VecDeque<Listed>,
@@ -52,11 +52,11 @@ pub(crate) struct Progress {
 }
 
 impl<S: Store, E: Eraser> Cycle<S, E> {
-    pub fn new(schedule: SharedSchedule, store: S, eraser: E) -> Self {
-        let sources = [Origin::Held, Origin::Retrying, Origin::Deferred, Origin::New];
+    pub fn new(sequencer: SharedSequencer, store: S, eraser: E) -> Self {
+        let sources = [Origin::Behind, Origin::Retrying, Origin::Deferred, Origin::New];
         let sweep = Sweep::new();
         Self {
-            intake: Intake { schedule, store, upcoming: VecDeque::new(), sources, sweep },
+            intake: Intake { sequencer, store, upcoming: VecDeque::new(), sources, sweep },
             eraser,
             ids_are_in_doubt: false,
         }
@@ -64,9 +64,9 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
 
     pub async fn turn(&mut self) -> Result<Progress, DatabaseError> {
         let mut progress = self.run(true).await.inspect_err(|error| self.note(error))?;
-        let schedule = self.intake.schedule.lock();
-        progress.well_stocked = schedule.is_well_stocked();
-        progress.at_rest &= schedule.is_empty() && self.intake.upcoming.is_empty();
+        let sequencer = self.intake.sequencer.lock();
+        progress.well_stocked = sequencer.is_well_stocked();
+        progress.at_rest &= sequencer.is_empty() && self.intake.upcoming.is_empty();
         Ok(progress)
     }
 
@@ -74,7 +74,7 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
     pub async fn flush(&mut self) -> Result<(), DatabaseError> {
         // A mark rests on what was read of its key's other rows, which may now be gone.
         if self.ids_are_in_doubt {
-            let sent = self.intake.schedule.lock().sent();
+            let sent = self.intake.sequencer.lock().sent();
             return self.eraser.delete(&sent).await.map(drop);
         }
         self.run(false).await.map(drop).inspect_err(|error| self.note(error))
@@ -86,14 +86,14 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
 
     fn note(&mut self, error: &DatabaseError) {
         self.ids_are_in_doubt |=
-            error.is_connection_loss() && self.intake.schedule.lock().known() > 0;
+            error.is_connection_loss() && self.intake.sequencer.lock().known() > 0;
     }
 
     async fn run(&mut self, read: bool) -> Result<Progress, DatabaseError> {
         let Self { intake, eraser, .. } = self;
         let (sent, marks) = {
-            let schedule = intake.schedule.lock();
-            (schedule.sent(), schedule.unwritten())
+            let sequencer = intake.sequencer.lock();
+            (sequencer.sent(), sequencer.unwritten())
         };
         let write_and_read = async {
             // A row that someone has locked must not keep new rows from being read.
@@ -106,7 +106,7 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
         };
         let (deleted, progress) = tokio::join!(eraser.delete(&sent), write_and_read);
         if deleted.is_ok() {
-            intake.schedule.update(|schedule| schedule.deleted(sent.len()));
+            intake.sequencer.update(|sequencer| sequencer.deleted(sent.len()));
         }
         // Rows that were listed may have been passed over: after an error, or because they had
         // taken over the ids of sent rows and so looked known.
@@ -130,7 +130,7 @@ impl<S: Store> Intake<S> {
     async fn write(&mut self, marks: &[(Id, Mark)]) -> Result<(), DatabaseError> {
         for marks in marks.chunks(MAX_LIST) {
             self.store.set_aside(marks).await?;
-            self.schedule.lock().written(marks);
+            self.sequencer.lock().written(marks);
         }
         Ok(())
     }
@@ -155,16 +155,16 @@ impl<S: Store> Intake<S> {
         if took_timers {
             outlook = self.store.look(self.upcoming.is_empty()).await?;
         }
-        self.sweep.step(&mut self.store, &self.schedule).await?;
+        self.sweep.step(&mut self.store, &self.sequencer).await?;
 
         let mut read = 0;
         // Whichever goes first may fill the memory, so they take turns at that.
         self.sources.rotate_left(1);
         for origin in self.sources {
             read += match origin {
-                _ if self.schedule.lock().room() == 0 => 0,
+                _ if self.sequencer.lock().room() == 0 => 0,
                 Origin::New => self.read_new().await?,
-                Origin::Held => self.read_held().await?,
+                Origin::Behind => self.read_behind().await?,
                 Origin::Deferred => self.read_deferred().await?,
                 Origin::Retrying if outlook.next_retry == Some(Duration::ZERO) => {
                     self.read_retries().await?
@@ -174,7 +174,7 @@ impl<S: Store> Intake<S> {
         }
 
         let more_timers = took_timers && outlook.next_timer == Some(Duration::ZERO);
-        let come_back_in = if more_timers || read >= self.schedule.lock().page() {
+        let come_back_in = if more_timers || read >= self.sequencer.lock().page() {
             Some(Duration::ZERO)
         } else {
             // What is due and was not taken is locked or in memory, and no reason to spin.
@@ -190,43 +190,43 @@ impl<S: Store> Intake<S> {
     async fn read_new(&mut self) -> Result<usize, DatabaseError> {
         if self.upcoming.is_empty() {
             let (known, page) = {
-                let schedule = self.schedule.lock();
-                (schedule.known(), schedule.page())
+                let sequencer = self.sequencer.lock();
+                (sequencer.known(), sequencer.page())
             };
             let listed = self.store.list_new(known + PAGES_PER_LISTING * page).await?;
             self.upcoming = self.unknown(listed).into();
         }
-        let count = self.schedule.lock().fitting(&self.upcoming, usize::MAX);
+        let count = self.sequencer.lock().fitting(&self.upcoming, usize::MAX);
         let chosen: Vec<_> = self.upcoming.drain(..count).collect();
         self.load(&chosen, Origin::New).await
     }
 
-    async fn read_held(&mut self) -> Result<usize, DatabaseError> {
-        let keys = self.schedule.lock().keys_to_refill();
+    async fn read_behind(&mut self) -> Result<usize, DatabaseError> {
+        let keys = self.sequencer.lock().keys_to_refill();
         if keys.is_empty() {
             return Ok(0);
         }
         let listings = self.store.list_aside(&keys).await?;
         let mut chosen = Vec::new();
         {
-            let mut schedule = self.schedule.lock();
+            let mut sequencer = self.sequencer.lock();
             for (&(key, limit), listed) in keys.iter().zip(&listings) {
-                schedule.choose_held(key, limit, listed, &mut chosen);
+                sequencer.choose_behind(key, limit, listed, &mut chosen);
             }
         }
-        self.load_fitting(&chosen, Origin::Held).await
+        self.load_fitting(&chosen, Origin::Behind).await
     }
 
     async fn read_deferred(&mut self) -> Result<usize, DatabaseError> {
         let mut read = 0;
         for _ in 0..DESTINATIONS_PER_TURN {
-            let Some((destination, limit)) = self.schedule.lock().destination_to_refill() else {
+            let Some((destination, limit)) = self.sequencer.lock().destination_to_refill() else {
                 break;
             };
             let listed = self.store.list_deferred(destination, limit).await?;
-            let chosen = self.schedule.lock().choose_deferred(destination, limit, listed);
+            let chosen = self.sequencer.lock().choose_deferred(destination, limit, listed);
             read += self.load(&chosen, Origin::Deferred).await?;
-            if read >= self.schedule.lock().page() {
+            if read >= self.sequencer.lock().page() {
                 break;
             }
         }
@@ -235,16 +235,16 @@ impl<S: Store> Intake<S> {
 
     async fn read_retries(&mut self) -> Result<usize, DatabaseError> {
         let limit = {
-            let schedule = self.schedule.lock();
-            schedule.known() + schedule.page()
+            let sequencer = self.sequencer.lock();
+            sequencer.known() + sequencer.page()
         };
         let listed = self.store.list_due_retries(limit).await?;
         self.load_fitting(&self.unknown(listed), Origin::Retrying).await
     }
 
     fn unknown(&self, mut listed: Vec<Listed>) -> Vec<Listed> {
-        let schedule = self.schedule.lock();
-        listed.retain(|row| !schedule.knows(row.id));
+        let sequencer = self.sequencer.lock();
+        listed.retain(|row| !sequencer.knows(row.id));
         listed
     }
 
@@ -253,7 +253,7 @@ impl<S: Store> Intake<S> {
         rows: &[Listed],
         origin: Origin,
     ) -> Result<usize, DatabaseError> {
-        let count = self.schedule.lock().fitting(rows, usize::MAX);
+        let count = self.sequencer.lock().fitting(rows, usize::MAX);
         self.load(&rows[..count], origin).await
     }
 
@@ -262,17 +262,17 @@ impl<S: Store> Intake<S> {
             return Ok(0);
         }
         let loaded = self.store.load(rows).await?;
-        // A new row must wait if its key has rows set aside, which the schedule may have forgotten.
+        // A new row must wait if its key has rows set aside, which the sequencer may have forgotten.
         let mut aside = Vec::new();
         if origin == Origin::New {
-            let keys = self.schedule.lock().unfamiliar_keys(&loaded);
+            let keys = self.sequencer.lock().unfamiliar_keys(&loaded);
             if !keys.is_empty() {
                 aside = self.store.keys_with_rows_aside(&keys).await?;
             }
         }
-        self.schedule.update(|schedule| {
-            schedule.note_aside(&aside);
-            loaded.into_iter().for_each(|row| schedule.admit(row, origin));
+        self.sequencer.update(|sequencer| {
+            sequencer.note_aside(&aside);
+            loaded.into_iter().for_each(|row| sequencer.admit(row, origin));
         });
         Ok(rows.len())
     }

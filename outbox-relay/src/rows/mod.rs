@@ -1,8 +1,8 @@
 //! Moves an outbox row through its states, which `state` lists.
 //!
-//! The `schedule` decides which row goes next and which state a row enters, and does no I/O. The
+//! The `sequencer` decides which row goes next and which state a row enters, and does no I/O. The
 //! `store` has the SQL that reads and writes those states. The `cycle` moves rows between the two.
-//! `admin` shows and mends rows for an operator.
+//! `admin` shows and mends rows for an operator. `timer_key` says which rows can still be cancelled.
 
 pub(crate) mod admin;
 pub(crate) mod cycle;
@@ -10,10 +10,11 @@ pub(crate) mod cycle;
 mod model_test;
 #[cfg(test)]
 mod protocol_test;
-pub(crate) mod schedule;
+pub(crate) mod sequencer;
 mod state;
 pub(crate) mod store;
 mod sweep;
+pub(crate) mod timer_key;
 
 use state::State;
 

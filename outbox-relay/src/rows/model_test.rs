@@ -1,4 +1,4 @@
-//! Runs the real cycle and schedule against a model of the table and the broker, in seeded random
+//! Runs the real cycle and sequencer against a model of the table and the broker, in seeded random
 //! interleavings with late commits, timers, every kind of verdict, lost replies and crashes.
 
 use std::cell::RefCell;
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::rows::State;
 use crate::rows::cycle::Cycle;
-use crate::rows::schedule::*;
+use crate::rows::sequencer::*;
 use crate::rows::store::{Eraser, Outlook, Store};
 
 const MAX_ATTEMPTS: u32 = 3;
@@ -46,7 +46,7 @@ impl Stored {
 
 struct World {
     rng: Rng,
-    schedule: SharedSchedule,
+    sequencer: SharedSequencer,
     table: BTreeMap<Id, Stored>,
     open_transactions: Vec<Vec<Stored>>,
     written: Vec<Stored>,
@@ -66,8 +66,8 @@ struct World {
     stuck: bool,
 }
 
-fn schedule(rng: &mut Rng) -> SharedSchedule {
-    SharedSchedule::new(Schedule::new(Policy {
+fn sequencer(rng: &mut Rng) -> SharedSequencer {
+    SharedSequencer::new(Sequencer::new(Policy {
         max_attempts: MAX_ATTEMPTS,
         backoff: Backoff::fixed(Duration::from_millis(rng.u64(..200))),
         max_in_flight: rng.usize(1..20),
@@ -162,7 +162,7 @@ impl World {
     }
 
     fn publish(&mut self, queue: Queue) {
-        let Some((id, _)) = self.schedule.lock().take(queue) else { return };
+        let Some((id, _)) = self.sequencer.lock().take(queue) else { return };
         let row = &self.written[id as usize - 1];
         assert!(row.after.iter().all(|earlier| self.done.contains(earlier)), "row {id} overtook");
         let same_key = |other: &Id| self.written[*other as usize - 1].loaded.key == row.loaded.key;
@@ -192,7 +192,7 @@ impl World {
             Outcome::Failed(_) => *self.own_failures.entry(id).or_default() += 1,
             _ => {}
         }
-        self.schedule.lock().settle(id, outcome);
+        self.sequencer.lock().settle(id, outcome);
     }
 
     fn operate(&mut self, spare_the_stuck: bool) {
@@ -320,7 +320,7 @@ impl Store for Model {
                 let rows =
                     world.listing(limit, |row| row.mark.is_some() && row.loaded.key == Some(key));
                 let standing = |row: Listed| match world.table[&row.id].state() {
-                    State::Held => (row, Standing::Held),
+                    State::Behind => (row, Standing::Behind),
                     _ => (row, Standing::Blocking),
                 };
                 rows.into_iter().map(standing).collect()
@@ -412,7 +412,7 @@ async fn run(seed: u64) {
     let mut rng = Rng::with_seed(seed);
     let model = Model(Rc::new(RefCell::new(World {
         rng: rng.fork(),
-        schedule: schedule(&mut rng),
+        sequencer: sequencer(&mut rng),
         table: BTreeMap::new(),
         open_transactions: Vec::new(),
         written: Vec::new(),
@@ -426,13 +426,13 @@ async fn run(seed: u64) {
         faults: true,
         stuck: rng.bool(),
     })));
-    let start = || Cycle::new(model.0.borrow().schedule.clone(), model.clone(), model.clone());
+    let start = || Cycle::new(model.0.borrow().sequencer.clone(), model.clone(), model.clone());
     let mut cycle = start();
     for _ in 0..120 {
         let failed = turn(&mut cycle, &model).await.is_err();
         if rng.u8(..if failed { 3 } else { 40 }) == 0 {
             let mut world = model.0.borrow_mut();
-            world.schedule = schedule(&mut rng);
+            world.sequencer = sequencer(&mut rng);
             world.in_flight.clear();
             world.listed.clear();
             drop(world);

@@ -1,6 +1,6 @@
 //! Explores every interleaving of two relays that lease, read, send, mark and delete one key's rows.
 //!
-//! Each relay has the real schedule. The cycle's statements are single steps here, and any other step
+//! Each relay has the real sequencer. The cycle's statements are single steps here, and any other step
 //! may come between two of them. No clock is trusted: a relay may take the lease at any moment, and
 //! the other goes on until it finds out.
 
@@ -14,7 +14,7 @@ use stateright::{Checker, HasDiscoveries, Model, Property};
 use surehop_core::{Backoff, Message};
 
 use crate::rows::State;
-use crate::rows::schedule::*;
+use crate::rows::sequencer::*;
 
 const KEY: Key = 1;
 
@@ -42,7 +42,7 @@ struct World {
 #[derive(Debug, Clone, Hash, PartialEq)]
 struct Term {
     token: u8,
-    schedule: Snapshot,
+    sequencer: Snapshot,
     /// New rows that were listed, and are not yet loaded.
     upcoming: Vec<Id>,
     cycle: Cycle,
@@ -77,7 +77,7 @@ enum Step {
     WriteMarks,
     ListNew,
     LoadNew,
-    ListHeld,
+    ListBehind,
     ListRetries,
     Sweep,
     /// The cycle goes on from its last statement.
@@ -89,33 +89,33 @@ enum Step {
     ForgetDeleted,
 }
 
-/// A schedule that can be compared, by all that it prints of itself.
+/// A sequencer that can be compared, by all that it prints of itself.
 #[derive(Debug, Clone)]
 struct Snapshot {
-    schedule: Arc<Schedule>,
+    sequencer: Arc<Sequencer>,
     digest: u64,
 }
 
 impl Snapshot {
-    fn of(schedule: Schedule) -> Self {
+    fn of(sequencer: Sequencer) -> Self {
         let mut digest = std::hash::DefaultHasher::new();
-        format!("{schedule:?}").hash(&mut digest);
-        Self { schedule: Arc::new(schedule), digest: digest.finish() }
+        format!("{sequencer:?}").hash(&mut digest);
+        Self { sequencer: Arc::new(sequencer), digest: digest.finish() }
     }
 
-    fn change<T>(&mut self, change: impl FnOnce(&mut Schedule) -> T) -> T {
-        let mut schedule = Schedule::clone(self);
-        let result = change(&mut schedule);
-        *self = Self::of(schedule);
+    fn change<T>(&mut self, change: impl FnOnce(&mut Sequencer) -> T) -> T {
+        let mut sequencer = Sequencer::clone(self);
+        let result = change(&mut sequencer);
+        *self = Self::of(sequencer);
         result
     }
 }
 
 impl std::ops::Deref for Snapshot {
-    type Target = Schedule;
+    type Target = Sequencer;
 
-    fn deref(&self) -> &Schedule {
-        &self.schedule
+    fn deref(&self) -> &Sequencer {
+        &self.sequencer
     }
 }
 
@@ -150,17 +150,17 @@ impl Term {
         use Step::*;
         let mut steps = vec![EndTerm];
         match self.publish {
-            None if self.schedule.sendable(Queue::Unlimited) == 0 => {}
+            None if self.sequencer.sendable(Queue::Unlimited) == 0 => {}
             None => steps.push(Publish),
             Some((_, None)) => {
                 steps.extend([Verdict::Confirmed, Verdict::Lost, Verdict::Returned].map(Judge))
             }
             Some((_, Some(_))) => steps.push(Settle),
         }
-        let has_sent = !self.schedule.sent().is_empty();
+        let has_sent = !self.sequencer.sent().is_empty();
         steps.extend(has_sent.then_some(Delete));
         if self.cycle == Cycle::Between {
-            steps.extend([WriteMarks, ListHeld, ListRetries, Sweep]);
+            steps.extend([WriteMarks, ListBehind, ListRetries, Sweep]);
             steps.push(if self.upcoming.is_empty() { ListNew } else { LoadNew });
             steps.extend(has_sent.then_some(ForgetDeleted));
         } else {
@@ -183,7 +183,8 @@ impl World {
     fn take_step(&mut self, mut term: Term, step: Step, most_failures: u8) -> Option<Term> {
         match (step, term.publish) {
             (Step::Publish, _) => {
-                let (id, _) = term.schedule.change(|schedule| schedule.take(Queue::Unlimited))?;
+                let (id, _) =
+                    term.sequencer.change(|sequencer| sequencer.take(Queue::Unlimited))?;
                 term.publish = Some((id, None));
             }
             (Step::Judge(verdict), Some((id, None))) => {
@@ -200,11 +201,11 @@ impl World {
                     Verdict::Lost => Outcome::Outage,
                     Verdict::Returned => Outcome::Failed(String::new()),
                 };
-                term.schedule.change(|schedule| schedule.settle(id, outcome));
+                term.sequencer.change(|sequencer| sequencer.settle(id, outcome));
                 term.publish = None;
             }
             (Step::Delete, _) => {
-                term.schedule.sent().iter().for_each(|row| _ = self.table.remove(&row.0))
+                term.sequencer.sent().iter().for_each(|row| _ = self.table.remove(&row.0))
             }
             (Step::GoOn, _) => term.cycle = self.go_on(&mut term)?,
             _ => term.cycle = self.begin_statement(&mut term, step)?,
@@ -217,12 +218,12 @@ impl World {
     }
 
     fn begin_statement(&mut self, term: &mut Term, step: Step) -> Option<Cycle> {
-        let is_unknown = |id: &Id| !term.schedule.knows(*id);
+        let is_unknown = |id: &Id| !term.sequencer.knows(*id);
         let ids_in = |wanted| self.rows(move |state| state == wanted).map(|(id, _)| id);
         Some(match step {
             // With another token the statement changes nothing, and the store reports that.
             Step::WriteMarks if term.token == self.token => {
-                let marks = Some(term.schedule.unwritten()).filter(|marks| !marks.is_empty())?;
+                let marks = Some(term.sequencer.unwritten()).filter(|marks| !marks.is_empty())?;
                 for (id, mark) in &marks {
                     self.table.entry(*id).and_modify(|state| *state = mark.state);
                 }
@@ -236,24 +237,24 @@ impl World {
                 let id = term.upcoming.remove(0);
                 if self.table.contains_key(&id) { Cycle::Loaded(id) } else { Cycle::Between }
             }
-            Step::ListHeld => {
-                let (_, limit) = term.schedule.keys_to_refill().pop()?;
+            Step::ListBehind => {
+                let (_, limit) = term.sequencer.keys_to_refill().pop()?;
                 let aside = self.rows(|state| state != State::Pending).take(limit);
-                let rows = aside.map(|(id, state)| (id, state == State::Held)).collect();
+                let rows = aside.map(|(id, state)| (id, state == State::Behind)).collect();
                 Cycle::ListedAside { limit, rows }
             }
             Step::ListRetries => {
                 Cycle::Chose(ids_in(State::Retrying).find(is_unknown)?, Origin::Retrying)
             }
             Step::Sweep => {
-                ids_in(State::Held).next()?;
-                term.schedule.change(|schedule| schedule.note_aside(&[KEY]));
+                ids_in(State::Behind).next()?;
+                term.sequencer.change(|sequencer| sequencer.note_aside(&[KEY]));
                 Cycle::Between
             }
             Step::ForgetDeleted => {
-                let sent = term.schedule.sent();
+                let sent = term.sequencer.sent();
                 sent.iter().all(|(id, _)| !self.table.contains_key(id)).then_some(())?;
-                term.schedule.change(|schedule| schedule.deleted(sent.len()));
+                term.sequencer.change(|sequencer| sequencer.deleted(sent.len()));
                 Cycle::Between
             }
             _ => return None,
@@ -261,27 +262,29 @@ impl World {
     }
 
     fn go_on(&self, term: &mut Term) -> Option<Cycle> {
-        let schedule = &mut term.schedule;
+        let sequencer = &mut term.sequencer;
         Some(match term.cycle {
             Cycle::Between => return None,
             Cycle::Wrote(ref marks) => {
-                schedule.change(|schedule| schedule.written(marks));
+                sequencer.change(|sequencer| sequencer.written(marks));
                 Cycle::Between
             }
             Cycle::ListedAside { limit, ref rows } => {
-                let standing = |held| if held { Standing::Held } else { Standing::Blocking };
+                let standing =
+                    |is_behind| if is_behind { Standing::Behind } else { Standing::Blocking };
                 let listed: Vec<_> = rows
                     .iter()
-                    .map(|&(id, held)| (Listed { id, bytes: 0 }, standing(held)))
+                    .map(|&(id, is_behind)| (Listed { id, bytes: 0 }, standing(is_behind)))
                     .collect();
                 let mut chosen = Vec::new();
-                schedule.change(|schedule| schedule.choose_held(KEY, limit, &listed, &mut chosen));
-                chosen.first().map_or(Cycle::Between, |row| Cycle::Chose(row.id, Origin::Held))
+                sequencer
+                    .change(|sequencer| sequencer.choose_behind(KEY, limit, &listed, &mut chosen));
+                chosen.first().map_or(Cycle::Between, |row| Cycle::Chose(row.id, Origin::Behind))
             }
             Cycle::Chose(id, _) if !self.table.contains_key(&id) => Cycle::Between,
             Cycle::Chose(id, origin) => Cycle::Ready { id, origin, has_rows_aside: false },
             Cycle::Loaded(id) => {
-                let must_ask = !schedule.unfamiliar_keys(&[loaded(id)]).is_empty();
+                let must_ask = !sequencer.unfamiliar_keys(&[loaded(id)]).is_empty();
                 Cycle::Ready {
                     id,
                     origin: Origin::New,
@@ -289,9 +292,9 @@ impl World {
                 }
             }
             Cycle::Ready { id, origin, has_rows_aside } => {
-                schedule.change(|schedule| {
-                    schedule.note_aside(if has_rows_aside { &[KEY] } else { &[] });
-                    schedule.admit(loaded(id), origin);
+                sequencer.change(|sequencer| {
+                    sequencer.note_aside(if has_rows_aside { &[KEY] } else { &[] });
+                    sequencer.admit(loaded(id), origin);
                 });
                 Cycle::Between
             }
@@ -335,9 +338,9 @@ impl Model for Protocol {
                 world.token += 1;
                 let policy =
                     Policy { page: 1, ..Policy::new(9, Backoff::fixed(Duration::ZERO), 9, 0) };
-                let schedule = Snapshot::of(Schedule::new(policy));
+                let sequencer = Snapshot::of(Sequencer::new(policy));
                 let (token, cycle) = (world.token, Cycle::Between);
-                Some(Term { token, schedule, upcoming: Vec::new(), cycle, publish: None })
+                Some(Term { token, sequencer, upcoming: Vec::new(), cycle, publish: None })
             }
             (Step::EndTerm, Some(_)) => None,
 
@@ -365,7 +368,7 @@ impl Model for Protocol {
                         .all(|id| world.table.contains_key(&id) || world.arrived.contains(&id))
                 },
             ),
-            Property::always("no schedule panics", |_, world: &World| !world.has_panicked),
+            Property::always("no sequencer panics", |_, world: &World| !world.has_panicked),
             Property::always("rows first arrive in their order", |_, world: &World| {
                 world.arrived.iter().copied().eq(1..=world.arrived.len() as Id)
             }),
@@ -377,13 +380,13 @@ impl Model for Protocol {
                 },
             ),
             Property::sometimes(
-                "two relays send at once while a row is held",
+                "two relays send at once while a row is behind",
                 |_, world: &World| {
                     let is_sending = |term: &Option<Term>| {
                         term.as_ref().is_some_and(|term| term.publish.is_some())
                     };
                     world.relays.iter().all(is_sending)
-                        && world.table.values().any(|&state| state == State::Held)
+                        && world.table.values().any(|&state| state == State::Behind)
                 },
             ),
         ]

@@ -12,15 +12,15 @@ pub(crate) enum State {
     Retrying,
     /// It waits for room at its destination, which `waits_for` names.
     Deferred,
-    /// It waits behind another row of its key, which `waits_for` names.
-    Held,
+    /// It waits behind an earlier row of its key, which `waits_for` names. It is stored as `held`.
+    Behind,
     /// It waits for an operator.
     Parked,
 }
 
 impl State {
     const ALL: [Self; 6] =
-        [Self::Pending, Self::Taken, Self::Retrying, Self::Deferred, Self::Held, Self::Parked];
+        [Self::Pending, Self::Taken, Self::Retrying, Self::Deferred, Self::Behind, Self::Parked];
 
     /// As the column has it.
     pub fn name(self) -> &'static str {
@@ -29,7 +29,7 @@ impl State {
             Self::Taken => "taken",
             Self::Retrying => "retrying",
             Self::Deferred => "deferred",
-            Self::Held => "held",
+            Self::Behind => "held",
             Self::Parked => "parked",
         }
     }

@@ -1,5 +1,5 @@
-//! A slow walk over what the rows in the table wait for. It finds keys and destinations that an
-//! earlier relay or an operator left with nothing in memory to move them.
+//! A slow walk over what the rows in the table wait for. It finds keys and destinations that the
+//! lease's last holder or an operator left with nothing in memory to move them.
 
 use std::time::Duration;
 
@@ -7,13 +7,13 @@ use surehop_migrations::DatabaseError;
 use tokio::time::Instant;
 
 use super::State;
-use super::schedule::SharedSchedule;
+use super::sequencer::SharedSequencer;
 use super::store::Store;
 
 const BETWEEN_STEPS: Duration = Duration::from_millis(25);
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 
-/// A round goes through the destinations of the deferred rows, and then the keys of the held ones.
+/// A round goes through the destinations of the deferred rows, and then the keys of those behind.
 pub(super) struct Sweep {
     state: State,
     /// The last `waits_for` that it found in this state. None is as low as zero.
@@ -31,28 +31,29 @@ impl Sweep {
     pub async fn step(
         &mut self,
         store: &mut impl Store,
-        schedule: &SharedSchedule,
+        sequencer: &SharedSequencer,
     ) -> Result<(), DatabaseError> {
-        if Instant::now() < self.next_step || schedule.lock().is_crowded() {
+        if Instant::now() < self.next_step || sequencer.lock().is_crowded() {
             return Ok(());
         }
         let found = store.list_waited_for(self.state, self.after).await?;
         self.after = found.last().copied().unwrap_or(0);
         let wait = match self.state {
             State::Deferred if found.is_empty() => {
-                self.state = State::Held;
+                self.state = State::Behind;
                 Duration::ZERO
             }
             State::Deferred => {
-                schedule.lock().note_deferred(&found);
+                sequencer.lock().note_deferred(&found);
                 BETWEEN_STEPS
             }
             _ if found.is_empty() => {
-                (self.state, self.rounds) = (State::Deferred, self.rounds + 1);
+                self.state = State::Deferred;
+                self.rounds += 1;
                 BETWEEN_ROUNDS
             }
             _ => {
-                schedule.lock().note_aside(&found);
+                sequencer.lock().note_aside(&found);
                 BETWEEN_STEPS
             }
         };

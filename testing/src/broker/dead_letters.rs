@@ -43,8 +43,8 @@ impl Server {
             !targets.is_empty() && !targets.iter().any(|name| self.queues[name].refuses(&message));
         match self.queues.get_mut(source) {
             Some(queue) if queue.settings.dead_letters_at_least_once && !is_taken => {
-                queue.held.push(message);
-                queue.retry_held_at.get_or_insert(self.now + self.switches.held_retry);
+                queue.stranded.push(message);
+                queue.retry_stranded_at.get_or_insert(self.now + self.switches.stranded_retry);
             }
             _ => {
                 if is_taken {
@@ -55,10 +55,10 @@ impl Server {
         }
     }
 
-    pub(super) fn retry_held(&mut self, name: &str) {
+    pub(super) fn retry_stranded(&mut self, name: &str) {
         let Some(queue) = self.queues.get_mut(name) else { return };
-        if queue.retry_held_at.take_if(|at| *at <= self.now).is_some() {
-            for message in std::mem::take(&mut queue.held) {
+        if queue.retry_stranded_at.take_if(|at| *at <= self.now).is_some() {
+            for message in std::mem::take(&mut queue.stranded) {
                 self.pass_on(name, message);
             }
         }

@@ -41,8 +41,8 @@ pub(super) struct Queue {
     /// The next one to get a message is first.
     pub consumers: VecDeque<Consumer>,
     /// Dead letters that no queue has taken, and when to try again.
-    pub held: Vec<Message>,
-    pub retry_held_at: Option<Duration>,
+    pub stranded: Vec<Message>,
+    pub retry_stranded_at: Option<Duration>,
     /// Until then it gathers messages, to reorder them.
     pub gathers_until: Option<Duration>,
     /// What waits, in the order in which it leaves.
@@ -137,8 +137,8 @@ impl Queue {
             owner,
             auto_delete,
             consumers: VecDeque::new(),
-            held: Vec::new(),
-            retry_held_at: None,
+            stranded: Vec::new(),
+            retry_stranded_at: None,
             gathers_until: None,
             waiting: BTreeMap::new(),
             bytes: 0,
@@ -151,7 +151,7 @@ impl Queue {
     }
 
     pub fn messages(&self) -> impl Iterator<Item = &Message> {
-        self.waiting.values().map(|stored| &stored.message).chain(&self.held)
+        self.waiting.values().map(|stored| &stored.message).chain(&self.stranded)
     }
 
     pub fn refuses(&self, message: &Message) -> bool {
@@ -210,7 +210,7 @@ impl Queue {
     /// When something next happens in it by itself.
     pub fn next_deadline(&self) -> Option<Duration> {
         let expiry = self.first_expiry().map(|(at, _)| at);
-        [expiry, self.retry_held_at, self.gathers_until].into_iter().flatten().min()
+        [expiry, self.retry_stranded_at, self.gathers_until].into_iter().flatten().min()
     }
 
     /// Turns the order of the ordering keys round, and keeps the order within each.

@@ -37,7 +37,7 @@ pub struct Switches {
     /// It cuts the TTL of each queue that has one to this, as a policy can.
     pub longest_ttl: Duration,
     /// How long a dead letter that no queue took waits for its next try.
-    pub held_retry: Duration,
+    pub stranded_retry: Duration,
 }
 
 /// What the server tells its listener. Each message comes with the queues that it was routed to.
@@ -91,7 +91,7 @@ impl Server {
                 reorders_keys: false,
                 nacks: false,
                 longest_ttl: Duration::MAX,
-                held_retry: Duration::from_secs(180),
+                stranded_retry: Duration::from_secs(180),
             },
             now,
             exchanges: standard.map(|(name, kind)| (name.into(), Exchange::of_kind(kind))).into(),
@@ -111,7 +111,7 @@ impl Server {
     pub fn pass_time(&mut self, now: Duration) {
         while let Some((deadline, name)) = self.first_due(now) {
             self.now = self.now.max(deadline);
-            self.retry_held(&name);
+            self.retry_stranded(&name);
             self.serve(&name);
         }
         self.now = now;

@@ -83,7 +83,7 @@ impl Server {
 
     pub(super) fn purge(&mut self, channel: ChannelId, name: &str) -> Result<u32> {
         let queue = self.queue_for(channel, name)?;
-        let count = queue.depth() + std::mem::take(&mut queue.held).len() as u32;
+        let count = queue.depth() + std::mem::take(&mut queue.stranded).len() as u32;
         while queue.pop().is_some() {}
         Ok(count)
     }

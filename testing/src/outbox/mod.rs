@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::DateTime;
 use surehop_consumer::{Message, SqlConnection, Table};
 use surehop_migrations::internal::{Row, Sqlx, explained, sql};
-use surehop_outbox_relay::internal::read_messages;
+use surehop_outbox_relay::internal::{read_messages, timer_name};
 
 use crate::Selection;
 use crate::record::{Kind, Record};
@@ -74,7 +74,7 @@ async fn try_read(
         let Some(content) = messages.remove(&id) else { continue };
         let reason = row.lossy_text(4)?.or(content.as_ref().err().map(ToString::to_string));
         let mut message = content.or_else(|_| plain_columns(&**row))?;
-        message.timer_key = row.lossy_text(3)?;
+        message.timer_key = timer_name(row.lossy_text(3)?);
         let due = row.optional_integer(2)?.and_then(DateTime::from_timestamp_micros);
         records.push(match row.lossy_text(1)?.as_deref() {
             Some("pending") if due.is_some() => {

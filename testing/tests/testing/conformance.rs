@@ -37,7 +37,7 @@ on_both_brokers!(
     a_deleted_queue_cancels_its_consumers_and_loses_its_bindings,
     temporary_queues_go_with_their_consumer_or_connection,
     each_kind_of_dead_letter_says_why,
-    a_dead_letter_is_held_until_it_has_a_route,
+    a_dead_letter_is_stranded_until_it_has_a_route,
     a_higher_priority_goes_first,
     a_short_delay_overtakes_a_long_one,
 );
@@ -60,7 +60,7 @@ impl Subject {
 
     fn in_memory() -> Self {
         let local = LocalBroker::start(|_| {});
-        local.with(|server| server.switches.held_retry = millis(100));
+        local.with(|server| server.switches.stranded_retry = millis(100));
         Self { broker: local.connect(), place: Place::InMemory(local) }
     }
 
@@ -397,7 +397,7 @@ async fn each_kind_of_dead_letter_says_why(subject: Subject) {
     }
 }
 
-async fn a_dead_letter_is_held_until_it_has_a_route(subject: Subject) {
+async fn a_dead_letter_is_stranded_until_it_has_a_route(subject: Subject) {
     let queue = subject.queue("q", |name| Queue::new(name).ttl(millis(0))).await;
     let dead_letters = format!("{queue}.dlq");
     subject.channel().await.delete_queue(&dead_letters).await.unwrap();

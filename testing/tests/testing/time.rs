@@ -255,7 +255,7 @@ async fn a_handler_that_hangs_with_sqlites_write_lock_times_out() {
     let hang = Inbox::new(&pool, "work").handler(move |tx, _: Delivery<u32>| {
         entered.send(()).unwrap();
         async move {
-            let _held = tx;
+            let _open = tx;
             std::future::pending().await
         }
     });

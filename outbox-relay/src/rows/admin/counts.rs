@@ -17,7 +17,7 @@ pub struct Counts {
     pub retrying: u64,
     /// Rows that wait for a full queue or a rate limit.
     pub deferred: u64,
-    /// Rows that wait behind another row of their ordering key.
+    /// Rows that are *behind*: they wait for an earlier row of their ordering key.
     pub held: u64,
     /// Rows that wait for an operator.
     pub parked: u64,
@@ -48,13 +48,13 @@ impl OutboxAdmin {
         for (column, number) in numbers.iter_mut().enumerate() {
             *number = row.optional_integer(column)?.unwrap_or(0).max(0).unsigned_abs();
         }
-        let [ready, due_timers, timers, retrying, deferred, held, parked, backlog_age] = numbers;
+        let [ready, due_timers, timers, retrying, deferred, behind, parked, backlog_age] = numbers;
         Ok(Counts {
             ready: ready + due_timers,
             scheduled: timers.saturating_sub(due_timers),
             retrying,
             deferred,
-            held,
+            held: behind,
             parked,
             backlog_age: Duration::from_micros(backlog_age),
             active_relay: row.lossy_text(numbers.len())?,

@@ -10,6 +10,7 @@ use surehop_migrations::internal::Row;
 use super::OutboxAdmin;
 use super::row::{OutboxRow, RowContent, RowFilter, RowState};
 use super::statements::Cursor;
+use crate::rows::timer_key::timer_name;
 use crate::rows::{MAX_LIST, State};
 
 // The statements cut each text one character after these lengths.
@@ -156,7 +157,7 @@ fn outbox_row(row: &dyn Row) -> sqlx::Result<OutboxRow> {
         State::Pending | State::Taken => RowState::Ready,
         State::Retrying => RowState::Retrying,
         State::Deferred => RowState::Deferred,
-        State::Held => RowState::Held,
+        State::Behind => RowState::Held,
         State::Parked => RowState::Parked,
     };
     Ok(OutboxRow {
@@ -166,7 +167,7 @@ fn outbox_row(row: &dyn Row) -> sqlx::Result<OutboxRow> {
         exchange: text(3)?,
         routing_key: text(4)?,
         ordering_key: name(5)?,
-        timer_key: name(6)?.filter(|key| !key.is_empty()),
+        timer_key: timer_name(name(6)?),
         attempts: u32::try_from(row.integer(7)?).unwrap_or_default(),
         reason: cut_text(row, 8, LONGEST_REASON)?.unwrap_or_default(),
         created_at: time(row.optional_integer(9)?.unwrap_or_default()),

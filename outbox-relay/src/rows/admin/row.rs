@@ -19,7 +19,7 @@ pub enum RowState {
     Retrying,
     /// A full queue or a rate limit.
     Deferred,
-    /// An earlier row of its ordering key.
+    /// An earlier row of its ordering key. The manual calls such a row *behind*.
     Held,
     /// An operator.
     Parked,
@@ -57,9 +57,9 @@ pub struct OutboxRow {
     pub created_at: DateTime<Utc>,
     /// When a timer fires, or a retry comes.
     pub due_at: Option<DateTime<Utc>>,
-    /// If it is held: the first row of its key, which it waits for.
+    /// If it is behind: the first row of its key, which it waits for.
     pub waits_for: Option<i64>,
-    /// The next row of its key that is held behind it.
+    /// The next row of its key that waits behind it.
     pub holds_up: Option<i64>,
 }
 

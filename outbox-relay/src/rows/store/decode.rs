@@ -7,7 +7,7 @@ use surehop_core::{InvalidMessage, Message, Properties};
 use surehop_migrations::internal::{Dialect, Row};
 
 use crate::DestinationLimit;
-use crate::rows::schedule::{Fingerprint, Listed, Loaded, Queue};
+use crate::rows::sequencer::{Fingerprint, Listed, Loaded, Queue};
 
 /// Headers within their limit take no more than this as JSON.
 const JSON_ALLOWANCE: usize = 1 << 20;

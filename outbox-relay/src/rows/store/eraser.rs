@@ -1,10 +1,11 @@
 use surehop_migrations::internal::{Dialect, Session};
 
 use super::history::SentKeys;
+use super::remaining::{Remaining, find_remaining, passed_over};
 use super::{Eraser, Result, Statements, statements_for};
 use crate::outbox_table::OutboxTable;
 use crate::rows::MAX_LIST;
-use crate::rows::schedule::{Fingerprint, Id};
+use crate::rows::sequencer::{Fingerprint, Id};
 
 /// It needs no fence: a confirmed row is sent, whoever holds the lease by now.
 pub(crate) struct SqlEraser {
@@ -25,13 +26,11 @@ impl SqlEraser {
 
     /// Whether no row has one of these ids.
     async fn check_gone(&mut self, rows: &[(Id, Fingerprint)]) -> Result<bool> {
-        let found = self.session.integers(self.statements.find_undeleted(rows)).await?;
-        if found.contains(&1) {
-            let problem = "rows that were sent are still there after their DELETE; \
-                           look for a trigger, a rule or a row-level policy on the outbox";
-            return Err(sqlx::Error::Configuration(problem.into()).into());
+        let remaining = find_remaining(&mut self.session, &self.statements, rows).await?;
+        if remaining.iter().any(|row| *row != Remaining::AnotherRow) {
+            return Err(passed_over("rows that were sent are still there after their DELETE"));
         }
-        Ok(found.is_empty())
+        Ok(remaining.is_empty())
     }
 }
 
@@ -46,6 +45,7 @@ impl Eraser for SqlEraser {
         }
         let changed =
             self.session.execute(self.statements.delete_sent(rows, keeps_history)).await?;
+        // With a history, each row is inserted there too.
         let expected = if keeps_history { 2 * rows.len() } else { rows.len() };
         // SQLite's count means nothing, as it repeats the last change's for BEGIN and COMMIT.
         if changed == expected as u64 && self.statements.dialect != Dialect::Sqlite {

@@ -12,7 +12,7 @@ use super::statements::History;
 use super::{Result, Statements, statements_for};
 use crate::outbox_table::OutboxTable;
 use crate::rows::MAX_LIST;
-use crate::rows::schedule::{Fingerprint, Id};
+use crate::rows::sequencer::{Fingerprint, Id};
 use crate::side_tables::{Refusals, SideTable, WAIT_AFTER_REFUSAL};
 
 /// Leaves the database, and SQLite's one write lock, to others between two steps.

@@ -5,6 +5,7 @@ mod decode;
 mod eraser;
 pub(crate) mod history;
 mod inspection;
+mod remaining;
 mod snapshots;
 mod sql_store;
 mod statements;
@@ -23,7 +24,7 @@ pub(crate) use sql_store::SqlStore;
 use statements::Statements;
 
 use crate::outbox_table::OutboxTable;
-use crate::rows::schedule::{
+use crate::rows::sequencer::{
     Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Standing,
 };
 use crate::rows::{MAX_LIST, State};

@@ -4,12 +4,13 @@ use std::time::Duration;
 use surehop_migrations::internal::{Dialect, Row, Session, Statement};
 
 use super::decode::Decoder;
+use super::remaining::{Remaining, find_remaining, passed_over};
 use super::snapshots::Snapshots;
 use super::stragglers::Stragglers;
 use super::timer_memory::TimerMemory;
 use super::{Outlook, Result, Statements, Store, statements_for};
 use crate::outbox_table::OutboxTable;
-use crate::rows::schedule::{DestinationId, Id, Key, Listed, Loaded, Mark, Standing};
+use crate::rows::sequencer::{DestinationId, Id, Key, Listed, Loaded, Mark, Standing};
 use crate::rows::{MAX_LIST, State};
 
 /// Taking a timer copies its row inside the database.
@@ -23,7 +24,8 @@ pub(crate) struct SqlStore {
     discovery: Discovery,
     stragglers: Stragglers,
     timer_memory: TimerMemory,
-    /// The last id before this term first took a timer. An earlier relay may have sent those up to it.
+    /// The last id before this term first took a timer. The lease's last holder may have sent the
+    /// rows up to it.
     own_timers_after: Option<Id>,
 }
 
@@ -69,12 +71,15 @@ impl SqlStore {
     async fn list_by_key(&mut self, keys: &[(Key, usize)]) -> Result<Vec<Vec<(Listed, Standing)>>> {
         let mut listings = vec![Vec::new(); keys.len()];
         for row in self.session.query(self.statements.list_set_aside_by_key(keys)).await? {
-            let standing = match row.integer(2)? {
-                0 => Standing::Blocking,
-                1 => Standing::Held,
-                _ => Standing::Withdrawable,
+            let is_behind = row.integer(2)? == 1;
+            let is_claimed = row.integer(3)? == 1;
+            let key_position = row.integer(4)? as usize;
+            let standing = match (is_behind, is_claimed) {
+                (false, _) => Standing::Blocking,
+                (true, true) => Standing::Behind,
+                (true, false) => Standing::Cancellable,
             };
-            listings[row.integer(3)? as usize].push((listed(&*row)?, standing));
+            listings[key_position].push((listed(&*row)?, standing));
         }
         Ok(listings)
     }
@@ -177,12 +182,12 @@ impl Store for SqlStore {
         let unblocked = listings.iter().flat_map(|rows| {
             rows.iter().take_while(|(_, standing)| *standing != Standing::Blocking)
         });
-        let timers = unblocked.filter(|(_, standing)| *standing == Standing::Withdrawable);
-        let ids = Vec::from_iter(timers.map(|(row, _)| row.id).take(MAX_LIST));
+        let timers = unblocked.filter(|(_, standing)| *standing == Standing::Cancellable);
+        let ids: Vec<_> = timers.map(|(row, _)| row.id).take(MAX_LIST).collect();
         if ids.is_empty() {
             return Ok(listings);
         }
-        self.session.execute(self.statements.claim_held_timers(ids)).await?;
+        self.session.execute(self.statements.claim_timers(ids)).await?;
         self.list_by_key(keys).await
     }
 
@@ -222,17 +227,17 @@ impl Store for SqlStore {
         if self.session.execute(statement).await? >= marks.len() as u64 {
             return Ok(());
         }
+        if self.session.integer(self.statements.read_token()).await? != Some(self.token) {
+            return Err(sqlx::Error::Configuration("this relay has lost its lease".into()).into());
+        }
         // A row that is gone needs no mark. But one that is still pending must stay in memory, or
         // the next of its key would find nothing ahead of it.
-        let token = self.session.integer(self.statements.read_token()).await?;
-        let problem = if token != Some(self.token) {
-            "this relay has lost its lease"
-        } else if self.session.integer(self.statements.find_unmarked(marks)).await?.is_some() {
-            "rows that were set aside are still pending after their UPDATE; \
-             look for a trigger, a rule or a row-level policy on the outbox"
-        } else {
-            return Ok(());
-        };
-        Err(sqlx::Error::Configuration(problem.into()).into())
+        let remaining = find_remaining(&mut self.session, &self.statements, marks).await?;
+        if remaining.contains(&Remaining::StillPending) {
+            return Err(passed_over(
+                "rows that were set aside are still pending after their UPDATE",
+            ));
+        }
+        Ok(())
     }
 }

@@ -44,7 +44,7 @@ async fn retrying_or_discarding_a_parked_row_releases_its_key(engine: Engine) {
     let parked = f.until_parked(2).await;
     assert_eq!((parked[0].ordering_key.as_deref(), parked[0].attempts), (Some("a"), 2));
     f.db.enqueue([f.message("b3").ordering_key("b")]).await;
-    eventually("three are held", async || admin.counts().await.unwrap().held == 3).await;
+    eventually("three are behind", async || admin.counts().await.unwrap().held == 3).await;
 
     assert_eq!(
         admin.discard(&[parked[1].id, parked[1].id + 1]).await.unwrap(),

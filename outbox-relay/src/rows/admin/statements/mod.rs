@@ -48,7 +48,7 @@ impl Statements {
             (RowState::Ready, _) => self.draft(sql!("list_ready")),
             (RowState::Retrying, _) => self.draft(sql!("list_retrying")),
             (RowState::Deferred, _) => in_state(State::Deferred),
-            (RowState::Held, _) => in_state(State::Held),
+            (RowState::Held, _) => in_state(State::Behind),
             (RowState::Parked, _) => in_state(State::Parked),
         };
         let last_id = after.map(|last| last.id).or(filter.after_row);

@@ -14,7 +14,7 @@ SELECT
     (SELECT COUNT(*) FROM surehop_outbox FORCE INDEX (by_state)
      WHERE state = 'retrying' AND waits_for = 0 AND deliver_at IS NOT NULL) AS retrying,
     (SELECT COUNT(*) FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'deferred') AS deferred,
-    (SELECT COUNT(*) FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'held') AS held,
+    (SELECT COUNT(*) FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'held') AS behind,
     (SELECT COUNT(*) FROM surehop_outbox FORCE INDEX (by_state) WHERE state = 'parked') AS parked,
     (SELECT MAX(TIMESTAMPDIFF(MICROSECOND, since, UTC_TIMESTAMP(6)))
      FROM (
@@ -54,7 +54,7 @@ WHERE state = 'retrying' AND waits_for = 0 AND deliver_at IS NOT NULL AND id >= 
 ORDER BY id LIMIT :limit
 
 -- name: list_in_state
--- For rows that are deferred, held or parked.
+-- For rows that are deferred, behind (stored as 'held') or parked.
 SELECT id FROM surehop_outbox FORCE INDEX (by_state)
 WHERE state = :state AND id >= :first_id
     AND (:message_id IS NULL OR message_id = CAST(:message_id AS BINARY))

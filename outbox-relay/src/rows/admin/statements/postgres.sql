@@ -13,7 +13,7 @@ SELECT
     (SELECT COUNT(*) FROM surehop_outbox
      WHERE state = 'retrying' AND deliver_at IS NOT NULL) AS retrying,
     (SELECT COUNT(*) FROM surehop_outbox WHERE state = 'deferred') AS deferred,
-    (SELECT COUNT(*) FROM surehop_outbox WHERE state = 'held') AS held,
+    (SELECT COUNT(*) FROM surehop_outbox WHERE state = 'held') AS behind,
     (SELECT COUNT(*) FROM surehop_outbox WHERE state = 'parked') AS parked,
     (SELECT MAX((1e6 * least(9e12, greatest(0,
             extract(epoch FROM statement_timestamp()) - extract(epoch FROM since))))::bigint)
@@ -53,7 +53,7 @@ WHERE state = 'retrying' AND deliver_at IS NOT NULL AND id >= :first_id
 ORDER BY id LIMIT :limit
 
 -- name: list_in_state
--- For rows that are deferred, held or parked.
+-- For rows that are deferred, behind (stored as 'held') or parked.
 SELECT id FROM surehop_outbox
 WHERE state = :state AND id >= :first_id
     AND (:message_id IS NULL OR message_id = :message_id)

@@ -14,7 +14,7 @@ SELECT
     (SELECT COUNT(*) FROM surehop_outbox
      WHERE state = 'retrying' AND waits_for = 0 AND due IS NOT NULL) AS retrying,
     (SELECT COUNT(*) FROM surehop_outbox WHERE state = 'deferred') AS deferred,
-    (SELECT COUNT(*) FROM surehop_outbox WHERE state = 'held') AS held,
+    (SELECT COUNT(*) FROM surehop_outbox WHERE state = 'held') AS behind,
     (SELECT COUNT(*) FROM surehop_outbox WHERE state = 'parked') AS parked,
     (SELECT MAX(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 - since)
      FROM (
@@ -54,7 +54,7 @@ WHERE state = 'retrying' AND waits_for = 0 AND due IS NOT NULL AND id >= :first_
 ORDER BY id LIMIT :limit
 
 -- name: list_in_state
--- For rows that are deferred, held or parked.
+-- For rows that are deferred, behind (stored as 'held') or parked.
 SELECT id FROM surehop_outbox
 WHERE state = :state AND id >= :first_id
     AND (:message_id IS NULL OR message_id = :message_id)

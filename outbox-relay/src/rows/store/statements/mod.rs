@@ -8,7 +8,8 @@ use std::time::Duration;
 use surehop_migrations::Table;
 use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, Values, sql};
 
-use crate::rows::schedule::{DestinationId, Fingerprint, Id, Key};
+use crate::rows::sequencer::{DestinationId, Fingerprint, Id, Key};
+use crate::rows::timer_key::UNNAMED;
 use crate::rows::{MAX_LIST, State};
 
 #[derive(Debug, Clone)]
@@ -78,8 +79,17 @@ impl Statements {
 
     /// With a `memory`, it records scoped keys, and forgets those that are older.
     pub fn take_timers(&self, limit: usize, memory: Option<Duration>) -> Statement {
-        let record = memory.map(|memory| vec![("memory", Value::number(memory.as_micros()))]);
-        self.draft(sql!("take_timers")).with("limit", Value::number(limit)).repeat(record).once()
+        let record_fired = memory.map(|memory| self.record_fired(memory)).unwrap_or_default();
+        self.draft(sql!("take_timers"))
+            .with("limit", Value::number(limit))
+            .with("unnamed", Value::Sql(format!("'{UNNAMED}'"), Vec::new()))
+            .with("record_fired", Value::Sql(record_fired, Vec::new()))
+            .once()
+    }
+
+    fn record_fired(&self, memory: Duration) -> String {
+        let draft = self.draft(sql!("record_fired"));
+        draft.with("memory", Value::number(memory.as_micros())).once().text
     }
 
     pub fn try_fired(&self) -> Statement {
@@ -90,8 +100,8 @@ impl Statements {
         self.draft(sql!("last_id")).once()
     }
 
-    pub fn claim_held_timers(&self, ids: Vec<Id>) -> Statement {
-        self.draft(sql!("claim_held_timers")).with("ids", Value::list(ids)).once()
+    pub fn claim_timers(&self, ids: Vec<Id>) -> Statement {
+        self.draft(sql!("claim_timers")).with("ids", Value::list(ids)).once()
     }
 
     pub fn list_deferred(&self, destination: DestinationId, limit: usize) -> Statement {
@@ -136,15 +146,11 @@ impl Statements {
 
     pub fn delete_sent(&self, rows: &[(Id, Fingerprint)], keeps_history: bool) -> Statement {
         let sql = if keeps_history { sql!("record_and_delete_sent") } else { sql!("delete_sent") };
-        let parts = rows.chunks(MAX_LIST).map(|rows| -> Values {
-            vec![("ids", ids(rows)), ("fingerprints", fingerprints(rows))]
-        });
-        self.draft(sql).repeat(parts).once()
+        self.draft(sql).repeat(rows.chunks(MAX_LIST).map(naming)).once()
     }
 
-    pub fn find_undeleted(&self, rows: &[(Id, Fingerprint)]) -> Statement {
-        let draft = self.draft(sql!("find_undeleted")).with("ids", ids(rows));
-        draft.with("fingerprints", fingerprints(rows)).once()
+    pub fn find_remaining(&self, rows: &[(Id, impl AsRef<Fingerprint>)]) -> Statement {
+        self.draft(sql!("find_remaining")).with_all(naming(rows)).once()
     }
 
     pub fn record_sent_keys(&self, rows: &[(Id, Fingerprint)]) -> Statement {
@@ -186,6 +192,8 @@ fn ids<T>(rows: &[(Id, T)]) -> Value {
     Value::list(rows.iter().map(|(id, _)| *id))
 }
 
-fn fingerprints(rows: &[(Id, Fingerprint)]) -> Value {
-    Value::literals(rows.iter().map(|(_, fingerprint)| fingerprint))
+/// The values by which a statement names exactly the rows that were read.
+fn naming(rows: &[(Id, impl AsRef<Fingerprint>)]) -> Values {
+    let fingerprints = Value::literals(rows.iter().map(|(_, row)| row.as_ref()));
+    vec![("ids", ids(rows)), ("fingerprints", fingerprints)]
 }

@@ -1,7 +1,8 @@
 -- What the relay does to the outbox, on PostgreSQL.
--- Statements that return rows for the schedule give each id with its size in bytes. A fingerprint
+-- Statements that return rows for the sequencer give each id with its size in bytes. A fingerprint
 -- tells a row from another that got its id after a failover. Times are in microseconds.
 -- A script runs in one round trip, and so as one transaction.
+-- A row that is behind an earlier row of its key has the state 'held'.
 
 -- name: look_at_times
 -- The time until the first timer, and until the first retry. A time may be infinite.
@@ -85,8 +86,9 @@ ORDER BY deliver_at, id LIMIT :limit
 
 -- name: take_timers
 -- Gives due timers new ids, which puts each at the tail of its key and out of reach of a cancel.
--- Each keeps its timer key, and one that may come to be held gets one, by which it can be withdrawn.
--- The repeated part comes once if the relay may use that table.
+-- One with an ordering key may end up behind, where only a row with a timer key can be cancelled.
+-- So if it has none, it gets the one that marks an unnamed timer.
+-- `record_fired` is the statement below, or nothing if this login may not run that.
 -- It skips those that an application's open transaction has cancelled or moved.
 UPDATE surehop_outbox SET state = 'taken' WHERE id = ANY(ARRAY(
     SELECT id FROM surehop_outbox
@@ -97,9 +99,13 @@ INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_typ
                             properties, mandatory, ordering_key, timer_key)
 SELECT exchange, routing_key, body, message_id, content_type, headers,
        properties, mandatory, ordering_key,
-       COALESCE(timer_key, CASE WHEN ordering_key IS NOT NULL THEN '' END)
+       COALESCE(timer_key, CASE WHEN ordering_key IS NOT NULL THEN :unnamed END)
 FROM surehop_outbox WHERE state = 'taken' AND deliver_at IS NOT NULL ORDER BY deliver_at, id;
--- repeat
+:record_fired
+DELETE FROM surehop_outbox WHERE state = 'taken' AND deliver_at IS NOT NULL;
+
+-- name: record_fired
+-- A part of `take_timers`. It records the scoped keys, and forgets some that are past their time.
 INSERT INTO surehop_outbox_fired (timer_key, fired_at)
 SELECT timer_key, (1e6 * extract(epoch FROM statement_timestamp()))::bigint
 FROM surehop_outbox WHERE state = 'taken' AND deliver_at IS NOT NULL AND timer_key LIKE '%::%';
@@ -107,10 +113,9 @@ DELETE FROM surehop_outbox_fired WHERE id = ANY(ARRAY(
     SELECT id FROM surehop_outbox_fired
     WHERE fired_at < (1e6 * extract(epoch FROM statement_timestamp()))::bigint - :memory
     ORDER BY fired_at LIMIT 2000));
--- end
-DELETE FROM surehop_outbox WHERE state = 'taken' AND deliver_at IS NOT NULL;
 
 -- name: try_fired
+-- It changes nothing, and fails if this login could not run `record_fired`.
 INSERT INTO surehop_outbox_fired (timer_key, fired_at)
 SELECT timer_key, fired_at FROM surehop_outbox_fired WHERE 1 = 0;
 DELETE FROM surehop_outbox_fired WHERE 1 = 0
@@ -118,8 +123,8 @@ DELETE FROM surehop_outbox_fired WHERE 1 = 0
 -- name: last_id
 SELECT COALESCE(MAX(id), 0) FROM surehop_outbox
 
--- name: claim_held_timers
--- Puts them out of reach of a withdrawal, unless one is under way.
+-- name: claim_timers
+-- Puts them out of reach of a cancel, unless one is under way.
 UPDATE surehop_outbox SET timer_key = NULL WHERE id = ANY(ARRAY(
     SELECT id FROM surehop_outbox WHERE id IN (:ids) FOR UPDATE SKIP LOCKED))
 
@@ -137,7 +142,8 @@ ORDER BY state, waits_for, id LIMIT :limit
 SELECT * FROM (
     SELECT id, octet_length(body)::bigint + COALESCE(octet_length(headers), 0)
         + COALESCE(octet_length(properties), 0) AS bytes,
-        CASE WHEN state <> 'held' THEN 0 WHEN timer_key IS NULL THEN 1 ELSE 2 END AS standing,
+        CASE WHEN state = 'held' THEN 1 ELSE 0 END AS is_behind,
+        CASE WHEN timer_key IS NULL THEN 1 ELSE 0 END AS is_claimed,
         :position AS key_position
     FROM surehop_outbox
     WHERE key_hash BETWEEN :key AND :key
@@ -203,13 +209,6 @@ WHERE id IN (:ids) AND
     IN (:fingerprints)
     AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token FOR SHARE)
 
--- name: find_unmarked
-SELECT id FROM surehop_outbox
-WHERE id IN (:ids) AND state = 'pending' AND
-    hashtextextended(concat(message_id, extract(epoch FROM created_at)), id)
-    IN (:fingerprints)
-LIMIT 1
-
 -- name: read_token
 SELECT token FROM surehop_outbox_lease WHERE id = 1
 
@@ -235,11 +234,12 @@ WHERE id IN (:ids) AND
     IN (:fingerprints);
 -- end
 
--- name: find_undeleted
--- 1 for a sent row that is still there, and 0 for another row that has taken its id.
+-- name: find_remaining
+-- For each of these ids that is in use: whether by the row that was read, and whether that is pending.
 SELECT CASE WHEN
     hashtextextended(concat(message_id, extract(epoch FROM created_at)), id)
-    IN (:fingerprints) THEN 1 ELSE 0 END
+    IN (:fingerprints) THEN 1 ELSE 0 END AS is_same_row,
+    CASE WHEN state = 'pending' THEN 1 ELSE 0 END AS is_pending
 FROM surehop_outbox WHERE id IN (:ids)
 
 -- name: list_old_history

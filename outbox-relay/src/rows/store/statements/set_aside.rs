@@ -1,56 +1,51 @@
-//! The one statement that sets many rows aside, each in its own way, and the check that it has.
+//! The one statement that sets many rows aside, each in its own way.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use surehop_migrations::internal::{Param, Statement, Value, sql};
 
-use super::{Statements, ids};
+use super::{Statements, naming};
 use crate::rows::State;
-use crate::rows::schedule::{Id, Mark};
+use crate::rows::sequencer::{Id, Mark};
 
 const MAX_REASON_BYTES: usize = 2000;
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
 impl Statements {
-    /// No earlier relay can have sent a row with an id above `own_after`.
-    pub fn set_aside(&self, marks: &[(Id, Mark)], token: i64, own_after: Id) -> Statement {
-        let column = |literal: &dyn Fn(&Mark) -> String| {
-            Value::Sql(case_by_id(ids_by(marks, literal).into_iter().collect()), Vec::new())
-        };
+    /// Timers with an id above `own_timers_after` were taken in this term.
+    pub fn set_aside(&self, marks: &[(Id, Mark)], token: i64, own_timers_after: Id) -> Statement {
+        let column = |literal: fn(&Mark) -> String| by_row(marks, |_, mark| literal(mark));
+        let keeps = |id, mark: &Mark| u8::from(keeps_timer_key(id, mark, own_timers_after));
         self.draft(sql!("set_aside"))
-            .with("state", column(&|mark| mark.state.literal()))
-            .with("key", column(&|mark| or_null(mark.key)))
-            .with("waits_for", column(&|mark| mark.waits_for.to_string()))
-            .with("attempts", column(&|mark| mark.attempts.min(i32::MAX as u32).to_string()))
-            .with("retry_in", column(&|mark| or_null(mark.retry_in.map(micros))))
-            .with(
-                "keeps_timer_key",
-                column(&|mark| match mark.is_behind {
-                    true => format!("CASE WHEN id > {own_after} THEN 1 END"),
-                    false => u8::from(mark.state != State::Held).to_string(),
-                }),
-            )
+            .with("state", column(|mark| mark.state.literal()))
+            .with("key", column(|mark| or_null(mark.key)))
+            .with("waits_for", column(|mark| mark.waits_for.to_string()))
+            .with("attempts", column(|mark| mark.attempts.min(i32::MAX as u32).to_string()))
+            .with("retry_in", column(|mark| or_null(mark.retry_in.map(micros))))
+            .with("keeps_timer_key", by_row(marks, |id, mark| keeps(id, mark).to_string()))
             .with("reason", reasons(marks))
-            .with("ids", ids(marks))
-            .with("fingerprints", fingerprints(marks))
             .with("token", Value::number(token))
+            .with_all(naming(marks))
             .once()
-    }
-
-    pub fn find_unmarked(&self, marks: &[(Id, Mark)]) -> Statement {
-        let draft = self.draft(sql!("find_unmarked")).with("ids", ids(marks));
-        draft.with("fingerprints", fingerprints(marks)).once()
     }
 }
 
-fn fingerprints(marks: &[(Id, Mark)]) -> Value {
-    Value::literals(marks.iter().map(|(_, mark)| &mark.fingerprint))
+/// On a row that is behind, the timer key lets an application cancel it. So there it stays only if
+/// neither this term nor the lease's last holder can have published the row.
+fn keeps_timer_key(id: Id, mark: &Mark, own_timers_after: Id) -> bool {
+    mark.state != State::Behind || (mark.never_published && id > own_timers_after)
+}
+
+/// An expression that gives each row its own literal.
+fn by_row(marks: &[(Id, Mark)], literal: impl Fn(Id, &Mark) -> String) -> Value {
+    let groups = ids_by(marks, literal).into_iter().collect();
+    Value::Sql(case_by_id(groups), Vec::new())
 }
 
 /// A reason may quote a user's text, so each is a parameter.
 fn reasons(marks: &[(Id, Mark)]) -> Value {
-    let groups = ids_by(marks, |mark| mark.reason.as_deref().map(storable));
+    let groups = ids_by(marks, |_, mark| mark.reason.as_deref().map(storable));
     let (params, arms) = groups
         .into_iter()
         .map(|(reason, ids)| (Param::Text(reason), ("?".to_owned(), ids)))
@@ -58,10 +53,10 @@ fn reasons(marks: &[(Id, Mark)]) -> Value {
     Value::Sql(case_by_id(arms), params)
 }
 
-fn ids_by<T: Ord>(marks: &[(Id, Mark)], value: impl Fn(&Mark) -> T) -> BTreeMap<T, Vec<Id>> {
+fn ids_by<T: Ord>(marks: &[(Id, Mark)], value: impl Fn(Id, &Mark) -> T) -> BTreeMap<T, Vec<Id>> {
     let mut groups = BTreeMap::<T, Vec<Id>>::new();
     for (id, mark) in marks {
-        groups.entry(value(mark)).or_default().push(*id);
+        groups.entry(value(*id, mark)).or_default().push(*id);
     }
     groups
 }

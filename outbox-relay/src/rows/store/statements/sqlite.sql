@@ -1,7 +1,8 @@
 -- What the relay does to the outbox, on SQLite.
--- Statements that return rows for the schedule give each id with its size in bytes. A fingerprint
+-- Statements that return rows for the sequencer give each id with its size in bytes. A fingerprint
 -- tells a row from another that got its id after a failover. Times are in microseconds.
 -- `waits_for = 0` is always true where it stands, but the index `by_state` needs to be told.
+-- A row that is behind an earlier row of its key has the state 'held'.
 
 -- name: look_at_times
 -- The time until the first timer, and until the first retry.
@@ -44,8 +45,9 @@ ORDER BY due, id LIMIT :limit
 
 -- name: take_timers
 -- Gives due timers new ids, which puts each at the tail of its key and out of reach of a cancel.
--- Each keeps its timer key, and one that may come to be held gets one, by which it can be withdrawn.
--- The repeated part comes once if the relay may use that table.
+-- One with an ordering key may end up behind, where only a row with a timer key can be cancelled.
+-- So if it has none, it gets the one that marks an unnamed timer.
+-- `record_fired` is the statement below, or nothing if this login may not run that.
 BEGIN IMMEDIATE;
 UPDATE surehop_outbox SET state = 'taken' WHERE id IN (
     SELECT id FROM surehop_outbox
@@ -56,9 +58,14 @@ INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_typ
                             properties, mandatory, ordering_key, timer_key)
 SELECT exchange, routing_key, body, message_id, content_type, headers,
        properties, mandatory, ordering_key,
-       COALESCE(timer_key, CASE WHEN ordering_key IS NOT NULL THEN '' END)
+       COALESCE(timer_key, CASE WHEN ordering_key IS NOT NULL THEN :unnamed END)
 FROM surehop_outbox WHERE state = 'taken' ORDER BY due, id;
--- repeat
+:record_fired
+DELETE FROM surehop_outbox WHERE state = 'taken';
+COMMIT
+
+-- name: record_fired
+-- A part of `take_timers`. It records the scoped keys, and forgets some that are past their time.
 INSERT INTO surehop_outbox_fired (timer_key, fired_at)
 SELECT timer_key, CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
 FROM surehop_outbox WHERE state = 'taken' AND timer_key LIKE '%::%';
@@ -66,11 +73,9 @@ DELETE FROM surehop_outbox_fired WHERE id IN (
     SELECT id FROM surehop_outbox_fired
     WHERE fired_at < CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 - :memory
     ORDER BY fired_at LIMIT 2000);
--- end
-DELETE FROM surehop_outbox WHERE state = 'taken';
-COMMIT
 
 -- name: try_fired
+-- It changes nothing, and fails if this login could not run `record_fired`.
 INSERT INTO surehop_outbox_fired (timer_key, fired_at)
 SELECT timer_key, fired_at FROM surehop_outbox_fired WHERE 1 = 0;
 DELETE FROM surehop_outbox_fired WHERE 1 = 0
@@ -78,8 +83,8 @@ DELETE FROM surehop_outbox_fired WHERE 1 = 0
 -- name: last_id
 SELECT COALESCE(MAX(id), 0) FROM surehop_outbox
 
--- name: claim_held_timers
--- Puts them out of reach of a withdrawal, unless one is under way.
+-- name: claim_timers
+-- Puts them out of reach of a cancel, unless one is under way.
 UPDATE surehop_outbox SET timer_key = NULL WHERE id IN (:ids)
 
 -- name: list_deferred
@@ -95,7 +100,8 @@ ORDER BY due, id LIMIT :limit
 SELECT * FROM (
     SELECT id, octet_length(body) + COALESCE(octet_length(headers), 0)
         + COALESCE(octet_length(properties), 0) AS bytes,
-        CASE WHEN state <> 'held' THEN 0 WHEN timer_key IS NULL THEN 1 ELSE 2 END AS standing,
+        CASE WHEN state = 'held' THEN 1 ELSE 0 END AS is_behind,
+        CASE WHEN timer_key IS NULL THEN 1 ELSE 0 END AS is_claimed,
         :position AS key_position
     FROM surehop_outbox
     WHERE key_hash = :key
@@ -173,13 +179,6 @@ WHERE id IN (:ids) AND
     IN (:fingerprints)
     AND EXISTS (SELECT 1 FROM surehop_outbox_lease WHERE token = :token)
 
--- name: find_unmarked
-SELECT id FROM surehop_outbox
-WHERE id IN (:ids) AND state = 'pending' AND
-    (id || ':' || hex(substr(message_id, 1, 255)) || ':' || hex(created_at))
-    IN (:fingerprints)
-LIMIT 1
-
 -- name: read_token
 SELECT token FROM surehop_outbox_lease WHERE id = 1
 
@@ -210,11 +209,12 @@ WHERE id IN (:ids) AND
 -- end
 COMMIT
 
--- name: find_undeleted
--- 1 for a sent row that is still there, and 0 for another row that has taken its id.
+-- name: find_remaining
+-- For each of these ids that is in use: whether by the row that was read, and whether that is pending.
 SELECT CASE WHEN
     (id || ':' || hex(substr(message_id, 1, 255)) || ':' || hex(created_at))
-    IN (:fingerprints) THEN 1 ELSE 0 END
+    IN (:fingerprints) THEN 1 ELSE 0 END AS is_same_row,
+    CASE WHEN state = 'pending' THEN 1 ELSE 0 END AS is_pending
 FROM surehop_outbox WHERE id IN (:ids)
 
 -- name: list_old_history

@@ -15,7 +15,7 @@ pub(super) struct Lane {
     /// Those whose marks are not yet written.
     pub leaving: usize,
     pub tail: Tail,
-    /// How many held rows to ask for next. It starts small, as most keys turn out to be blocked.
+    /// How many rows behind to ask for next. It starts small, as most keys turn out to be blocked.
     pub read_ahead: usize,
     /// Set when a row that was read back found no room at its destination.
     pub is_out_of_room: bool,
@@ -49,14 +49,16 @@ impl Default for Lane {
 impl Lane {
     /// Stops the key, and gives up the rows that were moving.
     pub fn block(&mut self) -> VecDeque<Id> {
-        (self.tail, self.moving_weight, self.read_ahead) = (Tail::Blocked, 0, FIRST_READ_AHEAD);
+        self.tail = Tail::Blocked;
+        self.moving_weight = 0;
+        self.read_ahead = FIRST_READ_AHEAD;
         std::mem::take(&mut self.moving)
     }
 
     pub fn wants_rows(&self, capacity: usize) -> bool {
         let runs_low = !self.is_out_of_room && self.moving_weight < capacity / 2;
         let has_room = self.moving.is_empty() || runs_low;
-        // While marks are unwritten, the table does not show all that is held.
+        // While marks are unwritten, the table does not show all that is behind.
         self.tail == Tail::Readable && self.leaving == 0 && has_room
     }
 }

@@ -32,6 +32,12 @@ impl fmt::Display for Fingerprint {
     }
 }
 
+impl AsRef<Fingerprint> for Fingerprint {
+    fn as_ref(&self) -> &Fingerprint {
+        self
+    }
+}
+
 /// Where a row waits to be published.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Queue {
@@ -77,13 +83,19 @@ pub(crate) struct Mark {
     pub fingerprint: Fingerprint,
     pub state: State,
     pub key: Option<Key>,
-    /// The key of a held row, the destination of a deferred one, and otherwise zero.
+    /// The key of a row that is behind, the destination of a deferred one, and otherwise zero.
     pub waits_for: i64,
     pub attempts: u32,
     pub retry_in: Option<Duration>,
     pub reason: Option<String>,
-    /// Whether it leaves memory behind another row of its key, and so was never published.
-    pub is_behind: bool,
+    /// Whether it leaves memory before its turn in its key came, so that this term has not sent it.
+    pub never_published: bool,
+}
+
+impl AsRef<Fingerprint> for Mark {
+    fn as_ref(&self) -> &Fingerprint {
+        &self.fingerprint
+    }
 }
 
 /// What a row that is set aside means for its key.
@@ -91,9 +103,11 @@ pub(crate) struct Mark {
 pub(crate) enum Standing {
     /// It is retrying, deferred or parked.
     Blocking,
-    Held,
-    /// It is a held timer that an application may still withdraw, so it must not be read yet.
-    Withdrawable,
+    /// It may be read once no earlier row blocks it.
+    Behind,
+    /// It is a timer that is behind, and that an application may still cancel. The relay must claim
+    /// it before reading it.
+    Cancellable,
 }
 
 /// Where a row that is in memory stands. Only one that may still be published keeps its body.
@@ -125,7 +139,7 @@ pub(super) struct Row {
 impl Row {
     pub fn mark(&self, state: State) -> Mark {
         let waits_for = match state {
-            State::Held => self.key.unwrap_or_default(),
+            State::Behind => self.key.unwrap_or_default(),
             State::Deferred => self.destination,
             _ => 0,
         };
@@ -137,7 +151,7 @@ impl Row {
             attempts: self.attempts,
             retry_in: None,
             reason: None,
-            is_behind: false,
+            never_published: false,
         }
     }
 

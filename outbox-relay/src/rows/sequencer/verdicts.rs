@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::{error, warn};
 
-use super::{Id, Phase, Schedule, State};
+use super::{Id, Phase, Sequencer, State};
 
 const REFUSED: &str = "refused by the broker: a queue is full or unavailable";
 const REFUSED_ROW_WAIT: Duration = Duration::from_secs(3);
@@ -23,7 +23,7 @@ pub(crate) enum Outcome {
     Malformed(String),
 }
 
-impl Schedule {
+impl Sequencer {
     pub fn settle(&mut self, id: Id, outcome: Outcome) {
         self.in_flight -= 1;
         match outcome {

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{
-    DestinationId, Id, Key, Listed, Loaded, Phase, Queue, Row, Schedule, Standing, State, Tail,
+    DestinationId, Id, Key, Listed, Loaded, Phase, Queue, Row, Sequencer, Standing, State, Tail,
 };
 
 /// Within SQLite's 500 terms of a compound query.
@@ -14,15 +14,15 @@ const KEYS_PER_READ: usize = 200;
 pub(crate) enum Origin {
     /// It is pending.
     New,
-    /// It was held, and its key has moved on.
-    Held,
+    /// It was behind, and its key has moved on.
+    Behind,
     /// Its retry is due.
     Retrying,
     /// Its destination has room.
     Deferred,
 }
 
-impl Schedule {
+impl Sequencer {
     pub fn knows(&self, id: Id) -> bool {
         self.rows.contains_key(&id)
     }
@@ -52,7 +52,7 @@ impl Schedule {
     /// How many of `rows`, from the front, to read next within `room`. The last may overshoot, so
     /// that a row of any size gets its turn.
     pub fn fitting<'a>(&self, rows: impl IntoIterator<Item = &'a Listed>, room: usize) -> usize {
-        // One read is also held in the driver's buffers, so it gets a part of the capacity only.
+        // One read is also kept in the driver's buffers, so it gets a part of the capacity only.
         let mut room = room.min(self.room()).min(self.policy.capacity / 4);
         let fits = |row: &&Listed| {
             let fits = room > 0;
@@ -92,13 +92,13 @@ impl Schedule {
         }
     }
 
-    /// Whether to hold off looking for more keys and destinations with rows set aside.
+    /// Whether to put off looking for more keys and destinations with rows set aside.
     pub fn is_crowded(&self) -> bool {
         let most = self.policy.capacity / self.policy.least_weight;
         self.lanes.len() >= most || self.destinations.len() >= most
     }
 
-    /// The keys whose held rows should be listed, and how many rows of each.
+    /// The keys whose rows behind should be listed, and how many rows of each.
     pub fn keys_to_refill(&self) -> Vec<(Key, usize)> {
         let wanting =
             self.lanes.iter().filter(|(_, lane)| lane.wants_rows(self.policy.lane_capacity));
@@ -110,7 +110,7 @@ impl Schedule {
 
     /// `listed` has the first `limit` rows that `key` has set aside.
     /// This adds those that can move now to `chosen`, and learns whether the key is blocked.
-    pub fn choose_held(
+    pub fn choose_behind(
         &mut self,
         key: Key,
         limit: usize,
@@ -122,16 +122,16 @@ impl Schedule {
             return;
         }
         let unknown: Vec<_> = listed.iter().filter(|(row, _)| !self.knows(row.id)).collect();
-        let held = unknown.iter().take_while(|(_, standing)| *standing == Standing::Held);
-        let held = Vec::from_iter(held.map(|(row, _)| *row));
+        let behind = unknown.iter().take_while(|(_, standing)| *standing == Standing::Behind);
+        let behind: Vec<_> = behind.map(|(row, _)| *row).collect();
         let lane_room = capacity.saturating_sub(self.lane(key).moving_weight);
-        chosen.extend(&held[..self.fitting(&held, lane_room)]);
+        chosen.extend(&behind[..self.fitting(&behind, lane_room)]);
 
         let most_read_ahead = capacity / self.policy.least_weight;
         let lane = self.lane(key);
         lane.read_ahead = (2 * lane.read_ahead).min(most_read_ahead.max(1));
-        // If the first unknown row is not held, it blocks the key. If there are held rows to read,
-        // a later listing finds what follows them.
+        // Only the first unknown row can tell that the key is blocked. If that row is behind, a later
+        // listing finds what follows it.
         if matches!(unknown.first(), Some((_, Standing::Blocking))) {
             lane.tail = Tail::Blocked;
         } else if unknown.is_empty() && listed.len() < limit {
@@ -194,7 +194,7 @@ impl Schedule {
         let Some(lane) = self.lanes.get(&key) else { return false };
         match origin {
             Origin::New => false,
-            Origin::Held => {
+            Origin::Behind => {
                 let earlier_row_stayed_out = lane.is_out_of_room && !lane.moving.is_empty();
                 lane.tail != Tail::Readable || earlier_row_stayed_out
             }
@@ -289,22 +289,23 @@ impl Schedule {
 
     /// Leaves a row in the table, behind the rows of its key that are moving.
     fn keep_out(&mut self, id: Id, key: Key, origin: Origin) {
-        if origin == Origin::Held {
+        if origin == Origin::Behind {
             self.lane(key).is_out_of_room = true;
             return self.forget(id);
         }
         if self.lane(key).tail != Tail::Blocked {
             self.lane(key).tail = Tail::Readable;
         }
-        // After a crash, held rows must not overtake pending ones, so these are marked first.
+        // After a crash, rows that are behind must not overtake pending ones. So the moving rows
+        // ahead of this one are marked as behind first, although they stay in memory.
         for ahead in self.lane(key).moving.clone().into_iter().rev() {
             let row = self.row(ahead);
             if std::mem::replace(&mut row.marked, true) {
                 break;
             }
-            let mark = row.mark(State::Held);
+            let mark = row.mark(State::Behind);
             self.unwritten.insert(ahead, mark);
         }
-        self.hold(id);
+        self.put_behind(id);
     }
 }

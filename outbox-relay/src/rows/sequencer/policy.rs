@@ -2,7 +2,7 @@ use surehop_core::Backoff;
 
 use crate::rows::MAX_LIST;
 
-/// The schedule's settings. Room is counted in weight: a row's bytes, but at least
+/// The sequencer's settings. Room is counted in weight: a row's bytes, but at least
 /// `least_weight`, so that one figure bounds both bytes and rows.
 #[derive(Debug, Clone)]
 pub(crate) struct Policy {

@@ -6,8 +6,8 @@
 //!
 //! Two rules keep a key's order across crashes:
 //! - in the table, a key's rows that are set aside come before its pending ones;
-//! - only the first unsent row of a key is ever retrying, deferred or parked. Those behind it are
-//!   held, and are read back by id.
+//! - only the first unsent row of a key is ever retrying, deferred or parked. The others are
+//!   *behind*, and are read back by id.
 //!
 //! `intake` admits rows, and `verdicts` takes the broker's answers. A `lane` is one key's rows, and
 //! a `destination` is what can be full or limited.
@@ -33,14 +33,14 @@ pub(crate) use row::{
     Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Queue, Standing,
 };
 use row::{Phase, Row};
-pub(crate) use shared::SharedSchedule;
+pub(crate) use shared::SharedSequencer;
 pub(crate) use verdicts::Outcome;
 
 /// Its order is the same in each run, so that a simulation can be replayed.
 type Map<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Schedule {
+pub(crate) struct Sequencer {
     policy: Policy,
     /// Every row that was read and is not yet deleted or set aside in the table.
     rows: Map<Id, Row>,
@@ -54,7 +54,7 @@ pub(crate) struct Schedule {
     unwritten: BTreeMap<Id, Mark>,
 }
 
-impl Schedule {
+impl Sequencer {
     pub fn new(policy: Policy) -> Self {
         Self {
             ready: vec![VecDeque::new(); 1 + policy.limits],
@@ -148,14 +148,14 @@ impl Schedule {
     /// Takes a row out of its exchange's count, so that it waits for its own queue alone.
     fn count_against_route(&mut self, id: Id) {
         let row = self.row(id);
-        let (from, route, weight) =
-            (std::mem::replace(&mut row.destination, row.route), row.route, row.weight);
+        let (route, weight) = (row.route, row.weight);
+        let from = std::mem::replace(&mut row.destination, route);
         self.destination(route).add(weight);
         self.destination(from).remove(weight);
         self.drop_destination_if_idle(from);
     }
 
-    /// Sets aside a row that was released, and holds the rest of its key behind it.
+    /// Sets aside a row that was released, and puts the rest of its key behind it.
     fn set_first_aside(
         &mut self,
         id: Id,
@@ -170,15 +170,17 @@ impl Schedule {
         if state == State::Deferred {
             self.destination(destination).has_deferred = true;
         }
-        for behind in key.map(|key| self.lane(key).block()).unwrap_or_default() {
-            if behind != id {
-                self.hold(behind);
+        let Some(key) = key else { return };
+        for follower in self.lane(key).block() {
+            if follower != id {
+                self.put_behind(follower);
             }
         }
     }
 
-    fn hold(&mut self, id: Id) {
-        let mark = Mark { is_behind: true, ..self.row(id).mark(State::Held) };
+    /// Sets aside a row that was never released, as an earlier one of its key waits.
+    fn put_behind(&mut self, id: Id) {
+        let mark = Mark { never_published: true, ..self.row(id).mark(State::Behind) };
         self.leave(id, mark);
     }
 
