@@ -1,136 +1,104 @@
-//! Puts a running consumer together, and gives each part the settings that it needs.
+//! Puts a running consumer together from its settings. Only this file knows every gate.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use surehop_core::{Broker, Ladder, Queue};
+use futures_util::future::BoxFuture;
 use surehop_producer::Producer;
 use tokio::time::sleep;
 
-use crate::dispatch::{Dispatcher, Rules};
-use crate::engine::{
-    Copier, DeadLetterHook, EventLoop, Meters, Replays, Runner, Slots, Subscriber, Workers,
-};
+use crate::engine::{Gate, Job, Meters, Wiring};
 use crate::handler::AnyHandler;
-use crate::tenants::Gate;
-use crate::waits::Waits;
-use crate::{Breaker, ConsumeError, Consumer, Control, partitions};
+use crate::rate_limit::RateLimit;
+use crate::settings::Settings;
+use crate::slots::Slots;
+use crate::tenants::{TenantEntry, TenantLimits, TenantStart};
+use crate::{ConsumeError, partitions};
 
-/// What the event loops of one consumer share. A plain queue has one, and a partitioned queue one for
-/// each partition and one for its intake.
-#[derive(Clone)]
 pub(crate) struct Assembly {
-    pub broker: Broker,
-    pub queue: Queue,
-    pub rules: Rules,
-    pub breaker: Option<Breaker>,
-    pub runner: Runner,
-    pub producer: Producer,
-    pub grace: Duration,
-    ladder: Ladder,
-    tag: Option<String>,
-    on_dead_letter: Option<DeadLetterHook>,
+    wiring: Wiring,
+    job: Job,
+    replaying: Option<BoxFuture<'static, ()>>,
 }
 
 impl Assembly {
-    pub fn new(consumer: Consumer, handler: AnyHandler) -> Self {
-        let (rules, time_for_handler) = (consumer.rules(), consumer.time_for_handler());
-        let Consumer {
-            broker, queue, control, ladder, breaker, grace, tag, on_dead_letter, ..
-        } = consumer;
-        control.tune(|tuning| tuning.prefetch_is_fixed = queue.has_single_active_consumer());
-        let shares_slots = rules.holds_keys || queue.partition_count().is_some();
-        let meters = Arc::new(Meters::new(queue.name()));
-        let runner = Runner {
-            queue: queue.name().to_owned(),
+    pub fn new(settings: Settings, handler: AnyHandler) -> Self {
+        let mut job = Job {
+            name: settings.queue.name().to_owned(),
+            rules: settings.rules(),
+            gates: gates(&settings),
             handler,
-            time_limit: consumer.batch_size.is_none().then_some(time_for_handler),
-            max_retries: rules.retry.max_retries,
-            holds: consumer.holds.map(|open| open(broker.vhost(), queue.name())),
-            slots: shares_slots.then(|| Arc::new(Slots::new(control.clone(), rules.batch_size))),
-            tenants: (consumer.tenants).map(|tenants| {
-                Arc::new(Gate::new(tenants, rules.max_postponement, meters.clone()))
-            }),
-            control,
-            meters,
-            waits: Waits::default(),
-            #[cfg(feature = "redis")]
-            claims: (consumer.dedupe)
-                .map(|dedupe| crate::dedupe::Claims::new(dedupe, broker.vhost(), queue.name())),
+            time_limit: settings.batch_size.is_none().then(|| settings.time_for_handler()),
+            breaker: settings.breaker,
+            holds: None,
+            meters: Arc::new(Meters::new(settings.queue.name())),
         };
+        let Settings { broker, queue, control, ladder, tag, on_dead_letter, grace, .. } = settings;
+        control.tune(|tuning| tuning.prefetch_is_fixed = queue.has_single_active_consumer());
         let producer = Producer::builder(&broker).ladder(ladder.clone()).forwarding().build();
-        Self { broker, queue, rules, breaker, runner, producer, grace, ladder, tag, on_dead_letter }
-    }
+        let wiring =
+            Wiring { broker, queue, control, producer, ladder, tag, on_dead_letter, grace };
 
-    pub fn control(&self) -> &Control {
-        &self.runner.control
+        let mut replaying = None;
+        if let Some(open) = settings.holding {
+            let holding = open(wiring.broker.vhost(), wiring.queue.name());
+            job.holds = Some(holding.store);
+            replaying = Some((holding.replay)(wiring.replays(&job)));
+            // Only deliveries pass this gate. It would stop every replay, whose key is always held.
+            job.gates.insert(0, holding.gate);
+        }
+        Self { wiring, job, replaying }
     }
 
     /// Until a stop is complete, or has taken longer than the grace period.
     pub async fn run(self) -> Result<(), ConsumeError> {
+        let Self { wiring, job, replaying } = self;
+        let Wiring { queue, control, grace, .. } = &wiring;
         let consume = async {
-            let result = match self.queue.partition_count() {
-                Some(count) => partitions::run(&self, count).await,
-                None => {
-                    self.event_loop(self.queue.clone(), self.control().clone())
-                        .run(self.grace)
-                        .await
-                }
+            let result = match queue.partition_count() {
+                Some(count) => partitions::run(&wiring, &job, count).await,
+                None => wiring.event_loop(&job, queue.clone(), control.clone()).run(*grace).await,
             };
-            self.control().stop();
+            control.stop();
             result
         };
-        tokio::join!(consume, self.replay_held_keys()).0
-    }
-
-    async fn replay_held_keys(&self) {
-        let Some(holds) = self.runner.holds.clone() else { return };
-        let runner = Runner { waits: Waits::default(), ..self.runner.clone() };
-        let copier = self.copier(self.queue.clone(), &runner);
-        let grace_over = async {
-            self.control().stopping().cancelled().await;
-            sleep(self.grace).await;
+        let replay = async {
+            let Some(replaying) = replaying else { return };
+            let grace_over = async {
+                control.stopping().cancelled().await;
+                sleep(*grace).await;
+            };
+            tokio::select! {
+                () = replaying => {}
+                () = grace_over => {}
+            }
         };
-        tokio::select! {
-            () = holds.replay(Replays { rules: self.rules.clone(), runner, copier }) => {}
-            () = grace_over => {}
-        }
+        let (result, ()) = tokio::join!(consume, replay);
+        result
     }
+}
 
-    /// For the consumer's queue, or one of its partitions.
-    pub fn event_loop(&self, queue: Queue, control: Control) -> EventLoop {
-        let tuning = control.tuning().borrow().clone();
-        let dispatcher = Dispatcher::new(self.rules.clone(), self.breaker.clone(), tuning);
-        let runner =
-            Runner { control: control.clone(), waits: Waits::default(), ..self.runner.clone() };
-        let subscriber = Subscriber {
-            broker: self.broker.clone(),
-            whole: (queue.name() != self.queue.name()).then(|| self.queue.clone()),
-            queue: queue.clone(),
-            is_ordered: self.rules.is_ordered,
-            ladder: self.ladder.clone(),
-            ack_timeout: self.rules.ack_timeout,
-            tag: self.tag.clone(),
-        };
-        let workers = Workers {
-            subscriber: subscriber.into(),
-            copier: self.copier(queue, &runner).into(),
-            meters: runner.meters.clone(),
-            runner: runner.into(),
-        };
-        EventLoop::new(dispatcher, workers, control)
-    }
+/// What every run passes before the handler, in this order.
+fn gates(settings: &Settings) -> Vec<Arc<dyn Gate>> {
+    let Settings { queue, control, .. } = settings;
+    let limits_for = |tenants| Arc::new(TenantLimits::new(tenants, settings.max_postponement));
+    let tenant_limits = settings.tenants.clone().map(limits_for);
 
-    fn copier(&self, queue: Queue, runner: &Runner) -> Copier {
-        Copier {
-            broker: self.broker.clone(),
-            producer: self.producer.clone(),
-            queue,
-            retry_queue: self.queue.name().to_owned(),
-            on_dead_letter: self.on_dead_letter.clone(),
-            holds: runner.holds.clone(),
-            meters: runner.meters.clone(),
-            waits: runner.waits.clone(),
-        }
+    let mut gates: Vec<Arc<dyn Gate>> = Vec::new();
+    if let Some(limits) = &tenant_limits {
+        gates.push(Arc::new(TenantEntry(limits.clone())));
     }
+    if queue.partition_count().is_some() || settings.holding.is_some() {
+        gates.push(Arc::new(Slots::new(control.clone(), settings.batch_size.unwrap_or(1))));
+    }
+    // Before the rate limit, so that a duplicate uses no permit.
+    #[cfg(feature = "redis")]
+    if let Some(dedupe) = settings.dedupe.clone() {
+        let vhost = settings.broker.vhost();
+        gates.push(Arc::new(crate::dedupe::DedupeGate::new(dedupe, vhost, queue.name())));
+    }
+    gates.push(Arc::new(RateLimit::new(control.clone())));
+    if let Some(limits) = tenant_limits {
+        gates.push(Arc::new(TenantStart(limits)));
+    }
+    gates
 }

@@ -9,10 +9,8 @@ use tracing::{Instrument, info_span};
 
 use crate::assembly::Assembly;
 use crate::batch::Batcher;
-use crate::control::check_positive;
-use crate::dispatch::Rules;
-use crate::engine::{DeadLetterHook, Holds};
 use crate::handler::erase;
+use crate::settings::Settings;
 use crate::{
     BatchResult, Breaker, ConsumeError, ConsumerStatus, Control, DeadLetter, Delivery, Handler,
     Payload, Retry, Tenants,
@@ -36,28 +34,8 @@ use crate::{
 /// ```
 #[must_use]
 pub struct Consumer {
-    pub(crate) broker: Broker,
-    pub(crate) queue: Queue,
-    pub(crate) control: Control,
-    pub(crate) retry: Retry,
-    pub(crate) max_postponement: Duration,
-    pub(crate) ordered: bool,
-    pub(crate) ladder: Ladder,
-    pub(crate) grace: Duration,
-    pub(crate) ack_timeout: Duration,
-    pub(crate) breaker: Option<Breaker>,
-    pub(crate) on_dead_letter: Option<DeadLetterHook>,
-    pub(crate) tag: Option<String>,
-    pub(crate) batch_size: Option<usize>,
-    #[cfg(feature = "redis")]
-    pub(crate) dedupe: Option<crate::Dedupe>,
-    pub(crate) tenants: Option<Tenants>,
-    pub(crate) holds: Option<MakeHolds>,
-    pub(crate) handler_timeout: Option<Duration>,
+    settings: Settings,
 }
-
-/// Connects, for a vhost and a queue.
-type MakeHolds = Box<dyn FnOnce(&str, &str) -> Arc<dyn Holds> + Send + Sync>;
 
 impl Consumer {
     /// A consumer of `queue`, which it declares. A bare name means the queue as it was declared
@@ -67,57 +45,38 @@ impl Consumer {
         let declared =
             broker.declared_queue(queue.name()).filter(|_| queue == Queue::new(queue.name()));
         let queue = declared.unwrap_or(queue);
-        Self {
-            broker: broker.clone(),
-            ordered: queue.partition_count().is_some(),
-            queue,
-            control: Control::new(None),
-            retry: Retry::default(),
-            max_postponement: Duration::from_secs(86_400),
-            ladder: Ladder::default(),
-            grace: Duration::from_secs(20),
-            ack_timeout: Duration::from_secs(30 * 60),
-            breaker: None,
-            on_dead_letter: None,
-            tag: None,
-            batch_size: None,
-            #[cfg(feature = "redis")]
-            dedupe: None,
-            tenants: None,
-            holds: None,
-            handler_timeout: None,
-        }
+        Self { settings: Settings::new(broker, queue) }
     }
 
     /// The retry policy. Default: 3 retries, from 1 s, doubling.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.retry = retry;
+        self.settings.retry = retry;
         self
     }
 
     /// How long a message may be [postponed](crate::Failure::postpone) in all, from the first time.
     /// Past that it is dead-lettered. Default: 24 h.
     pub fn max_postponement(mut self, age: Duration) -> Self {
-        self.max_postponement = age;
+        self.settings.max_postponement = age;
         self
     }
 
     /// The most handlers that run at once. Default: 16.
     pub fn concurrency(self, handlers: usize) -> Self {
-        self.control.tune(|tuning| tuning.concurrency = handlers);
+        self.settings.control.tune(|tuning| tuning.concurrency = handlers);
         self
     }
 
     /// How many unacked messages the broker sends ahead. Default: 16 times the concurrency.
     /// A rate limit or slow handlers lower it, so that no message waits into the ack timeout.
     pub fn prefetch(self, messages: u16) -> Self {
-        self.control.tune(|tuning| tuning.prefetch = Some(messages));
+        self.settings.control.tune(|tuning| tuning.prefetch = Some(messages));
         self
     }
 
     /// Starts each handler only with a permit from `limiter`.
     pub fn limit(self, limiter: Limiter) -> Self {
-        self.control.set_limit(Some(limiter));
+        self.settings.control.set_limit(Some(limiter));
         self
     }
 
@@ -127,8 +86,8 @@ impl Consumer {
     /// waits. After a dead letter the key goes on, unless you add `hold_key`. To share the work
     /// among instances, give the queue [partitions](Queue::partitions).
     pub fn ordered(mut self) -> Self {
-        self.ordered = true;
-        self.queue = self.queue.single_active_consumer();
+        self.settings.ordered = true;
+        self.settings.queue = self.settings.queue.single_active_consumer();
         self
     }
 
@@ -139,48 +98,49 @@ impl Consumer {
     /// or [`HeldKeys`](crate::HeldKeys). Every consumer of the queue must have this setting.
     #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
     pub fn hold_key(mut self, database: impl Into<crate::HeldKeys>) -> Self {
-        let held = database.into();
-        self.holds = Some(Box::new(move |vhost, queue| held.open(vhost, queue)));
+        let table = database.into();
+        self.settings.holding =
+            Some(Box::new(|vhost, queue| crate::held::open(table, vhost, queue)));
         self.ordered()
     }
 
-    /// Limits each tenant by itself. A message over its tenant's limit is postponed, so it holds up
+    /// Limits each tenant by itself. A message over its tenant's limit is postponed, so it delays
     /// no other tenant's. That changes the order, so it does not go with ordered mode.
     pub fn tenants(mut self, tenants: Tenants) -> Self {
-        self.tenants = Some(tenants);
+        self.settings.tenants = Some(tenants);
         self
     }
 
     /// Skips messages that were handled before. Pass a `Redis` link or a [`Dedupe`](crate::Dedupe).
     #[cfg(feature = "redis")]
     pub fn dedupe(mut self, dedupe: impl Into<crate::Dedupe>) -> Self {
-        self.dedupe = Some(dedupe.into());
+        self.settings.dedupe = Some(dedupe.into());
         self
     }
 
     /// Cancels a handler that runs longer, as a transient failure. Default: a third of the ack
     /// timeout.
     pub fn handler_timeout(mut self, timeout: Duration) -> Self {
-        self.handler_timeout = Some(timeout);
+        self.settings.handler_timeout = Some(timeout);
         self
     }
 
     /// How long a stop waits for running handlers. Those that are left are cancelled, and their
     /// messages go back to the queue. Default: 20 s.
     pub fn grace(mut self, grace: Duration) -> Self {
-        self.grace = grace;
+        self.settings.grace = grace;
         self
     }
 
     /// Tells surehop the broker's `consumer_timeout`, which AMQP does not reveal. Default: 30 min.
     pub fn ack_timeout(mut self, timeout: Duration) -> Self {
-        self.ack_timeout = timeout;
+        self.settings.ack_timeout = timeout;
         self
     }
 
     /// Stops handling while everything fails.
     pub fn breaker(mut self, breaker: Breaker) -> Self {
-        self.breaker = Some(breaker);
+        self.settings.breaker = Some(breaker);
         self
     }
 
@@ -193,32 +153,33 @@ impl Consumer {
     where
         Alert: Future<Output = ()> + Send + 'static,
     {
-        self.on_dead_letter = Some(Arc::new(move |letter, message| hook(letter, message).boxed()));
+        self.settings.on_dead_letter =
+            Some(Arc::new(move |letter, message| hook(letter, message).boxed()));
         self
     }
 
     /// The wait queues for retries. Default: `surehop.delay`.
     pub fn ladder(mut self, ladder: Ladder) -> Self {
-        self.ladder = ladder;
+        self.settings.ladder = ladder;
         self
     }
 
     /// Starts the consumer tag that the broker shows. Default: the connection's name and the
     /// process id.
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
-        self.tag = Some(tag.into());
+        self.settings.tag = Some(tag.into());
         self
     }
 
     /// Takes no message until [`Control::resume`].
     pub fn paused(self) -> Self {
-        self.control.pause();
+        self.settings.control.pause();
         self
     }
 
     /// A handle to steer and watch this consumer while it runs.
     pub fn control(&self) -> Control {
-        self.control.clone()
+        self.settings.control.clone()
     }
 
     /// Consumes until `shutdown` resolves, and then waits for running handlers. It subscribes
@@ -231,9 +192,9 @@ impl Consumer {
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), ConsumeError> {
         let report_stop = ReportStop(self.control());
-        self.check()?;
-        let span = info_span!("consumer", queue = self.queue.name());
-        let assembly = span.in_scope(|| Assembly::new(self, erase(handler)));
+        self.settings.check()?;
+        let span = info_span!("consumer", queue = self.settings.queue.name());
+        let assembly = span.in_scope(|| Assembly::new(self.settings, erase(handler)));
         let mut work = assembly.run().instrument(span).boxed();
         tokio::select! {
             result = &mut work => return result,
@@ -255,59 +216,11 @@ impl Consumer {
     where
         Handling: Future<Output = BatchResult> + Send + 'static,
     {
-        self.batch_size = Some(size);
-        let wait = wait.min(self.ack_timeout / 6);
-        let batcher = Batcher::new(size, wait, self.time_for_handler(), self.control(), handler);
+        self.settings.batch_size = Some(size);
+        let wait = wait.min(self.settings.ack_timeout / 6);
+        let batcher =
+            Batcher::new(size, wait, self.settings.time_for_handler(), self.control(), handler);
         self.run(batcher, shutdown).await
-    }
-
-    pub(crate) fn time_for_handler(&self) -> Duration {
-        self.handler_timeout.unwrap_or(self.ack_timeout / 3)
-    }
-
-    pub(crate) fn rules(&self) -> Rules {
-        Rules {
-            queue: self.queue.name().to_owned(),
-            is_ordered: self.ordered,
-            holds_keys: self.holds.is_some(),
-            is_temporary: self.queue.is_temporary(),
-            delivery_limit: self.queue.counted_deliveries(),
-            retry: self.retry.clone(),
-            max_postponement: self.max_postponement,
-            ack_timeout: self.ack_timeout,
-            batch_size: self.batch_size.unwrap_or(1),
-        }
-    }
-
-    fn check(&self) -> Result<(), ConsumeError> {
-        let tuning = self.control.tuning().borrow().clone();
-        check_positive("concurrency", tuning.concurrency)?;
-        check_positive("prefetch", tuning.prefetch.unwrap_or(1).into())?;
-        check_positive("the batch size", self.batch_size.unwrap_or(1))?;
-        #[cfg(feature = "redis")]
-        self.dedupe.as_ref().map(crate::Dedupe::check).transpose()?;
-        self.tenants.as_ref().map(Tenants::check).transpose()?;
-        let (rules, ack_timeout, total_wait) =
-            (self.rules(), self.ack_timeout, self.retry.total_wait());
-        let problem = if !(Duration::from_nanos(1)..ack_timeout).contains(&self.time_for_handler())
-        {
-            format!(
-                "the handler timeout must be above zero and below the broker's ack timeout of {ack_timeout:?}; \
-                 if the broker allows more, say so with ack_timeout"
-            )
-        } else if self.ordered && self.tenants.is_some() {
-            "limits for each tenant move messages out of the way, and ordered mode keeps them in place; use one \
-             of the two, or hold_key with Failure::postpone"
-                .to_owned()
-        } else if rules.bounds_retries() && total_wait > rules.longest_hold() {
-            format!(
-                "retries on this queue hold the delivery, and their waits add up to {total_wait:?}, more than \
-                 half the broker's ack timeout of {ack_timeout:?}; use fewer or shorter retries, or hold_key"
-            )
-        } else {
-            return Ok(());
-        };
-        Err(ConsumeError::Invalid(problem))
     }
 }
 
@@ -323,8 +236,8 @@ impl Drop for ReportStop {
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Consumer")
-            .field("queue", &self.queue)
-            .field("retry", &self.retry)
+            .field("queue", &self.settings.queue)
+            .field("retry", &self.settings.retry)
             .finish_non_exhaustive()
     }
 }

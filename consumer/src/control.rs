@@ -165,6 +165,10 @@ impl Control {
         self.0.tuning.borrow().concurrency
     }
 
+    pub(crate) fn has_limit(&self) -> bool {
+        self.0.tuning.borrow().limiter.is_some()
+    }
+
     pub(crate) fn stopping(&self) -> &Arc<CancellationToken> {
         &self.0.stopping
     }

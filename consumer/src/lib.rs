@@ -17,8 +17,9 @@
 //! add the `Inbox` and sagas for sqlx, and `adapter` those for other libraries. `admin` adds
 //! `QueueAdmin`. All of `surehop-producer` is re-exported.
 
-// Where to read on: `consumer` is the builder. Its `assembly` puts together a `dispatch`er, which
-// makes every decision and does no I/O, and an `engine`, which carries those decisions out.
+// Where to read on: `consumer` is the builder. From its `settings`, the `assembly` puts together a
+// `dispatch`er, which makes every decision and does no I/O, and an `engine`, which carries those
+// decisions out. `held`, `tenants`, `slots`, `dedupe` and `rate_limit` are gates before the handler.
 mod ack_burst;
 #[cfg(feature = "admin")]
 mod admin;
@@ -44,12 +45,15 @@ mod inbox;
 #[cfg(any(feature = "redis", feature = "adapter"))]
 mod key;
 mod partitions;
+mod rate_limit;
 mod received;
 mod retry;
 mod router;
 #[cfg(feature = "adapter")]
 mod saga;
+mod settings;
 mod slim;
+mod slots;
 mod tenants;
 mod waits;
 

@@ -46,14 +46,14 @@ pub fn done_key(vhost: &str, queue: &str, message_id: &str) -> (String, &'static
 }
 
 /// One consumer's use of Redis.
-pub(crate) struct Claims {
+pub(super) struct Claims {
     settings: Dedupe,
     prefix: String,
     writes: Writes,
     failed_at: Mutex<Option<Instant>>,
 }
 
-pub(crate) enum Claimed {
+pub(super) enum Claimed {
     Ours(Claim),
     /// Someone is handling it now.
     Busy,
@@ -61,7 +61,7 @@ pub(crate) enum Claimed {
     Unchecked,
 }
 
-pub(crate) struct Claim {
+pub(super) struct Claim {
     claims: Arc<Claims>,
     key: String,
     token: String,
@@ -71,7 +71,7 @@ pub(crate) struct Claim {
 enum Attempt {
     Taken,
     Done,
-    HeldByOther,
+    TakenByOther,
     /// The key has our token, from an attempt that timed out, or it has just expired.
     OursOrExpired,
 }
@@ -106,7 +106,7 @@ impl Claims {
             match claim.try_take().await {
                 Ok(Attempt::Taken) => return Ok(Claimed::Ours(claim)),
                 Ok(Attempt::Done) => return Ok(Claimed::Done),
-                Ok(Attempt::HeldByOther) => return Ok(Claimed::Busy),
+                Ok(Attempt::TakenByOther) => return Ok(Claimed::Busy),
                 Ok(Attempt::OursOrExpired) => {
                     let is_renewed = claim.set_lease(self.settings.lease).await.unwrap_or(false);
                     if is_renewed {
@@ -147,10 +147,10 @@ impl Claim {
         if self.claims.writes.set(take).await? {
             return Ok(Attempt::Taken);
         }
-        let holder: Option<String> = redis.command(cmd("GET").arg(&self.key)).await?;
-        Ok(match holder {
-            Some(holder) if holder == DONE => Attempt::Done,
-            Some(holder) if holder != self.token => Attempt::HeldByOther,
+        let value: Option<String> = redis.command(cmd("GET").arg(&self.key)).await?;
+        Ok(match value {
+            Some(value) if value == DONE => Attempt::Done,
+            Some(value) if value != self.token => Attempt::TakenByOther,
             _ => Attempt::OursOrExpired,
         })
     }

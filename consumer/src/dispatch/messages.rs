@@ -51,11 +51,11 @@ pub(crate) enum Event {
         tag: u64,
         received: Arc<Received>,
     },
-    /// Answers `Run`. If the run holds a claim in Redis, `ClaimEnded` follows.
+    /// Answers `Run`. If a gate has claimed the message, as in Redis, `ClaimEnded` follows.
     RunEnded {
         id: Id,
         end: RunEnd,
-        holds_claim: bool,
+        has_claim: bool,
     },
     /// The claim is marked as done, or freed.
     ClaimEnded(Id),

@@ -129,7 +129,7 @@ impl Dispatcher {
             Event::HandedBack => self.link = Link::Unsubscribed,
 
             Event::Delivered { tag, received } => self.admit(tag, received, now),
-            Event::RunEnded { id, end, holds_claim } => self.run_ended(id, end, holds_claim, now),
+            Event::RunEnded { id, end, has_claim } => self.run_ended(id, end, has_claim, now),
             Event::ClaimEnded(id) => self.claim_ended(id, now),
             Event::CopyEnded(id, end) => self.copy_ended(id, end, now),
             Event::Announced(id) => self.announced(id),

@@ -17,14 +17,14 @@ use super::verdict::{SHORT_WAIT, Verdict};
 use crate::{Attempt, Cause, ConsumeError, DeadLetter, Failure, FailureKind};
 
 impl Dispatcher {
-    pub(super) fn run_ended(&mut self, id: Id, end: RunEnd, holds_claim: bool, now: Instant) {
+    pub(super) fn run_ended(&mut self, id: Id, end: RunEnd, has_claim: bool, now: Instant) {
         self.suspect_is_running = false;
         if let RunEnd::Stopped { ran } = end {
             // At once, as the message may come again before its claim is freed.
             self.remember_overrun(id, ran);
         }
         let blame = self.judge(id, &end, now);
-        if holds_claim {
+        if has_claim {
             self.set_state(id, State::EndingClaim { end, blame });
         } else {
             self.after_run(id, end, blame, now);
@@ -135,14 +135,15 @@ impl Dispatcher {
     /// False if the wait would reach too near the ack timeout. At that, the message would come back
     /// with no count, and never be parked.
     fn use_retry(&mut self, id: Id, wait: Duration, now: Instant) -> bool {
-        let (is_bounded, longest_hold) = (self.rules.bounds_retries(), self.rules.longest_hold());
+        let (is_bounded, longest_unacked) =
+            (self.rules.bounds_retries(), self.rules.longest_unacked());
         let delivery = self.delivery(id);
         let held = (delivery.time_on_retries + (now - delivery.last_turn_at)).saturating_add(wait);
-        if is_bounded && held > longest_hold {
+        if is_bounded && held > longest_unacked {
             return false;
         }
         delivery.retries += 1;
-        delivery.time_on_retries = held.min(longest_hold);
+        delivery.time_on_retries = held.min(longest_unacked);
         true
     }
 
@@ -192,7 +193,7 @@ impl Dispatcher {
             return self.give_up(id);
         }
         // Without a bound of its own, a wait for ever would overflow the clock.
-        let wait = wait.min(self.rules.longest_hold()).min(surehop_core::Due::MAX_DELAY);
+        let wait = wait.min(self.rules.longest_unacked()).min(surehop_core::Due::MAX_DELAY);
         self.set_state(id, State::Resting { until: now + wait });
     }
 

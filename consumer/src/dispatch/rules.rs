@@ -42,7 +42,7 @@ impl Rules {
     }
 
     /// The longest that retries in place may keep a delivery unacked.
-    pub fn longest_hold(&self) -> Duration {
+    pub fn longest_unacked(&self) -> Duration {
         self.ack_timeout / 2
     }
 

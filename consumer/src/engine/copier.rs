@@ -9,10 +9,11 @@ use surehop_core::internal::{Blame, header};
 use surehop_core::{Backoff, Broker, Due, Message, Queue};
 use surehop_producer::{Producer, PublishError};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
+use super::meters::Meters;
 use super::session::Session;
-use super::{Holds, Meters};
 use crate::dispatch::{CopyEnd, CopyTo, Until, Work};
 use crate::handler::catching;
 use crate::waits::Waits;
@@ -22,6 +23,20 @@ const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) type DeadLetterHook =
     Arc<dyn Fn(DeadLetter, Message) -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// Where the messages of held keys are stored.
+pub(crate) trait Holds: Send + Sync {
+    /// Stores messages of one key, in order. It waits through any outage, and counts in `waits`
+    /// meanwhile. False if it still had to wait at `give_up`.
+    fn hold<'a>(
+        &'a self,
+        first: &'a Work,
+        until: &'a Until,
+        behind: &'a [Work],
+        waits: &'a Waits,
+        give_up: &'a CancellationToken,
+    ) -> BoxFuture<'a, bool>;
+}
 
 pub(crate) struct Copier {
     pub broker: Broker,
@@ -65,7 +80,7 @@ impl Copier {
     }
 
     /// The copy goes to the consumer's own queue only. Even with no wait it goes through the
-    /// ladder, which holds it if that queue is full.
+    /// ladder, which keeps it if that queue is full.
     async fn retry(
         &self,
         copy: Message,
@@ -136,7 +151,9 @@ impl Copier {
     async fn publish(&self, copy: &Message, session: &Session) -> Result<CopyEnd, PublishError> {
         let backoff = Backoff::exponential(Duration::from_millis(100)).cap(Duration::from_secs(5));
         let is_dead_letter = copy.due.is_none();
-        let (mut failures, mut place, mut waiting) = (0, None, None);
+        let mut failures = 0;
+        let mut place = None;
+        let mut waiting = None;
         // Once the channel is lost, the original comes again, and a copy would be a duplicate.
         while let Some(verdict) =
             session.lost.run_until_cancelled(self.producer.publish(copy.clone())).await
@@ -152,11 +169,11 @@ impl Copier {
             }
             if is_dead_letter && matches!(error, PublishError::Refused) && place.is_none() {
                 place = session.take_place();
-                if place.is_none() && self.hold_in_the_ladder(copy).await {
+                if place.is_none() && self.leave_in_the_ladder(copy).await {
                     return Ok(CopyEnd::Confirmed);
                 }
             }
-            warn!(%error, id = copy.id, "holding a failed message until its copy is confirmed");
+            warn!(%error, id = copy.id, "a failed message stays unacked until its copy is confirmed");
             let is_mended = is_dead_letter && is_missing && self.declare_dead_letter_queue().await;
             let may_try_at_once = is_mended && failures == 0;
             if !may_try_at_once {
@@ -178,7 +195,7 @@ impl Copier {
 
     /// So that dead letters for a full queue never fill the prefetch, further ones wait in the
     /// ladder's exit queue.
-    async fn hold_in_the_ladder(&self, copy: &Message) -> bool {
+    async fn leave_in_the_ladder(&self, copy: &Message) -> bool {
         self.producer.publish(copy.clone().delay(Duration::ZERO)).await.is_ok()
     }
 }

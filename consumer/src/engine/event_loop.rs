@@ -14,8 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, warn};
 
 use super::copier::Copier;
-use super::meters::Meters;
-use super::runner::{Claim, Runner, end_claim};
+use super::runner::{Ended, Runner};
 use super::session::Session;
 use super::subscriber::Subscriber;
 use super::subscription::Subscription;
@@ -23,22 +22,20 @@ use crate::dispatch::{Command, Dispatcher, Event, Id, RunEnd};
 use crate::{ConsumeError, Control};
 
 /// Those who carry commands out.
-pub(crate) struct Workers {
+pub(super) struct Workers {
     pub subscriber: Arc<Subscriber>,
     pub runner: Arc<Runner>,
     pub copier: Arc<Copier>,
-    pub meters: Arc<Meters>,
 }
 
 pub(crate) struct EventLoop {
     dispatcher: Dispatcher,
     workers: Workers,
     control: Control,
-    has_rate_limit: bool,
     channel: Channel,
     /// That of the latest subscription.
     session: Arc<Session>,
-    runs: JoinSet<(Id, RunEnd, Option<Claim>)>,
+    runs: JoinSet<(Id, Ended)>,
     /// Copies, hooks, and the ends of claims.
     follow_ups: FuturesUnordered<BoxFuture<'static, Event>>,
 }
@@ -51,13 +48,11 @@ enum Channel {
 }
 
 impl EventLoop {
-    pub fn new(dispatcher: Dispatcher, workers: Workers, control: Control) -> Self {
-        let has_rate_limit = control.tuning().borrow().limiter.is_some();
+    pub(super) fn new(dispatcher: Dispatcher, workers: Workers, control: Control) -> Self {
         Self {
             dispatcher,
             workers,
             control,
-            has_rate_limit,
             channel: Channel::Closed,
             session: Arc::default(),
             runs: JoinSet::new(),
@@ -70,7 +65,8 @@ impl EventLoop {
         let control = self.control.clone();
         let mut stop = pin!(control.stopping().cancelled());
         let mut grace_over = pin!(control.stopping().cancelled().then(|()| sleep(grace)));
-        let (mut tuning, mut blocked) = (control.tuning(), self.workers.runner.waits.changes());
+        let mut blocked = self.workers.runner.waits.changes();
+        let mut tuning = control.tuning();
         tuning.mark_changed();
         let mut alarm = pin!(sleep(Duration::ZERO));
         loop {
@@ -89,7 +85,6 @@ impl EventLoop {
                 () = &mut grace_over, if is_stopping => break self.cut_short().await,
                 _ = tuning.changed() => {
                     let tuning = tuning.borrow_and_update().clone();
-                    self.has_rate_limit = tuning.limiter.is_some();
                     self.tell(Event::Tuned(tuning));
                 }
                 _ = blocked.changed() => {
@@ -153,11 +148,7 @@ impl EventLoop {
 
             Command::Run(work) => {
                 let (runner, session) = (self.workers.runner.clone(), self.session.clone());
-                let has_rate_limit = self.has_rate_limit;
-                let run = async move {
-                    let (end, claim) = runner.run(&work, &session, has_rate_limit).await;
-                    (work.id, end, claim)
-                };
+                let run = async move { (work.id, runner.run(&work, &session).await) };
                 self.runs.spawn(run.in_current_span());
             }
             Command::Copy(work, to) => {
@@ -173,7 +164,7 @@ impl EventLoop {
                     Event::Announced(work.id)
                 }));
             }
-            Command::ReportEarly(early_by) => self.workers.meters.came_early(early_by),
+            Command::ReportEarly(early_by) => self.workers.runner.meters.came_early(early_by),
             Command::Ack(tag) => self.on_channel(|open| open.acks.ack(tag)),
             Command::Reject(tag) => self.on_channel(|open| open.acks.reject(tag)),
         }
@@ -190,7 +181,7 @@ impl EventLoop {
         let mut progress = self.poll_channel(context);
         while let Poll::Ready(Some(joined)) = self.runs.poll_join_next(context) {
             match joined {
-                Ok((id, end, claim)) => self.run_ended(id, end, claim),
+                Ok((id, ended)) => self.run_ended(id, ended),
                 // Users' panics are caught inside the task, so this one is a bug.
                 Err(ended) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
                 Err(_runtime_shuts_down) => self.tell(Event::Stop),
@@ -235,18 +226,15 @@ impl EventLoop {
         true
     }
 
-    fn run_ended(&mut self, id: Id, end: RunEnd, claim: Option<Claim>) {
+    fn run_ended(&mut self, id: Id, Ended { end, end_claim }: Ended) {
         let succeeded = matches!(end, RunEnd::Done);
         // The handler may have seen a stop, and failed for it, before this task has.
         if !succeeded && self.control.stopping().is_cancelled() {
             self.tell(Event::Stop);
         }
-        self.tell(Event::RunEnded { id, end, holds_claim: claim.is_some() });
-        if let Some(claim) = claim {
-            self.follow_ups.push(Box::pin(async move {
-                end_claim(claim, succeeded).await;
-                Event::ClaimEnded(id)
-            }));
+        self.tell(Event::RunEnded { id, end, has_claim: end_claim.is_some() });
+        if let Some(end_claim) = end_claim {
+            self.follow_ups.push(end_claim.map(move |()| Event::ClaimEnded(id)).boxed());
         }
     }
 

@@ -2,25 +2,22 @@
 //!
 //! `event_loop` is the one task that owns the dispatcher and the `subscription`. It has the
 //! `subscriber` open that, the `runner` run each handler in a task of its own, and the `copier`
-//! publish retries and dead letters.
+//! publish retries and dead letters. `wiring` puts those together.
 
 mod acks;
 mod copier;
 mod event_loop;
-mod holds;
 mod meters;
 mod runner;
 mod session;
-mod slots;
 mod subscriber;
 mod subscription;
+mod wiring;
 
-pub(crate) use copier::{Copier, DeadLetterHook};
-pub(crate) use event_loop::{EventLoop, Workers};
-pub(crate) use holds::{Holds, Replays};
+pub(crate) use copier::{DeadLetterHook, Holds};
+pub(crate) use event_loop::EventLoop;
 pub(crate) use meters::Meters;
-pub(crate) use runner::Runner;
+pub(crate) use runner::{Ended, Gate, Run};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) use session::Session;
-pub(crate) use slots::Slots;
-pub(crate) use subscriber::Subscriber;
+pub(crate) use wiring::{Job, Replays, Wiring};

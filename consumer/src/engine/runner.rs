@@ -1,208 +1,126 @@
-//! One run of the handler, with what comes before it: a look for a held key, the tenant's limits,
-//! the claim in Redis, and the rate limit.
+//! One run of the handler, and the gates that it passes on its way there.
+//!
+//! A gate wraps the rest of the run, as a middleware does. So it can wait before the handler, keep
+//! something while that runs, or end the run itself. `assembly` lists a consumer's gates.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use surehop_core::internal::process_span;
-use surehop_core::internal::simulation::{self, Run};
-use tokio::time::{Instant, sleep};
-use tracing::{Instrument, warn};
+use futures_util::future::BoxFuture;
+use surehop_core::internal::{process_span, simulation};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
+use super::meters::Meters;
 use super::session::Session;
-use super::{Holds, Meters, Slots};
-#[cfg(feature = "redis")]
-pub(super) use crate::dedupe::Claim;
 use crate::dispatch::{RunEnd, Work};
 use crate::handler::{AnyHandler, guarded};
-use crate::tenants::{Gate, Place};
 use crate::waits::Waits;
-use crate::{Control, Delivery, Raw};
+use crate::{Delivery, Raw};
 
-const AFTER_LIMITER_ERROR: Duration = Duration::from_secs(1);
+/// Something that a message must pass before its handler starts.
+pub(crate) trait Gate: Send + Sync {
+    /// Lets the run [proceed](Run::proceed), or says how it ends instead. A wait that may be long
+    /// must end when the session drains.
+    fn pass<'a>(&'a self, run: Run<'a>) -> BoxFuture<'a, Ended>;
 
-#[derive(Clone)]
+    /// If not, the run goes round it, which saves the allocation of `pass`.
+    fn applies_to(&self, _work: &Work) -> bool {
+        true
+    }
+}
+
+/// How a run has ended.
+pub(crate) struct Ended {
+    pub end: RunEnd,
+    /// Ends what a gate has claimed for the message. It must be awaited before the message is
+    /// settled, but takes no handler's place meanwhile.
+    pub end_claim: Option<BoxFuture<'static, ()>>,
+}
+
+impl From<RunEnd> for Ended {
+    fn from(end: RunEnd) -> Self {
+        Self { end, end_claim: None }
+    }
+}
+
 pub(crate) struct Runner {
+    /// The queue's name in traces.
     pub queue: String,
+    /// In the order in which a run passes them.
+    pub gates: Vec<Arc<dyn Gate>>,
     pub handler: AnyHandler,
     /// How long the handler may take. `None` if it only waits for a batch, which is timed as a whole.
     pub time_limit: Option<Duration>,
     pub max_retries: u32,
-    pub control: Control,
-    pub holds: Option<Arc<dyn Holds>>,
-    pub slots: Option<Arc<Slots>>,
-    pub tenants: Option<Arc<Gate>>,
+    pub stopping: Arc<CancellationToken>,
     pub meters: Arc<Meters>,
     pub waits: Waits,
-    #[cfg(feature = "redis")]
-    pub claims: Option<Arc<crate::dedupe::Claims>>,
 }
 
-/// Without Redis there are no claims.
-#[cfg(not(feature = "redis"))]
-pub(super) enum Claim {}
-
-#[cfg(not(feature = "redis"))]
-impl Claim {
-    async fn keep(&self) -> std::convert::Infallible {
-        match *self {}
-    }
-
-    pub async fn mark_done(self) {}
-
-    pub async fn release(self) {}
-}
-
-pub(super) async fn end_claim(claim: Claim, succeeded: bool) {
-    if succeeded { claim.mark_done().await } else { claim.release().await }
+/// A message on its way to the handler.
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a> {
+    pub work: &'a Work,
+    pub session: &'a Session,
+    pub runner: &'a Runner,
+    gates_ahead: &'a [Arc<dyn Gate>],
 }
 
 impl Runner {
-    /// Also gives the claim that the run holds, which the caller must end.
-    pub(super) async fn run(
-        &self,
-        work: &Work,
-        session: &Session,
-        is_limited: bool,
-    ) -> (RunEnd, Option<Claim>) {
-        if let Some((holds, key)) =
-            self.holds.as_ref().zip(work.received.message.ordering_key.as_ref())
-        {
-            match session.draining.run_until_cancelled(holds.is_held(key, &self.waits)).await {
-                None => return (RunEnd::NotRun, None),
-                Some(true) => return (RunEnd::KeyIsHeld, None),
-                Some(false) => {}
-            }
-        }
-        self.run_in_turn(work, session, is_limited).await
-    }
-
-    /// For the first message of a held key.
-    #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-    pub async fn run_held(&self, work: &Work, session: &Session) -> RunEnd {
-        let (end, claim) = self.run_in_turn(work, session, true).await;
-        if let Some(claim) = claim {
-            end_claim(claim, matches!(end, RunEnd::Done)).await;
-        }
-        end
-    }
-
-    async fn run_in_turn(
-        &self,
-        work: &Work,
-        session: &Session,
-        is_limited: bool,
-    ) -> (RunEnd, Option<Claim>) {
-        let place = match &self.tenants {
-            Some(tenants) => match Box::pin(tenants.enter(work)).await {
-                Ok(place) => Some(Box::new(place)),
-                Err(end) => return (self.reported(work, end), None),
-            },
-            None => None,
-        };
-        let _slot = match &self.slots {
-            Some(slots) => {
-                let slot = Box::pin(slots.take(work.received.is_suspect()));
-                session.draining.run_until_cancelled(slot).await
-            }
-            None => None,
-        };
-        let stopping = self.control.stopping().clone();
-        let delivery = Delivery::raw(work.received.clone(), work.retries, stopping)
-            .with_last_attempt(work.retries >= self.max_retries);
-        let claim = match self.claim(&delivery, session).await {
-            Ok(claim) => claim,
-            Err(end) => return (self.reported(work, end), None),
-        };
-        let mut handling = pin!(self.handle(delivery, place, session, is_limited));
-        let end = match &claim {
-            Some(claim) => tokio::select! {
-                biased;
-                end = &mut handling => end,
-                never = claim.keep() => match never {},
-            },
-            None => handling.await,
-        };
-        (self.reported(work, end), claim)
+    pub async fn run(&self, work: &Work, session: &Session) -> Ended {
+        let ended = Run { work, session, runner: self, gates_ahead: &self.gates }.proceed().await;
+        self.tell_simulation(work, &ended.end);
+        ended
     }
 
     /// Tells a test in virtual time how a run has ended.
-    fn reported(&self, work: &Work, end: RunEnd) -> RunEnd {
-        let Some(simulation) = simulation::current() else { return end };
-        let (queue, message) = (&self.queue, &work.received.message);
-        let run = Run { queue, message, retry_count: work.retries, failure: None };
-        match &end {
-            RunEnd::Done => simulation.run_ended(run),
-            RunEnd::Failed(failure) => simulation.run_ended(Run { failure: Some(failure), ..run }),
+    fn tell_simulation(&self, work: &Work, end: &RunEnd) {
+        let Some(simulation) = simulation::current() else { return };
+        let message = &work.received.message;
+        let failure = match end {
+            RunEnd::Done => None,
+            RunEnd::Failed(failure) => Some(failure as _),
             RunEnd::Duplicate => {
                 simulation.found_duplicate(message);
-                simulation.run_ended(run);
+                None
             }
-            _ => {}
-        }
-        end
+            _ => return,
+        };
+        let retry_count = work.retries;
+        simulation.run_ended(simulation::Run { queue: &self.queue, message, retry_count, failure });
     }
+}
 
-    /// An error means that the handler must not run.
-    #[cfg(feature = "redis")]
-    async fn claim(
-        &self,
-        delivery: &Delivery<Raw>,
-        session: &Session,
-    ) -> Result<Option<Claim>, RunEnd> {
-        use crate::dedupe::Claimed;
-        use crate::handler::catching;
-
-        let Some(claims) = &self.claims else { return Ok(None) };
-        // Redis gets a moment to answer. A claim that it grants unheard would keep the next
-        // consumer off the message for a whole lease.
-        let give_up = async {
-            session.draining.cancelled().await;
-            sleep(Duration::from_millis(200)).await;
-        };
-        let claimed = tokio::select! {
-            biased;
-            claimed = catching(claims.claim(delivery, &self.waits)) => claimed,
-            () = give_up => return Err(RunEnd::NotRun),
-        };
-        match claimed.map_err(RunEnd::Failed)? {
-            Claimed::Ours(claim) => Ok(Some(claim)),
-            Claimed::Unchecked => Ok(None),
-            Claimed::Busy => Err(RunEnd::Busy),
-            Claimed::Done => {
-                self.meters.count("duplicate");
-                Err(RunEnd::Duplicate)
+impl Run<'_> {
+    /// Goes on through the gates that are ahead, and then runs the handler.
+    pub async fn proceed(mut self) -> Ended {
+        while let Some(gate) = self.gates_ahead.split_off_first() {
+            if gate.applies_to(self.work) {
+                return gate.pass(self).await;
             }
         }
+        self.handle().await.into()
     }
 
-    #[cfg(not(feature = "redis"))]
-    async fn claim(&self, _: &Delivery<Raw>, _: &Session) -> Result<Option<Claim>, RunEnd> {
-        Ok(None)
+    /// The message as the handler gets it.
+    pub fn delivery(&self) -> Delivery<Raw> {
+        let retries = self.work.retries;
+        Delivery::raw(self.work.received.clone(), retries, self.runner.stopping.clone())
+            .with_last_attempt(retries >= self.runner.max_retries)
     }
 
-    async fn handle(
-        &self,
-        delivery: Delivery<Raw>,
-        mut place: Option<Box<Place<'_>>>,
-        session: &Session,
-        is_limited: bool,
-    ) -> RunEnd {
-        if is_limited {
-            session.draining.run_until_cancelled(Box::pin(self.permit())).await;
-        }
+    async fn handle(&self) -> RunEnd {
+        let Self { session, runner, .. } = self;
         if session.draining.is_cancelled() {
             return RunEnd::NotRun;
         }
-        if let Some(place) = &mut place
-            && let Err(end) = Box::pin(place.start()).await
-        {
-            return end;
-        }
-        let span = process_span(delivery.message(), &self.queue, delivery.retry_count());
-        let (handling, start) = ((self.handler)(delivery), Instant::now());
-        let (time_limit, handling) = match self.time_limit {
+        let delivery = self.delivery();
+        let span = process_span(delivery.message(), &runner.queue, delivery.retry_count());
+        let handling = (runner.handler)(delivery);
+        let start = Instant::now();
+        let (time_limit, handling) = match runner.time_limit {
             Some(limit) => (limit, simulation::users_code(handling)),
             None => (Duration::MAX, handling),
         };
@@ -211,29 +129,7 @@ impl Runner {
             result = guarded(time_limit, handling.instrument(span.clone())) => result,
             () = session.timed_out.cancelled() => return RunEnd::Stopped { ran: start.elapsed() },
         };
-        self.meters.handled(&span, start.elapsed(), result.as_ref().err());
-        if let Some(place) = place {
-            Box::pin(place.leave()).await;
-        }
+        runner.meters.handled(&span, start.elapsed(), result.as_ref().err());
         result.map_or_else(RunEnd::Failed, |()| RunEnd::Done)
-    }
-
-    /// Waits for the limiter that is in force, which may change meanwhile.
-    async fn permit(&self) {
-        let (mut tuning, mut waiting) = (self.control.tuning(), None);
-        loop {
-            let Some(limiter) = tuning.borrow_and_update().limiter.clone() else { return };
-            tokio::select! {
-                permit = limiter.acquire() => match permit {
-                    Ok(()) => return,
-                    Err(error) => {
-                        warn!(%error, "handlers wait for their rate limit");
-                        waiting.get_or_insert_with(|| self.waits.begin());
-                        sleep(AFTER_LIMITER_ERROR).await;
-                    }
-                },
-                _ = tuning.changed() => {}
-            }
-        }
     }
 }

@@ -16,7 +16,7 @@ const POLICY_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_CONSUMER_TIMEOUT: Duration = Duration::from_secs(49 * 86_400);
 const MAX_TAG_BYTES: usize = 200;
 
-pub(crate) struct Subscriber {
+pub(super) struct Subscriber {
     pub broker: Broker,
     pub queue: Queue,
     pub is_ordered: bool,

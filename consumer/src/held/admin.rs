@@ -7,7 +7,7 @@ use surehop_migrations::DatabaseError;
 use surehop_migrations::internal::{Draft, Row, Rows, sql};
 
 use super::envelope::Stored;
-use super::{HeldKeys, key_hash};
+use super::table::{HeldKeys, key_hash};
 
 /// A key that waits, and the message at its head.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -104,26 +104,25 @@ impl HeldKeys {
         filter: &HeldFilter,
         limit: usize,
     ) -> Result<Vec<HeldKey>, DatabaseError> {
-        let query = (self.draft(sql!("list")).with("limit", limit).with("after", filter.after))
+        let query = self
+            .draft(sql!("list"))
+            .with("limit", limit)
+            .with("after", filter.after)
             .with("parked_only", i64::from(filter.parked))
             .with("queue_name", filter.queue.clone())
             .with("key", filter.key.as_deref().map(key_hash));
-        Ok(self
-            .query(query)
-            .await?
-            .iter()
-            .map(|row| HeldKey::read(&**row))
-            .collect::<Result<_, _>>()?)
+        let rows = self.query(query).await?;
+        Ok(rows.iter().map(|row| HeldKey::read(&**row)).collect::<Result<_, _>>()?)
     }
 
     /// The key whose head is in this row, and that message.
     pub async fn find(&self, id: i64) -> Result<Option<(HeldKey, Message)>, DatabaseError> {
         let next = self.list(&HeldFilter::new().after(id.saturating_sub(1)), 1).await?.pop();
-        let Some((key, row)) = next.filter(|key| key.id == id).zip(self.load(id).await?) else {
-            return Ok(None);
-        };
+        let Some(key) = next.filter(|key| key.id == id) else { return Ok(None) };
+        let Some(row) = self.load(id).await? else { return Ok(None) };
         let unreadable = |reason: String| sqlx::Error::Decode(reason.into());
-        Ok(Some((key, Stored::read(&*row)?.message.map_err(unreadable)?)))
+        let message = Stored::read(&*row)?.message.map_err(unreadable)?;
+        Ok(Some((key, message)))
     }
 
     /// Gives a parked head a fresh allowance of retries. A consumer then runs the key's messages in
@@ -138,10 +137,8 @@ impl HeldKeys {
         let Some(row) = self.load(id).await? else { return Ok(false) };
         let mut session = self.database.session();
         let deleted = session.execute(self.draft(sql!("discard")).with("id", id).once()).await?;
-        let wake = self
-            .draft(sql!("wake_head"))
-            .with("queue", row.integer(6)?)
-            .with("key", row.integer(7)?);
+        let (queue, key) = (row.integer(6)?, row.integer(7)?);
+        let wake = self.draft(sql!("wake_head")).with("queue", queue).with("key", key);
         session.execute(wake.once()).await?;
         Ok(deleted > 0)
     }

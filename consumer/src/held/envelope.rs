@@ -23,6 +23,7 @@ pub(super) struct Stored {
     pub message: Result<Message, String>,
     pub retries: u32,
     pub postponed_at: Option<DateTime<Utc>>,
+    /// How many of its runs have begun and not ended.
     pub starts: i64,
 }
 
@@ -41,7 +42,8 @@ impl Stored {
             let mut message =
                 Message::with_id(envelope.id, body).to(envelope.exchange, envelope.routing_key);
             message.ordering_key = envelope.ordering_key;
-            (message.properties, message.headers) = (envelope.properties, envelope.headers);
+            message.properties = envelope.properties;
+            message.headers = envelope.headers;
             message
         });
         Ok(Self {

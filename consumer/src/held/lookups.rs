@@ -7,8 +7,7 @@ use surehop_migrations::internal::{Session, sql};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::HeldKeys;
-use super::store::explain;
+use super::table::{HeldKeys, explain};
 
 const KEYS_AT_ONCE: usize = 100;
 const MOST_KEYS_PREPARED: usize = 16;
@@ -22,12 +21,13 @@ pub(super) struct Lookups {
 }
 
 impl Lookups {
-    pub fn start(held: HeldKeys, queue: i64) -> Self {
+    pub fn start(table: HeldKeys, queue: i64) -> Self {
         let (questions, mut asked) = mpsc::unbounded_channel::<Question>();
         let answering = tokio::spawn(async move {
-            let (mut session, mut batch) = (held.database.session(), Vec::new());
+            let mut session = table.database.session();
+            let mut batch = Vec::new();
             while asked.recv_many(&mut batch, KEYS_AT_ONCE).await > 0 {
-                let found = find(&held, &mut session, queue, &batch).await;
+                let found = find(&table, &mut session, queue, &batch).await;
                 for (key, answer) in batch.drain(..) {
                     let is_held = found.as_ref().map(|found| found.contains(&key));
                     let _ = answer.send(is_held.map_err(String::clone));
@@ -44,14 +44,15 @@ impl Lookups {
     }
 }
 
+/// Those of the keys that are held.
 async fn find(
-    held: &HeldKeys,
+    table: &HeldKeys,
     session: &mut Session,
     queue: i64,
     keys: &[Question],
 ) -> Result<Vec<i64>, String> {
     let each = keys.iter().map(|&(key, _)| vec![("queue", queue.into()), ("key", key.into())]);
-    let query = held.draft(sql!("find_held")).repeat(each);
+    let query = table.draft(sql!("find_held")).repeat(each);
     let query = if keys.len() <= MOST_KEYS_PREPARED { query.cached() } else { query.once() };
     session.integers(query).await.map_err(|error| explain(&error))
 }

@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{Instrument, info, warn};
 
 use super::envelope::Stored;
-use super::store::{Result, Store, explain, progress};
+use super::store::{Result, Store, progress};
+use super::table::explain;
 use crate::dispatch::{RunEnd, SHORT_WAIT, Until, Verdict, Work};
 use crate::engine::{Replays, Session};
 use crate::received::Received;
@@ -34,7 +35,7 @@ struct Replayer {
 }
 
 pub(super) async fn run(store: Arc<Store>, with: Replays) {
-    let control = with.runner.control.clone();
+    let control = with.control.clone();
     let replayer = Arc::new(Replayer { store, with });
     let (mut running, mut keys) = (JoinSet::new(), HashSet::new());
     let (mut next_sweep, mut tuning) = (Instant::now(), control.tuning());
@@ -89,7 +90,7 @@ pub(super) async fn run(store: Arc<Store>, with: Replays) {
 
 impl Replayer {
     fn may_start(&self) -> bool {
-        let control = &self.with.runner.control;
+        let control = &self.with.control;
         !control.stopping().is_cancelled() && !control.tuning().borrow().paused
     }
 
@@ -177,24 +178,29 @@ impl Replayer {
 
     /// A pause or a stop ends the waits before the handler, and not the handler.
     async fn run_unless_paused(&self, work: &Work) -> RunEnd {
-        let (runner, session) = (&self.with.runner, Session::default());
+        let Replays { runner, control, .. } = &self.with;
+        let session = Session::default();
         let end_waits = async {
-            let mut tuning = runner.control.tuning();
+            let mut tuning = control.tuning();
             let paused = async { drop(tuning.wait_for(|tuning| tuning.paused).await) };
-            runner.control.stopping().run_until_cancelled(paused).await;
+            control.stopping().run_until_cancelled(paused).await;
             session.draining.cancel();
             std::future::pending().await
         };
-        tokio::select! {
+        let ended = tokio::select! {
             biased;
-            end = end_waits => end,
-            end = runner.run_held(work, &session) => end,
+            never = end_waits => never,
+            ended = runner.run(work, &session) => ended,
+        };
+        if let Some(end_claim) = ended.end_claim {
+            end_claim.await;
         }
+        ended.end
     }
 
     /// `None` if the message is done with.
     async fn handle(&self, head: &Stored, work: &mut Work) -> Option<Until> {
-        let Replays { rules, runner, .. } = &self.with;
+        let Replays { rules, control, .. } = &self.with;
         let park = |work: &Work, cause, reason| {
             Some(Until::Mended(
                 rules.dead_letter(&work.received, work.retries, cause, reason).into(),
@@ -209,7 +215,7 @@ impl Replayer {
             Ok(_) => self.run_unless_paused(work).await,
             Err(reason) => RunEnd::Failed(Failure::new(FailureKind::Undecodable, reason.clone())),
         };
-        let is_stopping = runner.control.stopping().is_cancelled();
+        let is_stopping = control.stopping().is_cancelled();
         let failure = match end {
             RunEnd::Done | RunEnd::Duplicate => return None,
             // The stop itself may be why the handler failed.
@@ -217,7 +223,7 @@ impl Replayer {
             _ => return Some(Until::After(SHORT_WAIT, String::new())),
         };
         let (id, reason) = (work.received.message.id.clone(), failure.to_string());
-        let is_outage = runner.control.status() == ConsumerStatus::BreakerOpen;
+        let is_outage = control.status() == ConsumerStatus::BreakerOpen;
         let blame = if is_outage { Blame::Surroundings } else { Blame::Message };
         match rules.verdict(&failure, blame, work.retries, &mut work.postponed_at) {
             Verdict::Discard => {

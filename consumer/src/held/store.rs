@@ -1,6 +1,5 @@
 //! One queue's held keys, as its consumer writes them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -9,17 +8,17 @@ use metrics::gauge;
 use surehop_core::Backoff;
 use surehop_core::internal::stable_hash;
 use surehop_migrations::DatabaseError;
-use surehop_migrations::internal::{Draft, Rows, Session, Sql, Sqlx, Values, explained, sql};
+use surehop_migrations::internal::{Draft, Rows, Session, Sql, Values, sql};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use super::admin::HeldCounts;
 use super::envelope::{self, for_people};
-use super::lookups::Lookups;
-use super::{HeldCounts, HeldKeys, key_hash, replay};
+use super::table::{HeldKeys, explain, key_hash};
 use crate::dispatch::{Until, Work};
-use crate::engine::{Holds, Replays};
+use crate::engine::Holds;
 use crate::waits::Waits;
 
 const ROWS_AT_ONCE: usize = 500;
@@ -34,32 +33,26 @@ const LONGEST_WAIT: Duration = Duration::from_secs(100 * 365 * 86_400);
 pub(super) type Result<T> = std::result::Result<T, DatabaseError>;
 
 pub(super) struct Store {
-    held: HeldKeys,
+    table: HeldKeys,
     vhost: String,
     queue: String,
-    queue_hash: i64,
-    lookups: Lookups,
+    pub queue_hash: i64,
     session: Mutex<Session>,
     /// The last count of its rows, and those added here since.
     rows: AtomicU64,
-    /// When that was last counted because it was at its limit.
+    /// When the rows were last counted to see whether there is room again.
     counted_at: Mutex<Option<Instant>>,
     warned_at: Mutex<Option<Instant>>,
     /// Told when a head may be due sooner than was known.
     pub head_changed: Notify,
 }
 
-pub(super) fn explain(error: &DatabaseError) -> String {
-    explained::<Sqlx>(error, "SELECT, INSERT, UPDATE and DELETE on surehop_inbox_held")
-}
-
 impl Store {
-    pub fn new(held: HeldKeys, vhost: &str, queue: &str) -> Self {
+    pub fn new(table: HeldKeys, vhost: &str, queue: &str) -> Self {
         let queue_hash = stable_hash(&[vhost.as_bytes(), queue.as_bytes()]);
         Self {
-            lookups: Lookups::start(held.clone(), queue_hash),
-            session: Mutex::new(held.database.session()),
-            held,
+            session: Mutex::new(table.database.session()),
+            table,
             vhost: vhost.to_owned(),
             queue: queue.to_owned(),
             queue_hash,
@@ -71,7 +64,7 @@ impl Store {
     }
 
     pub fn draft(&self, sql: Sql) -> Draft {
-        self.held.draft(sql).with("queue", self.queue_hash)
+        self.table.draft(sql).with("queue", self.queue_hash)
     }
 
     pub async fn execute(&self, draft: Draft) -> Result<u64> {
@@ -82,6 +75,7 @@ impl Store {
         self.session.lock().await.query(draft.cached()).await
     }
 
+    /// Makes the key's first row due, if it still waits for its turn.
     pub async fn wake_head(&self, key: i64) -> Result<()> {
         if self.execute(self.draft(sql!("wake_head")).with("key", key)).await? > 0 {
             self.head_changed.notify_one();
@@ -91,8 +85,9 @@ impl Store {
 
     /// Counts its rows, for the bound and for the metrics.
     pub async fn count(&self) -> Result<()> {
-        let row = self.query(self.draft(sql!("count_own"))).await?.pop();
-        let counts = HeldCounts::read(&*row.ok_or(sqlx::Error::RowNotFound)?, self.queue.clone())?;
+        let mut rows = self.query(self.draft(sql!("count_own"))).await?;
+        let row = rows.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let counts = HeldCounts::read(&*row, self.queue.clone())?;
         self.rows.store(counts.messages, Relaxed);
         let label = [("queue", counts.queue)];
         gauge!("surehop_held_keys", &label).set(counts.keys as f64);
@@ -109,46 +104,45 @@ impl Store {
         }
     }
 
-    /// Repeating it is harmless, as a message with an id is stored once.
-    async fn append(
-        &self,
-        first: &Work,
-        until: &Until,
-        behind: &[Work],
-    ) -> std::result::Result<(), String> {
-        let limit = self.held.max_messages;
-        if self.rows.load(Relaxed) >= limit {
-            // Each key that is blocked asks, and a count of so many rows is slow.
-            let mut counted_at = self.counted_at.lock().await;
-            if counted_at.is_none_or(|at| at.elapsed() > RECOUNT_AFTER) {
-                self.count().await.map_err(|error| explain(&error))?;
-                *counted_at = Some(Instant::now());
-            }
-            if self.rows.load(Relaxed) >= limit {
-                return Err(format!(
-                    "it has its limit of {limit} messages for this queue; see `surehop held list`"
-                ));
-            }
+    /// The error says why no message can be added now.
+    async fn check_room(&self) -> std::result::Result<(), String> {
+        let limit = self.table.max_messages;
+        let is_full = || self.rows.load(Relaxed) >= limit;
+        if !is_full() {
+            return Ok(());
         }
+        // Every key that waits for room asks again and again, and counting so many rows is slow.
+        let mut counted_at = self.counted_at.lock().await;
+        if counted_at.is_none_or(|at| at.elapsed() > RECOUNT_AFTER) {
+            self.count().await.map_err(|error| explain(&error))?;
+            *counted_at = Some(Instant::now());
+        }
+        if is_full() {
+            return Err(format!(
+                "it has its limit of {limit} messages for this queue; see `surehop held list`"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Repeating it is harmless, as a message with an id is stored once.
+    async fn append(&self, first: &Work, until: &Until, behind: &[Work]) -> Result<()> {
         let key = key_hash(first.received.message.ordering_key.as_deref().unwrap_or_default());
-        let all =
-            [(first, until)].into_iter().chain(behind.iter().map(|work| (work, &Until::ItsTurn)));
-        let insert = async {
-            let (mut rows, mut bytes) = (Vec::new(), 0);
-            for (work, until) in all {
-                let envelope = envelope::write(&work.received.message);
-                let size = envelope.len() + work.received.message.body.len();
-                if rows.len() == ROWS_AT_ONCE || bytes + size > BYTES_AT_ONCE {
-                    self.insert(std::mem::take(&mut rows)).await?;
-                    bytes = 0;
-                }
-                bytes += size;
-                rows.push(self.row(key, work, until, envelope));
+        let behind = behind.iter().map(|work| (work, &Until::ItsTurn));
+        let mut rows = Vec::new();
+        let mut bytes = 0;
+        for (work, until) in std::iter::once((first, until)).chain(behind) {
+            let envelope = envelope::write(&work.received.message);
+            let size = envelope.len() + work.received.message.body.len();
+            if rows.len() == ROWS_AT_ONCE || bytes + size > BYTES_AT_ONCE {
+                self.insert(std::mem::take(&mut rows)).await?;
+                bytes = 0;
             }
-            self.insert(rows).await?;
-            self.wake_head(key).await
-        };
-        insert.await.map_err(|error| explain(&error))?;
+            bytes += size;
+            rows.push(self.row(key, work, until, envelope));
+        }
+        self.insert(rows).await?;
+        self.wake_head(key).await?;
         if !matches!(until, Until::ItsTurn) {
             self.head_changed.notify_one();
         }
@@ -158,7 +152,7 @@ impl Store {
     async fn insert(&self, rows: Vec<Values>) -> Result<()> {
         if !rows.is_empty() {
             let count = rows.len() as u64;
-            let insert = self.held.draft(sql!("append")).repeat(rows).once();
+            let insert = self.table.draft(sql!("append")).repeat(rows).once();
             self.session.lock().await.execute(insert).await?;
             self.rows.fetch_add(count, Relaxed);
         }
@@ -167,7 +161,9 @@ impl Store {
 
     fn row(&self, key: i64, work: &Work, until: &Until, envelope: Vec<u8>) -> Values {
         let message = &work.received.message;
-        // Two messages with no id may well be alike and both meant.
+        let key_text = message.ordering_key.as_deref().unwrap_or_default();
+        // Rows with the same `copy` are stored once. Two messages with no id may be alike, and yet
+        // both be meant.
         let copy = if message.id.is_empty() { fastrand::i64(..) } else { work.received.identity() };
         let mut values = vec![
             ("queue", self.queue_hash.into()),
@@ -177,10 +173,7 @@ impl Store {
             ("body", message.body.to_vec().into()),
             ("vhost", self.vhost.as_str().into()),
             ("queue_name", self.queue.as_str().into()),
-            (
-                "key_text",
-                for_people(message.ordering_key.as_deref().unwrap_or_default(), NAME_BYTES).into(),
-            ),
+            ("key_text", for_people(key_text, NAME_BYTES).into()),
             ("message_id", for_people(&message.id, NAME_BYTES).into()),
         ];
         values.extend(progress(work, until));
@@ -209,26 +202,12 @@ pub(super) fn progress(work: &Work, until: &Until) -> Values {
     ]
 }
 
-fn backoff() -> Backoff {
+/// Between tries on a database that fails.
+pub(super) fn backoff() -> Backoff {
     Backoff::exponential(Duration::from_millis(100)).cap(Duration::from_secs(2))
 }
 
 impl Holds for Store {
-    fn is_held<'a>(&'a self, key: &'a str, waits: &'a Waits) -> BoxFuture<'a, bool> {
-        Box::pin(async move {
-            let (key, mut failures, mut waiting) = (key_hash(key), 0, None);
-            loop {
-                match self.lookups.is_held(key).await {
-                    Ok(is_held) => return is_held,
-                    Err(reason) => self.warn(&reason).await,
-                }
-                waiting.get_or_insert_with(|| waits.begin());
-                sleep(backoff().wait(failures)).await;
-                failures = failures.saturating_add(1);
-            }
-        })
-    }
-
     fn hold<'a>(
         &'a self,
         first: &'a Work,
@@ -238,8 +217,13 @@ impl Holds for Store {
         give_up: &'a CancellationToken,
     ) -> BoxFuture<'a, bool> {
         Box::pin(async move {
-            let (mut failures, mut waiting) = (0, None);
-            while let Err(reason) = self.append(first, until, behind).await {
+            let try_to_store = || async {
+                self.check_room().await?;
+                self.append(first, until, behind).await.map_err(|error| explain(&error))
+            };
+            let mut failures = 0;
+            let mut waiting = None;
+            while let Err(reason) = try_to_store().await {
                 self.warn(&reason).await;
                 waiting.get_or_insert_with(|| waits.begin());
                 if give_up.run_until_cancelled(sleep(backoff().wait(failures))).await.is_none() {
@@ -249,9 +233,5 @@ impl Holds for Store {
             }
             true
         })
-    }
-
-    fn replay(self: Arc<Self>, replays: Replays) -> BoxFuture<'static, ()> {
-        Box::pin(replay::run(self, replays))
     }
 }

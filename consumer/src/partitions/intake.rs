@@ -4,50 +4,58 @@
 //! the confirm of the one before, and a crash can repeat a message but not reorder one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use surehop_core::internal::header;
 use surehop_core::{Message, Queue};
 use surehop_producer::{Producer, PublishError};
 
-use crate::assembly::Assembly;
 use crate::control::Tuning;
-use crate::engine::{EventLoop, Meters, Runner};
+use crate::dispatch::Rules;
+use crate::engine::{EventLoop, Job, Meters, Wiring};
 use crate::handler::erase;
 use crate::received::Received;
 use crate::{Attempt, Control, Delivery, Failure, Raw, with_state};
 
-const KEYS_AT_ONCE: usize = 256;
+const KEYS_AT_ONCE: u16 = 256;
 
-pub(super) fn event_loop(whole: &Assembly, control: Control) -> EventLoop {
-    let name = format!("{}.intake", whole.queue.name());
-    let mut intake = whole.clone();
-    (intake.breaker, intake.rules.holds_keys, intake.rules.batch_size) = (None, false, 1);
-    intake.runner = Runner {
-        meters: Arc::new(Meters::new(&name)),
-        queue: name,
-        handler: erase(with_state(
-            Arc::new((whole.producer.clone(), whole.queue.clone())),
-            pass_on,
-        )),
-        time_limit: Some(std::time::Duration::MAX),
+/// `users_rules` are those of the partitions.
+pub(super) fn event_loop(wiring: &Wiring, users_rules: &Rules, control: Control) -> EventLoop {
+    let name = format!("{}.intake", wiring.queue.name());
+    let route = Arc::new(Route { producer: wiring.producer.clone(), queue: wiring.queue.clone() });
+    let job = Job {
+        rules: Rules { holds_keys: false, batch_size: 1, ..users_rules.clone() },
+        breaker: None,
+        gates: Vec::new(),
+        handler: erase(with_state(route, pass_on)),
+        // The producer's own timeout bounds each publish.
+        time_limit: Some(Duration::MAX),
         holds: None,
-        slots: None,
-        #[cfg(feature = "redis")]
-        claims: None,
-        ..whole.runner.clone()
+        meters: Arc::new(Meters::new(&name)),
+        name,
     };
-    intake.event_loop(whole.queue.clone(), control)
+    wiring.event_loop(&job, wiring.queue.clone(), control)
 }
 
 pub(super) fn tuning(paused: bool) -> Tuning {
-    let prefetch = Some(KEYS_AT_ONCE as u16);
-    Tuning { concurrency: KEYS_AT_ONCE, prefetch, prefetch_is_fixed: true, limiter: None, paused }
+    Tuning {
+        concurrency: KEYS_AT_ONCE.into(),
+        prefetch: Some(KEYS_AT_ONCE),
+        prefetch_is_fixed: true,
+        limiter: None,
+        paused,
+    }
 }
 
-/// The producer's own timeout bounds it.
-async fn pass_on(to: Arc<(Producer, Queue)>, delivery: Delivery<Raw>) -> Result<(), Failure> {
-    let (producer, queue) = &*to;
-    producer.publish(for_partition(delivery.received(), queue)).await.map_err(|error| {
+/// The way to the partitions of `queue`.
+struct Route {
+    producer: Producer,
+    queue: Queue,
+}
+
+async fn pass_on(route: Arc<Route>, delivery: Delivery<Raw>) -> Result<(), Failure> {
+    let copy = for_partition(delivery.received(), &route.queue);
+    route.producer.publish(copy).await.map_err(|error| {
         let reason = format!("cannot pass it on to its partition: {error}");
         match error {
             PublishError::Invalid(_) => Failure::fatal(reason),
@@ -56,6 +64,7 @@ async fn pass_on(to: Arc<(Producer, Queue)>, delivery: Delivery<Raw>) -> Result<
     })
 }
 
+/// The copy keeps what the message has been through, which now counts in its partition.
 fn for_partition(received: &Received, queue: &Queue) -> Message {
     let mut copy = received.with_origin();
     if let Some(letter) = &received.dead_letter {

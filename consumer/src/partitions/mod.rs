@@ -18,47 +18,55 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tracing::{Instrument, info, info_span};
 
-use crate::assembly::Assembly;
 use crate::control::Tuning;
 use crate::dispatch::PREFETCH_PER_HANDLER;
+use crate::engine::{Job, Wiring};
 use crate::{ConsumeError, ConsumerStatus, Control};
 use roll_call::RollCall;
 
+type Running = JoinSet<Result<(), ConsumeError>>;
+
 struct Partitions<'a> {
-    whole: &'a Assembly,
+    wiring: &'a Wiring,
+    job: &'a Job,
     intake: Control,
-    /// By number, less one.
+    /// One for each partition, in the order of their numbers.
     controls: Vec<Control>,
-    /// `None` until the first roll call has ended.
+    /// The partitions that this instance should have. `None` until the first roll call has ended.
     share: Option<Vec<u16>>,
-    held_gauge: Gauge,
+    /// How many it has.
+    gauge: Gauge,
 }
 
-pub(crate) async fn run(whole: &Assembly, count: u16) -> Result<(), ConsumeError> {
+pub(crate) async fn run(wiring: &Wiring, job: &Job, count: u16) -> Result<(), ConsumeError> {
+    let whole = &wiring.control;
     let changed = Arc::new(Notify::new());
-    let control = || Control::new(Some(changed.clone()));
+    let new_control = || Control::new(Some(changed.clone()));
     let mut partitions = Partitions {
-        whole,
-        intake: control(),
-        controls: (0..count).map(|_| control()).collect(),
+        wiring,
+        job,
+        intake: new_control(),
+        controls: (0..count).map(|_| new_control()).collect(),
         share: None,
-        held_gauge: gauge!("surehop_partitions_held", "queue" => whole.queue.name().to_owned()),
+        gauge: gauge!("surehop_partitions_held", "queue" => wiring.queue.name().to_owned()),
     };
-    let mut tuning = whole.control().tuning();
+    let mut tuning = whole.tuning();
     partitions.steer(&tuning.borrow_and_update());
-    let mut running = JoinSet::new();
-    let intake = intake::event_loop(whole, partitions.intake.clone());
-    running.spawn(intake.run(whole.grace).instrument(info_span!("intake")));
+    let mut running = Running::new();
+    let intake = intake::event_loop(wiring, &job.rules, partitions.intake.clone());
+    running.spawn(intake.run(wiring.grace).instrument(info_span!("intake")));
 
-    let (me, (members, mut roll)) = (fastrand::u64(..), watch::channel(Vec::new()));
-    let roll_call = RollCall::new(whole, me, members);
+    let me = fastrand::u64(..);
+    let (roll_sender, mut roll) = watch::channel(Vec::new());
+    let roll_call = RollCall::new(wiring, me, roll_sender);
     let mut roll_call = pin!(roll_call.run(partitions.intake.clone()).fuse());
-    let (mut first_error, mut is_stopping) = (None, false);
+    let mut first_error = None;
+    let mut is_stopping = false;
     loop {
         tokio::select! {
             biased;
             () = &mut roll_call => {}
-            () = whole.control().stopping().cancelled(), if !is_stopping => {
+            () = whole.stopping().cancelled(), if !is_stopping => {
                 is_stopping = true;
                 partitions.all().for_each(Control::stop);
             }
@@ -67,7 +75,7 @@ pub(crate) async fn run(whole: &Assembly, count: u16) -> Result<(), ConsumeError
                 Some(Err(ended)) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
                 Some(result) => {
                     first_error = first_error.or(result.ok().and_then(Result::err));
-                    whole.control().stop();
+                    whole.stop();
                 }
             },
             _ = tuning.changed() => partitions.steer(&tuning.borrow_and_update()),
@@ -84,7 +92,7 @@ pub(crate) async fn run(whole: &Assembly, count: u16) -> Result<(), ConsumeError
         }
         partitions.report();
     }
-    partitions.held_gauge.set(0);
+    partitions.gauge.set(0);
     // The others need not wait to find out that this one has gone.
     if !roll_call.is_terminated() {
         roll_call.await;
@@ -97,49 +105,57 @@ impl Partitions<'_> {
         self.controls.iter().chain([&self.intake])
     }
 
-    /// Only once the intake's consumer has found the number of partitions right.
-    fn start(&self, running: &mut JoinSet<Result<(), ConsumeError>>) {
-        for (number, control) in (1..).zip(&self.controls) {
+    fn numbered(&self) -> impl Iterator<Item = (u16, &Control)> {
+        (1..).zip(&self.controls)
+    }
+
+    /// Call it only after the first roll call. By then the intake has checked that the queue has this
+    /// number of partitions.
+    fn start(&self, running: &mut Running) {
+        let Self { wiring, job, .. } = self;
+        for (number, control) in self.numbered() {
             let event_loop =
-                self.whole.event_loop(self.whole.queue.partition(number), control.clone());
-            running.spawn(
-                event_loop.run(self.whole.grace).instrument(info_span!("partition", number)),
-            );
+                wiring.event_loop(job, wiring.queue.partition(number), control.clone());
+            running.spawn(event_loop.run(wiring.grace).instrument(info_span!("partition", number)));
         }
     }
 
     /// Passes the user's settings on, and pauses each partition that is not in the share.
     fn steer(&self, whole: &Tuning) {
         self.intake.tune(|tuning| *tuning = intake::tuning(whole.paused));
-        // All the partitions together fetch as much as a plain queue would.
-        let slots = whole.concurrency.saturating_mul(self.whole.rules.batch_size);
-        let each = (slots.saturating_mul(PREFETCH_PER_HANDLER) / self.controls.len()).max(slots);
-        let prefetch = whole.prefetch.or(Some(u16::try_from(each.max(2)).unwrap_or(u16::MAX)));
-        // Twice its even part. With more, messages would wait for a handler where no dispatcher sees
-        // how long they do, and so would not fetch fewer.
-        let held = self.share.as_ref().map_or(0, Vec::len).max(1);
-        let concurrency = whole.concurrency.saturating_mul(2).div_ceil(held).min(whole.concurrency);
-        for (number, control) in (1..).zip(&self.controls) {
-            let is_ours = self.share.as_ref().is_some_and(|share| share.contains(&number));
-            let paused = whole.paused || !is_ours;
+        let share = self.share.as_deref().unwrap_or_default();
+        let prefetch = whole.prefetch.or_else(|| Some(self.default_prefetch(whole)));
+        // A partition may run twice its even part of the handlers. With more, its messages would wait
+        // at the `Slots`, where its dispatcher cannot see them wait, and would not lower the prefetch.
+        let twice_even = whole.concurrency.saturating_mul(2).div_ceil(share.len().max(1));
+        let concurrency = twice_even.min(whole.concurrency);
+        for (number, control) in self.numbered() {
+            let paused = whole.paused || !share.contains(&number);
             control
                 .tune(|tuning| *tuning = Tuning { paused, prefetch, concurrency, ..whole.clone() });
         }
     }
 
-    fn report(&self) {
-        let whole = self.whole.control();
-        let active = (1..).zip(&self.controls).filter(|(_, control)| control.is_active());
-        let held: Vec<u16> = active.map(|(number, _)| number).collect();
-        let status = self.status(!held.is_empty());
-        self.held_gauge.set(held.len() as f64);
-        whole.report_partitions(held);
-        whole.report(status);
+    /// All the partitions together fetch as much as a plain queue would. But each fetches enough to
+    /// keep every handler busy, as it may be the only one with messages.
+    fn default_prefetch(&self, whole: &Tuning) -> u16 {
+        let slots = whole.concurrency.saturating_mul(self.job.rules.batch_size);
+        let even_part = slots.saturating_mul(PREFETCH_PER_HANDLER) / self.controls.len();
+        u16::try_from(even_part.max(slots).max(2)).unwrap_or(u16::MAX)
     }
 
-    fn status(&self, holds_any: bool) -> ConsumerStatus {
+    fn report(&self) {
+        let active = self.numbered().filter(|(_, control)| control.is_active());
+        let numbers: Vec<u16> = active.map(|(number, _)| number).collect();
+        let status = self.status(!numbers.is_empty());
+        self.gauge.set(numbers.len() as f64);
+        self.wiring.control.report_partitions(numbers);
+        self.wiring.control.report(status);
+    }
+
+    fn status(&self, has_a_partition: bool) -> ConsumerStatus {
         use ConsumerStatus::*;
-        let whole = self.whole.control();
+        let whole = &self.wiring.control;
         let any = |status| self.all().any(|control| control.status() == status);
         if whole.stopping().is_cancelled() {
             Draining
@@ -151,7 +167,7 @@ impl Partitions<'_> {
             BreakerOpen
         } else if any(Waiting) {
             Waiting
-        } else if holds_any {
+        } else if has_a_partition {
             Consuming
         } else if any(Connecting) {
             Connecting

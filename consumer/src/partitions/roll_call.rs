@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::warn;
 
-use crate::assembly::Assembly;
+use crate::engine::Wiring;
 use crate::{ConsumerStatus, Control};
 
 const EVERY: Duration = Duration::from_secs(1);
@@ -39,12 +39,12 @@ pub(super) struct RollCall {
 }
 
 impl RollCall {
-    pub fn new(whole: &Assembly, me: u64, roll: watch::Sender<Vec<u64>>) -> Self {
+    pub fn new(wiring: &Wiring, me: u64, roll: watch::Sender<Vec<u64>>) -> Self {
         Self {
-            broker: whole.broker.clone(),
-            producer: Producer::builder(&whole.broker).timeout(EVERY).resend(false).build(),
-            exchange: whole.queue.roll_call_name(),
-            control: whole.control().clone(),
+            broker: wiring.broker.clone(),
+            producer: Producer::builder(&wiring.broker).timeout(EVERY).resend(false).build(),
+            exchange: wiring.queue.roll_call_name(),
+            control: wiring.control.clone(),
             me,
             listens_as: me,
             others: BTreeMap::new(),
@@ -60,8 +60,8 @@ impl RollCall {
                 !matches!(status, ConsumerStatus::Connecting | ConsumerStatus::Draining)
             };
             drop(intake.status_changes().wait_for(is_declared).await);
-            let (backoff, mut failures) =
-                (Backoff::exponential(ANSWERS_WITHIN).cap(GONE_AFTER), 0_u32);
+            let backoff = Backoff::exponential(ANSWERS_WITHIN).cap(GONE_AFTER);
+            let mut failures = 0_u32;
             loop {
                 match self.listen().await {
                     Ok((channel, calls)) => {
@@ -110,7 +110,9 @@ impl RollCall {
     /// Until the subscription ends. An instance that cannot listen cannot consume either, and so
     /// must not be heard.
     async fn answer(&mut self, channel: &dyn Channel, mut calls: Deliveries) {
-        let (mut tuning, mut next_call) = (self.control.tuning(), Instant::now());
+        let mut tuning = self.control.tuning();
+        let mut next_call = Instant::now();
+        // The roll is complete only once the others have had time to answer the first call.
         let mut settles_at = None;
         loop {
             let now = Instant::now();
@@ -132,7 +134,8 @@ impl RollCall {
                 }
                 _ = tuning.changed() => next_call = now,
                 () = sleep_until(if is_settled { next_call } else { settles_at }) => {
-                    // Only with no call waiting, or this process's own pause would count as theirs.
+                    // Silence counts only when no call waits to be read. Otherwise a process that was
+                    // frozen itself would take all the others for gone.
                     self.others.retain(|_, gone_at| *gone_at > Instant::now());
                 }
             }
@@ -142,8 +145,9 @@ impl RollCall {
         }
     }
 
+    /// Notes the call, and says whether its instance is new to the roll.
     fn heard_a_newcomer(&mut self, call: &Message) -> bool {
-        let instance = str::from_utf8(&call.body).ok().and_then(|text| text.parse().ok());
+        let instance = str::from_utf8(&call.body).ok().and_then(|text| text.parse::<u64>().ok());
         let Some(instance) = instance.filter(|&instance| instance != self.me) else { return false };
         if call.routing_key != HERE || self.others.len() >= MOST_INSTANCES {
             self.others.remove(&instance);
@@ -157,11 +161,12 @@ impl RollCall {
         self.roll.send_if_modified(|old| std::mem::replace(old, roll) != *old);
     }
 
-    /// One that is not heard only loses its share for a while.
+    /// A failure is ignored: an instance that is not heard only loses its share for a while.
     async fn say(&self, word: &str) {
         let me = self.me.to_string();
         let mut call = Message::with_id(me.clone(), me.into()).to(&self.exchange, word);
-        (call.mandatory, call.properties.transient) = (false, true);
+        call.mandatory = false;
+        call.properties.transient = true;
         let _ = timeout(EVERY, self.producer.publish(call)).await;
     }
 }

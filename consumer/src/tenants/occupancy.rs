@@ -33,7 +33,7 @@ struct Active {
 
 struct Tenant {
     running: usize,
-    /// A moving average of its handlers' times.
+    /// A moving average of how long its runs keep their seats.
     usual: Option<Duration>,
     /// When each message that waits in this process looks again.
     waiters: Vec<Instant>,
@@ -125,7 +125,7 @@ impl Tenant {
 }
 
 impl Seat<'_> {
-    /// After a handler that took so long.
+    /// After a run that took so long.
     #[cfg_attr(not(feature = "redis"), allow(unused_mut))]
     pub async fn leave(mut self, took: Duration) {
         #[cfg(feature = "redis")]

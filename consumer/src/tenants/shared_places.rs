@@ -33,7 +33,7 @@ pub(super) struct SharedPlaces {
 
 /// It is renewed until it is dropped, and then freed.
 pub(super) struct Lease {
-    while_held: oneshot::Sender<()>,
+    while_in_use: oneshot::Sender<()>,
     keeper: JoinHandle<()>,
 }
 
@@ -46,7 +46,7 @@ impl SharedPlaces {
         if !take(&redis, &key, token, cap).await? {
             return Ok(None);
         }
-        let (while_held, mut ended) = oneshot::channel();
+        let (while_in_use, mut ended) = oneshot::channel();
         let keeper = tokio::spawn(async move {
             while timeout(LEASE / 3, &mut ended).await.is_err() {
                 // Its handler runs anyway, so it counts even if its place was given away.
@@ -57,7 +57,7 @@ impl SharedPlaces {
             // If this fails, the lease runs out.
             let _ = redis.command::<()>(redis::cmd("ZREM").arg(key).arg(token)).await;
         });
-        Ok(Some(Lease { while_held, keeper }))
+        Ok(Some(Lease { while_in_use, keeper }))
     }
 }
 
@@ -68,7 +68,7 @@ async fn take(redis: &Redis, key: &str, token: u64, cap: usize) -> Result<bool, 
 impl Lease {
     /// Waits until the place is free, so that the tenant's next message finds it so.
     pub async fn end(self) {
-        drop(self.while_held);
+        drop(self.while_in_use);
         let _ = self.keeper.await;
     }
 }

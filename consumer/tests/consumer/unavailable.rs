@@ -126,7 +126,7 @@ async fn the_inbox_rolls_back_a_message_or_a_batch() {
                 called.call_for_each(batch).await
             }
         };
-        let (inbox, consumer) = (Inbox::new(&pool, &*queue), without_retries(&sandbox, &queue));
+        let (inbox, consumer) = (Inbox::new(&pool, &queue), without_retries(&sandbox, &queue));
         let running = if is_batched {
             start_batches(consumer, inbox.batch_handler(book))
         } else {

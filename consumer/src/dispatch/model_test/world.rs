@@ -401,11 +401,11 @@ impl World {
             self.finished.insert(number_of(work));
             self.allow_ack(work.id);
         }
-        let holds_claim = self.rng.u8(..4) == 0;
-        if holds_claim {
+        let has_claim = self.rng.u8(..4) == 0;
+        if has_claim {
             self.awaited.push(Awaited::Claim(work.id));
         }
-        Event::RunEnded { id: work.id, end, holds_claim }
+        Event::RunEnded { id: work.id, end, has_claim }
     }
 
     fn end_copy(&mut self, work: &Work, to: &CopyTo) -> CopyEnd {

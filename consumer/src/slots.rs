@@ -1,10 +1,14 @@
-//! Keeps the concurrency where handlers start from several places: partitions, and held keys.
+//! The gate that keeps a consumer within its concurrency when handlers start from several places:
+//! from each partition, or from the queue and from held keys. A dispatcher counts only its own.
 
 use std::sync::{Mutex, PoisonError};
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, Semaphore, SemaphorePermit};
 
 use crate::Control;
+use crate::dispatch::RunEnd;
+use crate::engine::{Ended, Gate, Run};
 
 const MOST_SLOTS: usize = 1 << 20;
 
@@ -14,10 +18,11 @@ pub(crate) struct Slots {
     free: Semaphore,
     /// How many permits there are, free or taken.
     issued: Mutex<usize>,
+    /// A suspect runs alone, so it locks this for writing. Every other run locks it for reading.
     company: RwLock<()>,
 }
 
-pub(super) struct Slot<'a> {
+struct Slot<'a> {
     _permit: SemaphorePermit<'a>,
     _among_others: Option<RwLockReadGuard<'a, ()>>,
     _alone: Option<RwLockWriteGuard<'a, ()>>,
@@ -25,12 +30,17 @@ pub(super) struct Slot<'a> {
 
 impl Slots {
     pub fn new(control: Control, batch_size: usize) -> Self {
-        let (free, issued) = (Semaphore::new(0), Mutex::new(0));
-        Self { control, batch_size, free, issued, company: RwLock::new(()) }
+        Self {
+            control,
+            batch_size,
+            free: Semaphore::new(0),
+            issued: Mutex::new(0),
+            company: RwLock::new(()),
+        }
     }
 
     /// Waiters are served in order.
-    pub(super) async fn take(&self, alone: bool) -> Slot<'_> {
+    async fn take(&self, alone: bool) -> Slot<'_> {
         let _permit = loop {
             self.grow();
             let permit = self.free.acquire().await.expect("nothing closes it");
@@ -62,5 +72,17 @@ impl Slots {
         let is_extra = *issued > self.wanted();
         *issued -= usize::from(is_extra);
         is_extra
+    }
+}
+
+impl Gate for Slots {
+    fn pass<'a>(&'a self, run: Run<'a>) -> BoxFuture<'a, Ended> {
+        Box::pin(async move {
+            let taking = self.take(run.work.received.is_suspect());
+            let Some(_slot) = run.session.draining.run_until_cancelled(taking).await else {
+                return RunEnd::NotRun.into();
+            };
+            run.proceed().await
+        })
     }
 }
