@@ -135,6 +135,11 @@ impl Failure {
         Self::new(FailureKind::Discard, reason)
     }
 
+    /// Unless the breaker is open.
+    pub(crate) fn uses_a_retry(&self) -> bool {
+        !self.is_outage && matches!(self.kind, FailureKind::Transient | FailureKind::RetryAfter(_))
+    }
+
     /// What follows it.
     pub fn kind(&self) -> FailureKind {
         self.kind
@@ -171,8 +176,8 @@ impl fmt::Display for Failure {
 /// a line of their own.
 fn without_server_lines(text: String) -> String {
     let Some((answer, line)) = text.rsplit_once(" at line ") else { return text };
-    // MySQL's answers have their number, and a line of the statement.
-    let is_from_postgres = (answer.split_once("error returned from database: "))
-        .is_some_and(|(_, words)| !words.starts_with(|c: char| c.is_ascii_digit()));
+    let Some((_, words)) = answer.split_once("error returned from database: ") else { return text };
+    // MySQL's answers begin with their number, and the line that they name is the statement's.
+    let is_from_postgres = !words.starts_with(|c: char| c.is_ascii_digit());
     if is_from_postgres && line.parse::<u32>().is_ok() { answer.to_owned() } else { text }
 }

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use surehop_core::internal::Blame;
 use tokio::time::Instant;
 
+use super::history::History;
 use super::messages::{CopyTo, Id, RunEnd, Work};
-use crate::Attempt;
 use crate::received::Received;
 
 /// In ordered mode, a delivery in any state keeps the later ones of its key `BehindKey`.
@@ -22,7 +21,7 @@ pub(super) enum State {
     Suspect,
     /// It came before the end of its delay, and waits a moment for that.
     Early { until: Instant },
-    /// Its task waits for a claim or a rate limit, or runs the handler.
+    /// Its task waits at a gate, or runs the handler.
     Running,
     /// It has run, and its claim in Redis is being marked as done, or freed.
     EndingClaim { end: RunEnd, blame: Blame },
@@ -69,20 +68,12 @@ pub(super) struct Delivery {
     /// It means something only on the channel that delivered it.
     pub tag: u64,
     pub received: Arc<Received>,
-    /// Its failed runs.
-    pub attempts: Vec<Attempt>,
+    pub history: History,
     pub arrived_at: Instant,
     /// When its turn last came, or else when it arrived.
     pub last_turn_at: Instant,
     /// When its delay ends, if it came before that.
     pub not_before: Option<Instant>,
-    pub retries: u32,
-    /// When it was first postponed.
-    pub postponed_at: Option<DateTime<Utc>>,
-    /// Whether its tenant's rate limit has a slot booked for its next run.
-    pub is_booked: bool,
-    /// What its failed runs, and the waits after them, have taken in this process.
-    pub time_on_retries: Duration,
     /// Whether it has yet to run alone.
     pub is_suspect: bool,
     /// Whether it is taken to kill its consumers, and is dead-lettered without a further run.
@@ -96,16 +87,12 @@ pub(super) struct Delivery {
 impl Delivery {
     pub fn new(tag: u64, received: Arc<Received>, now: Instant) -> Self {
         Self {
-            attempts: received.attempts.clone(),
+            history: History::of(&received),
             state: State::BehindKey,
             tag,
             arrived_at: now,
             last_turn_at: now,
             not_before: (!received.early_by.is_zero()).then(|| now + received.early_by),
-            retries: received.retries,
-            postponed_at: received.postponed_at,
-            is_booked: received.is_booked,
-            time_on_retries: Duration::ZERO,
             is_suspect: received.is_suspect(),
             is_poison: false,
             overran: None,
@@ -119,9 +106,7 @@ impl Delivery {
     }
 
     pub fn work(&self, id: Id) -> Work {
-        let Self { retries, postponed_at, is_booked, .. } = *self;
         let waited = self.last_turn_at - self.arrived_at;
-        let (received, attempts) = (self.received.clone(), self.attempts.clone());
-        Work { id, received, attempts, retries, postponed_at, is_booked, waited }
+        Work { id, received: self.received.clone(), history: self.history.clone(), waited }
     }
 }

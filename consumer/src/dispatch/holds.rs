@@ -8,7 +8,7 @@ use super::Dispatcher;
 use super::delivery::Settlement;
 use super::messages::{CopyTo, Id, Until, Work};
 
-/// A key that is quickly on its way again is not worth the database's while.
+/// A key that waits no longer than this stays in the process, which is much cheaper than storing it.
 const LONGEST_IN_PLACE: Duration = Duration::from_secs(2);
 
 impl Dispatcher {
@@ -16,15 +16,19 @@ impl Dispatcher {
         self.rules.holds_keys && self.rules.key_of(&self.deliveries[&id].received).is_some()
     }
 
-    pub(super) fn holds_for(&self, id: Id, wait: Duration, now: Instant) -> bool {
+    pub(super) fn waits_in_database(&self, id: Id, wait: Duration, now: Instant) -> bool {
         let in_process = now - self.deliveries[&id].arrived_at;
         self.can_hold(id) && in_process.saturating_add(wait) > LONGEST_IN_PLACE
     }
 
-    /// Those behind it go along in one statement, or a long backlog would fill the prefetch.
+    /// The deliveries behind it are stored in the same statement. One by one, a key with a long
+    /// backlog would fill the prefetch.
     pub(super) fn hold(&mut self, id: Id, until: Until) {
         let key = self.rules.key_of(&self.deliveries[&id].received).unwrap_or_default();
-        let behind = (self.backlog.behind_first(key).map(|id| (id, &self.deliveries[&id])))
+        let behind = self
+            .backlog
+            .behind_first(key)
+            .map(|id| (id, &self.deliveries[&id]))
             // One that came before its time has no place in the key's order yet.
             .take_while(|(_, delivery)| delivery.not_before.is_none())
             .map(|(id, delivery)| delivery.work(id))
@@ -32,8 +36,10 @@ impl Dispatcher {
         self.copy(id, CopyTo::HeldKey { until, behind });
     }
 
-    pub(super) fn held(&mut self, id: Id, until: Until, behind: &[Work]) {
-        // After a loss they are gone, and their key may have newer deliveries.
+    /// The database has the delivery, and those that were behind it.
+    pub(super) fn stored(&mut self, id: Id, until: Until, behind: &[Work]) {
+        // If the subscription was lost, those behind it are forgotten already, and the deliveries
+        // that are behind it now are newer ones.
         if self.link.subscription_of(id).is_some() {
             let key = self.rules.key_of(&self.deliveries[&id].received).unwrap_or_default();
             self.backlog.drop_behind_first(key, behind.len());

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
-
+use super::history::History;
 use crate::control::Tuning;
 use crate::received::Received;
-use crate::{Attempt, ConsumeError, DeadLetter, Failure};
+use crate::{ConsumeError, DeadLetter, Failure};
 
 /// Numbers deliveries in the order of their arrival. Unlike the broker's tag, it does not start
 /// again with each subscription.
@@ -106,12 +105,7 @@ pub(crate) enum Command {
 pub(crate) struct Work {
     pub id: Id,
     pub received: Arc<Received>,
-    /// The retries that it has used.
-    pub retries: u32,
-    pub postponed_at: Option<DateTime<Utc>>,
-    /// Whether its tenant's rate limit has a slot booked for it.
-    pub is_booked: bool,
-    pub attempts: Vec<Attempt>,
+    pub history: History,
     /// How long it had been in this process when its turn last came.
     pub waited: Duration,
 }

@@ -4,13 +4,14 @@
 //! out. The rules are in three files:
 //! - `starts`: which delivery may run now, given `backlog` (key order and suspects), `breaker` and
 //!   `outage`;
-//! - `outcomes`: whether a run ends in an ack, a retry or a dead letter, given its `verdict` and
-//!   `holds`;
+//! - `outcomes`: how the `verdict` on a run becomes an ack, a retry, a dead letter or, by `holds`, a
+//!   held key;
 //! - `subscription`: when to subscribe, to drain and to hand deliveries back.
 
 mod backlog;
 mod breaker;
 mod delivery;
+mod history;
 mod holds;
 mod messages;
 #[cfg(test)]
@@ -32,18 +33,23 @@ use tokio::time::Instant;
 
 pub use breaker::Breaker;
 pub(crate) use messages::{Command, CopyEnd, CopyTo, Event, Id, RunEnd, Until, Work};
+pub(crate) use outage::Outage;
 pub(crate) use rules::{PREFETCH_PER_HANDLER, Rules};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-pub(crate) use verdict::{SHORT_WAIT, Verdict};
+pub(crate) use {
+    history::History,
+    verdict::{Case, SHORT_WAIT, Verdict},
+};
 
 use crate::ConsumeError;
 use crate::control::Tuning;
 use crate::received::Received;
 use backlog::Backlog;
 use delivery::{Delivery, State};
-use outage::Outage;
 use subscription::Link;
 use tries::Tries;
+
+const STAYS: &str = "a delivery stays until all work on it has ended";
 
 /// The caller passes each event to [`handle`](Self::handle), then calls
 /// [`advance`](Self::advance), and then carries out each [`next_command`](Self::next_command) in
@@ -179,8 +185,9 @@ impl Dispatcher {
     fn admit(&mut self, tag: u64, received: Arc<Received>, now: Instant) {
         let Link::Open(subscription) = &mut self.link else { return };
         subscription.order_watch.note(&received);
-        let (id, mut delivery) = (self.next_id, Delivery::new(tag, received, now));
+        let id = self.next_id;
         self.next_id += 1;
+        let mut delivery = Delivery::new(tag, received, now);
         self.tries.recall(&mut delivery);
 
         if delivery.is_suspect {
@@ -251,6 +258,6 @@ impl Dispatcher {
     }
 
     fn delivery(&mut self, id: Id) -> &mut Delivery {
-        self.deliveries.get_mut(&id).expect("a delivery stays until all work on it has ended")
+        self.deliveries.get_mut(&id).expect(STAYS)
     }
 }

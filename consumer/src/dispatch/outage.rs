@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::messages::RunEnd;
 use crate::Failure;
 
 /// Without it, a whole backlog would circle through the ladder as fast as it can fail.
@@ -15,13 +16,22 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// A spell in which handlers cannot do their work, from its first failure to the next success.
 #[derive(Default)]
-pub(super) struct Outage {
+pub(crate) struct Outage {
     failed_at: Option<Instant>,
     warned_at: Option<Instant>,
 }
 
 impl Outage {
-    pub fn failed(&mut self, failure: &Failure, now: Instant) {
+    /// Learns from the end of a run whether an outage has begun, goes on or is over.
+    pub fn note(&mut self, end: &RunEnd, now: Instant) {
+        match end {
+            RunEnd::Done => self.failed_at = None,
+            RunEnd::Failed(failure) if failure.is_outage => self.failed(failure, now),
+            _ => {}
+        }
+    }
+
+    fn failed(&mut self, failure: &Failure, now: Instant) {
         self.failed_at = Some(now);
         if self.warned_at.is_none_or(|at| now - at > WARN_EVERY) {
             self.warned_at = self.failed_at;
@@ -30,10 +40,6 @@ impl Outage {
                 "messages wait for an outage to end, and use no retries"
             );
         }
-    }
-
-    pub fn succeeded(&mut self) {
-        self.failed_at = None;
     }
 
     /// When the next handler may start, if that is not at once.

@@ -1,4 +1,4 @@
-//! What becomes of a delivery after its run.
+//! Carries out the `verdict` on a delivery: an ack, a wait in place, or a copy.
 //!
 //! A delivery is acked only when its handler has succeeded or discarded it, or when a copy of it is
 //! confirmed. So its message is always in at least one queue.
@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use surehop_core::internal::Blame;
 use tokio::time::Instant;
-use tracing::{debug, info, warn};
+use tracing::warn;
 
-use super::Dispatcher;
 use super::delivery::{Settlement, State};
 use super::messages::{Command, CopyEnd, CopyTo, Id, RunEnd, Until};
 use super::subscription::{AckProgress, Phase};
-use super::verdict::{SHORT_WAIT, Verdict};
-use crate::{Attempt, Cause, ConsumeError, DeadLetter, Failure, FailureKind};
+use super::verdict::{Case, Verdict};
+use super::{Dispatcher, STAYS};
+use crate::{ConsumeError, DeadLetter};
 
 impl Dispatcher {
     pub(super) fn run_ended(&mut self, id: Id, end: RunEnd, has_claim: bool, now: Instant) {
@@ -37,42 +37,44 @@ impl Dispatcher {
         }
     }
 
-    /// Learns from a run whether the surroundings work, and says whose fault a failure was.
+    /// Learns from a run whether the surroundings work, and says whom the breaker blames.
     fn judge(&mut self, id: Id, end: &RunEnd, now: Instant) -> Blame {
+        self.outage.note(end, now);
+        let Some(breaker) = &mut self.breaker else { return Blame::Message };
         match end {
-            RunEnd::Done => {
-                self.outage.succeeded();
-                if let Some(breaker) = &mut self.breaker {
-                    breaker.succeeded();
-                }
+            RunEnd::Done => breaker.succeeded(),
+            RunEnd::Failed(failure) if failure.uses_a_retry() => {
+                return breaker.failed(self.deliveries[&id].received.identity(), now);
             }
-            RunEnd::Failed(failure) => match (failure.kind(), &mut self.breaker) {
-                (FailureKind::NotStarted, _) => {
-                    self.outage.failed(failure, now);
-                    return Blame::Surroundings;
-                }
-                _ if failure.is_outage => self.outage.failed(failure, now),
-                (FailureKind::Transient | FailureKind::RetryAfter(_), Some(breaker)) => {
-                    return breaker.failed(self.deliveries[&id].received.identity(), now);
-                }
-                _ => {}
-            },
             _ => {}
         }
         Blame::Message
     }
 
     fn after_run(&mut self, id: Id, end: RunEnd, blame: Blame, now: Instant) {
-        match end {
-            RunEnd::Done | RunEnd::Duplicate => self.settle(id, Settlement::Ack),
-            RunEnd::Failed(failure) => {
-                self.delivery(id).is_booked = false;
-                self.after_failure(id, &failure, blame, now);
+        let delivery = self.deliveries.get_mut(&id).expect(STAYS);
+        delivery.overran = None;
+        let case = Case {
+            rules: &self.rules,
+            received: &delivery.received,
+            history: &mut delivery.history,
+            blame,
+            is_stopping: self.is_stopping,
+            took: now - delivery.last_turn_at,
+        };
+        match case.verdict(end) {
+            Verdict::Finished => self.settle(id, Settlement::Ack),
+            Verdict::Parked(letter) => self.park(id, letter),
+            // Only for a fault of its own. An outage would send every key to the database.
+            Verdict::Later { wait, reason, blame: Blame::Message }
+                if self.waits_in_database(id, wait, now) =>
+            {
+                self.hold(id, Until::After(wait, reason));
             }
-            RunEnd::KeyIsHeld => self.hold(id, Until::ItsTurn),
-            RunEnd::OverLimit { wait, in_place } => self.wait_for_tenant(id, wait, in_place, now),
-            RunEnd::Busy => self.try_again(id, SHORT_WAIT, now),
-            RunEnd::NotRun | RunEnd::Stopped { .. } => self.give_up(id),
+            Verdict::Later { wait, .. } => self.try_again(id, wait, now),
+            Verdict::WaitsForRoom(wait) => self.rest(id, wait, now),
+            Verdict::BehindHeldKey => self.hold(id, Until::ItsTurn),
+            Verdict::Untried => self.give_up(id),
         }
     }
 
@@ -81,79 +83,6 @@ impl Dispatcher {
         if self.broker_ack_timeout.is_some_and(|timeout| ran > timeout.mul_f64(0.75)) {
             self.tries.remember(&self.deliveries[&id], Some(ran));
         }
-    }
-
-    fn after_failure(&mut self, id: Id, failure: &Failure, blame: Blame, now: Instant) {
-        // The stop itself may be why the handler failed.
-        if self.is_stopping && !failure.kind().is_final() {
-            return self.give_up(id);
-        }
-        let mut postponed_at = self.delivery(id).postponed_at;
-        let (received, retries) = (self.delivery(id).received.clone(), self.delivery(id).retries);
-        let verdict = self.rules.verdict(failure, blame, retries, &mut postponed_at);
-        let delivery = self.delivery(id);
-        (delivery.postponed_at, delivery.overran) = (postponed_at, None);
-        if matches!(verdict, Verdict::Retry(_) | Verdict::Park(..)) {
-            Attempt::add_to(&mut delivery.attempts, retries, failure.to_string());
-        }
-        let wait = match verdict {
-            Verdict::Discard => {
-                info!(id = received.message.id, reason = %failure, "the handler discarded a message");
-                return self.settle(id, Settlement::Ack);
-            }
-            Verdict::Park(cause, reason) => return self.park(id, cause, reason),
-            Verdict::Retry(wait) if !self.use_retry(id, wait, now) => {
-                let why = "a further retry would hold the message too near the ack timeout";
-                return self.park(id, Cause::RetriesExhausted, format!("{failure}; {why}"));
-            }
-            Verdict::Retry(wait) | Verdict::Later(wait) => wait,
-        };
-        let (message_id, retries) = (&received.message.id, self.delivery(id).retries);
-        match failure.kind() {
-            FailureKind::NotStarted => {}
-            FailureKind::Postponed(_) => {
-                debug!(id = message_id, ?wait, reason = %failure, "postponed a message")
-            }
-            _ => {
-                let reason = failure.to_string();
-                warn!(
-                    id = message_id,
-                    retries,
-                    ?wait,
-                    reason,
-                    "a message failed, and will be tried again"
-                );
-            }
-        }
-        // In an outage every key would go to the database, and use its retries there.
-        if blame == Blame::Message && !failure.is_outage && self.holds_for(id, wait, now) {
-            return self.hold(id, Until::After(wait, failure.to_string()));
-        }
-        self.try_again(id, wait, now);
-    }
-
-    /// False if the wait would reach too near the ack timeout. At that, the message would come back
-    /// with no count, and never be parked.
-    fn use_retry(&mut self, id: Id, wait: Duration, now: Instant) -> bool {
-        let (is_bounded, longest_unacked) =
-            (self.rules.bounds_retries(), self.rules.longest_unacked());
-        let delivery = self.delivery(id);
-        let held = (delivery.time_on_retries + (now - delivery.last_turn_at)).saturating_add(wait);
-        if is_bounded && held > longest_unacked {
-            return false;
-        }
-        delivery.retries += 1;
-        delivery.time_on_retries = held.min(longest_unacked);
-        true
-    }
-
-    fn wait_for_tenant(&mut self, id: Id, wait: Duration, in_place: bool, now: Instant) {
-        self.delivery(id).is_booked = true;
-        if in_place {
-            return self.rest(id, wait, now);
-        }
-        let postponed = Failure::postpone(wait, "its tenant is over its limit");
-        self.after_failure(id, &postponed, Blame::Message, now);
     }
 
     /// For a delivery that has been `Early` for a moment, which covers a small difference between
@@ -176,7 +105,8 @@ impl Dispatcher {
     }
 
     fn try_again(&mut self, id: Id, wait: Duration, now: Instant) {
-        // With held keys, waits may be long. One with no key has no turn to lose in the ladder.
+        // A consumer that holds keys allows waits that are too long to spend unacked. A message with
+        // no key can spend them in the ladder, as it has no turn to lose.
         let has_no_turn = self.rules.holds_keys && !self.can_hold(id) && !self.rules.is_temporary;
         if self.rules.retries_in_place() && !has_no_turn {
             self.rest(id, wait, now);
@@ -197,14 +127,11 @@ impl Dispatcher {
         self.set_state(id, State::Resting { until: now + wait });
     }
 
-    pub(super) fn park(&mut self, id: Id, cause: Cause, reason: String) {
-        let delivery = &self.deliveries[&id];
-        let letter = self.rules.dead_letter(&delivery.received, delivery.retries, cause, reason);
-        let letter = DeadLetter { attempts: delivery.attempts.clone(), ..letter };
+    pub(super) fn park(&mut self, id: Id, letter: Box<DeadLetter>) {
         if self.can_hold(id) {
-            self.hold(id, Until::Mended(Box::new(letter)));
+            self.hold(id, Until::Mended(letter));
         } else {
-            self.copy(id, CopyTo::DeadLetters(Box::new(letter)));
+            self.copy(id, CopyTo::DeadLetters(letter));
         }
     }
 
@@ -238,7 +165,7 @@ impl Dispatcher {
                 self.park_without_a_copy(id, letter, error);
             }
             (CopyTo::HeldKey { until, behind }, CopyEnd::Confirmed) => {
-                self.held(id, until, &behind)
+                self.stored(id, until, &behind)
             }
             (CopyTo::HeldKey { .. }, _) | (_, CopyEnd::GivenUp) => self.give_up(id),
         }

@@ -5,15 +5,15 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::delivery::State;
+use super::delivery::{Delivery, State};
 use super::messages::{Command, Id, RunEnd};
 use super::subscription::{Link, Phase};
 use super::verdict::SHORT_WAIT;
 use super::{Breaker, Dispatcher};
 use crate::{Cause, Failure};
 
-/// What stands between the next delivery and a handler.
-enum Gate {
+/// Whether the next delivery may start.
+enum Way {
     Open,
     ClosedUntil(Instant),
     /// Only an event can open it.
@@ -25,10 +25,10 @@ impl Dispatcher {
     /// time keeps it back.
     pub(super) fn start_handlers(&mut self, now: Instant) -> Option<Instant> {
         loop {
-            match self.gate(now) {
-                Gate::Open => {}
-                Gate::ClosedUntil(time) => return Some(time),
-                Gate::Closed => return None,
+            match self.way(now) {
+                Way::Open => {}
+                Way::ClosedUntil(time) => return Some(time),
+                Way::Closed => return None,
             }
             let id = self.backlog.pop()?;
             let waited = now - std::mem::replace(&mut self.delivery(id).last_turn_at, now);
@@ -45,31 +45,31 @@ impl Dispatcher {
         self.breaker.as_ref().and_then(Breaker::next_trial)
     }
 
-    fn gate(&mut self, now: Instant) -> Gate {
+    fn way(&mut self, now: Instant) -> Way {
         let is_consuming = matches!(&self.link, Link::Open(open) if open.phase == Phase::Consuming);
         let has_free_slot = self.running < self.rules.slots(&self.tuning);
         if !is_consuming || self.tuning.paused || !has_free_slot || self.suspect_is_running {
-            return Gate::Closed;
+            return Way::Closed;
         }
 
         // A suspect runs alone, and so does the trial of an open breaker or during an outage.
         let suspects_from = self.backlog.suspects_from();
         let trial_from = self.breaker_trial().max(self.outage.next_trial());
         match suspects_from.max(trial_from) {
-            None => Gate::Open,
-            Some(time) if time > now => Gate::ClosedUntil(time),
-            Some(_) if self.running > 0 => Gate::Closed,
+            None => Way::Open,
+            Some(time) if time > now => Way::ClosedUntil(time),
+            Some(_) if self.running > 0 => Way::Closed,
             Some(_) if suspects_from.is_some() => self.clear_way_for_suspect(),
-            Some(_) => Gate::Open,
+            Some(_) => Way::Open,
         }
     }
 
     /// If a suspect kills the process, the broker counts that against every unacked message. So the
     /// broker must first have the acks of all that ran before.
-    fn clear_way_for_suspect(&mut self) -> Gate {
+    fn clear_way_for_suspect(&mut self) -> Way {
         // A copy that waits for room in a full queue may wait for ever, so it holds nothing up.
         let copies_have_ended = self.settling <= self.blocked;
-        if copies_have_ended && self.sync_acks() { Gate::Open } else { Gate::Closed }
+        if copies_have_ended && self.sync_acks() { Way::Open } else { Way::Closed }
     }
 
     /// If a delivery has waited for a good part of the ack timeout, those behind it would run into
@@ -102,7 +102,8 @@ impl Dispatcher {
             let returns = delivery.received.returns;
             let reason =
                 format!("it came back unacked {returns} times, as when it kills the process");
-            self.park(id, Cause::DeliveryLimit, reason);
+            let Delivery { received, history, .. } = &self.deliveries[&id];
+            self.park(id, self.rules.dead_letter(received, history, Cause::DeliveryLimit, reason));
         } else if delivery.not_before.is_some() {
             let until = now + delivery.delay_left(now).min(SHORT_WAIT);
             self.set_state(id, State::Early { until });

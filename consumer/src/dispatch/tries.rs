@@ -7,6 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use super::delivery::Delivery;
+use super::history::History;
 
 const MOST_REMEMBERED: usize = 10_000;
 
@@ -26,7 +27,7 @@ impl Tries {
         if self.0.len() >= MOST_REMEMBERED {
             self.0.clear();
         }
-        let Delivery { retries, postponed_at, .. } = *delivery;
+        let History { retries, postponed_at, .. } = delivery.history;
         self.0.insert(delivery.received.identity(), Tried { retries, postponed_at, overran });
     }
 
@@ -36,8 +37,9 @@ impl Tries {
             return;
         }
         if let Some(tried) = self.0.get(&delivery.received.identity()) {
-            delivery.retries = delivery.retries.max(tried.retries);
-            delivery.postponed_at = delivery.postponed_at.or(tried.postponed_at);
+            let history = &mut delivery.history;
+            history.retries = history.retries.max(tried.retries);
+            history.postponed_at = history.postponed_at.or(tried.postponed_at);
             delivery.overran = tried.overran;
             delivery.is_remembered = true;
         }

@@ -52,7 +52,7 @@ pub(crate) struct Copier {
 
 impl Copier {
     pub(super) async fn copy(&self, work: &Work, to: CopyTo, session: &Session) -> CopyEnd {
-        let copy = || work.received.copy(work.retries);
+        let copy = || work.received.copy(work.history.retries);
         let published = match to {
             CopyTo::OwnQueue { after } => self.retry(copy(), work, after, session).await,
             CopyTo::DeadLetters(letter) => self.park(copy(), &letter, session).await,
@@ -90,13 +90,13 @@ impl Copier {
     ) -> Result<CopyEnd, PublishError> {
         let queue = &*self.retry_queue;
         let mut copy = copy.header(header::RETRY_QUEUE, queue);
-        if work.is_booked {
+        if work.history.is_booked {
             copy.headers.insert(header::BOOKED, true);
         }
-        if let Some(first) = work.postponed_at {
+        if let Some(first) = work.history.postponed_at {
             copy.headers.insert(header::POSTPONED_AT, first.timestamp_millis());
         }
-        Attempt::write_all(&work.attempts, &mut copy.headers);
+        Attempt::write_all(&work.history.attempts, &mut copy.headers);
         // A consumer of dead letters still needs to know why they were dead-lettered.
         if let Some(letter) = &work.received.dead_letter {
             letter.write(&mut copy.headers);

@@ -88,7 +88,7 @@ impl Runner {
             }
             _ => return,
         };
-        let retry_count = work.retries;
+        let retry_count = work.history.retries;
         simulation.run_ended(simulation::Run { queue: &self.queue, message, retry_count, failure });
     }
 }
@@ -106,7 +106,7 @@ impl Run<'_> {
 
     /// The message as the handler gets it.
     pub fn delivery(&self) -> Delivery<Raw> {
-        let retries = self.work.retries;
+        let retries = self.work.history.retries;
         Delivery::raw(self.work.received.clone(), retries, self.runner.stopping.clone())
             .with_last_attempt(retries >= self.runner.max_retries)
     }

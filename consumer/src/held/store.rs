@@ -197,8 +197,8 @@ pub(super) fn progress(work: &Work, until: &Until) -> Values {
         ("state", state.into()),
         ("wait", wait.map(|wait| wait.as_micros() as i64).into()),
         ("reason", reason.map(|reason| for_people(&reason, REASON_BYTES)).into()),
-        ("retries", i64::from(work.retries).into()),
-        ("postponed_at", work.postponed_at.map(|at| at.timestamp_micros()).into()),
+        ("retries", i64::from(work.history.retries).into()),
+        ("postponed_at", work.history.postponed_at.map(|at| at.timestamp_micros()).into()),
     ]
 }
 

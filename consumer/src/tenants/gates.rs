@@ -118,7 +118,7 @@ impl TenantLimits {
     /// Gives a seat if the tenant has a cap.
     async fn enter(&self, work: &Work) -> Result<Option<Seat<'_>>, RunEnd> {
         let tenant = self.tenant_of(work).await?;
-        if !work.is_booked {
+        if !work.history.is_booked {
             let wait = self.book(&tenant).await?;
             if !wait.is_zero() {
                 return Err(RunEnd::OverLimit { wait, in_place: false });

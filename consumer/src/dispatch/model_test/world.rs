@@ -138,8 +138,9 @@ impl World {
     }
 
     pub fn has_nothing_left_to_do(&self) -> bool {
-        let holds_none = self.channel.as_ref().is_some_and(|channel| channel.unacked.is_empty());
-        let is_drained = self.queue.is_empty() && holds_none && self.awaited.is_empty();
+        let none_is_unacked =
+            self.channel.as_ref().is_some_and(|channel| channel.unacked.is_empty());
+        let is_drained = self.queue.is_empty() && none_is_unacked && self.awaited.is_empty();
         // A dead letter that can be neither published nor rejected stops the consumer.
         is_drained || matches!(self.dispatcher.error, Some(ConsumeError::CannotPark { .. }))
     }
@@ -240,7 +241,7 @@ impl World {
             Command::Run(work) => self.start_run(work),
             Command::Copy(work, to) => {
                 assert!(self.unacked(work.id).is_some(), "a copy of a message that comes again");
-                assert!(work.retries <= self.rules.retry.max_retries, "too many retries");
+                assert!(work.history.retries <= self.rules.retry.max_retries, "too many retries");
                 self.awaited.push(Awaited::Copy(work, to));
             }
             Command::Announce(work, _) => self.awaited.push(Awaited::Announce(work.id)),
@@ -266,7 +267,7 @@ impl World {
         let acks_have_arrived = channel.acks_on_their_way.is_empty();
         assert!(is_consuming && !self.tuning.paused && !self.is_stopping, "started while ending");
         assert!(self.runs().count() < slots, "over the concurrency");
-        assert!(work.retries <= self.rules.retry.max_retries, "too many retries");
+        assert!(work.history.retries <= self.rules.retry.max_retries, "too many retries");
 
         let unacked = self.unacked(work.id).expect("ran a delivery that is settled");
         let is_first_run = !std::mem::replace(&mut unacked.has_had_a_run, true);
@@ -429,7 +430,7 @@ impl World {
                 let early_by = Duration::ZERO;
                 self.queue.push_back(Queued {
                     number,
-                    retries: work.retries,
+                    retries: work.history.retries,
                     returns: 0,
                     early_by,
                 });
