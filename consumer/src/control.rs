@@ -17,8 +17,7 @@ pub struct Control(Arc<Shared>);
 struct Shared {
     tuning: watch::Sender<Tuning>,
     status: watch::Sender<ConsumerStatus>,
-    /// The status as it was reported, and how many held keys are being replayed beside that.
-    reported: Mutex<(ConsumerStatus, usize)>,
+    reported: Mutex<Reported>,
     stopping: Arc<CancellationToken>,
     /// Whether the broker is known to deliver to this subscription.
     is_active: AtomicBool,
@@ -27,11 +26,21 @@ struct Shared {
     watcher: Option<Arc<Notify>>,
 }
 
+/// What the status follows from.
+#[derive(Debug)]
+struct Reported {
+    /// The status as far as the queue goes.
+    status: ConsumerStatus,
+    /// How many held keys are being replayed beside that.
+    replays: usize,
+}
+
 /// The settings that may change while a consumer runs.
 #[derive(Debug, Clone)]
 pub(crate) struct Tuning {
     pub concurrency: usize,
     pub prefetch: Option<u16>,
+    /// So it is with a single active consumer, which a change would cost its place.
     pub prefetch_is_fixed: bool,
     pub limiter: Option<Limiter>,
     pub paused: bool,
@@ -43,8 +52,7 @@ pub(crate) struct Tuning {
 pub enum ConsumerStatus {
     /// It has no subscription yet, or has lost it and is getting another.
     Connecting,
-    /// It is subscribed. On a partitioned queue it holds a partition. On another queue with a single
-    /// active consumer it may [stand by](Control::stands_by).
+    /// It is subscribed, and the broker delivers to it. On a partitioned queue it has a partition.
     Consuming,
     /// It is subscribed, and its breaker is open.
     BreakerOpen,
@@ -58,7 +66,9 @@ pub enum ConsumerStatus {
     /// [unavailable](crate::Failure::unavailable), for the inbox's database, for Redis, or for room
     /// in the dead-letter queue.
     Waiting,
-    /// It is ready for a partitioned queue, and other instances hold all the partitions.
+    /// It is ready to take over: another instance is the queue's single active consumer, or others
+    /// have all the partitions. AMQP does not announce a takeover, so on a queue without partitions
+    /// this lasts until its first delivery.
     Standby,
 }
 
@@ -81,7 +91,7 @@ impl Control {
         Self(Arc::new(Shared {
             tuning: watch::Sender::new(tuning),
             status: watch::Sender::new(ConsumerStatus::Connecting),
-            reported: Mutex::new((ConsumerStatus::Connecting, 0)),
+            reported: Mutex::new(Reported { status: ConsumerStatus::Connecting, replays: 0 }),
             stopping: Arc::default(),
             is_active: AtomicBool::new(false),
             partitions: Mutex::default(),
@@ -133,12 +143,6 @@ impl Control {
         *self.0.status.borrow()
     }
 
-    /// Whether it is ready, and another instance gets the messages. AMQP does not say, so it counts
-    /// as active from its first delivery, or if the queue had no consumer when it subscribed.
-    pub fn stands_by(&self) -> bool {
-        self.status().is_ready() && self.0.tuning.borrow().prefetch_is_fixed && !self.is_active()
-    }
-
     /// The partitions that are its share, and that it is subscribed to, counted from 1.
     /// Empty unless the queue has partitions.
     pub fn partitions(&self) -> Vec<u16> {
@@ -146,11 +150,27 @@ impl Control {
     }
 
     /// Waits until the consumer has this status, or has stopped. Returns which.
+    ///
+    /// A standby is not `Consuming`, so wait for a consumer's start with
+    /// [`until_ready`](Self::until_ready).
     pub async fn until(&self, status: ConsumerStatus) -> ConsumerStatus {
+        self.until_status(|now| now == status).await
+    }
+
+    /// Waits until the consumer is [ready](ConsumerStatus::is_ready), or has stopped. Returns its
+    /// status.
+    pub async fn until_ready(&self) -> ConsumerStatus {
+        self.until_status(ConsumerStatus::is_ready).await
+    }
+
+    /// A stop also ends the wait.
+    pub(crate) async fn until_status(
+        &self,
+        is_wanted: impl Fn(ConsumerStatus) -> bool,
+    ) -> ConsumerStatus {
         let mut changes = self.0.status.subscribe();
-        let reached =
-            changes.wait_for(|now| *now == status || *now == ConsumerStatus::Stopped).await;
-        reached.map_or(ConsumerStatus::Stopped, |status| *status)
+        let reached = changes.wait_for(|&now| is_wanted(now) || now == ConsumerStatus::Stopped);
+        reached.await.map_or(ConsumerStatus::Stopped, |status| *status)
     }
 
     pub(crate) fn tune(&self, change: impl FnOnce(&mut Tuning)) {
@@ -174,28 +194,24 @@ impl Control {
     }
 
     pub(crate) fn report(&self, status: ConsumerStatus) {
-        self.change_report(|(reported, _)| *reported = status);
+        self.change_report(|reported| reported.status = status);
     }
 
     #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
     pub(crate) fn report_replays(&self, keys: usize) {
-        self.change_report(|(_, replays)| *replays = keys);
+        self.change_report(|reported| reported.replays = keys);
     }
 
-    fn change_report(&self, change: impl FnOnce(&mut (ConsumerStatus, usize))) {
+    fn change_report(&self, change: impl FnOnce(&mut Reported)) {
         let mut reported = self.0.reported.lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut reported);
-        let status = match *reported {
-            (ConsumerStatus::Paused, 1..) => ConsumerStatus::Draining,
-            (status, _) => status,
+        let status = match reported.status {
+            ConsumerStatus::Paused if reported.replays > 0 => ConsumerStatus::Draining,
+            status => status,
         };
         if self.0.status.send_if_modified(|old| std::mem::replace(old, status) != status) {
             self.tell_watcher();
         }
-    }
-
-    pub(crate) fn status_changes(&self) -> watch::Receiver<ConsumerStatus> {
-        self.0.status.subscribe()
     }
 
     pub(crate) fn is_active(&self) -> bool {
@@ -209,13 +225,14 @@ impl Control {
         }
     }
 
-    pub(crate) fn report_partitions(&self, held: Vec<u16>) {
-        self.report_active(!held.is_empty());
-        *self.0.partitions.lock().unwrap_or_else(PoisonError::into_inner) = held;
+    pub(crate) fn report_partitions(&self, numbers: Vec<u16>) {
+        *self.0.partitions.lock().unwrap_or_else(PoisonError::into_inner) = numbers;
     }
 
     fn tell_watcher(&self) {
-        self.0.watcher.iter().for_each(|watcher| watcher.notify_one());
+        if let Some(watcher) = &self.0.watcher {
+            watcher.notify_one();
+        }
     }
 }
 

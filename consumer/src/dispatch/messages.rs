@@ -28,6 +28,8 @@ pub(crate) enum Event {
     Subscribed {
         /// Whether a rejected message is sure to reach the dead-letter queue.
         can_reject: bool,
+        /// False if another consumer may be the queue's single active one.
+        is_active: bool,
     },
     /// Answers `Subscribe`, if waiting would not help.
     CannotSubscribe(ConsumeError),

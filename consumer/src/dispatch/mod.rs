@@ -123,7 +123,7 @@ impl Dispatcher {
             Event::Blocked(count) => self.blocked = count,
 
             Event::Declared => self.declared(),
-            Event::Subscribed { can_reject } => self.subscribed(can_reject),
+            Event::Subscribed { can_reject, is_active } => self.subscribed(can_reject, is_active),
             Event::CannotSubscribe(error) => {
                 self.link = Link::Unsubscribed;
                 self.fail(error);
@@ -184,6 +184,7 @@ impl Dispatcher {
 
     fn admit(&mut self, tag: u64, received: Arc<Received>, now: Instant) {
         let Link::Open(subscription) = &mut self.link else { return };
+        subscription.is_active = true;
         subscription.order_watch.note(&received);
         let id = self.next_id;
         self.next_id += 1;

@@ -29,8 +29,11 @@ pub(super) struct Subscription {
     /// Deliveries with a lower id came from a subscription that was lost.
     first_id: Id,
     pub can_reject: bool,
+    /// Whether the broker is known to deliver to it. AMQP does not say when a standby takes over,
+    /// so only a delivery shows that.
+    pub is_active: bool,
     prefetch: u16,
-    /// Lowering the prefetch takes back no delivery, so it may still hold this many.
+    /// Lowering the prefetch takes back no delivery, so this many may still be unacked.
     pub largest_prefetch: u16,
     pub acks: AckProgress,
     pub order_watch: OrderWatch,
@@ -80,8 +83,14 @@ impl Dispatcher {
             Link::Open(subscription) if subscription.phase == Phase::Draining => Draining,
             Link::Open(_) if self.breaker_trial().is_some() => BreakerOpen,
             Link::Open(_) if self.outage.next_trial().is_some() || self.blocked > 0 => Waiting,
-            Link::Open(_) => Consuming,
+            Link::Open(subscription) if subscription.is_active => Consuming,
+            Link::Open(_) => Standby,
         }
+    }
+
+    /// Whether it has a subscription that the broker is known to deliver to.
+    pub fn is_active(&self) -> bool {
+        matches!(&self.link, Link::Open(subscription) if subscription.is_active)
     }
 
     fn wants_subscription(&self) -> bool {
@@ -139,13 +148,14 @@ impl Dispatcher {
         self.link = Link::Unsubscribed;
     }
 
-    pub(super) fn subscribed(&mut self, can_reject: bool) {
+    pub(super) fn subscribed(&mut self, can_reject: bool, is_active: bool) {
         let Link::Subscribing { prefetch: Some(prefetch) } = self.link else { return };
         self.has_declared = true;
         self.link = Link::Open(Subscription {
             phase: Phase::Consuming,
             first_id: self.next_id,
             can_reject,
+            is_active,
             prefetch,
             largest_prefetch: prefetch,
             acks: AckProgress::Arrived,
@@ -187,7 +197,9 @@ impl Dispatcher {
     /// Renews the waiting messages that need it. Once none is left, it hands the others back.
     /// Nothing starts during a drain, so the backlog is not kept up to date until that clears it.
     fn finish_draining(&mut self, now: Instant) {
-        let to_renew: Vec<(Id, Duration)> = (self.deliveries.iter())
+        let to_renew: Vec<(Id, Duration)> = self
+            .deliveries
+            .iter()
             .filter(|(_, delivery)| matches!(delivery.state, State::Ready | State::Suspect))
             .filter(|(_, delivery)| self.rules.needs_renewal(delivery.received.returns))
             .map(|(&id, delivery)| (id, delivery.delay_left(now)))

@@ -113,6 +113,7 @@ impl EventLoop {
         if self.dispatcher.is_stopping() {
             self.control.stop();
         }
+        self.control.report_active(self.dispatcher.is_active());
         self.control.report(self.dispatcher.status());
         let send_at = match &mut self.channel {
             Channel::Open(subscription) => subscription.send_what_is_due(now),
@@ -140,7 +141,6 @@ impl EventLoop {
                     self.session.lost.cancel();
                 }
                 self.session.draining.cancel();
-                self.control.report_active(false);
                 if let Channel::Open(open) = std::mem::replace(&mut self.channel, Channel::Closed) {
                     self.channel = Channel::Closing(open.close().boxed());
                 }
@@ -205,16 +205,13 @@ impl EventLoop {
                 Poll::Ready(Err(error)) => (Event::CannotSubscribe(error), Channel::Closed),
                 Poll::Ready(Ok(Some(subscription))) => {
                     self.session = subscription.session.clone();
-                    let can_reject = self.session.can_reject;
-                    (Event::Subscribed { can_reject }, Channel::Open(Box::new(subscription)))
+                    let Session { can_reject, begins_active, .. } = *self.session;
+                    let subscribed = Event::Subscribed { can_reject, is_active: begins_active };
+                    (subscribed, Channel::Open(Box::new(subscription)))
                 }
             },
             Channel::Open(subscription) => {
-                let progress = poll_subscription(subscription, &mut self.dispatcher, context);
-                if self.session.begins_active || subscription.acks.highest_seen() > 0 {
-                    self.control.report_active(true);
-                }
-                return progress;
+                return poll_subscription(subscription, &mut self.dispatcher, context);
             }
             Channel::Closing(closing) => match closing.poll_unpin(context) {
                 Poll::Pending => return false,

@@ -89,8 +89,8 @@ impl Subscriber {
         Ok(Some(subscription))
     }
 
-    /// AMQP does not say who is active, and a quorum queue counts no consumer that stands by. But one
-    /// that finds none is the first, and nobody else asks for a partition of this instance's share.
+    /// AMQP does not say which consumer is the active one. This one is if it finds the queue without
+    /// any. It also counts as active on a partition, as no other instance asks for those of its share.
     async fn begins_active(&self) -> Result<bool, TopologyError> {
         let may_stand_by = self.queue.has_single_active_consumer() && self.whole.is_none();
         Ok(!may_stand_by || !self.broker.has_consumers(self.queue.name()).await?)

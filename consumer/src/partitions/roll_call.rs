@@ -56,10 +56,9 @@ impl RollCall {
     pub async fn run(mut self, intake: Control) {
         let stopping = self.control.stopping().clone();
         let take_part = async {
-            let is_declared = |status: &_| {
-                !matches!(status, ConsumerStatus::Connecting | ConsumerStatus::Draining)
-            };
-            drop(intake.status_changes().wait_for(is_declared).await);
+            let is_declared =
+                |status| !matches!(status, ConsumerStatus::Connecting | ConsumerStatus::Draining);
+            intake.until_status(is_declared).await;
             let backoff = Backoff::exponential(ANSWERS_WITHIN).cap(GONE_AFTER);
             let mut failures = 0_u32;
             loop {

@@ -111,15 +111,18 @@ async fn an_instance_with_nothing_to_do_says_that_it_stands_by() {
     let ordered = || start(consumer(&sandbox, &*plain).ordered(), first.succeeding());
     let active = ordered();
     active.until(ConsumerStatus::Consuming).await;
-    eventually("the first is active", async || !active.control.stands_by()).await;
     let spare = ordered();
-    spare.until(ConsumerStatus::Consuming).await;
+    assert_eq!(
+        soon("the spare is ready", spare.control.until_ready()).await,
+        ConsumerStatus::Standby
+    );
     sandbox.send([message(&plain, 1)]).await;
     first.until_done(1).await;
-    assert!(spare.control.stands_by());
+    assert_eq!(active.control.status(), ConsumerStatus::Consuming);
+    assert_eq!(spare.control.status(), ConsumerStatus::Standby);
     active.stop().await;
     sandbox.send([message(&plain, 2)]).await;
-    eventually("the spare is active", async || !spare.control.stands_by()).await;
+    spare.until(ConsumerStatus::Consuming).await;
 }
 
 #[tokio::test]
