@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use surehop_core::internal::Presence;
 use surehop_core::{Message, Queue, Topology, TopologyError};
 use surehop_producer::Producer;
 use tokio::time::{Instant, sleep};
 
-use super::{AdminError, QueueAdmin, QueueStats, Queued, Sight, Tally};
+use super::{AdminError, QueueAdmin, QueueStats, Queued, Sight};
 
-/// A consumer that had passed its checks just before has subscribed by then.
+/// A consumer may have passed its checks just before the transit queue was made. After this long it
+/// has subscribed, and is seen.
 const TIME_TO_SUBSCRIBE: Duration = Duration::from_secs(1);
 
 const MARKER: &str = "surehop-end-marker";
@@ -20,7 +20,8 @@ impl QueueAdmin {
     /// The name and the figures of each partition of `queue`. Empty if it has none.
     pub async fn partitions(&self, queue: &str) -> Result<Vec<(String, QueueStats)>, AdminError> {
         let mut partitions = Vec::new();
-        // Asking for a missing queue leaves an error in the broker's log.
+        // These cannot have partitions, and asking for a missing queue leaves an error in the
+        // broker's log.
         if queue.ends_with(".dlq")
             || Queue::whole_of(queue).is_some()
             || queue.len() > Queue::LONGEST_PARTITIONED_NAME
@@ -50,81 +51,95 @@ impl QueueAdmin {
         let broker = &self.broker;
         Topology::new().queue(queue.clone()).check().map_err(failed)?;
         self.existing(queue.name()).await?;
-        let holding = queue.repartitioning();
-        let holding_topology = Topology::new().queue(holding.clone());
-        let is_resumed =
-            broker.presence(&holding_topology).await.map_err(failed)? == Presence::There;
-        if !self.declare_holding_queue(queue).await.map_err(failed)? {
+        let transit = queue.repartitioning();
+        let transit_topology = Topology::new().queue(transit.clone());
+        let is_resumed = broker.is_being_repartitioned(queue).await.map_err(failed)?;
+        if !self.declare_transit_queue(queue).await.map_err(failed)? {
             return refuse("a change to another number was cut short; finish that one first");
         }
         sleep(TIME_TO_SUBSCRIBE).await;
         if let Some(obstacle) = self.obstacle(queue, is_resumed).await? {
             if !is_resumed {
-                broker.delete(&holding_topology).await.map_err(failed)?;
+                broker.delete(&transit_topology).await.map_err(failed)?;
             }
             return refuse(obstacle);
         }
 
-        // The exchange has the new number only once all the old partitions are empty and gone.
-        let roll_call = queue.roll_call();
-        let has_roll_call = broker.has(&roll_call).await.map_err(failed)?;
-        if has_roll_call && !broker.declare_once(&roll_call).await.map_err(failed)?.is_empty() {
-            for (name, _) in self.partitions(queue.name()).await?.iter().rev() {
-                self.empty(name, holding.name(), |_| holding.name().to_owned()).await?;
-                let channel = self.channel().await?;
-                self.ask(channel.delete_queue(name)).await?;
-            }
-            broker.delete(&roll_call).await.map_err(failed)?;
-        }
+        self.remove_old_partitions(queue, transit.name()).await?;
         if queue.partition_count().is_some() {
-            broker.declare_once(&roll_call).await.map_err(failed)?;
+            broker.stamp_partition_count(queue).await.map_err(failed)?;
             broker.declare_once(&queue.partition_topology()).await.map_err(failed)?;
         }
         let by_key =
             |queued: &Queued| queue.partition_for(queued.message().ordering_key.as_deref());
-        let moved = self.empty(holding.name(), "its partitions", by_key).await?;
-        broker.delete(&holding_topology).await.map_err(failed)?;
+        let moved = self.empty(transit.name(), "its partitions", by_key).await?;
+        broker.delete(&transit_topology).await.map_err(failed)?;
         Ok(moved)
     }
 
-    /// False if it exists for another number. A change to none can be finished as any other, as
-    /// messages that it has met have nowhere to go.
-    async fn declare_holding_queue(&self, queue: &Queue) -> Result<bool, TopologyError> {
-        for change in [queue.clone(), queue.clone().without_partitions()] {
-            if self
-                .broker
-                .declare_once(&Topology::new().queue(change.repartitioning()))
-                .await?
-                .is_empty()
-            {
+    /// False if it exists for a change to another number.
+    ///
+    /// One that exists for a change to no partitions is taken too. If that change has met messages,
+    /// it cannot end, as they have no partition to go to. The operator frees them with any number.
+    async fn declare_transit_queue(&self, queue: &Queue) -> Result<bool, TopologyError> {
+        for target in [queue.clone(), queue.clone().without_partitions()] {
+            let transit = Topology::new().queue(target.repartitioning());
+            let differences = self.broker.declare_once(&transit).await?;
+            if differences.is_empty() {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
+    /// Why the change cannot go on.
     async fn obstacle(
         &self,
         queue: &Queue,
         is_resumed: bool,
     ) -> Result<Option<&'static str>, AdminError> {
         let partitions = self.partitions(queue.name()).await?;
-        let any =
-            |count: fn(&QueueStats) -> u32| partitions.iter().any(|(_, stats)| count(stats) > 0);
+        let intake = self.existing(queue.name()).await?;
+        if intake.consumers > 0 || partitions.iter().any(|(_, stats)| stats.consumers > 0) {
+            return Ok(Some("it has consumers; stop them first"));
+        }
         let must_be_empty = queue.has_length_limit() || queue.partition_count().is_none();
-        Ok(if self.existing(queue.name()).await?.consumers > 0 || any(|stats| stats.consumers) {
-            Some("it has consumers; stop them first")
-        } else if must_be_empty && !is_resumed && any(|stats| stats.messages) {
-            Some(
-                "its partitions must be empty first, as the messages might not fit or keep their order afterwards",
-            )
-        } else {
-            None
-        })
+        let has_messages = partitions.iter().any(|(_, stats)| stats.messages > 0);
+        if must_be_empty && has_messages && !is_resumed {
+            return Ok(Some(
+                "its partitions must be empty first, as the messages might not fit or keep their \
+                 order afterwards",
+            ));
+        }
+        Ok(None)
     }
 
-    /// A quorum queue whose leader is slow says that it is empty. So this sends a marker to its end,
-    /// and goes on until that has come out.
+    /// Empties each into the transit queue, and deletes it.
+    ///
+    /// The roll call has the old number, and goes last. So a change that is resumed can tell by it
+    /// whether the partitions that it finds are the old ones or the new.
+    async fn remove_old_partitions(&self, queue: &Queue, transit: &str) -> Result<(), AdminError> {
+        let (broker, roll_call) = (&self.broker, queue.roll_call());
+        let has_old_number = broker.has(&roll_call).await.map_err(failed)?
+            && !broker.stamp_partition_count(queue).await.map_err(failed)?;
+        if !has_old_number {
+            return Ok(());
+        }
+        // From the last, as the search for partitions ends at the first that is missing.
+        for (name, _) in self.partitions(queue.name()).await?.iter().rev() {
+            self.empty(name, transit, |_| transit.to_owned()).await?;
+            let channel = self.channel().await?;
+            self.ask(channel.delete_queue(name)).await?;
+        }
+        broker.delete(&roll_call).await.map_err(failed)?;
+        Ok(())
+    }
+
+    /// Moves each message to the queue that `queue_for` names, and says how many that were. `to` is
+    /// what an error calls those queues.
+    ///
+    /// A quorum queue whose leader is slow says that it is empty. So this sends a marker to the
+    /// queue's end, and goes on until that has come out.
     async fn empty(
         &self,
         from: &str,
@@ -135,30 +150,38 @@ impl QueueAdmin {
             AdminError::Broker(format!("cannot move from {from} to {to}: {why}"))
         };
         let marker = Message::bytes("").header(MARKER, true).to_queue(from);
-        let (marker_id, is_empty, moved) =
-            (marker.id.clone(), AtomicBool::new(false), AtomicU32::new(0));
-        Box::pin(Producer::new(&self.broker).publish(marker))
-            .await
-            .map_err(|error| cannot(&error))?;
+        let marker_id = marker.id.clone();
+        let producer = Producer::new(&self.broker);
+        Box::pin(producer.publish(marker)).await.map_err(|error| cannot(&error))?;
+
+        let is_empty = AtomicBool::new(false);
+        let moved = AtomicU32::new(0);
         let copy_of = |queued: &Queued| {
             if queued.message().headers.get(MARKER).is_none() {
                 moved.fetch_add(1, Relaxed);
                 return queued.copy_to(&queue_for(queued));
             }
-            is_empty.fetch_or(queued.message().id == marker_id, Relaxed);
-            let mut dropped = Message::bytes("").to_queue(format!("{from}.nowhere"));
-            dropped.mandatory = false;
-            dropped
+            // A run that was cut short may have left a marker too, which is not at the end.
+            if queued.message().id == marker_id {
+                is_empty.store(true, Relaxed);
+            }
+            // A pass takes a message out only for a confirmed copy, so a marker's goes nowhere.
+            let mut unrouted = Message::bytes("").to_queue(format!("{from}.nowhere"));
+            unrouted.mandatory = false;
+            unrouted
         };
         let mut moved_at = Instant::now();
         while !is_empty.load(Relaxed) {
-            match Box::pin(self.pass(from).move_each(&copy_of)).await? {
-                Tally { failure: Some(failure), .. } => return Err(cannot(&failure)),
-                Tally { done: 1.., .. } => moved_at = Instant::now(),
-                _ if moved_at.elapsed() > TIME_FOR_MARKER => {
-                    return Err(cannot(&"it gives up none of its messages"));
-                }
-                _ => sleep(Duration::from_millis(100)).await,
+            let tally = Box::pin(self.pass(from).move_each(&copy_of)).await?;
+            if let Some(failure) = tally.failure {
+                return Err(cannot(&failure));
+            }
+            if tally.done > 0 {
+                moved_at = Instant::now();
+            } else if moved_at.elapsed() > TIME_FOR_MARKER {
+                return Err(cannot(&"it gives up none of its messages"));
+            } else {
+                sleep(Duration::from_millis(100)).await;
             }
         }
         Ok(moved.into_inner())

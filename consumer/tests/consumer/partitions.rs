@@ -218,11 +218,11 @@ async fn instance_of(sandbox: &Sandbox, queue: &Queue) -> Consumer {
 async fn a_change_that_was_cut_short_stops_consumers_until_it_is_finished() {
     let (sandbox, runs) = (Sandbox::new().await, Runs::default());
     let (old, new) = (declared(&sandbox, 2).await, sandbox.partitioned("ledger", 3));
-    let holding = new.repartitioning();
-    sandbox.broker.declare_once(&Topology::new().queue(holding.clone())).await.unwrap();
+    let transit = new.repartitioning();
+    sandbox.broker.declare_once(&Topology::new().queue(transit.clone())).await.unwrap();
     let to = |queue: &str, number| keyed(queue, "a", number);
     sandbox
-        .send([to(holding.name(), 0), to(&old.partition_for(Some("a")), 1), to(old.name(), 2)])
+        .send([to(transit.name(), 0), to(&old.partition_for(Some("a")), 1), to(old.name(), 2)])
         .await;
     let refused = start(consumer(&sandbox, old.clone()), runs.succeeding()).result().await;
     assert!(refused.unwrap_err().to_string().contains("being changed"));

@@ -6,7 +6,8 @@ use super::{Broker, Presence};
 use crate::{Difference, Queue, Topology, TopologyError};
 
 impl Broker {
-    /// What keeps them from being declared is a difference, named as the roll call. A sender can go on.
+    /// An obstacle is no error, as a sender that declares the queue can go on in spite of it. It comes
+    /// back as a difference under the roll call's name, at which a consumer refuses to start.
     pub(super) async fn declare_partitions(
         &self,
         queue: &Queue,
@@ -21,13 +22,11 @@ impl Broker {
     /// Why no consumer may start on the partitions that `queue` describes.
     #[doc(hidden)]
     pub async fn partition_obstacle(&self, queue: &Queue) -> Result<Option<String>, TopologyError> {
-        let holding = Topology::new().queue(queue.repartitioning());
-        let obstacle = if self.presence(&holding).await? == Presence::There {
+        let obstacle = if self.is_being_repartitioned(queue).await? {
             "its partitions are being changed; let `surehop queue repartition` finish, or run it again"
-        // Counted first, as a consumer of partitions subscribes only once they exist.
-        } else if self.has_consumers(queue.name()).await? && !self.has(&queue.roll_call()).await? {
+        } else if self.has_consumers_without_partitions(queue).await? {
             "it has consumers that know of no partitions, and could overtake them; stop those first"
-        } else if !self.declare_objects(&queue.roll_call()).await?.is_empty() {
+        } else if !self.stamp_partition_count(queue).await? {
             "it has another number of partitions, and a change moves keys; mend the number, or \
              stop its consumers and run `surehop queue repartition`"
         } else {
@@ -36,6 +35,27 @@ impl Broker {
         Ok(Some(format!("queue {:?}: {obstacle}", queue.name())))
     }
 
+    /// Declares the roll call with the number of partitions that `queue` describes. False if it exists
+    /// with another.
+    #[doc(hidden)]
+    pub async fn stamp_partition_count(&self, queue: &Queue) -> Result<bool, TopologyError> {
+        Ok(self.declare_objects(&queue.roll_call()).await?.is_empty())
+    }
+
+    /// Whether a change of its number of partitions runs, or was cut short.
+    #[doc(hidden)]
+    pub async fn is_being_repartitioned(&self, queue: &Queue) -> Result<bool, TopologyError> {
+        let transit = Topology::new().queue(queue.repartitioning());
+        Ok(self.presence(&transit).await? == Presence::There)
+    }
+
+    async fn has_consumers_without_partitions(&self, queue: &Queue) -> Result<bool, TopologyError> {
+        // In this order: a consumer of partitions declares the roll call before it subscribes, so one
+        // that starts between the two questions is not taken for the other kind.
+        Ok(self.has_consumers(queue.name()).await? && !self.has(&queue.roll_call()).await?)
+    }
+
+    /// False for a queue that is missing, or that this login may not see.
     #[doc(hidden)]
     pub async fn has_consumers(&self, queue: &str) -> Result<bool, TopologyError> {
         let (count, mut counted) = tokio::sync::oneshot::channel();

@@ -1,14 +1,37 @@
 //! The names and the layout of a partitioned queue.
 //!
 //! Senders reach the queue `Q` itself, its *intake*. One consumer at a time passes each message on to
-//! the partition of its key. So every route keeps a key's order, whichever client or release sends,
+//! the partition of its key. So every route keeps a key's order, whichever client sends,
 //! and the number of partitions is known only to consumers.
 
+use super::queue::NO_DELIVERY_LIMIT;
 use super::{Exchange, Queue, Topology};
 use crate::names::stable_hash;
 
 const MOST_PARTITIONS: u16 = 256;
 const INFIX: &str = ".part-";
+
+/// A number of partitions as it is stamped on an object of the broker, with 0 for none.
+///
+/// AMQP can store nothing but an object's settings, and cannot read those back. But the broker refuses
+/// to declare an object again with other settings. So the number goes into a setting where it changes
+/// nothing, and declaring the object tells whether it is the number on the broker.
+///
+/// Objects that exist have these values, so they must never change.
+#[derive(Clone, Copy)]
+struct CountStamp(u16);
+
+impl CountStamp {
+    /// For a queue. No message comes back often enough to reach any of these limits.
+    fn as_delivery_limit(self) -> u32 {
+        NO_DELIVERY_LIMIT + u32::from(self.0)
+    }
+
+    /// For an exchange. No exchange of this name exists, so it routes nothing.
+    fn as_alternate_of(self, exchange: &str) -> String {
+        format!("{exchange}.{}", self.0)
+    }
+}
 
 #[doc(hidden)]
 impl Queue {
@@ -61,20 +84,19 @@ impl Queue {
         format!("{}.partitions", self.name)
     }
 
-    /// That exchange. Its argument has the count, so the broker refuses to declare it with another.
+    /// That exchange, stamped with the number of partitions. So no consumer starts with another.
     pub fn roll_call(&self) -> Topology {
         let name = self.roll_call_name();
-        let with_count = format!("{name}.{}", self.partitions.unwrap_or_default());
-        Topology::new().exchange(Exchange::fanout(name).alternate(with_count))
+        let stamp = self.count_stamp().as_alternate_of(&name);
+        Topology::new().exchange(Exchange::fanout(name).alternate(stamp))
     }
 
-    /// Holds the partitions' messages while their count changes to this queue's. No consumer starts
-    /// while it exists. Its settings have that count too, so a change cannot be finished as another.
+    /// The *transit queue*, through which the partitions' messages go while their number changes to
+    /// this queue's. No consumer starts while it exists. It is stamped with the new number, so a
+    /// change that was cut short cannot be finished with another.
     pub fn repartitioning(&self) -> Self {
-        let limit =
-            super::queue::NO_DELIVERY_LIMIT + u32::from(self.partitions.unwrap_or_default());
         Self::terminal(format!("{}.repartitioning", self.name))
-            .delivery_limit(limit)
+            .delivery_limit(self.count_stamp().as_delivery_limit())
             .single_active_consumer()
     }
 
@@ -97,6 +119,10 @@ impl Topology {
 }
 
 impl Queue {
+    fn count_stamp(&self) -> CountStamp {
+        CountStamp(self.partitions.unwrap_or(0))
+    }
+
     pub(super) fn partition_problem(&self) -> Option<&'static str> {
         let count = self.partitions?;
         if !(1..=MOST_PARTITIONS).contains(&count) {
@@ -121,5 +147,13 @@ mod tests {
         assert_eq!(queue.partition_for(Some("order-7")), "ledger.part-6");
         assert_eq!(Queue::whole_of("ledger.part-6"), Some("ledger"));
         assert_eq!(queue.partition(6).dead_letter_route(), queue.dead_letter_route());
+    }
+
+    #[test]
+    fn the_stamps_of_a_count_never_change() {
+        let limit = |queue: Queue| queue.repartitioning().all_arguments().integer("x-delivery-limit");
+        assert_eq!(limit(Queue::new("ledger").partitions(16)), Some(1_000_000_016));
+        assert_eq!(limit(Queue::new("ledger")), Some(1_000_000_000));
+        assert_eq!(CountStamp(16).as_alternate_of("ledger.partitions"), "ledger.partitions.16");
     }
 }
