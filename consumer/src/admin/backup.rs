@@ -1,8 +1,8 @@
-//! Copies of the messages that a pass holds, in case the queue drops them when they are given back.
+//! Copies of the messages that a pass has taken, in case the queue drops them when they are given back.
 //!
 //! Up to RabbitMQ 4.2, giving a message back counts as a delivery. Past a policy's delivery limit,
 //! which AMQP does not show, a queue with no dead-letter route drops the message. So a pass keeps a
-//! copy of each message that it holds, and first gives back the most delivered one, as a canary. If
+//! copy of each message that it takes, and first gives back the most delivered one, as a canary. If
 //! the canary does not return, the pass publishes the copies in place of the messages.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
@@ -95,7 +95,7 @@ impl Backup {
         }
     }
 
-    /// The last resort: an export of all that was held.
+    /// The last resort: an export of every copy.
     pub fn save(&mut self) -> io::Result<std::path::PathBuf> {
         self.lines.rewind()?;
         let mut file = tempfile::Builder::new().prefix("rescued-").suffix(".jsonl").tempfile()?;

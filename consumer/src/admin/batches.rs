@@ -1,4 +1,4 @@
-//! Takes messages from a queue in batches of an exact size, and acks or holds each one.
+//! Takes messages from a queue in batches of an exact size, and acks each or leaves it unacked.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use surehop_core::Headers;
 use surehop_core::internal::amqp::{Channel, Deliveries, Incoming};
 use tokio::time::{Instant, timeout};
 
-use super::held::Held;
+use super::unacked::Unacked;
 use super::{AdminError, QueueAdmin, Queued};
 
 const FIRST_BATCH: usize = 8;
@@ -91,20 +91,20 @@ impl Batches {
 
     /// A quorum queue puts a message that comes back behind all that came back before. So to keep the
     /// order, a pass that gives any back must take all of those too. `depth` is that of its start.
-    pub async fn hold_earlier_returns(
+    pub async fn take_earlier_returns(
         &self,
         depth: u32,
-        held: &mut Held,
+        unacked: &mut Unacked,
     ) -> Result<(), AdminError> {
         let mut size = FIRST_BATCH;
-        while held.count() > 0 && self.ends_on_a_return.load(Ordering::Relaxed) {
-            let left = depth.saturating_sub(held.count() + held.acked);
+        while unacked.count() > 0 && self.ends_on_a_return.load(Ordering::Relaxed) {
+            let left = depth.saturating_sub(unacked.count() + unacked.acked);
             let deliveries = self.take(size.min(left as usize) as u16).await?;
             if deliveries.is_empty() {
                 break;
             }
             size = size_after(&Vec::from_iter(deliveries.iter().map(|one| one.message.body.len())));
-            self.settle(&Batch::new(deliveries), &[], held).await?;
+            self.settle(&Batch::new(deliveries), &[], unacked).await?;
         }
         Ok(())
     }
@@ -151,34 +151,34 @@ impl Batches {
         Ok(batch)
     }
 
-    /// Acks the tags in `done`, which ascend, and holds the rest of `batch`.
+    /// Acks the tags in `done`, which ascend, and leaves the rest of `batch` unacked.
     pub async fn settle(
         &self,
         batch: &Batch,
         done: &[u64],
-        held: &mut Held,
+        unacked: &mut Unacked,
     ) -> Result<(), AdminError> {
-        let is_held = |tag: &u64| done.binary_search(tag).is_err();
-        held.add_batch(batch.tags.iter().copied().filter(is_held).collect());
-        // A multiple ack would also cover the messages that are held.
-        if held.batches.is_empty() {
+        let stays = |tag: &u64| done.binary_search(tag).is_err();
+        unacked.add_batch(batch.tags.iter().copied().filter(stays).collect());
+        // A multiple ack would also cover the messages that must stay unacked.
+        if unacked.batches.is_empty() {
             self.ack_up_to_last(done).await?;
         } else {
-            self.ack_each(done, held).await?;
+            self.ack_each(done, unacked).await?;
         }
-        held.acked += done.len() as u32;
-        if let Some(backup) = &mut held.backup {
-            for (tag, queued) in batch.iter().filter(|(tag, _)| is_held(tag)) {
+        unacked.acked += done.len() as u32;
+        if let Some(backup) = &mut unacked.backup {
+            for (tag, queued) in batch.iter().filter(|(tag, _)| stays(tag)) {
                 backup.keep(tag, queued)?;
             }
         }
         Ok(())
     }
 
-    pub async fn ack_each(&self, tags: &[u64], held: &mut Held) -> Result<(), AdminError> {
+    pub async fn ack_each(&self, tags: &[u64], unacked: &mut Unacked) -> Result<(), AdminError> {
         let acks = tags.iter().map(|&tag| self.channel.ack(tag, false));
         self.admin.ask(try_join_all(acks).boxed()).await?;
-        held.burst.note(tags.len());
+        unacked.burst.note(tags.len());
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Ends a pass: gives back what it holds, and publishes copies if the queue would drop those
+//! Ends a pass: gives back what it left unacked, and publishes copies if the queue would drop those
 //! messages. `backup` says when a queue does that.
 
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::backup::{Backup, Entry};
 use super::batches::Batches;
-use super::held::Held;
+use super::unacked::Unacked;
 use super::{AdminError, QueueStats, Queued};
 use crate::ack_burst;
 
@@ -16,33 +16,34 @@ use crate::ack_burst;
 const TIME_TO_COUNT_RETURNS: Duration = Duration::from_secs(3);
 /// A rise in depth that takes longer may be a new message, and not the one that was given back.
 const PROMPT_RETURN: Duration = Duration::from_millis(500);
-/// Before RabbitMQ 4.3, a quorum queue may shuffle more returns than this that it gets as one command,
+/// Before RabbitMQ 4.3, a quorum queue may shuffle the returns of one command if they are more.
 const RETURNS_IN_ORDER: usize = 32;
-/// and a channel joins the commands that it keeps back into one. So this stays well short of that.
+/// A channel that has too many commands under way keeps further ones back, and then joins them into
+/// one, which would be shuffled. So a pass waits for the queue well before that.
 const COMMANDS_BETWEEN_WAITS: usize = ack_burst::UNDER_WAY * 3 / 4;
 
 impl Batches {
-    /// Gives back what is held, and waits a little for the queue to count it. A quorum queue counts
+    /// Gives back what is unacked, and waits a little for the queue to count it. A quorum queue counts
     /// it late, and a next pass would miss those messages.
-    pub async fn close(self, mut held: Held, at_start: QueueStats) -> Result<(), AdminError> {
-        let mut backup = held.backup.take();
+    pub async fn close(self, mut unacked: Unacked, at_start: QueueStats) -> Result<(), AdminError> {
+        let mut backup = unacked.backup.take();
         let canary = backup.as_ref().and_then(Backup::canary);
         let mut drop_error = None;
         if let (Some(canary), Some(backup)) = (canary, &mut backup)
-            && !self.canary_returns(canary, backup, &mut held, at_start.messages).await?
+            && !self.canary_returns(canary, backup, &mut unacked, at_start.messages).await?
         {
             let rescue = backup.rescue(&self.admin.broker, &self.queue, |_| true).await?;
             let replaced: Vec<_> =
                 rescue.confirmed.iter().copied().filter(|tag| *tag != canary.tag).collect();
             drop_error = Some(self.explain_drop(canary, backup, rescue.failure));
-            self.ack_each(&replaced, &mut held).await?;
-            held.remove(&replaced);
+            self.ack_each(&replaced, &mut unacked).await?;
+            unacked.remove(&replaced);
         }
 
         let depth_before = self.depth().await?;
-        let given_back = held.count();
-        self.requeue(&held, depth_before, at_start.consumers == 0).await?;
-        held.burst.until_stored().await;
+        let given_back = unacked.count();
+        self.requeue(&unacked, depth_before, at_start.consumers == 0).await?;
+        unacked.burst.until_stored().await;
         self.admin.ask(self.channel.close()).await?;
         // Other consumers take the messages at once, so the depth would never show them. The count
         // of consumers is from before the pass, as the broker still counts our cancelled ones.
@@ -67,15 +68,16 @@ impl Batches {
 
     async fn requeue(
         &self,
-        held: &Held,
+        unacked: &Unacked,
         mut depth: u32,
         has_no_consumer: bool,
     ) -> Result<(), AdminError> {
         let may_shuffle =
             self.admin.broker.version().await.is_none_or(|version| version.counts_nacks());
+        // The depth shows the queue's progress only if no consumer takes the messages.
         let mut waits = may_shuffle && has_no_consumer;
         let size = if waits { RETURNS_IN_ORDER } else { usize::MAX };
-        let commands = Vec::from_iter(held.batches.iter().flat_map(|tags| tags.chunks(size)));
+        let commands = Vec::from_iter(unacked.batches.iter().flat_map(|tags| tags.chunks(size)));
         for (index, tags) in commands.into_iter().enumerate() {
             if waits && index > 0 && index % COMMANDS_BETWEEN_WAITS == 0 {
                 waits = self.reaches_depth(depth, 0).await?;
@@ -94,14 +96,15 @@ impl Batches {
         &self,
         canary: Entry,
         backup: &mut Backup,
-        held: &mut Held,
+        unacked: &mut Unacked,
         depth_at_start: u32,
     ) -> Result<bool, AdminError> {
         let depth_before = self.depth().await?;
         let given_at = Instant::now();
-        let was_idle = depth_before.saturating_add(held.count() + held.acked) == depth_at_start;
+        let was_idle =
+            depth_before.saturating_add(unacked.count() + unacked.acked) == depth_at_start;
         self.admin.ask(self.channel.requeue(canary.tag, false)).await?;
-        held.remove(&[canary.tag]);
+        unacked.remove(&[canary.tag]);
         let expected_depth = depth_before.saturating_add(1);
         if !self.reaches_depth(expected_depth, 1).await? {
             return Ok(false);
@@ -116,7 +119,7 @@ impl Batches {
 
         let Some(head) = self.get(1).await?.pop() else { return Ok(false) };
         let head = backup.keep(head.tag, &Queued::new(head.message))?;
-        held.add_batch(vec![head.tag]);
+        unacked.add_batch(vec![head.tag]);
         if head.hash != canary.hash {
             return Ok(false);
         }
@@ -130,8 +133,8 @@ impl Batches {
                 "cannot publish a copy, so a policy's delivery limit could drop a message; an export is saved"
             );
         }
-        self.ack_each(&rescue.confirmed, held).await?;
-        held.remove(&rescue.confirmed);
+        self.ack_each(&rescue.confirmed, unacked).await?;
+        unacked.remove(&rescue.confirmed);
         Ok(true)
     }
 

@@ -12,12 +12,12 @@ pub(crate) mod escapes;
 mod export;
 mod filter;
 mod give_back;
-mod held;
 mod partitions;
 mod pass;
 mod purge;
 mod queued;
 mod settings;
+mod unacked;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -71,7 +71,7 @@ pub enum Sight {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct QueueStats {
-    /// The messages that wait. Those that a consumer holds are not counted.
+    /// The messages that wait. Those that a consumer has unacked are not counted.
     pub messages: u32,
     /// The consumers.
     pub consumers: u32,
@@ -127,7 +127,7 @@ impl QueueAdmin {
         Self { broker: broker.clone(), last_settings: Arc::default() }
     }
 
-    /// Starts one pass over the messages that `queue` holds when it begins.
+    /// Starts one pass over the messages that `queue` has when it begins.
     pub fn pass(&self, queue: impl Into<String>) -> Pass {
         Pass::new(self.clone(), queue.into())
     }
@@ -157,7 +157,7 @@ impl QueueAdmin {
 
     /// Deletes every message that waits in a queue or its partitions, and returns how many that were.
     ///
-    /// The dead letters that a quorum queue holds for a full or missing target stay. The exception
+    /// The dead letters that a quorum queue keeps for a full or missing target stay. The exception
     /// is a queue with a single active consumer that is subscribed, on RabbitMQ 4.3.
     pub async fn purge(&self, queue: &str) -> Result<u32, AdminError> {
         let mut deleted = self.purge_one(queue).await?;
@@ -177,7 +177,7 @@ impl QueueAdmin {
         let obstacle = if has_partitions {
             "partitions; `surehop queue repartition` with 0 removes those".to_owned()
         } else if consumers > 0 {
-            "a consumer, which may hold messages and would create it again; stop that first"
+            "a consumer, which may have unacked messages and would create it again; stop that first"
                 .to_owned()
         } else if messages > most_messages {
             format!("{messages} messages by now, which is more than {most_messages}")
@@ -202,7 +202,7 @@ impl QueueAdmin {
             return Ok(PurgeMethod::Broker);
         }
         let settings = self.settings(queue).boxed().await?;
-        Ok(PurgeMethod::sparing_held_dead_letters(&settings, consumers))
+        Ok(PurgeMethod::sparing_stranded_dead_letters(&settings, consumers))
     }
 
     async fn existing(&self, queue: &str) -> Result<QueueStats, AdminError> {

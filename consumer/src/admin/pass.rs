@@ -9,13 +9,13 @@ use tracing::warn;
 
 use super::backup::Backup;
 use super::batches::{Batch, Batches, Fetch, size_after};
-use super::held::Held;
+use super::unacked::Unacked;
 use super::{AdminError, Filter, QueueAdmin, QueueStats, Queued};
 
 /// At a set rate, a batch is no more than is sent in this time.
 const PACED_BATCH: Duration = Duration::from_secs(2);
 
-/// One pass over the messages that a queue and its partitions hold when it begins,
+/// One pass over the messages that a queue and its partitions have when it begins,
 /// so it ends even if they come back.
 ///
 /// Messages that it passes over stay unacked until its end, and then return to the queue.
@@ -81,7 +81,8 @@ struct Opened {
     batches: Batches,
     /// Whether giving a message back could make the queue drop it.
     needs_backup: bool,
-    /// Whether to take more messages than asked for, to keep their order. Not where that can harm them.
+    /// Whether to take more messages than were asked for, to keep their order. False where each
+    /// return brings a message nearer to a delivery limit.
     mends_order: bool,
 }
 
@@ -151,18 +152,17 @@ impl Pass {
         let depth = queues.iter().map(|(_, stats)| stats.messages).fold(0, u32::saturating_add);
         let mut tally = Tally { depth, ..Tally::default() };
         (self.on_progress)(&tally);
-        let (mut left, whole) = (self.first, self.queue.clone());
+        let intake = self.queue.clone();
+        let mut left = self.first;
         for (queue, at_start) in queues.into_iter().filter(|(_, stats)| stats.messages > 0) {
             let seen_before = tally.seen;
-            (self.first, self.queue) = (left.min(at_start.messages), queue);
+            self.queue = queue;
+            self.first = left.min(at_start.messages);
             self.run_on_one(at_start, &mut action, &mut tally).await?;
             left = left.saturating_sub(tally.seen - seen_before);
             // The intake's messages must not get ahead of one that a partition has kept.
-            if left == 0
-                || self.count == 0
-                || tally.stopped
-                || (tally.failed > 0 && self.queue != whole)
-            {
+            let partition_kept_one = tally.failed > 0 && self.queue != intake;
+            if left == 0 || self.count == 0 || tally.stopped || partition_kept_one {
                 break;
             }
         }
@@ -177,18 +177,19 @@ impl Pass {
     ) -> Result<(), AdminError> {
         let takes_all = action.removes() && self.filter == Filter::new();
         let Opened { batches, needs_backup, mends_order } = self.open(takes_all).boxed().await?;
-        let mut held = Held::default();
+        let mut unacked = Unacked::default();
         if needs_backup && at_start.consumers == 0 {
-            held.backup = Some(Backup::new());
+            unacked.backup = Some(Backup::new());
         }
-        let mut worked = self.work(action, &batches, &mut held, tally).boxed().await;
-        if mends_order && at_start.consumers == 0 && !matches!(worked, Err(AdminError::Broker(_))) {
-            worked = worked
-                .and(batches.hold_earlier_returns(at_start.messages, &mut held).boxed().await);
+        let mut worked = self.work(action, &batches, &mut unacked, tally).boxed().await;
+        let broker_has_failed = matches!(worked, Err(AdminError::Broker(_)));
+        if mends_order && at_start.consumers == 0 && !broker_has_failed {
+            let taken = batches.take_earlier_returns(at_start.messages, &mut unacked).boxed().await;
+            worked = worked.and(taken);
         }
         // This runs after an error too. If the channel just closed, every version of RabbitMQ would
-        // count that as a delivery of each held message.
-        let closed = batches.close(held, at_start).boxed().await;
+        // count that as a delivery of each unacked message.
+        let closed = batches.close(unacked, at_start).boxed().await;
         match (worked, closed) {
             // A failed broker also makes closing fail, so the first error is the cause.
             (Err(error @ AdminError::Broker(_)), _) => Err(error),
@@ -201,7 +202,7 @@ impl Pass {
         &mut self,
         action: &mut impl Action,
         batches: &Batches,
-        held: &mut Held,
+        unacked: &mut Unacked,
         tally: &mut Tally,
     ) -> Result<(), AdminError> {
         let mut deliveries = batches.take(self.next_size(&[])).boxed().await?;
@@ -210,7 +211,7 @@ impl Pass {
         while !deliveries.is_empty() {
             if (self.is_stopped)() {
                 tally.stopped = true;
-                batches.settle(&Batch::new(deliveries), &[], held).await?;
+                batches.settle(&Batch::new(deliveries), &[], unacked).await?;
                 break;
             }
             let sizes: Vec<_> =
@@ -230,7 +231,7 @@ impl Pass {
                 Ok(outcomes) if action.removes() => tags_done(&picked_tags, outcomes),
                 _ => Vec::new(),
             };
-            batches.settle(&batch, &removed, held).await?;
+            batches.settle(&batch, &removed, unacked).await?;
             let must_stop = match &outcomes {
                 Ok(outcomes) => outcomes.iter().any(Outcome::ends_the_pass),
                 Err(_) => true,
@@ -243,8 +244,8 @@ impl Pass {
             (self.on_progress)(tally);
             deliveries = next?;
             if must_stop {
-                // The next batch is already taken, so it is held to be given back.
-                batches.settle(&Batch::new(deliveries), &[], held).await?;
+                // The next batch is already taken, so it must be given back.
+                batches.settle(&Batch::new(deliveries), &[], unacked).await?;
                 tally.in_doubt = without_verdict as u32;
                 return result;
             }
@@ -264,7 +265,8 @@ impl Pass {
         }
         let may_count_returns = settings.kind() != Some("classic")
             && admin.broker.version().await.is_none_or(|version| version.counts_nacks());
-        let (mut needs_backup, mut mends_order) = (false, settings.kind() != Some("classic"));
+        let mut needs_backup = false;
+        let mut mends_order = settings.kind() != Some("classic");
         if may_count_returns {
             let listed = self.listing().await;
             let policy_limit =

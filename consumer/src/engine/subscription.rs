@@ -107,7 +107,7 @@ impl Subscription {
     }
 
     /// A new consumer gets a whole prefetch of its own. So a change waits until the deliveries
-    /// from before the last change are finished, which bounds what is held to two prefetches.
+    /// from before the last change are finished, which bounds what is unacked to two prefetches.
     fn may_change_prefetch(&self) -> bool {
         self.prefetch != self.wanted_prefetch
             && self.consumers.len() == 1
@@ -221,7 +221,7 @@ impl Subscription {
     }
 
     /// Sends the last acks and closes the channel, which hands back all that is unacked, in order.
-    /// A cancel first would let a standby start while this consumer still holds earlier messages.
+    /// A cancel first would let a standby start while this consumer still has earlier messages unacked.
     pub async fn close(mut self) {
         let close = async {
             if let Some(call) = self.call.take() {

@@ -23,7 +23,7 @@ async fn concurrency_and_prefetch_change_while_it_runs() {
         running.control.set_prefetch(30).unwrap();
         gate.add_permits(15);
         runs.until_done(15).await;
-        eventually("one consumer holds 30", async || {
+        eventually("one consumer has 30", async || {
             sandbox.stats(&queue).await == (100 - 15 - 30, 1)
         })
         .await;
@@ -125,7 +125,7 @@ async fn a_shared_limit_holds_across_consumers_fits_the_prefetch_and_can_be_lift
 
     let handled = runs.now().done.len() as u32;
     let hourly = limited(Limiter::window("1/1h".parse().unwrap()));
-    sandbox.until_depth(&queue, 100 - handled - 2).await; // One is handled, and only one more held.
+    sandbox.until_depth(&queue, 100 - handled - 2).await; // One is handled, and only one more taken.
     hourly.control.set_limit(None);
     assert_eq!(runs.until_done(100).await.distinct_done(), 100);
 }

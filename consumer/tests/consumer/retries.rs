@@ -188,7 +188,7 @@ async fn a_retry_into_a_full_queue_does_not_stop_it_draining() {
     runs.until_started(1).await;
     sandbox.send([message(&queue, "fills the queue")]).await;
     gate.notify_one();
-    // Were the original held until its copy fits, prefetch would keep the queue full for ever.
+    // Were the original left unacked until its copy fits, prefetch would keep the queue full for ever.
     assert_eq!(runs.until_done(1).await.done[0], "fills the queue");
 }
 

@@ -151,7 +151,8 @@ mod tests {
 
     #[test]
     fn the_stamps_of_a_count_never_change() {
-        let limit = |queue: Queue| queue.repartitioning().all_arguments().integer("x-delivery-limit");
+        let limit =
+            |queue: Queue| queue.repartitioning().all_arguments().integer("x-delivery-limit");
         assert_eq!(limit(Queue::new("ledger").partitions(16)), Some(1_000_000_016));
         assert_eq!(limit(Queue::new("ledger")), Some(1_000_000_000));
         assert_eq!(CountStamp(16).as_alternate_of("ledger.partitions"), "ledger.partitions.16");

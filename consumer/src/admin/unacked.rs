@@ -3,7 +3,7 @@ use crate::ack_burst::AckBurst;
 
 /// The messages that a pass has taken and will give back.
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct Unacked {
     /// Their delivery tags, by batch. Giving them back batch by batch keeps their order.
     pub batches: Vec<Vec<u64>>,
     /// How many other messages the pass has taken, and acked.
@@ -12,7 +12,7 @@ pub(super) struct Held {
     pub backup: Option<Backup>,
 }
 
-impl Held {
+impl Unacked {
     pub fn count(&self) -> u32 {
         self.batches.iter().map(|tags| tags.len() as u32).sum()
     }
