@@ -4,6 +4,14 @@
 //! which AMQP does not show, a queue with no dead-letter route drops the message. So a pass keeps a
 //! copy of each message that it takes, and first gives back the most delivered one, as a canary. If
 //! the canary does not return, the pass publishes the copies in place of the messages.
+//!
+//! Rotating the queue would need no guess: publish a confirmed copy of each message to its end, and
+//! ack the original. But then every look is a write, and a worse one than the rare rescue here:
+//! - A look that is cut off leaves the queue out of order, and a batch of it twice.
+//! - Messages that arrive meanwhile get ahead of older ones of their key.
+//! - To keep the order, a look at the first ten must rewrite them all.
+//! - A copy starts its TTL anew, and cannot have its sender's `user_id`.
+//! - It needs the right to publish, and an alarm blocks it, just when an operator needs to look.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 
