@@ -25,8 +25,8 @@ impl Attempt {
         if attempts.len() >= MOST_KEPT {
             attempts.remove(1);
         }
-        let (number, at) = (retries.saturating_add(1), simulation::now());
-        attempts.push(Self { number, at, error: shortened(error) });
+        let number = retries.saturating_add(1);
+        attempts.push(Self { number, at: simulation::now(), error: shortened(error) });
     }
 
     /// Any client can send this header, so whatever does not fit is passed over.
@@ -61,13 +61,14 @@ impl Attempt {
     }
 }
 
-/// A stack trace names its error at one of its ends.
+/// Cuts out the middle, as a stack trace names its error at its start or at its end.
 fn shortened(error: String) -> String {
     if error.len() <= ERROR_BYTES {
         return error;
     }
+    // The ellipsis takes three bytes.
     let half = ERROR_BYTES / 2 - 2;
-    let (start, end) =
-        (error.floor_char_boundary(half), error.ceil_char_boundary(error.len() - half));
-    format!("{}…{}", &error[..start], &error[end..])
+    let start = &error[..error.floor_char_boundary(half)];
+    let end = &error[error.ceil_char_boundary(error.len() - half)..];
+    format!("{start}…{end}")
 }

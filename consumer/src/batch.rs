@@ -15,6 +15,17 @@ use crate::handler::guarded;
 use crate::{Control, Delivery, Failure, Handler, Payload};
 
 /// What a batch handler returns: an outcome for each message in order, or one failure for all.
+///
+/// ```
+/// # use surehop_consumer::{BatchResult, Delivery, Failure};
+/// async fn index(pages: Vec<Delivery<String>>) -> BatchResult {
+///     let check = |page: Delivery<String>| match page.into_body().as_str() {
+///         "" => Err(Failure::fatal("an empty page")),
+///         _ => Ok(()),
+///     };
+///     Ok(pages.into_iter().map(check).collect())
+/// }
+/// ```
 pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
 
 /// A message that waits for its batch.

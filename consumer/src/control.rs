@@ -10,6 +10,18 @@ use crate::ConsumeError;
 const DEFAULT_CONCURRENCY: usize = 16;
 
 /// Steers and watches a consumer, before and while it runs. It is cheap to clone.
+///
+/// ```no_run
+/// # use surehop_consumer::*;
+/// # async fn run(broker: Broker) -> Result<(), Box<dyn std::error::Error>> {
+/// let consumer = Consumer::new(&broker, "mail");
+/// let control = consumer.control();
+/// tokio::spawn(consumer.run(async |_: Delivery<String>| Ok(()), shutdown_signal()?));
+/// control.until_ready().await;
+/// control.pause();
+/// control.until(ConsumerStatus::Paused).await; // No handler runs now.
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Control(Arc<Shared>);
 

@@ -8,6 +8,18 @@ use surehop_core::{HeaderValue, Headers, Message};
 use crate::Attempt;
 
 /// Why a message is in a dead-letter queue.
+///
+/// ```
+/// # use surehop_consumer::{Cause, DeadLetter};
+/// fn report(letter: &DeadLetter) {
+///     println!("{} in {}: {}", letter.cause, letter.queue, letter.reason);
+///     if letter.cause == Cause::RetriesExhausted {
+///         for attempt in &letter.attempts {
+///             println!("{} at {}: {}", attempt.number, attempt.at, attempt.error);
+///         }
+///     }
+/// }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct DeadLetter {

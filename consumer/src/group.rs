@@ -8,6 +8,17 @@ use tokio::task::JoinSet;
 use crate::{ConsumeError, Consumer, ConsumerStatus, Control, Handler, Payload};
 
 /// Many consumers, on any brokers and vhosts, under one shutdown.
+///
+/// ```no_run
+/// # use surehop_consumer::*;
+/// # async fn run(broker: Broker) -> Result<(), Box<dyn std::error::Error>> {
+/// let group = ConsumerGroup::new()
+///     .with(Consumer::new(&broker, "mail"), async |_: Delivery<String>| Ok(()))
+///     .with(Consumer::new(&broker, "ledger").ordered(), async |_: Delivery<i64>| Ok(()));
+/// let is_ready = group.readiness(); // For the application's health endpoint.
+/// group.run(shutdown_signal()?).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Default)]
 #[must_use]
 pub struct ConsumerGroup {

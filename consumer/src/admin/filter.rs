@@ -10,6 +10,14 @@ use super::Queued;
 use super::body::Needle;
 
 /// Picks messages. A message must meet every condition, and a new filter picks all.
+///
+/// ```
+/// # use {std::time::Duration, surehop_consumer::Filter};
+/// let hour = Duration::from_secs(3600);
+/// let this_morning = Filter::new().older_than(hour).newer_than(6 * hour);
+/// let acmes_bills = this_morning.failed_in("billing").header("tenant", "acme");
+/// let about_one_order = Filter::new().mentions("order-7");
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Filter {

@@ -46,8 +46,12 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// # use surehop_consumer::{Broker, Filter, QueueAdmin};
 /// # async fn run(broker: Broker) -> Result<(), surehop_consumer::AdminError> {
 /// let timeouts = Filter::new().reason("timed out");
-/// let tally = QueueAdmin::new(&broker).pass("billing.dlq").filter(timeouts).replay().await?;
+/// let admin = QueueAdmin::new(&broker);
+/// let tally = admin.pass("billing.dlq").filter(timeouts).replay().await?;
 /// println!("replayed {} of {}", tally.done, tally.depth);
+/// if let Some(stats) = admin.stats("billing").await? {
+///     println!("{} wait for {} consumers", stats.messages, stats.consumers);
+/// }
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]

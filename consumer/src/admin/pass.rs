@@ -20,6 +20,34 @@ const PACED_BATCH: Duration = Duration::from_secs(2);
 ///
 /// Messages that it passes over stay unacked until its end, and then return to the queue.
 /// Dropping it, or killing the process, loses nothing; some messages may then be in both places.
+///
+/// Choose its messages and its pace, and then call one action:
+///
+/// ```no_run
+/// # use surehop_consumer::*;
+/// # use std::sync::{Arc, atomic::{AtomicBool, Ordering}};
+/// # async fn run(broker: Broker, cancelled: Arc<AtomicBool>) -> Result<(), Box<dyn std::error::Error>> {
+/// let admin = QueueAdmin::new(&broker);
+/// let tally = admin
+///     .pass("billing.dlq")
+///     .limit("100/1s".parse()?)
+///     .on_progress(|tally| println!("{} of {}", tally.done, tally.depth))
+///     .stop_when(move || cancelled.load(Ordering::Relaxed))
+///     .replay()
+///     .await?;
+/// if let Some(why) = tally.failure {
+///     println!("{} are left: {why}", tally.failed);
+/// }
+///
+/// let one = Filter::new().id("order-7");
+/// admin.pass("billing.dlq").filter(one).replay_edited(r#"{"cents": 100}"#).await?;
+/// admin.pass("billing.dlq").export_and_remove("billing.jsonl".as_ref()).await?;
+///
+/// // The rest goes back to the queue, which before RabbitMQ 4.3 counts as a delivery.
+/// let some = admin.pass("billing").first(500).despite_delivery_limit();
+/// some.move_to(&broker, "billing.slow").await?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Pass {
     pub(super) admin: QueueAdmin,

@@ -11,7 +11,25 @@ use crate::{DeadLetter, Death};
 
 const UNBOUND_DELAY: &str = "it was delayed, and fell due with no route";
 
-/// A message as it lies in a queue.
+/// A message as it lies in a queue. A look shows them, and an export has one on each line.
+///
+/// ```no_run
+/// # use surehop_consumer::*;
+/// # async fn run(broker: Broker) -> Result<(), Box<dyn std::error::Error>> {
+/// let mut lines = Vec::new();
+/// let keep = |queued: Queued| {
+///     println!("{}: {}", queued.message().id, queued.reason());
+///     lines.push(queued.to_json().map_err(std::io::Error::other)?);
+///     Ok(())
+/// };
+/// QueueAdmin::new(&broker).pass("billing.dlq").first(10).look(keep).await?;
+///
+/// let producer = Producer::new(&broker);
+/// for line in lines {
+///     producer.publish(Queued::from_json(&line)?.copy_to("billing.test")).await?;
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Queued {
     pub(super) verbatim: Arc<Message>,
@@ -127,9 +145,9 @@ impl Queued {
     /// A replay with another body, and so with an id of its own.
     pub(super) fn edited(&self, dead_letter_queue: &str, body: Bytes) -> Option<Message> {
         let mut copy = self.replay(dead_letter_queue)?;
-        let Message { id, body, .. } = Message::bytes(body);
-        let original = std::mem::replace(&mut copy.id, id);
-        copy.body = body;
+        let fresh = Message::bytes(body);
+        let original_id = std::mem::replace(&mut copy.id, fresh.id);
+        copy.body = fresh.body;
         // The new body is plain UTF-8, whatever the old one was.
         let properties = &mut copy.properties;
         if !Readable::new(&self.message().body, properties).steps.is_empty() {
@@ -138,7 +156,7 @@ impl Queued {
                 properties.content_type.as_deref().and_then(|text| text.split(';').next());
             properties.content_type = essence.map(str::to_owned);
         }
-        Some(copy.header(header::EDITED_FROM, original))
+        Some(copy.header(header::EDITED_FROM, original_id))
     }
 
     /// The queue that it failed in, or else `Q` for a message in `Q.dlq`, or else where it was
@@ -169,7 +187,8 @@ impl Queued {
     }
 }
 
-/// A partition shares its queue's dead-letter queue. One with its own only has such a name.
+/// The queue that `queue` is a partition of, or else itself. A partition has no dead-letter queue of
+/// its own, so a queue that has one is only named like a partition.
 fn whole_of<'q>(queue: &'q str, dead_letter_queue: &str) -> &'q str {
     let has_its_own = dead_letter_queue.strip_suffix(".dlq") == Some(queue);
     Queue::whole_of(queue).filter(|_| !has_its_own).unwrap_or(queue)

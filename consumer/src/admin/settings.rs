@@ -16,6 +16,16 @@ const MOST_SETTINGS: usize = 24;
 const HARMLESS_LIMIT: i64 = 1_000_000;
 
 /// How a queue was declared. Policies do not show in it.
+///
+/// ```no_run
+/// # use surehop_consumer::*;
+/// # async fn run(admin: QueueAdmin) -> Result<(), AdminError> {
+/// let settings = admin.settings("billing").await?;
+/// if settings.complete && settings.dead_letter_route().is_none() {
+///     println!("the broker drops what expires in billing");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct QueueSettings {

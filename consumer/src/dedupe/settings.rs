@@ -12,6 +12,16 @@ const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
 /// A message is marked only after its handler succeeds. So it can still run twice: after a crash
 /// just before the mark, a pause longer than the lease, or a loss of Redis's data. The `Inbox` has
 /// none of these gaps. A message with no id runs unchecked.
+///
+/// ```
+/// # use {std::time::Duration, surehop_consumer::*};
+/// fn once_for_each_order(redis: &Redis) -> Dedupe {
+///     Dedupe::new(redis)
+///         .key(|order: &Delivery<i64>| **order)
+///         .retention(Duration::from_secs(3600))
+///         .on_outage(RedisOutage::RunUnchecked)
+/// }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Dedupe {

@@ -57,7 +57,8 @@ impl Subscriber {
     }
 
     async fn try_subscribe(&self, prefetch: Option<u16>, is_first: bool) -> Subscribed {
-        // Their number may have changed during a pause. The first time, the intake has just looked.
+        // The number of partitions may have changed during a pause. Before the first subscription,
+        // the intake has just checked it.
         if let Some(whole) = self.whole.as_ref().filter(|_| !is_first)
             && let Some(obstacle) = self.broker.partition_obstacle(whole).boxed().await?
         {
@@ -96,7 +97,8 @@ impl Subscriber {
         Ok(!may_stand_by || !self.broker.has_consumers(self.queue.name()).await?)
     }
 
-    /// A partition or a temporary queue is meant to be created.
+    /// Whether a queue that the user may expect to exist does not. That is never so for a partition or
+    /// a temporary queue, which the consumer is meant to create.
     async fn is_missing(&self) -> Result<bool, TopologyError> {
         let is_named_by_hand = self.whole.is_none() && !self.queue.is_temporary();
         let by_name = Topology::new().queue(Queue::existing(self.queue.name()));
@@ -124,7 +126,8 @@ impl Subscriber {
         }
     }
 
-    /// A consumer of the intake alone would overtake the messages that wait in partitions.
+    /// Refuses a queue that has partitions if this consumer was told of none. It would take messages
+    /// from the intake, ahead of the earlier ones that wait in the partitions.
     async fn check_for_partitions(&self, is_as_described: bool) -> Result<(), ConsumeError> {
         let Self { broker, queue, .. } = self;
         let may_be_intake =

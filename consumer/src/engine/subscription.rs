@@ -91,7 +91,8 @@ impl Subscription {
         if self.call.is_some() {
             return None;
         }
-        let (unsent, gather_until) = (self.acks.unsent(), self.flushed_at + GATHER_ACKS);
+        let unsent = self.acks.unsent();
+        let gather_until = self.flushed_at + GATHER_ACKS;
         if self.may_change_prefetch() {
             self.prefetch = self.wanted_prefetch;
             self.call = Some(self.start_consumer());
@@ -142,7 +143,8 @@ impl Subscription {
     fn flush(&mut self, sync: bool, now: Instant) {
         let send_acks = self.send_acks();
         let round_trip = sync.then(|| self.channel.set_prefetch(self.prefetch));
-        (self.has_unanswered_acks, self.flushed_at) = (!sync, now);
+        self.has_unanswered_acks = !sync;
+        self.flushed_at = now;
         self.call = Some(Box::pin(async move {
             send_acks.await?;
             if let Some(round_trip) = round_trip {
@@ -156,9 +158,9 @@ impl Subscription {
     fn send_acks(&mut self) -> impl Future<Output = Result<(), amqp::Error>> + use<> {
         let Flush { reject, ack_through, ack_singly } = self.acks.flush();
         let rejects: Vec<_> = reject.into_iter().map(|tag| self.channel.reject(tag)).collect();
-        let acks: Vec<_> = (ack_through.map(|tag| self.channel.ack(tag, true)).into_iter())
-            .chain(ack_singly.into_iter().map(|tag| self.channel.ack(tag, false)))
-            .collect();
+        let ack_of_many = ack_through.map(|tag| self.channel.ack(tag, true));
+        let single_acks = ack_singly.into_iter().map(|tag| self.channel.ack(tag, false));
+        let acks: Vec<_> = ack_of_many.into_iter().chain(single_acks).collect();
         self.burst.note(rejects.len() + acks.len());
         async move {
             for reject in rejects {

@@ -9,6 +9,9 @@ use surehop_migrations::{Database, DatabaseError, Table};
 /// # use surehop_consumer::{HeldFilter, HeldKeys};
 /// # async fn run(pool: sqlx::PgPool) -> Result<(), surehop_consumer::DatabaseError> {
 /// let held = HeldKeys::new(&pool);
+/// for queue in held.counts().await? {
+///     println!("{}: {} keys wait for an operator", queue.queue, queue.parked_keys);
+/// }
 /// for key in held.list(&HeldFilter::new().queue("ledger").parked(), 100).await? {
 ///     println!("{}: {}", key.key, key.reason);
 ///     held.replay(key.id).await?;

@@ -99,6 +99,7 @@ impl Occupancy {
 impl Active {
     fn tenant(&mut self, key: &str) -> &mut Tenant {
         let now = Instant::now();
+        // Idle tenants are forgotten each time the map has doubled, so a call costs little on average.
         if self.tenants.len() >= FIRST_SWEEP_AT.max(2 * self.kept_by_last_sweep) {
             self.tenants.retain(|_, tenant| tenant.running > 0 || tenant.line_ends_at > now);
             self.tenants.shrink_to(2 * self.tenants.len());
@@ -110,6 +111,7 @@ impl Active {
 }
 
 impl Tenant {
+    /// Says when a message that found no seat looks again, and where it waits until then.
     fn next_chance(&mut self, cap: usize, waited: Duration) -> RunEnd {
         let now = Instant::now();
         let between_seats = self.usual.unwrap_or(FIRST_GUESS).div_f64(cap as f64);

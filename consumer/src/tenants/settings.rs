@@ -17,7 +17,8 @@ type NameOf = dyn Fn(&Message) -> String + Send + Sync;
 /// let tenants = Tenants::by_header("tenant")
 ///     .rate("10/1s".parse()?)
 ///     .concurrency(2)
-///     .rate_for("acme", "100/1s".parse()?);
+///     .rate_for("acme", "100/1s".parse()?)
+///     .concurrency_for("acme", 8);
 /// # Ok::<_, InvalidRate>(())
 /// ```
 #[derive(Clone)]
