@@ -40,7 +40,7 @@ impl Assembly {
 
         let mut replaying = None;
         if let Some(open) = settings.holding {
-            let holding = open(wiring.broker.vhost(), wiring.queue.name());
+            let holding = open(wiring.broker.server().vhost(), wiring.queue.name());
             job.holds = Some(holding.store);
             replaying = Some((holding.replay)(wiring.replays(&job)));
             // Only deliveries pass this gate. It would stop every replay, whose key is always held.
@@ -93,7 +93,7 @@ fn gates(settings: &Settings) -> Vec<Arc<dyn Gate>> {
     // Before the rate limit, so that a duplicate uses no permit.
     #[cfg(feature = "redis")]
     if let Some(dedupe) = settings.dedupe.clone() {
-        let vhost = settings.broker.vhost();
+        let vhost = settings.broker.server().vhost();
         gates.push(Arc::new(crate::dedupe::DedupeGate::new(dedupe, vhost, queue.name())));
     }
     gates.push(Arc::new(RateLimit::new(control.clone())));

@@ -42,8 +42,10 @@ impl Consumer {
     /// through `broker`, or else a [`Queue::new`].
     pub fn new(broker: &Broker, queue: impl Into<Queue>) -> Self {
         let queue = queue.into();
-        let declared =
-            broker.declared_queue(queue.name()).filter(|_| queue == Queue::new(queue.name()));
+        let declared = broker
+            .declarer()
+            .declared_queue(queue.name())
+            .filter(|_| queue == Queue::new(queue.name()));
         let queue = declared.unwrap_or(queue);
         Self { settings: Settings::new(broker, queue) }
     }

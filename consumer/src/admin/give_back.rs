@@ -73,7 +73,7 @@ impl Batches {
         has_no_consumer: bool,
     ) -> Result<(), AdminError> {
         let may_shuffle =
-            self.admin.broker.version().await.is_none_or(|version| version.counts_nacks());
+            self.admin.broker.server().version().await.is_none_or(|version| version.counts_nacks());
         // The depth shows the queue's progress only if no consumer takes the messages.
         let mut waits = may_shuffle && has_no_consumer;
         let size = if waits { RETURNS_IN_ORDER } else { usize::MAX };

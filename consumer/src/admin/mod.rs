@@ -202,7 +202,13 @@ impl QueueAdmin {
     #[doc(hidden)]
     pub async fn purge_method(&self, queue: &str) -> Result<PurgeMethod, AdminError> {
         let consumers = self.existing(queue).await?.consumers;
-        if self.broker.version().await.is_some_and(|version| !version.purges_held_dead_letters()) {
+        if self
+            .broker
+            .server()
+            .version()
+            .await
+            .is_some_and(|version| !version.purges_held_dead_letters())
+        {
             return Ok(PurgeMethod::Broker);
         }
         let settings = self.settings(queue).boxed().await?;
@@ -214,7 +220,7 @@ impl QueueAdmin {
     }
 
     async fn channel(&self) -> Result<Box<dyn Channel>, AdminError> {
-        self.call(self.broker.consuming().channel()).await?.ok_or_else(|| self.trouble())
+        self.call(self.broker.links().consuming().channel()).await?.ok_or_else(|| self.trouble())
     }
 
     /// Gives a call on the broker its deadline.
@@ -228,7 +234,7 @@ impl QueueAdmin {
     }
 
     fn trouble(&self) -> AdminError {
-        AdminError::Broker(self.broker.consuming().trouble())
+        AdminError::Broker(self.broker.links().consuming().trouble())
     }
 }
 

@@ -48,32 +48,32 @@ impl QueueAdmin {
     /// Its consumers must be stopped, and none starts until this has ended. Senders can go on. If it is
     /// cut short, call it again: nothing is lost, and a message may then come twice.
     pub async fn repartition(&self, queue: &Queue) -> Result<u32, AdminError> {
-        let broker = &self.broker;
+        let declarer = self.broker.declarer();
         Topology::new().queue(queue.clone()).check().map_err(failed)?;
         self.existing(queue.name()).await?;
         let transit = queue.repartitioning();
         let transit_topology = Topology::new().queue(transit.clone());
-        let is_resumed = broker.is_being_repartitioned(queue).await.map_err(failed)?;
+        let is_resumed = declarer.is_being_repartitioned(queue).await.map_err(failed)?;
         if !self.declare_transit_queue(queue).await.map_err(failed)? {
             return refuse("a change to another number was cut short; finish that one first");
         }
         sleep(TIME_TO_SUBSCRIBE).await;
         if let Some(obstacle) = self.obstacle(queue, is_resumed).await? {
             if !is_resumed {
-                broker.delete(&transit_topology).await.map_err(failed)?;
+                declarer.delete(&transit_topology).await.map_err(failed)?;
             }
             return refuse(obstacle);
         }
 
         self.remove_old_partitions(queue, transit.name()).await?;
         if queue.partition_count().is_some() {
-            broker.stamp_partition_count(queue).await.map_err(failed)?;
-            broker.declare_once(&queue.partition_topology()).await.map_err(failed)?;
+            declarer.stamp_partition_count(queue).await.map_err(failed)?;
+            declarer.declare_once(&queue.partition_topology()).await.map_err(failed)?;
         }
         let by_key =
             |queued: &Queued| queue.partition_for(queued.message().ordering_key.as_deref());
         let moved = self.empty(transit.name(), "its partitions", by_key).await?;
-        broker.delete(&transit_topology).await.map_err(failed)?;
+        declarer.delete(&transit_topology).await.map_err(failed)?;
         Ok(moved)
     }
 
@@ -84,7 +84,7 @@ impl QueueAdmin {
     async fn declare_transit_queue(&self, queue: &Queue) -> Result<bool, TopologyError> {
         for target in [queue.clone(), queue.clone().without_partitions()] {
             let transit = Topology::new().queue(target.repartitioning());
-            let differences = self.broker.declare_once(&transit).await?;
+            let differences = self.broker.declarer().declare_once(&transit).await?;
             if differences.is_empty() {
                 return Ok(true);
             }
@@ -119,9 +119,10 @@ impl QueueAdmin {
     /// The roll call has the old number, and goes last. So a change that is resumed can tell by it
     /// whether the partitions that it finds are the old ones or the new.
     async fn remove_old_partitions(&self, queue: &Queue, transit: &str) -> Result<(), AdminError> {
-        let (broker, roll_call) = (&self.broker, queue.roll_call());
-        let has_old_number = broker.has(&roll_call).await.map_err(failed)?
-            && !broker.stamp_partition_count(queue).await.map_err(failed)?;
+        let declarer = self.broker.declarer();
+        let roll_call = queue.roll_call();
+        let has_old_number = declarer.has(&roll_call).await.map_err(failed)?
+            && !declarer.stamp_partition_count(queue).await.map_err(failed)?;
         if !has_old_number {
             return Ok(());
         }
@@ -131,7 +132,7 @@ impl QueueAdmin {
             let channel = self.channel().await?;
             self.ask(channel.delete_queue(name)).await?;
         }
-        broker.delete(&roll_call).await.map_err(failed)?;
+        declarer.delete(&roll_call).await.map_err(failed)?;
         Ok(())
     }
 

@@ -292,7 +292,7 @@ impl Pass {
             )));
         }
         let may_count_returns = settings.kind() != Some("classic")
-            && admin.broker.version().await.is_none_or(|version| version.counts_nacks());
+            && admin.broker.server().version().await.is_none_or(|version| version.counts_nacks());
         let mut needs_backup = false;
         let mut mends_order = settings.kind() != Some("classic");
         if may_count_returns {
@@ -316,8 +316,8 @@ impl Pass {
 
     /// What the management API says of the queue, if there is one and it answers.
     async fn listing(&self) -> Option<Listed> {
-        let broker = &self.admin.broker;
-        broker.management()?.queue(broker.vhost(), &self.queue).await.unwrap_or_else(|error| {
+        let server = self.admin.broker.server();
+        server.management()?.queue(server.vhost(), &self.queue).await.unwrap_or_else(|error| {
             warn!(error, "cannot read the queue's policies from the management API");
             None
         })

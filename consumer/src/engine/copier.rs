@@ -189,7 +189,8 @@ impl Copier {
     }
 
     async fn declare_dead_letter_queue(&self) -> bool {
-        let declared = self.broker.declare_once(&self.queue.dead_letter_topology()).await;
+        let declared =
+            self.broker.declarer().declare_once(&self.queue.dead_letter_topology()).await;
         declared.inspect_err(|error| warn!(%error, "cannot declare the dead-letter queue")).is_ok()
     }
 

@@ -44,7 +44,7 @@ impl Subscriber {
             }
             match self.try_subscribe(prefetch, is_first).await {
                 Ok(subscription) => return Ok(subscription),
-                Err(_) if self.broker.is_closed() => return Err(ConsumeError::Closed),
+                Err(_) if self.broker.links().is_closed() => return Err(ConsumeError::Closed),
                 Err(ConsumeError::Topology(error))
                     if !is_first || matches!(error, TopologyError::Unavailable(_)) =>
                 {
@@ -60,7 +60,7 @@ impl Subscriber {
         // The number of partitions may have changed during a pause. Before the first subscription,
         // the intake has just checked it.
         if let Some(whole) = self.whole.as_ref().filter(|_| !is_first)
-            && let Some(obstacle) = self.broker.partition_obstacle(whole).boxed().await?
+            && let Some(obstacle) = self.broker.declarer().partition_obstacle(whole).boxed().await?
         {
             return Err(ConsumeError::Invalid(obstacle));
         }
@@ -79,7 +79,8 @@ impl Subscriber {
         }
         let Some(prefetch) = prefetch else { return Ok(None) };
 
-        let channel = self.broker.consuming().channel().await.ok_or(ConsumeError::Closed)?;
+        let channel =
+            self.broker.links().consuming().channel().await.ok_or(ConsumeError::Closed)?;
         let mut session =
             Session::new(self.queue.broker_dead_letters() && is_as_described, prefetch);
         session.begins_active = self.begins_active().boxed().await?;
@@ -94,7 +95,7 @@ impl Subscriber {
     /// any. It also counts as active on a partition, as no other instance asks for those of its share.
     async fn begins_active(&self) -> Result<bool, TopologyError> {
         let may_stand_by = self.queue.has_single_active_consumer() && self.whole.is_none();
-        Ok(!may_stand_by || !self.broker.has_consumers(self.queue.name()).await?)
+        Ok(!may_stand_by || !self.broker.declarer().has_consumers(self.queue.name()).await?)
     }
 
     /// Whether a queue that the user may expect to exist does not. That is never so for a partition or
@@ -102,14 +103,14 @@ impl Subscriber {
     async fn is_missing(&self) -> Result<bool, TopologyError> {
         let is_named_by_hand = self.whole.is_none() && !self.queue.is_temporary();
         let by_name = Topology::new().queue(Queue::existing(self.queue.name()));
-        Ok(is_named_by_hand && !self.broker.has(&by_name).await?)
+        Ok(is_named_by_hand && !self.broker.declarer().has(&by_name).await?)
     }
 
     /// False if the queue exists with other settings.
     async fn declare(&self) -> Result<bool, ConsumeError> {
         let Self { broker, queue, .. } = self;
-        let topology = broker.declared_bindings(queue.name()).queue(queue.clone());
-        let differences = broker.declare_once(&topology).await?;
+        let topology = broker.declarer().declared_bindings(queue.name()).queue(queue.clone());
+        let differences = broker.declarer().declare_once(&topology).await?;
         if let Some(obstacle) =
             differences.iter().find(|found| found.name == queue.roll_call_name())
         {
@@ -136,7 +137,7 @@ impl Subscriber {
         if !may_be_intake || knows_of_them || queue.name().len() > Queue::LONGEST_PARTITIONED_NAME {
             return Ok(());
         }
-        if broker.presence(&queue.roll_call()).await? != Presence::There {
+        if broker.declarer().presence(&queue.roll_call()).await? != Presence::There {
             return Ok(());
         }
         Err(ConsumeError::Invalid(format!(
@@ -167,7 +168,7 @@ impl Subscriber {
             other if other == dead_letters.name() => Some(Role::DeadLetters),
             other => self.ladder.owns(other).then_some(Role::Wait),
         };
-        let checked = self.broker.warn_of_policies(role_of).boxed();
+        let checked = self.broker.server().warn_of_policies(role_of).boxed();
         let harms = timeout(POLICY_TIMEOUT, checked).await.unwrap_or_else(|_| {
             warn!("the management API is too slow to check the policies by");
             Vec::new()
@@ -181,7 +182,7 @@ impl Subscriber {
     }
 
     fn source(&self) -> Source {
-        let default_tag = || format!("{}-{}", self.broker.name(), std::process::id());
+        let default_tag = || format!("{}-{}", self.broker.links().name(), std::process::id());
         let mut tag = self.tag.clone().unwrap_or_else(default_tag).replace('\0', "");
         tag.truncate(tag.floor_char_boundary(MAX_TAG_BYTES));
         let mut arguments = Headers::default();

@@ -89,15 +89,18 @@ impl RollCall {
     async fn listen(&mut self) -> Result<(Box<dyn Channel>, Deliveries), String> {
         let own = Queue::classic(format!("{}.{:016x}", self.exchange, self.listens_as));
         let own = own.exclusive().auto_delete().ttl(GONE_AFTER);
-        if let Err(error) = self.broker.declare_once(&Topology::new().queue(own.clone())).await {
+        if let Err(error) =
+            self.broker.declarer().declare_once(&Topology::new().queue(own.clone())).await
+        {
             // An earlier connection may still own it. After any other failure the name stays, or
             // each attempt would leave a queue.
             self.listens_as = fastrand::u64(..);
             return Err(error.to_string());
         }
         let binding = Topology::new().bind(&self.exchange, "", own.name());
-        self.broker.declare_once(&binding).await.map_err(|error| error.to_string())?;
-        let channel = self.broker.consuming().channel().await.ok_or("the connection is closed")?;
+        self.broker.declarer().declare_once(&binding).await.map_err(|error| error.to_string())?;
+        let channel =
+            self.broker.links().consuming().channel().await.ok_or("the connection is closed")?;
         let subscribe = async {
             channel.set_prefetch(256).await?;
             channel.consume(own.name(), "", &Headers::default()).await

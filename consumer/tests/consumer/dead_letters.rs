@@ -95,7 +95,7 @@ async fn a_deleted_dead_letter_queue_is_declared_again() {
     sandbox.send([message(&queue, "a")]).await;
 
     let exists = Topology::new().queue(Queue::existing(dlq(&queue)));
-    eventually("it is back", async || sandbox.broker.has(&exists).await.unwrap()).await;
+    eventually("it is back", async || sandbox.broker.declarer().has(&exists).await.unwrap()).await;
     assert_eq!(sandbox.tap(&dlq(&queue)).await.texts(1).await, ["a"]);
 }
 

@@ -24,7 +24,7 @@ pub async fn consumer_behind_proxy(sandbox: &Sandbox, queue: &str) -> (Consumer,
         .connect()
         .await
         .unwrap();
-    let consumer = Consumer::new(&broker, sandbox.broker.declared_queue(queue).unwrap());
+    let consumer = Consumer::new(&broker, sandbox.broker.declarer().declared_queue(queue).unwrap());
     (consumer.ladder(sandbox.ladder.clone()).retry(Retry::fixed(millis(10))), proxy)
 }
 

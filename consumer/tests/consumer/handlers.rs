@@ -149,7 +149,10 @@ async fn every_instance_gets_a_broadcast_and_leaves_no_queue_behind() {
         broker.close().await;
         for name in [queue.name(), queue.dead_letter_queue().name()] {
             let probe = Topology::new().queue(Queue::existing(name));
-            eventually("it is gone", async || !sandbox.broker.has(&probe).await.unwrap()).await;
+            eventually("it is gone", async || {
+                !sandbox.broker.declarer().has(&probe).await.unwrap()
+            })
+            .await;
         }
     }
 }

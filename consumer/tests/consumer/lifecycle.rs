@@ -198,7 +198,7 @@ async fn a_worn_connection_is_replaced_without_a_break_for_its_consumers() {
     }
     let mut more_than_fit = Vec::new();
     for _ in 0..20 {
-        more_than_fit.push(broker.consuming().channel().await.unwrap());
+        more_than_fit.push(broker.links().consuming().channel().await.unwrap());
     }
     gate.add_permits(10);
     sandbox.send([message(&queue, 2)]).await;

@@ -124,7 +124,12 @@ async fn a_message_that_no_copy_could_hold_is_parked_with_less_and_the_consumer_
     let running = start(tuned, async |_: Delivery<Raw>| Err("e".repeat(4000).into()));
     eventually("the dead-letter queue is declared", async || {
         assert_ne!(running.control.status(), ConsumerStatus::Stopped);
-        sandbox.broker.has(&Topology::new().queue(Queue::existing(dlq(&queue)))).await.unwrap()
+        sandbox
+            .broker
+            .declarer()
+            .has(&Topology::new().queue(Queue::existing(dlq(&queue))))
+            .await
+            .unwrap()
     })
     .await;
     let letters = sandbox.tap(&dlq(&queue)).await.take(8).await;

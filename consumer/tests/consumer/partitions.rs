@@ -198,7 +198,8 @@ async fn a_plain_queue_gets_partitions_and_their_number_changes_with_keys_in_ord
     assert!(
         refusal(instance_of(&sandbox, &Queue::new(name)).await).await.contains("has partitions")
     );
-    let for_a_sender = sandbox.broker.declare_once(&Topology::new().queue(five.clone())).await;
+    let for_a_sender =
+        sandbox.broker.declarer().declare_once(&Topology::new().queue(five.clone())).await;
     assert_eq!(for_a_sender.unwrap().len(), 1);
 
     sandbox.send(round(&three, 30..35)).await;
@@ -219,7 +220,7 @@ async fn a_change_that_was_cut_short_stops_consumers_until_it_is_finished() {
     let (sandbox, runs) = (Sandbox::new().await, Runs::default());
     let (old, new) = (declared(&sandbox, 2).await, sandbox.partitioned("ledger", 3));
     let transit = new.repartitioning();
-    sandbox.broker.declare_once(&Topology::new().queue(transit.clone())).await.unwrap();
+    sandbox.broker.declarer().declare_once(&Topology::new().queue(transit.clone())).await.unwrap();
     let to = |queue: &str, number| keyed(queue, "a", number);
     sandbox
         .send([to(transit.name(), 0), to(&old.partition_for(Some("a")), 1), to(old.name(), 2)])

@@ -2,6 +2,7 @@
 //!
 //! They are not declared again after a reconnect, but at each subscription, with these checks.
 
+use super::declarer::Declarer;
 use super::{Broker, Presence};
 use crate::{Difference, Queue, Topology, TopologyError};
 
@@ -12,16 +13,17 @@ impl Broker {
         &self,
         queue: &Queue,
     ) -> Result<Option<Difference>, TopologyError> {
-        let obstacle = self.partition_obstacle(queue).await?;
+        let obstacle = self.declarer().partition_obstacle(queue).await?;
         if obstacle.is_none() {
             self.declare_objects(&queue.partition_topology()).await?;
         }
         Ok(obstacle.map(|detail| Difference { name: queue.roll_call_name(), detail }))
     }
+}
 
+impl Declarer<'_> {
     /// Why no consumer may start on the partitions that `queue` describes.
-    #[doc(hidden)]
-    pub async fn partition_obstacle(&self, queue: &Queue) -> Result<Option<String>, TopologyError> {
+    pub async fn partition_obstacle(self, queue: &Queue) -> Result<Option<String>, TopologyError> {
         let obstacle = if self.is_being_repartitioned(queue).await? {
             "its partitions are being changed; let `surehop queue repartition` finish, or run it again"
         } else if self.has_consumers_without_partitions(queue).await? {
@@ -37,29 +39,26 @@ impl Broker {
 
     /// Declares the roll call with the number of partitions that `queue` describes. False if it exists
     /// with another.
-    #[doc(hidden)]
-    pub async fn stamp_partition_count(&self, queue: &Queue) -> Result<bool, TopologyError> {
+    pub async fn stamp_partition_count(self, queue: &Queue) -> Result<bool, TopologyError> {
         Ok(self.declare_objects(&queue.roll_call()).await?.is_empty())
     }
 
     /// Whether a change of its number of partitions runs, or was cut short.
-    #[doc(hidden)]
-    pub async fn is_being_repartitioned(&self, queue: &Queue) -> Result<bool, TopologyError> {
+    pub async fn is_being_repartitioned(self, queue: &Queue) -> Result<bool, TopologyError> {
         let transit = Topology::new().queue(queue.repartitioning());
         Ok(self.presence(&transit).await? == Presence::There)
     }
 
-    async fn has_consumers_without_partitions(&self, queue: &Queue) -> Result<bool, TopologyError> {
+    async fn has_consumers_without_partitions(self, queue: &Queue) -> Result<bool, TopologyError> {
         // In this order: a consumer of partitions declares the roll call before it subscribes, so one
         // that starts between the two questions is not taken for the other kind.
         Ok(self.has_consumers(queue.name()).await? && !self.has(&queue.roll_call()).await?)
     }
 
     /// False for a queue that is missing, or that this login may not see.
-    #[doc(hidden)]
-    pub async fn has_consumers(&self, queue: &str) -> Result<bool, TopologyError> {
+    pub async fn has_consumers(self, queue: &str) -> Result<bool, TopologyError> {
         let (count, mut counted) = tokio::sync::oneshot::channel();
-        let mut channel = self.declaring_channel();
+        let mut channel = self.broker.declaring_channel();
         let answer = channel.call(|on| {
             let counts = on.find_queue(queue);
             Box::pin(async { counts.await.map(|counts| count.send(counts).unwrap_or_default()) })
