@@ -15,16 +15,34 @@ const LONGEST_WITH_SCHEMA: usize = 63;
 /// relay's other tables and the inbox are then there too. SQLite has no schemas.
 ///
 /// It goes into SQL unquoted, so it is checked here, once.
+///
+/// ```
+/// # use surehop_migrations::{InvalidTable, Table};
+/// let table: Table = "messaging.outbox".parse()?;
+/// let refused: Result<Table, InvalidTable> = "Outbox; DROP".parse();
+/// assert!(refused.is_err());
+/// # Ok::<(), InvalidTable>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Table(Arc<str>);
 
 /// A table name that surehop does not take.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error(
-    "invalid table name {0:?}: use up to {LONGEST_NAME} lower-case letters, digits and \
-     underscores, starting with a letter; or SCHEMA.NAME, with {LONGEST_WITH_SCHEMA} in all"
-)]
+#[derive(Debug, Clone)]
 pub struct InvalidTable(String);
+
+// By hand, so that a program that only enqueues need not build `thiserror`.
+impl fmt::Display for InvalidTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "invalid table name {:?}: use up to {LONGEST_NAME} lower-case letters, digits and \
+             underscores, starting with a letter; or SCHEMA.NAME, with {LONGEST_WITH_SCHEMA} in all",
+            self.0
+        )
+    }
+}
+
+impl std::error::Error for InvalidTable {}
 
 #[doc(hidden)]
 impl Table {

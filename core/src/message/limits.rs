@@ -1,6 +1,6 @@
 //! Refuses, at the call, whatever would panic the client or make the broker close a connection.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::{HeaderValue, Headers, Message};
@@ -14,8 +14,7 @@ pub(crate) const MAX_TTL: Duration = Duration::from_secs(3650 * 86_400);
 const FRAME_OVERHEAD: usize = 128;
 
 /// A message that cannot be sent as it is.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("invalid {field}: {problem}")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InvalidMessage {
     /// The part at fault, such as `routing key`.
@@ -23,6 +22,15 @@ pub struct InvalidMessage {
     /// What was found, and the limit.
     pub problem: String,
 }
+
+// By hand, so that a program that only enqueues need not build `thiserror`.
+impl Display for InvalidMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "invalid {}: {}", self.field, self.problem)
+    }
+}
+
+impl std::error::Error for InvalidMessage {}
 
 impl InvalidMessage {
     #[doc(hidden)]
