@@ -4,6 +4,12 @@ const DEFAULT_CAP: Duration = Duration::from_secs(300);
 const JITTER: f64 = 1.25;
 
 /// How long to wait before each further try.
+///
+/// ```
+/// # use {std::time::Duration, surehop_core::{Backoff, Broker}};
+/// let doubling = Backoff::exponential(Duration::from_millis(200)).cap(Duration::from_secs(30));
+/// let builder = Broker::builder("amqp://localhost").reconnect(doubling);
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Backoff {
     shape: Shape,

@@ -20,7 +20,10 @@ use surehop_producer::adapter::{Adapter, Report};
 pub use surehop_producer::*;
 
 #[cfg(all(feature = "consumer", any(feature = "bb8", feature = "deadpool")))]
-pub use inbox::{Inbox, InboxTransaction, Open, Pool};
+#[doc(hidden)]
+pub use inbox::Open;
+#[cfg(all(feature = "consumer", any(feature = "bb8", feature = "deadpool")))]
+pub use inbox::{Inbox, InboxTransaction, Pool};
 
 /// Stores messages in the caller's transaction.
 pub type Outbox = adapter::Outbox<DieselAsync>;

@@ -22,7 +22,10 @@ use surehop_producer::adapter::{Adapter, Blocking, Report};
 pub use surehop_producer::*;
 
 #[cfg(all(feature = "consumer", feature = "r2d2"))]
-pub use inbox::{Inbox, InboxTransaction, Open};
+#[doc(hidden)]
+pub use inbox::Open;
+#[cfg(all(feature = "consumer", feature = "r2d2"))]
+pub use inbox::{Inbox, InboxTransaction};
 
 /// Stores messages in the caller's transaction.
 pub type Outbox = adapter::Outbox<Diesel, Blocking>;

@@ -21,7 +21,10 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Transaction};
 
 #[cfg(all(feature = "consumer", feature = "deadpool"))]
-pub use inbox::{Inbox, InboxTransaction, Open};
+#[doc(hidden)]
+pub use inbox::Open;
+#[cfg(all(feature = "consumer", feature = "deadpool"))]
+pub use inbox::{Inbox, InboxTransaction};
 
 /// Stores messages in the caller's transaction.
 pub type Outbox = adapter::Outbox<TokioPostgres>;

@@ -4,6 +4,17 @@ use std::collections::BTreeMap;
 ///
 /// Its serde form is a JSON object. A type that JSON lacks is an object with one tag, such as
 /// `{"$i32": 7}` or `{"$bytes": "AP8="}`.
+///
+/// ```
+/// # use surehop_core::{HeaderValue, Headers};
+/// let mut headers = Headers::default();
+/// headers.insert("tenant", "acme");
+/// headers.insert("shard", 7_u8);
+/// assert_eq!(headers.get("tenant").and_then(HeaderValue::as_str), Some("acme"));
+/// assert_eq!(headers.get("shard").and_then(HeaderValue::as_i64), Some(7));
+/// headers.retain(|name| name.starts_with("x-"));
+/// assert!(headers.is_empty());
+/// ```
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Headers(BTreeMap<String, HeaderValue>);
 

@@ -58,6 +58,12 @@ pub struct Message {
 }
 
 /// When a delayed message is delivered.
+///
+/// ```
+/// # use {std::time::Duration, surehop_core::{Due, Message}};
+/// let message = Message::bytes("").delay(Duration::from_secs(60));
+/// assert_eq!(message.due.map(Due::remaining), Some(Duration::from_secs(60)));
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Due {
     /// This long after the call that sends it.

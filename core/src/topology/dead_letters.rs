@@ -5,6 +5,14 @@ use serde::Deserialize;
 pub(super) const SUFFIX: &str = ".dlq";
 
 /// Where the dead letters of a queue `Q` go. Default: the unbounded quorum queue `Q.dlq`.
+///
+/// ```
+/// # use {std::time::Duration, surehop_core::{DeadLetters, Overflow, Queue}};
+/// let parked = DeadLetters::new().queue("billing.parked").ttl(Duration::from_secs(30 * 86_400));
+/// let billing =
+///     Queue::new("billing").max_length(100_000).overflow(Overflow::DropHead).dead_letters(parked);
+/// assert_eq!(billing.dead_letter_queue().name(), "billing.parked");
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]

@@ -23,7 +23,7 @@ const SPARE_LIFETIME: Duration = Duration::from_millis(20);
 /// let limiter = Limiter::window("1/10s".parse()?);
 /// limiter.for_key("acme").try_acquire().await?;
 /// assert!(limiter.for_key("acme").try_acquire().await.is_err());
-/// limiter.for_key("globex").try_acquire().await?;
+/// limiter.for_key("globex").acquire().await?; // This one would wait for its permit.
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
