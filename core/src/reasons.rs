@@ -90,16 +90,19 @@ fn names_an_exception(line: &str) -> bool {
 
 fn without_ids(line: &str) -> String {
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
-    let (mut group, mut rest) = (String::new(), line);
+    let mut group = String::new();
+    let mut rest = line;
     while let Some(start) = rest.find(is_in_word) {
-        group += &rest[..start];
-        rest = &rest[start..];
+        let (between_words, from_word) = rest.split_at(start);
+        group += between_words;
+        // The name of a queue or an exchange stays whole, up to its closing quote.
         let is_name = BEFORE_A_NAME.iter().any(|before| group.ends_with(before));
-        let end = if is_name { rest.find(['"', '\'']) } else { rest.find(|c| !is_in_word(c)) };
-        let word;
-        (word, rest) = rest.split_at(end.unwrap_or(rest.len()));
-        let stays = is_name || word.split('-').all(is_plain_word) || is_code(&group, word, rest);
+        let end =
+            if is_name { from_word.find(['"', '\'']) } else { from_word.find(|c| !is_in_word(c)) };
+        let (word, after) = from_word.split_at(end.unwrap_or(from_word.len()));
+        let stays = is_name || word.split('-').all(is_plain_word) || is_code(&group, word, after);
         group += if stays { word } else { "#" };
+        rest = after;
     }
     group + rest
 }
@@ -108,28 +111,33 @@ fn without_ids(line: &str) -> String {
 fn is_plain_word(word: &str) -> bool {
     let digits = word.bytes().filter(u8::is_ascii_digit).count();
     let is_hex = word.len() >= 4 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
-    digits == 0
-        || digits == 1 && word.len() <= 6 && !is_hex && word.starts_with(char::is_alphabetic)
+    let is_short_name = word.len() <= 6 && word.starts_with(char::is_alphabetic) && !is_hex;
+    digits == 0 || (digits == 1 && is_short_name)
 }
 
+/// Whether `word` is a number that tells one error from another, such as a status or a port.
 fn is_code(before: &str, word: &str, after: &str) -> bool {
     // A client's own port is a high one, and differs each time.
     if ["#.#.#.#:", "localhost:"].iter().any(|host| before.ends_with(host)) {
         return matches!(word.parse(), Ok(1..32_768));
     }
+    (word.len() <= 5 && announces_a_code(before)) || is_status_with_title(word, after)
+}
+
+fn announces_a_code(before: &str) -> bool {
     let before = before.trim_end_matches([' ', ':', '=', '(', '：', '"', '\'']);
-    let last_word =
-        before.rsplit([' ', '(', '[', '_', '"', '\'']).next().unwrap_or_default().to_lowercase();
-    let is_announced = BEFORE_A_CODE
-        .iter()
-        .any(|known| last_word == *known || !known.is_ascii() && last_word.ends_with(known));
-    // As in "503 Service Unavailable".
-    let has_a_title = matches!(word.parse(), Ok(400..600))
-        && after
-            .strip_prefix(' ')
-            .is_some_and(|title| title.starts_with(|c: char| c.is_ascii_uppercase()));
-    let is_http_error = last_word.ends_with("httperror");
-    (is_announced || is_http_error) && word.len() <= 5 || has_a_title
+    let last_word = before.rsplit([' ', '(', '[', '_', '"', '\'']).next().unwrap_or_default();
+    let last_word = last_word.to_lowercase();
+    // Chinese puts no spaces between its words.
+    let is_known =
+        |known: &&str| last_word == *known || (!known.is_ascii() && last_word.ends_with(known));
+    BEFORE_A_CODE.iter().any(is_known) || last_word.ends_with("httperror")
+}
+
+/// As in "503 Service Unavailable".
+fn is_status_with_title(word: &str, after: &str) -> bool {
+    let title = after.strip_prefix(' ').unwrap_or_default();
+    matches!(word.parse(), Ok(400..600)) && title.starts_with(|c: char| c.is_ascii_uppercase())
 }
 
 #[cfg(test)]

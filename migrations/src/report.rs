@@ -114,9 +114,9 @@ impl Report {
     fn code(&self) -> Code<'_> {
         let Self::Refused { sqlstate, number, message } = self else { return Code::None };
         let by_words = |known: &[Words]| {
-            let fits =
-                |(start, end, _): &&Words| message.starts_with(start) && message.ends_with(end);
-            known.iter().find(fits).map(|&(.., number)| number)
+            known.iter().find_map(|&(start, end, number)| {
+                (message.starts_with(start) && message.ends_with(end)).then_some(number)
+            })
         };
         match (sqlstate.as_deref(), *number) {
             (Some(state), Some(number)) => Code::MySql(number, state),

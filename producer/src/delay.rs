@@ -42,7 +42,7 @@ impl Delays {
         Self(settings.ladder.lanes().map(|ladder| LaneDelays::new(broker, settings, ladder)))
     }
 
-    /// Those of the lane that `message` takes.
+    /// The delays of the lane that `message` takes.
     pub fn of(&self, message: &Message) -> &LaneDelays {
         &self.0[Lane::of(message) as usize]
     }
@@ -75,7 +75,8 @@ impl LaneDelays {
     pub fn check(&self, message: &Message, delay: Duration) -> Result<(), InvalidMessage> {
         let limit = if self.plugin { PLUGIN_MAX_DELAY } else { Due::MAX_DELAY };
         if delay > limit {
-            let (days, limit) = (delay.as_secs().div_ceil(86_400), limit.as_secs() / 86_400);
+            let days = delay.as_secs().div_ceil(86_400);
+            let limit = limit.as_secs() / 86_400;
             let problem =
                 format!("{days} days is over the limit of {limit} days; use an outbox timer");
             return Err(InvalidMessage::new("delay", problem));
@@ -122,7 +123,8 @@ impl LaneDelays {
     }
 
     fn any_stale(&self, pieces: &[Piece]) -> bool {
-        let (seen_at, now) = (self.seen_at(), Instant::now());
+        let seen_at = self.seen_at();
+        let now = Instant::now();
         pieces.iter().any(|piece| seen_at.get(piece).is_none_or(|&at| now > at + TRUST_FOR))
     }
 

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
 use surehop_core::internal::Limits;
 use surehop_core::{Broker, Due, InvalidMessage, Message};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::confirms::{Confirms, Flow, Reply};
 use crate::delay::{DelaySettings, Delays};
@@ -18,6 +18,7 @@ use crate::limit::Gate;
 use crate::telemetry::{Meters, Publishing};
 use crate::{Limiter, OverLimit, ProducerBuilder, PublishError, Stagger};
 
+/// How long a new quorum queue may refuse messages.
 const QUEUE_START: Duration = Duration::from_secs(2);
 const RESEND_PAUSE: Duration = Duration::from_millis(100);
 
@@ -139,7 +140,8 @@ impl Producer {
         match stagger.reserve(batch.iter().flatten().count(), not_before).await {
             Ok(slots) => {
                 for (checked, slot) in batch.iter_mut().flatten().zip(slots) {
-                    (checked.due, checked.message.due) = (Some(slot), None);
+                    checked.due = Some(slot);
+                    checked.message.due = None;
                 }
                 self.send_counted(batch).await
             }
@@ -207,7 +209,8 @@ impl Producer {
     ) -> Vec<Result<(), PublishError>> {
         let mut gate = Gate::new(self.limit.as_ref(), count);
         let timeouts_before = self.shared.confirms.timeouts();
-        let (mut awaited, mut results) = (VecDeque::new(), Vec::new());
+        let mut awaited = VecDeque::new();
+        let mut results = Vec::new();
         for checked in batch {
             awaited.push_back(match checked {
                 Err(error) => Err(error),
@@ -250,54 +253,69 @@ impl Producer {
         gate: &mut Gate<'_>,
     ) -> Result<Pending, PublishError> {
         if self.limit.is_some() {
-            let slot = gate.pass().await?;
-            // A delay counts from the permit, or messages that waited would fall due together.
-            checked.due = match checked.message.due {
-                Some(Due::After(delay)) => Some(slot.unwrap_or_else(Instant::now) + delay),
-                _ => checked.due.max(slot),
-            };
-            // A tier would ignore the slot.
-            checked.message.due.take_if(|_| slot.is_some());
+            checked.follow_permit(gate.pass().await?);
         }
         let deadline = Instant::now() + self.shared.flow.timeout;
-        if checked.due.is_none() {
-            let with_header = asks_for_delay(&checked.message).then(|| checked.message.clone());
-            let reply = self.shared.submit(checked, deadline).await?;
-            return Ok(match with_header {
-                Some(sent) => Pending::Right(
-                    self.shared.clone().with_delay_header(*sent, reply, deadline).boxed(),
-                ),
-                None => Pending::Left(reply),
-            });
+        if checked.due.is_some() {
+            let reply = self.shared.submit(checked.clone(), deadline).await?;
+            let started_by = Instant::now() + QUEUE_START;
+            let verdict = self.shared.clone().with_delay(checked, reply, started_by, deadline);
+            return Ok(Pending::Right(verdict.boxed()));
         }
-        let shared = self.shared.clone();
-        let reply = shared.submit(checked.clone(), deadline).await?;
-        let started_by = Instant::now() + QUEUE_START;
-        Ok(Pending::Right(Box::pin(async move {
-            match reply.await {
-                // Someone deleted a part of the ladder.
-                Err(PublishError::Unroutable { .. } | PublishError::ExchangeNotFound { .. }) => {
-                    shared.delays.of(&checked.message).forget();
-                    shared.submit(checked, deadline).await?.await
-                }
-                // Another process may have declared the wait queue, which refuses until it has started.
-                Err(PublishError::Refused) if Instant::now() < deadline => loop {
-                    match shared.submit(checked.clone(), deadline).await?.await {
-                        Err(PublishError::Refused)
-                            if Instant::now() + RESEND_PAUSE < started_by.min(deadline) =>
-                        {
-                            tokio::time::sleep(RESEND_PAUSE).await;
-                        }
-                        verdict => break verdict,
-                    }
-                },
-                verdict => verdict,
-            }
-        })))
+        if asks_for_delay(&checked.message) {
+            let sent = Message::clone(&checked.message);
+            let reply = self.shared.submit(checked, deadline).await?;
+            let verdict = self.shared.clone().with_delay_header(sent, reply, deadline);
+            return Ok(Pending::Right(verdict.boxed()));
+        }
+        Ok(Pending::Left(self.shared.submit(checked, deadline).await?))
+    }
+}
+
+impl Checked {
+    /// `slot` is the later time that a limiter has booked for the message, if it is deferred.
+    fn follow_permit(&mut self, slot: Option<Instant>) {
+        // A delay counts from the permit, or messages that waited would fall due together.
+        self.due = match self.message.due {
+            Some(Due::After(delay)) => Some(slot.unwrap_or_else(Instant::now) + delay),
+            _ => self.due.max(slot),
+        };
+        if slot.is_some() {
+            // The message's own delay could choose a tier, which would ignore the slot.
+            self.message.due = None;
+        }
     }
 }
 
 impl Shared {
+    /// The verdict on a delayed message. It is sent again if its wait queue was not there to take
+    /// it. One that is only starting has done so by `started_by`.
+    async fn with_delay(
+        self: Arc<Self>,
+        checked: Checked,
+        reply: Reply,
+        started_by: Instant,
+        deadline: Instant,
+    ) -> Result<(), PublishError> {
+        match reply.await {
+            // Someone deleted a part of the ladder.
+            Err(PublishError::Unroutable { .. } | PublishError::ExchangeNotFound { .. }) => {
+                self.delays.of(&checked.message).forget();
+                self.submit(checked, deadline).await?.await
+            }
+            // Another process may have declared the wait queue, which refuses until it has started.
+            Err(PublishError::Refused) if Instant::now() < deadline => loop {
+                let verdict = self.submit(checked.clone(), deadline).await?.await;
+                let has_time = Instant::now() + RESEND_PAUSE < started_by.min(deadline);
+                match verdict {
+                    Err(PublishError::Refused) if has_time => sleep(RESEND_PAUSE).await,
+                    verdict => break verdict,
+                }
+            },
+            verdict => verdict,
+        }
+    }
+
     /// The verdict on a message that has an `x-delay` header.
     async fn with_delay_header(
         self: Arc<Self>,
@@ -305,7 +323,8 @@ impl Shared {
         reply: Reply,
         deadline: Instant,
     ) -> Result<(), PublishError> {
-        let (verdict, exchanges) = (reply.await, &self.plugin_exchanges);
+        let verdict = reply.await;
+        let exchanges = &self.plugin_exchanges;
         let is_stored = async || {
             timeout_at(deadline, exchanges.contains(&self.broker, &sent.exchange)).await.ok()?
         };
@@ -313,7 +332,8 @@ impl Shared {
             Err(PublishError::Unroutable { .. }) if is_stored().await == Some(true) => {
                 return Ok(());
             }
-            // The plugin would have returned a mandatory message. A copy's header is not its sender's.
+            // The plugin returns every mandatory message, so one that was routed did not meet it.
+            // A producer of copies does not warn, as another sender chose their headers.
             Ok(()) if !self.forwards && (sent.mandatory || is_stored().await == Some(false)) => {
                 exchanges.warn_of_ignored_delay(&sent.exchange).await;
             }
@@ -335,6 +355,16 @@ impl Shared {
 /// The broker's verdict on a message that is on its way. See [`Producer::pipeline`].
 ///
 /// If it is dropped, the message may or may not be sent.
+///
+/// ```no_run
+/// # use surehop_producer::{Message, Producer, PublishError, Verdict};
+/// # async fn run(producer: Producer) -> Result<(), PublishError> {
+/// let first: Verdict = producer.pipeline(Message::bytes("1").to_queue("work")).await?;
+/// let second: Verdict = producer.pipeline(Message::bytes("2").to_queue("work")).await?;
+/// first.await?;
+/// second.await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "the message is not known to be in a queue until this is awaited"]
 pub struct Verdict {
     verdict: Pending,

@@ -36,15 +36,19 @@ pub(super) fn from_the_handler_on<A: Adapter>(failure: Failure) -> Failure {
     }
 }
 
-/// Of the database error behind a transient failure. A handler that chose another kind has decided.
+/// The cause of the database error behind a transient failure. A handler that chose another kind
+/// of failure has decided for itself, so that has none.
 pub(super) fn cause<A: Adapter>(failure: &Failure) -> Option<Cause> {
+    if failure.kind() != FailureKind::Transient {
+        return None;
+    }
     let first: &(dyn Error + 'static) = failure.error();
     let mut errors = std::iter::successors(Some(first), |&error| error.source()).take(16);
     let report = errors.find_map(|error| match inside_outbox_error::<A>(error) {
         Some(inner) => report_in::<A>(inner),
         None => A::report(error),
     });
-    report.map(|report| report.cause()).filter(|_| failure.kind() == FailureKind::Transient)
+    report.map(|report| report.cause())
 }
 
 fn inside_outbox_error<'e, A: Adapter>(

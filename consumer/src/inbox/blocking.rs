@@ -1,5 +1,4 @@
 use std::future::{Ready, ready};
-use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -28,13 +27,13 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
         + Sync
         + 'static,
     ) -> impl Handler<Raw> {
-        let (inbox, cleaning) = self.kept_clean(|inbox| on_a_thread(inbox.delete_old_records()));
-        let shared = Arc::new((cleaning, handler));
+        let running = self.start(handler, |inbox| on_a_thread(inbox.delete_old_records()));
         move |delivery: Delivery<Raw>| {
-            let (inbox, shared) = (inbox.clone(), shared.clone());
+            let running = running.clone();
             while_awaited(move |given_up| async move {
-                let handler = |lent, delivery| unless(&given_up, || shared.1(lent, delivery));
-                inbox.handle(delivery, handler).await
+                let handler =
+                    |lent, delivery| unless(&given_up, || (running.handler)(lent, delivery));
+                running.inbox.handle(delivery, handler).await
             })
         }
     }
@@ -50,13 +49,12 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
         + 'static,
     ) -> impl Fn(Vec<Delivery<Raw>>) -> BoxFuture<'static, BatchResult> + Send + Sync + 'static
     {
-        let (inbox, cleaning) = self.kept_clean(|inbox| on_a_thread(inbox.delete_old_records()));
-        let shared = Arc::new((cleaning, handler));
+        let running = self.start(handler, |inbox| on_a_thread(inbox.delete_old_records()));
         move |batch| {
-            let (inbox, shared) = (inbox.clone(), shared.clone());
+            let running = running.clone();
             while_awaited(move |given_up| async move {
-                let handler = |lent, part| unless(&given_up, || shared.1(lent, part));
-                Ok(inbox.handle_batch(&batch, handler).await)
+                let handler = |lent, part| unless(&given_up, || (running.handler)(lent, part));
+                Ok(running.inbox.handle_batch(&batch, handler).await)
             })
         }
     }
@@ -92,7 +90,8 @@ where
     Work: Future<Output = Result<T, Failure>> + Send + 'static,
 {
     let given_up = CancellationToken::new();
-    let (guard, work) = (given_up.clone().drop_guard(), on_a_thread(work(given_up)));
+    let guard = given_up.clone().drop_guard();
+    let work = on_a_thread(work(given_up));
     Box::pin(async move {
         let _guard = guard;
         work.await
@@ -104,12 +103,14 @@ fn unless(
     given_up: &CancellationToken,
     handler: impl FnOnce() -> Result<(), Failure>,
 ) -> Ready<Result<(), Failure>> {
-    let is_awaited = || match given_up.is_cancelled() {
-        true => Err(Failure::not_started("the consumer has given this handler up")),
-        false => Ok(()),
+    let still_awaited = || {
+        if given_up.is_cancelled() {
+            return Err(Failure::not_started("the consumer has given this handler up"));
+        }
+        Ok(())
     };
-    let handled = is_awaited().and_then(|()| handler());
-    ready(is_awaited().and(handled))
+    let handled = still_awaited().and_then(|()| handler());
+    ready(still_awaited().and(handled))
 }
 
 /// Runs work that blocks in its first poll, and is then done.

@@ -1,9 +1,11 @@
 //! The inbox. Its logic is here, for any library that has an adapter. `batch` puts many messages
-//! in one transaction, and `blocking` runs either on a thread of its own. `on_sqlx` adapts sqlx 0.9.
+//! in one transaction, and `blocking` runs either on a thread of its own. `cleaning` deletes old
+//! records, and `on_sqlx` adapts sqlx 0.9.
 
 mod batch;
 mod blame;
 mod blocking;
+mod cleaning;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod on_sqlx;
 mod settings;
@@ -21,12 +23,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use surehop_core::internal::simulation;
 use surehop_migrations::adapter::{Adapter, Connection};
-use surehop_migrations::internal::{Cause, hold_clock};
+use surehop_migrations::internal::Cause;
 use surehop_producer::adapter::Async;
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
-use tracing::warn;
+use tokio::time::timeout;
 
 pub use transaction::{InboxTransaction, Pool};
 
@@ -38,10 +38,8 @@ pub(crate) use statements::Stored;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
-const ROWS_PER_STEP: u64 = 1000;
 /// Some pools wait for ever, and the handler's timeout would then cost a retry.
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(60);
-const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes a handler's database work happen exactly once, by recording each message in the table
 /// `surehop_inbox`, in the handler's own transaction of the library `A`. Each adapter's crate has an
@@ -96,7 +94,8 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         self.run_and_commit(transaction, keys, |lent| handler(lent, delivery)).await
     }
 
-    /// The transaction has recorded `keys`. With more than one, no failure may ask for a commit.
+    /// Lends `handler` a transaction that has recorded `keys`. A failure that asks for a commit is
+    /// recorded for the first key only, so a batch must not give one.
     async fn run_and_commit<Handling: Future<Output = Result<(), Failure>>>(
         &self,
         transaction: P::Transaction,
@@ -109,8 +108,8 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
             Err(failure) if !failure.commits => return Err(failure),
             outcome => outcome,
         };
-        let mut transaction =
-            Arc::into_inner(transaction).ok_or("the handler kept its transaction")?.into_inner();
+        let given_back = Arc::into_inner(transaction).ok_or("the handler kept its transaction")?;
+        let mut transaction = given_back.into_inner();
 
         // After an error that the handler passed over, the database may have rolled back, and
         // COMMIT would still report success.
@@ -124,25 +123,27 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         outcome
     }
 
-    /// Under its own key the record would make a replay look like a duplicate, and so would the
-    /// redelivery after a crash that came before the dead letter. False if it was parked before.
+    /// Moves the record of a message that commits and is then parked to another key. Under its own
+    /// key, the message would look like a duplicate when it is replayed, or when it is delivered
+    /// again because a crash came before its dead letter. False if it was parked before.
     async fn record_as_parked(
         &self,
         transaction: &mut P::Transaction,
         key: &Stored,
     ) -> Result<bool, A::Error> {
-        let (statements, dialect) = (&self.settings.statements, transaction.dialect());
+        let statements = &self.settings.statements;
+        let dialect = transaction.dialect();
         transaction.run(statements.forget(dialect, key)).await?;
         Ok(transaction.run(statements.record(dialect, &[key.as_parked()])).await? > 0)
     }
 
-    /// Also gives how many of the keys are new. A copy that is being handled makes this wait for
-    /// its outcome.
+    /// Begins a transaction, records `keys` in it, and says how many of them are new. If another
+    /// transaction has recorded one of them, this waits for that one to end.
     async fn record(&self, keys: &[Stored]) -> Result<(P::Transaction, u64), Failure> {
         let record = async {
-            let no_connection = |_| "the pool gave no transaction in a minute";
+            let begun = timeout(BEGIN_TIMEOUT, self.pool.begin()).await;
             let mut transaction =
-                timeout(BEGIN_TIMEOUT, self.pool.begin()).await.map_err(no_connection)??;
+                begun.map_err(|_| "the pool gave no transaction in a minute")??;
             let record = self.settings.statements.record(transaction.dialect(), keys);
             let new = transaction.run(record).await?;
             Ok((transaction, new))
@@ -152,53 +153,6 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
 
     fn before_the_handler(&self, error: BoxError) -> Failure {
         blame::before_the_handler::<A>(error, &self.settings.statements.outbox)
-    }
-
-    /// Takes `step` after `step` of the cleaning now and then, until the handle is dropped.
-    fn kept_clean<Step: Future<Output = Result<bool, Failure>> + Send + 'static>(
-        self,
-        step: impl Fn(Arc<Self>) -> Step + Send + 'static,
-    ) -> (Arc<Self>, AbortOnDropHandle<()>)
-    where
-        Calls: 'static,
-    {
-        let inbox = Arc::new(self);
-        let cleaned = inbox.clone();
-        let cleaning = async move {
-            loop {
-                let longest_rest = simulation::between_chores(Duration::from_secs(60));
-                let rest = cleaned.settings.retention / 10;
-                sleep(rest.clamp(Duration::from_secs(1), longest_rest)).await;
-                loop {
-                    let step = timeout(STEP_TIMEOUT, step(cleaned.clone()));
-                    match step.await.unwrap_or_else(|late| Err(late.into())) {
-                        Ok(true) => sleep(Duration::from_millis(10)).await,
-                        Ok(false) => break,
-                        Err(error) => break warn!(%error, "cannot clean the inbox"),
-                    }
-                }
-            }
-        };
-        (inbox, AbortOnDropHandle::new(tokio::spawn(cleaning)))
-    }
-
-    /// One step of the cleaning. Says whether more may be left.
-    async fn delete_old_records(self: Arc<Self>) -> Result<bool, Failure> {
-        let _time_stands_still = hold_clock();
-        let Settings { statements, retention, saga, .. } = &self.settings;
-        let delete = async {
-            let mut transaction = self.pool.begin().await?;
-            let dialect = transaction.dialect();
-            let step = statements.delete_old_records(dialect, *retention, ROWS_PER_STEP);
-            let mut deleted = transaction.run(step).await?;
-            if let Some(saga) = saga {
-                let step = saga.delete_completed(dialect, *retention, ROWS_PER_STEP);
-                deleted = deleted.max(transaction.run(step).await?);
-            }
-            P::commit(transaction).await?;
-            Ok(deleted == ROWS_PER_STEP)
-        };
-        delete.await.map_err(|error| self.before_the_handler(error))
     }
 }
 
@@ -215,11 +169,10 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P> {
     where
         Handling: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let (inbox, cleaning) = self.kept_clean(Self::delete_old_records);
-        let shared = Arc::new((cleaning, handler));
+        let running = self.start(handler, Self::delete_old_records);
         move |delivery: Delivery<Raw>| -> BoxFuture<'static, Result<(), Failure>> {
-            let (inbox, shared) = (inbox.clone(), shared.clone());
-            Box::pin(async move { inbox.handle(delivery, &shared.1).await })
+            let running = running.clone();
+            Box::pin(async move { running.inbox.handle(delivery, &running.handler).await })
         }
     }
 
@@ -236,11 +189,10 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P> {
     where
         Handling: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let (inbox, cleaning) = self.kept_clean(Self::delete_old_records);
-        let shared = Arc::new((cleaning, handler));
+        let running = self.start(handler, Self::delete_old_records);
         move |batch| {
-            let (inbox, shared) = (inbox.clone(), shared.clone());
-            Box::pin(async move { Ok(inbox.handle_batch(&batch, &shared.1).await) })
+            let running = running.clone();
+            Box::pin(async move { Ok(running.inbox.handle_batch(&batch, &running.handler).await) })
         }
     }
 
@@ -258,10 +210,14 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P> {
     where
         Deciding: Future<Output = Result<Next<State>, Failure>> + Send + 'static,
     {
-        let shared = Arc::new((Steps::<A, _>::new(saga, &mut self.settings), decide));
+        let steps = Steps::<A, _>::new(saga, &mut self.settings);
+        let shared = Arc::new((steps, decide));
         self.handler(move |transaction, event| -> BoxFuture<'static, _> {
             let shared = shared.clone();
-            Box::pin(async move { shared.0.take(transaction, event, &shared.1).await })
+            Box::pin(async move {
+                let (steps, decide) = &*shared;
+                steps.take(transaction, event, decide).await
+            })
         })
     }
 }

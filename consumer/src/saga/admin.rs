@@ -12,12 +12,14 @@ use crate::inbox::Stored;
 /// The instances of all sagas, in the table `surehop_inbox_sagas`.
 ///
 /// ```no_run
-/// # use {std::time::Duration, surehop_consumer::{SagaFilter, Sagas}};
+/// # use {std::time::Duration, surehop_consumer::{SagaFilter, SagaInstance, Sagas}};
 /// # async fn run(pool: sqlx::PgPool) -> Result<(), surehop_consumer::DatabaseError> {
 /// let stuck = SagaFilter::new().stuck_for(Duration::from_secs(3600));
 /// for instance in Sagas::new(&pool).list(&stuck, 100).await? {
 ///     println!("{} {}: {}", instance.saga, instance.key, instance.state);
 /// }
+/// let all_orders = SagaFilter::new().saga("order").with_completed();
+/// let first_page: Vec<SagaInstance> = Sagas::new(&pool).list(&all_orders, 100).await?;
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
@@ -117,13 +119,17 @@ impl Sagas {
         filter: &SagaFilter,
         limit: usize,
     ) -> Result<Vec<SagaInstance>, DatabaseError> {
+        let (after_saga, after_key) = &filter.after;
         let idle = filter.stuck_for.map(|idle| idle.as_micros().min(1 << 60) as i64);
-        let query = (self.draft(sql!("list")).with("limit", limit).with("idle", idle))
+        let query = self
+            .draft(sql!("list"))
+            .with("limit", limit)
+            .with("idle", idle)
             .with("saga", filter.saga.clone())
             .with("key", filter.key.clone())
             .with("with_completed", filter.with_completed && idle.is_none())
-            .with("after_saga", &*filter.after.0)
-            .with("after_key", &*filter.after.1);
+            .with("after_saga", after_saga.as_str())
+            .with("after_key", after_key.as_str());
         let rows = self.query(query).await?;
         Ok(rows.iter().map(|row| SagaInstance::read(&**row)).collect::<Result<_, _>>()?)
     }

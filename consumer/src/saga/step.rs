@@ -30,7 +30,8 @@ pub(crate) struct Steps<A, Event> {
 
 /// An instance that has started.
 struct Instance {
-    /// Of its timeouts. Empty once it is completed, and new if it is opened again.
+    /// The timer key of its timeouts. It is empty once the instance is completed, and a new one if
+    /// that is opened again.
     timer_key: String,
     /// As JSON.
     state: String,
@@ -39,7 +40,8 @@ struct Instance {
 impl<A: Adapter, Event> Steps<A, Event> {
     /// It also has the inbox clean up completed instances.
     pub fn new(saga: Saga<Event>, inbox: &mut Settings) -> Self {
-        let (table, pooler) = (inbox.statements.outbox.clone(), inbox.statements.pooler);
+        let table = inbox.statements.outbox.clone();
+        let pooler = inbox.statements.pooler;
         let outbox = Outbox::new().table(table.clone());
         let outbox = if pooler { outbox.through_pooler() } else { outbox };
         let statements = Statements { saga: Stored::new(saga.name.clone()), outbox: table, pooler };
@@ -57,13 +59,18 @@ impl<A: Adapter, Event> Steps<A, Event> {
         Deciding: Future<Output = Result<Next<State>, Failure>>,
     {
         let headers = &event.message().headers;
+        // A timeout names the instance that set it.
         let timeout = headers.text(header::SAGA_TIMEOUT).zip(headers.text(header::SAGA_KEY));
-        let key = timeout.map_or_else(|| (self.saga.key)(&event), |(_, key)| key.to_owned());
+        let key = match timeout {
+            Some((_timer_key, key)) => key.to_owned(),
+            None => (self.saga.key)(&event),
+        };
         if key.is_empty() {
             return Err(Failure::fatal(format!("it has no key for the saga {:?}", self.saga.name)));
         }
         let key = Stored::new(key);
-        let instance = self.lock(&mut transaction, &key, timeout.is_none()).await;
+        let may_start = timeout.is_none();
+        let instance = self.lock(&mut transaction, &key, may_start).await;
         let instance = instance.map_err(|error| self.on_sagas_table(error))?;
         if let Some((timer_key, _)) = timeout
             && instance.as_ref().is_none_or(|instance| instance.timer_key != timer_key)
@@ -105,7 +112,8 @@ impl<A: Adapter, Event> Steps<A, Event> {
 
     fn read<State: DeserializeOwned>(&self, key: &Stored, json: &str) -> Result<State, Failure> {
         serde_json::from_str(json).map_err(|error| {
-            let (instance, expected) = (self.describe(key), std::any::type_name::<State>());
+            let instance = self.describe(key);
+            let expected = std::any::type_name::<State>();
             Failure::fatal(format!("the state of {instance} does not load as {expected}: {error}"))
         })
     }
@@ -118,12 +126,14 @@ impl<A: Adapter, Event> Steps<A, Event> {
     ) -> Result<String, Failure> {
         let json = serde_json::to_string(&state).map_err(Failure::fatal)?;
         if json.len() > MAX_STATE_BYTES {
-            let (instance, bytes) = (self.describe(key), json.len());
+            let instance = self.describe(key);
+            let bytes = json.len();
             let reason =
                 format!("the state of {instance} has {bytes} bytes, over the limit of 1 MiB");
             return Err(Failure::fatal(reason));
         }
-        self.read::<State>(key, &json).map(|_| json)
+        self.read::<State>(key, &json)?;
+        Ok(json)
     }
 
     async fn write<State: Serialize + DeserializeOwned>(
@@ -133,13 +143,14 @@ impl<A: Adapter, Event> Steps<A, Event> {
         instance: Option<Instance>,
         Next { state, completes, mut messages, timeouts }: Next<State>,
     ) -> Result<(), Failure> {
-        let old_timers = instance.map(|instance| instance.timer_key).unwrap_or_default();
-        let timer_key = match (completes, &state) {
-            (true, _) => String::new(),
-            (false, Some(_)) if old_timers.is_empty() => {
-                format!("saga:{:032x}", fastrand::u128(..))
-            }
-            (false, _) => old_timers.clone(),
+        let old_timer_key = instance.map(|instance| instance.timer_key).unwrap_or_default();
+        let was_open = !old_timer_key.is_empty();
+        let timer_key = if completes {
+            String::new()
+        } else if !was_open && state.is_some() {
+            format!("saga:{:032x}", fastrand::u128(..))
+        } else {
+            old_timer_key.clone()
         };
         if timer_key.is_empty() && !timeouts.is_empty() {
             let reason = format!("{} is completed, so it can have no timeout", self.describe(key));
@@ -149,9 +160,9 @@ impl<A: Adapter, Event> Steps<A, Event> {
             let save = self.statements.save(transaction.dialect(), key, json, &timer_key);
             transaction.run(save).await.map_err(|error| self.on_sagas_table(error))?;
         }
-        if completes && !old_timers.is_empty() {
-            // One that is on its way is dropped when it comes.
-            let _ = self.outbox.cancel(transaction, Timer::Key(old_timers)).await?;
+        if completes && was_open {
+            // A timeout that is on its way already is dropped when it comes.
+            let _ = self.outbox.cancel(transaction, Timer::Key(old_timer_key)).await?;
         }
         messages.extend(timeouts.into_iter().map(|timeout: Message| {
             let marked = timeout.header(header::SAGA_TIMEOUT, &*timer_key);
@@ -165,27 +176,26 @@ impl<A: Adapter, Event> Steps<A, Event> {
 
     fn not_started(&self, key: &Stored, waited: Duration) -> Failure {
         let reason = format!("{} has not started", self.describe(key));
-        match self.saga.wait_for_start.checked_sub(waited).filter(|left| !left.is_zero()) {
-            Some(left) => {
-                let wait = waited.clamp(FIRST_POSTPONEMENT, LONGEST_POSTPONEMENT).min(left);
-                Failure::postpone(wait, reason)
-            }
-            None => Failure::fatal(format!("{reason} within {:?}", self.saga.wait_for_start)),
+        let left = self.saga.wait_for_start.saturating_sub(waited);
+        if left.is_zero() {
+            return Failure::fatal(format!("{reason} within {:?}", self.saga.wait_for_start));
         }
+        // Waiting as long again as so far doubles the wait each time.
+        let wait = waited.clamp(FIRST_POSTPONEMENT, LONGEST_POSTPONEMENT);
+        Failure::postpone(wait.min(left), reason)
     }
 
     fn on_sagas_table(&self, error: A::Error) -> Failure {
-        // On MySQL, those who waited for a start that was rolled back end each other as a deadlock.
+        // If a start is rolled back while others wait for its row, MySQL ends one of those as a
+        // deadlock. That is no fault of its message.
         if let Some(Report::Refused { sqlstate: Some(state), message, .. }) = report_in::<A>(&error)
             && state == SERIALIZATION_FAILURE
         {
             return Failure::postpone(FIRST_POSTPONEMENT, message);
         }
         let inbox = self.statements.outbox.inbox();
-        on_own_table::<A>(
-            error.into(),
-            &format!("SELECT, INSERT, UPDATE and DELETE on {inbox}_sagas"),
-        )
+        let privileges = format!("SELECT, INSERT, UPDATE and DELETE on {inbox}_sagas");
+        on_own_table::<A>(error.into(), &privileges)
     }
 
     fn describe(&self, key: &Stored) -> String {

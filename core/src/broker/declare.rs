@@ -92,7 +92,8 @@ impl DeclaringChannel<'_> {
             Object::Exchange(exchange) => self.declare_exchange(exchange).await,
             Object::Queue(queue) => self.declare_queue(queue).await,
             Object::Binding(binding) => {
-                let (to, arguments) = (target(binding), binding.arguments());
+                let to = target(binding);
+                let arguments = binding.arguments();
                 self.call(|on| on.bind(&binding.exchange, to, &binding.key, &arguments)).await
             }
         }

@@ -42,7 +42,8 @@ impl<'a> DeclaringChannel<'a> {
         &mut self,
         call: impl FnOnce(&dyn Channel) -> Call<()>,
     ) -> Result<Answer, TopologyError> {
-        let (source, last_used) = (self.source, self.channel.take());
+        let source = self.source;
+        let last_used = self.channel.take();
         // Boxed, or an application's future would be nested too deeply for the compiler.
         let attempt = Box::pin(async {
             let channel = match last_used.filter(|channel| channel.is_open()) {

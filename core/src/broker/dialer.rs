@@ -63,7 +63,9 @@ impl Dialer {
         if let Some(renewal) = &self.renewal {
             renewal.ask("the broker", self.options.timeout, |urls| self.nodes.replace(urls)).await;
         }
-        let (nodes, limit, mut failures) = (self.nodes.current(), self.options.timeout, Vec::new());
+        let nodes = self.nodes.current();
+        let limit = self.options.timeout;
+        let mut failures = Vec::new();
         for index in (0..nodes.len()).map(|n| (first + n) % nodes.len()) {
             let node = &nodes[index];
             match timeout(limit, node.connect(name.clone(), &self.options)).await {

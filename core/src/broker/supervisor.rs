@@ -80,7 +80,8 @@ impl Supervisor {
     }
 
     async fn stay_connected(&self) {
-        let (mut next_address, mut failures) = (0, 0);
+        let mut next_address = 0;
+        let mut failures = 0;
         loop {
             let reason = match self.dialer.dial(self.role, next_address).await {
                 Ok((index, connection)) => {
@@ -163,7 +164,8 @@ impl Supervisor {
 
     /// Tries each object once. One that fails holds up no other, and stays for the next round.
     async fn declare_round(&self, connection: &Connection, left: &mut Undeclared) {
-        let (mut channel, mut first_error) = (DeclaringChannel::new(connection), None);
+        let mut channel = DeclaringChannel::new(connection);
+        let mut first_error = None;
         left.rounds = left.rounds.saturating_add(1);
         for _ in 0..left.objects.len() {
             if connection.exhausted.is_cancelled() || !connection.amqp.is_connected() {

@@ -33,10 +33,10 @@ impl Api {
     ) -> Result<(), String> {
         let mut exchanges = HashMap::new();
         for queue in queues.iter_mut().filter(|queue| !queue.is_wait_queue()) {
-            let Some((name, key)) = queue.dead_letter_route().filter(|(name, _)| !name.is_empty())
-            else {
+            let Some((name, key)) = queue.dead_letter_route() else { continue };
+            if name.is_empty() {
                 continue;
-            };
+            }
             if !exchanges.contains_key(name) {
                 exchanges.insert(name.to_owned(), self.exchange(vhost, name).await?);
             }
@@ -55,15 +55,11 @@ impl Api {
             reqwest::Result::Ok(Exchange { bindings, ..exchange })
         };
         match read.await {
-            Err(error)
-                if matches!(
-                    error.status(),
-                    Some(StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED)
-                ) =>
-            {
-                Ok(None)
-            }
-            other => other.map(Some).map_err(describe),
+            Ok(exchange) => Ok(Some(exchange)),
+            Err(error) => match error.status() {
+                Some(StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED) => Ok(None),
+                _ => Err(describe(error)),
+            },
         }
     }
 }

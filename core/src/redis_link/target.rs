@@ -40,7 +40,9 @@ pub(super) fn hosts_in(url: &str) -> &str {
 /// The URL without the Sentinels' own login, and that login as it stands before a host.
 fn take_sentinel_login(url: &str) -> (String, String) {
     let (address, query) = url.split_once('?').unwrap_or((url, ""));
-    let (mut user, mut password, mut others) = ("", None, Vec::new());
+    let mut user = "";
+    let mut password = None;
+    let mut others = Vec::new();
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
         match parameter.split_once('=') {
             Some(("sentinel_username", value)) => user = value,

@@ -23,6 +23,12 @@ const TICK_MILLIS: u64 = 10;
 /// The wait queues that delayed messages pass through, known by the prefix of their names.
 ///
 /// Give a bulk run a ladder of its own, so that it makes no other delay late.
+///
+/// ```
+/// let ladder = surehop_core::Ladder::with_prefix("marketing");
+/// assert_eq!(ladder.parked_queue(), "marketing.parked");
+/// assert_eq!(ladder.catch_exchange(), "marketing.catch");
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(transparent)]
 pub struct Ladder {
@@ -115,7 +121,7 @@ impl Ladder {
         fit(format!("{}.{rest}", self.prefix))
     }
 
-    /// In which the delay's ticks are written, with one level for each digit.
+    /// The number base in which a delay's ticks are written. Each digit has a level.
     fn base(&self) -> u64 {
         if self.is_wide { 16 } else { 2 }
     }
@@ -128,9 +134,9 @@ impl Ladder {
     /// Each digit above zero, with the name of the level's queue for it.
     fn queues_of(&self, level: u32) -> impl Iterator<Item = (u64, String)> {
         let name = self.name_of(&Piece::Level(level));
-        (1..self.base()).map(move |digit| match self.is_wide {
-            true => (digit, fit(format!("{name}.{digit:02}"))),
-            false => (digit, name.clone()),
+        (1..self.base()).map(move |digit| {
+            let queue = if self.is_wide { fit(format!("{name}.{digit:02}")) } else { name.clone() };
+            (digit, queue)
         })
     }
 
@@ -219,7 +225,8 @@ impl Ladder {
         let name = self.name_of(piece);
         match piece {
             Piece::Base => {
-                let (catch, parked) = (self.catch_exchange(), self.parked_queue());
+                let catch = self.catch_exchange();
+                let parked = self.parked_queue();
                 Topology::new()
                     .exchange(Exchange::headers(&catch).own())
                     .exchange(Exchange::headers(name).alternate(&catch).own())
@@ -280,7 +287,8 @@ impl Ladder {
                 message.routing_key = self.name_of(&Piece::Exit(queue));
             }
             (Route::Climb(delay), _) => {
-                let (ticks, top_level) = (ticks(delay), self.top_level(delay));
+                let ticks = ticks(delay);
+                let top_level = self.top_level(delay);
                 for level in 0..=top_level {
                     let digit = ticks / self.base().pow(level) % self.base();
                     message.headers.insert(level_header(level), self.written(digit));

@@ -48,8 +48,12 @@ impl DatabaseError {
     /// Its text, with the server's detail.
     #[doc(hidden)]
     pub fn in_full(&self) -> String {
-        let detail = if let Self::Sql(error) = self { sqlx_drivers::detail(error) } else { None };
-        detail.map_or_else(|| self.to_string(), |detail| format!("{self} ({detail})"))
+        if let Self::Sql(error) = self
+            && let Some(detail) = sqlx_drivers::detail(error)
+        {
+            return format!("{self} ({detail})");
+        }
+        self.to_string()
     }
 
     /// Anything but an error of sqlx's counts as a lost connection.
@@ -67,8 +71,10 @@ impl DatabaseError {
     /// Whether the next connection may find another server, or one that has crashed meanwhile.
     #[doc(hidden)]
     pub fn is_connection_loss(&self) -> bool {
+        if self.fault() == Some(Fault::ReadOnly) {
+            return true;
+        }
         let answer = match self {
-            _ if self.fault() == Some(Fault::ReadOnly) => return true,
             Self::Sql(sqlx::Error::Database(answer)) => answer,
             Self::Sql(sqlx::Error::Configuration(_)) => return false,
             _ => return true,
@@ -80,7 +86,8 @@ impl DatabaseError {
     /// Whether the server answered with this SQLSTATE.
     #[doc(hidden)]
     pub fn has_code(&self, code: &str) -> bool {
-        matches!(self, Self::Sql(sqlx::Error::Database(error)) if error.code().as_deref() == Some(code))
+        let Self::Sql(sqlx::Error::Database(answer)) = self else { return false };
+        answer.code().as_deref() == Some(code)
     }
 }
 
@@ -90,7 +97,10 @@ fn in_words(error: &sqlx::Error) -> String {
     let Some(refusal @ Report::Refused { .. }) = Sqlx::report(error) else {
         return error.to_string();
     };
-    let is_login = matches!(&refusal, Report::Refused { sqlstate: Some(state), .. } if state.starts_with("28"));
+    let is_login = match &refusal {
+        Report::Refused { sqlstate: Some(state), .. } => state.starts_with("28"),
+        _ => false,
+    };
     let fix = match refusal.fault() {
         _ if is_login => "; check the user and the password in the database's URL",
         Some(Fault::Denied) if refusal.message().contains("to database") => {

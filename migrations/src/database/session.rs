@@ -35,9 +35,8 @@ impl Session {
         self
     }
 
-    /// Begins a rehearsal: a transaction that is not meant to commit.
-    /// It lasts until [`roll_back`](Self::roll_back),
-    /// or until a statement fails.
+    /// Begins a rehearsal: a transaction that is not meant to commit. It lasts until
+    /// [`roll_back`](Self::roll_back), or until a statement fails.
     pub async fn rehearse(&mut self) -> Result<(), DatabaseError> {
         self.rehearses = true;
         self.execute(begin(self.dialect())).await.map(drop)
@@ -84,10 +83,12 @@ impl Session {
     async fn run<T>(
         &mut self,
         mut statement: Statement,
-        send: Send<T>,
+        send: SendOn<T>,
     ) -> Result<T, DatabaseError> {
         let _time_stands_still = hold_clock();
-        let (database, idle) = (&self.database, self.connection.take());
+        let database = &self.database;
+        // Both are put back only after a success.
+        let idle = self.connection.take();
         let rehearses = std::mem::take(&mut self.rehearses);
         // Only a transaction keeps the steps of one statement on one server connection.
         let needs_transaction = database.is_pooled() && !rehearses;
@@ -112,7 +113,8 @@ impl Session {
         let (connection, result) = tokio::time::timeout(self.timeout, call)
             .await
             .map_err(|_| DatabaseError::TimedOut(self.timeout))??;
-        (self.connection, self.rehearses) = (Some(connection), rehearses);
+        self.connection = Some(connection);
+        self.rehearses = rehearses;
         Ok(result)
     }
 }
@@ -138,7 +140,7 @@ fn into_sqlx(error: DatabaseError) -> sqlx::Error {
     }
 }
 
-type Send<T> = for<'c> fn(&'c mut dyn SqlConnection, Statement) -> BoxFuture<'c, sqlx::Result<T>>;
+type SendOn<T> = for<'c> fn(&'c mut dyn SqlConnection, Statement) -> BoxFuture<'c, sqlx::Result<T>>;
 
 fn begin(dialect: Dialect) -> Statement {
     sql!("begin").draft(dialect, &Table::default()).once()

@@ -31,7 +31,8 @@ impl Adapter for Sqlx {
 }
 
 fn refusal(answer: &dyn sqlx::error::DatabaseError) -> Report {
-    let (code, message) = (answer.code().map(String::from), answer.message().to_owned());
+    let code = answer.code().map(String::from);
+    let message = answer.message().to_owned();
     #[cfg(feature = "mysql")]
     if let Some(error) = answer.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
         let sqlstate = Some(code.unwrap_or_default());

@@ -151,7 +151,8 @@ fn split_at_marker<'a>(text: &'a str, marker: &str) -> Option<(&'a str, &'a str)
 type Piece = (String, Option<&'static str>);
 
 fn pieces(text: &'static str, table: &Table) -> Vec<Piece> {
-    let (mut pieces, mut plain) = (Vec::new(), String::new());
+    let mut pieces = Vec::new();
+    let mut plain = String::new();
     for line in text.lines().map(str::trim) {
         if line.is_empty() || line.starts_with("--") {
             continue;

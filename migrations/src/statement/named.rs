@@ -64,7 +64,8 @@ pub const fn named(file: &'static str, name: &str) -> &'static str {
     let mut line = next_name_line(bytes, 0);
     while line < bytes.len() {
         let name_at = line + NAME_LINE.len();
-        let (body_at, next_line) = (name_at + name.len(), next_name_line(bytes, name_at));
+        let body_at = name_at + name.len();
+        let next_line = next_name_line(bytes, name_at);
         if has_at(bytes, name_at, name.as_bytes()) && bytes[body_at].is_ascii_whitespace() {
             return file.split_at(next_line).0.split_at(body_at).1;
         }

@@ -65,7 +65,8 @@ impl Worker {
     ) {
         let mut tick = interval(DEADLINE_TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut accepting, mut arrived) = (true, Vec::new());
+        let mut accepting = true;
+        let mut arrived = Vec::new();
         while accepting || self.has_callers() {
             let busy =
                 !self.waiting.is_empty() || self.channel.as_ref().is_some_and(|c| !c.is_idle());
@@ -221,7 +222,8 @@ impl Worker {
 
     fn enforce_deadlines(&mut self) {
         let now = Instant::now();
-        let (broker, timeouts) = (self.broker.clone(), self.timeouts.clone());
+        let broker = self.broker.clone();
+        let timeouts = self.timeouts.clone();
         let trouble = || broker.links().publishing().trouble();
         for job in self.jobs().filter(|job| job.deadline <= now && job.reply.is_some()) {
             timeouts.fetch_add(1, Ordering::Relaxed);

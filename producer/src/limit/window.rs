@@ -66,7 +66,8 @@ pub(super) mod tests {
     impl Model {
         pub fn check(&mut self, now: Duration, wanted: u32, horizon: Duration, got: &Admission) {
             let Self(rate, log) = self;
-            let (mut slots, mut retry_after) = (Vec::new(), Duration::ZERO);
+            let mut slots = Vec::new();
+            let mut retry_after = Duration::ZERO;
             for _ in 0..wanted {
                 let nth_last = log.len().checked_sub(rate.count() as usize).map(|index| log[index]);
                 let free_at = nth_last.map(|time| time + rate.window() + EPSILON);
@@ -98,7 +99,8 @@ pub(super) mod tests {
         for seed in 0..200 {
             let mut rng = Rng::with_seed(seed);
             let rate = any_rate(&mut rng);
-            let (mut window, mut model) = (Window::new(rate), Model(rate, Vec::new()));
+            let mut window = Window::new(rate);
+            let mut model = Model(rate, Vec::new());
             let mut now = Duration::ZERO;
             for _ in 0..60 {
                 now += Duration::from_micros(rng.u64(..4) * 1000 + rng.u64(..2));

@@ -60,8 +60,9 @@ async fn write<A: Adapter>(
     if transaction.run(timer.merge()).await? > 0 {
         return Ok(false);
     }
-    // The relay passes over a locked row, and busy writers would keep this one locked for ever. So an
-    // overdue timer becomes a plain one. So does that of another key with the same hash.
+    // The row did not merge: it is overdue, or it is that of another key with the same hash. It
+    // becomes a plain timer, and a new row takes its place. Merging into an overdue one would keep it
+    // locked for as long as writers are busy, and the relay passes over a locked row.
     for statement in timer.make_room_and_insert() {
         transaction.run(statement).await?;
     }
@@ -80,6 +81,9 @@ async fn in_single_file<A: Adapter>(
     if !has_turn {
         return inserted;
     }
+    // The turn ends also after a failed insert, whose error then comes first.
     let ended = transaction.query_ids(timer.end_turn()).await;
-    inserted.and_then(|rows| ended.map(|_| rows))
+    let inserted = inserted?;
+    ended?;
+    Ok(inserted)
 }

@@ -15,12 +15,12 @@ impl<A: Adapter> Outbox<A> {
         schedule: &Schedule,
     ) -> Result<bool, OutboxError<A>> {
         let [find_same, set] = self.statements.set_schedule(transaction.dialect(), schedule)?;
-        let is_new =
-            transaction.query_ids(find_same).await.map_err(OutboxError::Database)?.is_empty();
-        if is_new {
-            transaction.run(set).await.map_err(OutboxError::Database)?;
+        let same = transaction.query_ids(find_same).await.map_err(OutboxError::Database)?;
+        if !same.is_empty() {
+            return Ok(false);
         }
-        Ok(is_new)
+        transaction.run(set).await.map_err(OutboxError::Database)?;
+        Ok(true)
     }
 
     /// Pauses, resumes, runs or removes a schedule. False if there is none of this name.

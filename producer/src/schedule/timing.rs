@@ -12,6 +12,14 @@ const EXPRESSION: &str = "cron expression";
 const LONGEST_INTERVAL: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// When a [`Schedule`](super::Schedule) fires.
+///
+/// ```
+/// let mornings = surehop_producer::Timing::cron("0 9 * * MON-FRI", "Europe/Berlin")?;
+/// let friday_noon = "2027-01-08T12:00:00Z".parse()?;
+/// let next = mornings.times_after(friday_noon).next();
+/// assert_eq!(next, Some("2027-01-11T08:00:00Z".parse()?));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Timing(Rule);
 
@@ -58,24 +66,8 @@ impl Timing {
         check_name("time zone", zone)?;
         let fields = Vec::from_iter(expression.split_whitespace());
         let expression = fields.join(" ").to_ascii_lowercase();
-        if !matches!(fields[..], [_, _, _, _, _] | [_, _, _, _, _, _])
-            && !expression.starts_with('@')
-        {
-            let problem =
-                format!("{expression:?} needs five fields, or six with the seconds first");
-            return Err(InvalidMessage::new(EXPRESSION, problem));
-        }
-        let hours = fields.iter().rev().nth(3);
-        let has_fixed_hours = hours.is_some_and(|hours| !hours.contains(['*', '?']));
-        let rule = if has_fixed_hours { FixedTimeRule::All } else { FixedTimeRule::NoWildcard };
-        let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true);
-        let pattern = (parser.fixed_time_rule(rule).build().parse(&expression))
-            .map_err(|error| InvalidMessage::new(EXPRESSION, format!("{expression:?}: {error}")))?;
-        let zone =
-            TimeZone::get(zone.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
-                let problem = format!("{zone:?} is no IANA name, such as Europe/Berlin or UTC");
-                InvalidMessage::new("time zone", problem)
-            })?;
+        let pattern = parse_cron(&expression)?;
+        let zone = find_zone(zone)?;
         Ok(Self(Rule::Cron { expression, pattern: Box::new(pattern), zone }))
     }
 
@@ -105,6 +97,39 @@ impl Timing {
 
     pub(crate) fn interval(&self) -> Option<Duration> {
         if let Rule::Every(interval) = self.0 { Some(interval) } else { None }
+    }
+}
+
+fn parse_cron(expression: &str) -> Result<Cron, InvalidMessage> {
+    let fields = Vec::from_iter(expression.split_whitespace());
+    let has_fixed_hours = match fields[..] {
+        [_, hours, _, _, _] | [_, _, hours, _, _, _] => !hours.contains(['*', '?']),
+        // A name, such as `@daily`.
+        _ if expression.starts_with('@') => false,
+        _ => {
+            let problem =
+                format!("{expression:?} needs five fields, or six with the seconds first");
+            return Err(InvalidMessage::new(EXPRESSION, problem));
+        }
+    };
+    let rule = if has_fixed_hours { FixedTimeRule::All } else { FixedTimeRule::NoWildcard };
+    let parser = CronParser::builder()
+        .year(Year::Disallowed)
+        .sloppy_ranges(true)
+        .fixed_time_rule(rule)
+        .build();
+    parser
+        .parse(expression)
+        .map_err(|error| InvalidMessage::new(EXPRESSION, format!("{expression:?}: {error}")))
+}
+
+fn find_zone(name: &str) -> Result<TimeZone, InvalidMessage> {
+    match TimeZone::get(name.trim()) {
+        Ok(zone) if !zone.is_unknown() => Ok(zone),
+        _ => {
+            let problem = format!("{name:?} is no IANA name, such as Europe/Berlin or UTC");
+            Err(InvalidMessage::new("time zone", problem))
+        }
     }
 }
 

@@ -51,13 +51,15 @@ impl Node for Address {
 
     fn connect(&self, name: String, options: &ConnectOptions) -> Call<Box<dyn Connection>> {
         crate::tls::install_crypto_provider();
-        let (mut uri, tls) = (self.0.clone(), tls_config(&options.tls));
+        let mut uri = self.0.clone();
+        let tls = tls_config(&options.tls);
         let seconds = u16::try_from(options.heartbeat.as_secs()).unwrap_or(u16::MAX);
         uri.query.heartbeat.get_or_insert(seconds.max(1));
         let properties = ConnectionProperties::default().with_connection_name(name.into());
         Box::pin(async {
             let builder = DefaultConnectionBuilder::new().map_err(sorted)?;
-            let (user, vhost) = (uri.authority.userinfo.username.clone(), uri.vhost.clone());
+            let user = uri.authority.userinfo.username.clone();
+            let vhost = uri.vhost.clone();
             let builder = builder.with_uri(uri).with_properties(properties).with_tls_config(tls);
             let connection =
                 builder.connect().await.map_err(|error| of_login(error, &user, &vhost));
@@ -66,7 +68,9 @@ impl Node for Address {
     }
 
     fn version(&self, options: &ConnectOptions) -> BoxFuture<'static, Option<String>> {
-        let (uri, tls, timeout) = (self.0.clone(), tls_config(&options.tls), options.timeout);
+        let uri = self.0.clone();
+        let tls = tls_config(&options.tls);
+        let timeout = options.timeout;
         let ask = move || greeting::version(uri, &tls, timeout);
         Box::pin(async { tokio::task::spawn_blocking(ask).await.ok().flatten() })
     }

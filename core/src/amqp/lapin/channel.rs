@@ -73,7 +73,8 @@ impl Channel for LapinChannel {
     }
 
     fn declare_queue(&self, queue: QueueDeclaration<'_>) -> Call<()> {
-        let (name, arguments) = (short(queue.name), table(queue.arguments));
+        let name = short(queue.name);
+        let arguments = table(queue.arguments);
         let options = QueueDeclareOptions {
             durable: !queue.exclusive,
             exclusive: queue.exclusive,
@@ -109,7 +110,9 @@ impl Channel for LapinChannel {
         key: &str,
         arguments: &Headers,
     ) -> Call<()> {
-        let (from, key, arguments) = (short(exchange), short(key), table(arguments));
+        let from = short(exchange);
+        let key = short(key);
+        let arguments = table(arguments);
         match to {
             BindingTarget::Queue(name) => {
                 let to = short(name);
@@ -133,7 +136,9 @@ impl Channel for LapinChannel {
         key: &str,
         arguments: &Headers,
     ) -> Call<()> {
-        let (from, key, arguments) = (short(exchange), short(key), table(arguments));
+        let from = short(exchange);
+        let key = short(key);
+        let arguments = table(arguments);
         match to {
             BindingTarget::Queue(name) => {
                 let to = short(name);
@@ -161,7 +166,9 @@ impl Channel for LapinChannel {
     }
 
     fn consume(&self, queue: &str, consumer_tag: &str, arguments: &Headers) -> Call<Deliveries> {
-        let (queue, tag, arguments) = (short(queue), short(consumer_tag), table(arguments));
+        let queue = short(queue);
+        let tag = short(consumer_tag);
+        let arguments = table(arguments);
         self.call(async |on| {
             let consumer = on.basic_consume(queue, tag, Default::default(), arguments).await?;
             Ok(Deliveries {
@@ -199,6 +206,7 @@ impl Channel for LapinChannel {
 }
 
 fn incoming(delivery: Delivery) -> Incoming {
-    let (tag, redelivered) = (delivery.delivery_tag, delivery.redelivered);
+    let tag = delivery.delivery_tag;
+    let redelivered = delivery.redelivered;
     Incoming { tag, redelivered, message: wire::read(delivery) }
 }

@@ -20,7 +20,8 @@ pub(super) fn version(mut uri: AMQPUri, tls: &OwnedTLSConfig, timeout: Duration)
     stream.set_nonblocking(false).ok()?;
     stream.set_read_timeout(Some(timeout)).ok()?;
     stream.write_all(PROTOCOL_HEADER).and_then(|()| stream.flush()).ok()?;
-    let (mut greeting, mut length) = ([0; MAX_GREETING_BYTES], 0);
+    let mut greeting = [0; MAX_GREETING_BYTES];
+    let mut length = 0;
     loop {
         length += stream.read(&mut greeting[length..]).ok().filter(|&more| more > 0)?;
         if let Ok((_, frame)) = parse_frame(&greeting[..length]) {

@@ -99,8 +99,10 @@ impl Publisher for LapinPublisher {
         let id_is_in_flight = !self.ids_in_flight.insert(id);
         let number = id_is_in_flight.then_some(self.published);
 
-        let (lapin, body) = (self.lapin.clone(), message.body.clone());
-        let (exchange, key) = (wire::short(&message.exchange), wire::short(&message.routing_key));
+        let lapin = self.lapin.clone();
+        let body = message.body.clone();
+        let exchange = wire::short(&message.exchange);
+        let key = wire::short(&message.routing_key);
         let options = BasicPublishOptions { mandatory: message.mandatory, immediate: false };
         let properties = wire::properties(message, number);
         let mut confirm = async move {
