@@ -46,7 +46,8 @@ impl Payload for Raw {
 /// let failure = charge(Delivery::new(Message::json(&-5)?)?).await.unwrap_err();
 /// assert_eq!(failure.kind(), FailureKind::Fatal);
 ///
-/// let last = Delivery::new(Message::json(&5)?)?.with_retry_count(3).with_last_attempt(true);
+/// let first = Delivery::<i64>::new(Message::json(&5)?)?;
+/// let last = first.with_retry_count(3).with_last_attempt(true);
 /// assert!(last.is_last_attempt() && !last.redelivered());
 /// charge(last).await?;
 /// # Ok(()) }

@@ -74,6 +74,10 @@ impl Gate for TenantEntry {
 }
 
 impl Gate for TenantStart {
+    fn applies_to(&self, _: &Work) -> bool {
+        self.0.windows.is_some() || !self.0.named_windows.is_empty()
+    }
+
     fn pass<'a>(&'a self, run: Run<'a>) -> BoxFuture<'a, Ended> {
         Box::pin(async move {
             match self.0.start(run.work).await {
