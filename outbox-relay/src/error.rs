@@ -1,6 +1,17 @@
 use surehop_migrations::{DatabaseError, SchemaError};
 
 /// Why a relay stopped. An outage of the database or the broker is no such reason.
+///
+/// ```no_run
+/// # use surehop_outbox_relay::{Relay, RelayError};
+/// # async fn run(relay: Relay) {
+/// match relay.run(std::future::pending()).await {
+///     Err(RelayError::Schema(error)) => eprintln!("the deployment must migrate first: {error}"),
+///     Err(error) => eprintln!("the relay cannot work: {error}"),
+///     Ok(()) => {}
+/// }
+/// # }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum RelayError {

@@ -14,6 +14,21 @@ const COUNT_TIMEOUT: Duration = Duration::from_secs(8);
 const LAG_TIMEOUT: Duration = Duration::from_millis(900);
 
 /// Watches and wakes a running [`Relay`](crate::Relay).
+///
+/// ```no_run
+/// # use surehop_outbox_relay::{LogState, RelayHandle, RelayStatus};
+/// /// For an application's own health check. The handle is from `relay.handle()`.
+/// fn trouble(relay: &RelayHandle) -> Option<String> {
+///     let status: RelayStatus = relay.status();
+///     if status.log == LogState::Stopped {
+///         return Some("capture has stopped".into());
+///     }
+///     if status.is_ready() {
+///         return None;
+///     }
+///     Some(relay.stall().unwrap_or("the database or the broker is out of reach".into()))
+/// }
+/// ```
 #[derive(Debug, Clone)]
 pub struct RelayHandle(Arc<Shared>);
 

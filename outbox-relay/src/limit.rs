@@ -1,6 +1,15 @@
 use surehop_producer::Limiter;
 
 /// A send rate for one destination. Rows over it wait, and hold back no other destination.
+///
+/// ```no_run
+/// # use surehop_outbox_relay::{DestinationLimit, Limiter, Relay};
+/// # fn run(relay: Relay) -> Result<Relay, Box<dyn std::error::Error>> {
+/// let all_mail = DestinationLimit::exchange("mail", Limiter::window("100/1s".parse()?));
+/// let offers = DestinationLimit::route("mail", "offer", Limiter::window("10/1s".parse()?));
+/// Ok(relay.limit(all_mail).limit(offers))
+/// # }
+/// ```
 #[derive(Debug, Clone)]
 pub struct DestinationLimit {
     pub(crate) exchange: String,

@@ -15,6 +15,26 @@ pub const UNGUARDED: &str = "no event trigger guards the publication, as only a 
 /// Sets up, checks and removes what a relay needs to read the database's log.
 ///
 /// If a call's future is dropped, repeat the call.
+///
+/// ```no_run
+/// # use surehop_outbox_relay::{Capture, Database, LogAdmin, LogError, LogProblem, Table};
+/// # async fn run(database: Database) -> Result<(), LogError> {
+/// let log = LogAdmin::new(database, Table::default());
+/// log.set_up(&[Capture::new("customers", "changes")]).await?;
+///
+/// // Later, in a health check:
+/// for LogProblem { found, fix, .. } in log.problems().await? {
+///     eprintln!("{found}: {fix}");
+/// }
+/// if let Some(status) = log.status().await? {
+///     println!("{:?} are captured, {:?} late", status.captured, status.lag);
+/// }
+///
+/// // To undo it, for one table or for all:
+/// log.stop_capturing("customers").await?;
+/// log.remove().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct LogAdmin {
     pub(super) database: Database,

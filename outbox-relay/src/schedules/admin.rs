@@ -13,6 +13,15 @@ use crate::OutboxAdmin;
 use crate::rows::store::message;
 
 /// A schedule as it stands.
+///
+/// ```no_run
+/// # use surehop_outbox_relay::{DatabaseError, OutboxAdmin};
+/// # async fn run(admin: OutboxAdmin) -> Result<(), DatabaseError> {
+/// for schedule in admin.schedules("", 100).await? {
+///     println!("{} runs next at {:?}", schedule.name, schedule.next_run);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ScheduleStatus {
@@ -53,6 +62,7 @@ impl OutboxAdmin {
     }
 
     /// The message that a schedule sends, with the schedule's name as its id.
+    #[doc(hidden)]
     pub async fn schedule_message(&self, name: &str) -> Result<Option<Message>, DatabaseError> {
         let rows = self.query(self.draft(sql!("load_message")).with("name", name).once()).await?;
         Ok(rows.first().map(|row| message(&**row)).transpose().map_err(sqlx::Error::decode)?)

@@ -12,9 +12,19 @@ const COMPARISONS: [&str; 6] = ["<=", ">=", "!=", "=", "<", ">"];
 
 /// A request to send the rows that a captured table has now.
 ///
-/// ```
-/// # use surehop_outbox_relay::Backfill;
-/// let backfill = Backfill::new("customers").only("country = NZ").rate(500);
+/// ```no_run
+/// # use surehop_outbox_relay::{Backfill, BackfillChange, BackfillState, LogAdmin, LogError};
+/// # async fn run(log: LogAdmin) -> Result<(), LogError> {
+/// log.backfill(&Backfill::new("customers").only("country = NZ").rate(500)).await?;
+///
+/// // When the busy hours begin:
+/// for status in log.backfills().await? {
+///     if status.state == BackfillState::Running {
+///         println!("pausing {} after {} rows", status.table, status.read);
+///         log.change_backfill(&status.table, BackfillChange::Pause).await?;
+///     }
+/// }
+/// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
 #[must_use]

@@ -32,6 +32,28 @@ impl fmt::Display for RowState {
 }
 
 /// An outbox row, without its body and headers. A name that is over its limit is cut, and ends in `…`.
+///
+/// ```no_run
+/// # use surehop_outbox_relay::{DatabaseError, OutboxAdmin, OutboxRow, RowFilter, RowState};
+/// # async fn run(admin: OutboxAdmin) -> Result<(), DatabaseError> {
+/// // Which row keeps the messages of an order waiting, and what is in it?
+/// for row in admin.find("order-7", 100).await? {
+///     let Some(first) = row.waits_for else { continue };
+///     if let Some((stuck, content)) = admin.show(first, 200).await? {
+///         println!("{}: {}", stuck.reason, String::from_utf8_lossy(&content.body));
+///     }
+/// }
+///
+/// // `scan` goes through any number of rows, and keeps none in memory.
+/// let mut filter = RowFilter::default();
+/// filter.reason = Some("unroutable".into());
+/// let print = |row: OutboxRow| {
+///     println!("{} to {}", row.message_id, row.routing_key);
+///     true
+/// };
+/// admin.scan(RowState::Parked, &filter, print).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct OutboxRow {
@@ -63,7 +85,8 @@ pub struct OutboxRow {
     pub holds_up: Option<i64>,
 }
 
-/// The rest of a row, as it is stored, with up to 1 MiB of each JSON column. In a parked row, any of it may be what is wrong.
+/// The rest of an [`OutboxRow`], as it is stored, with up to 1 MiB of each JSON column. In a parked
+/// row, any of it may be what is wrong.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RowContent {
