@@ -62,7 +62,8 @@ impl Vitals {
     /// `None` when the relay stands by.
     pub fn set_term(&self, term: Option<Term>) {
         let mut signs = self.lock();
-        (signs.term, signs.log) = (term, None);
+        signs.term = term;
+        signs.log = None;
     }
 
     /// Says whether that is a change.
@@ -78,7 +79,10 @@ impl Vitals {
     pub fn report(&self, caller: Caller, ok: bool) {
         match caller {
             Caller::Lease => self.lock().lease_ok = ok,
-            Caller::Cycle => self.in_term(|term| (term.turn_failed, term.turn_began) = (!ok, None)),
+            Caller::Cycle => self.in_term(|term| {
+                term.turn_failed = !ok;
+                term.turn_began = None;
+            }),
         }
     }
 }

@@ -22,7 +22,8 @@ type RealInstant = std::time::Instant;
 #[derive(Debug)]
 pub(crate) struct Clock {
     /// One moment, on tokio's clock and on the wall clock.
-    start: (Instant, DateTime<Utc>),
+    start: Instant,
+    wall_start: DateTime<Utc>,
     runtime: Handle,
     holds: Mutex<Holds>,
     released: Condvar,
@@ -66,13 +67,14 @@ impl Holds {
         self.reasons.iter().all(|reason| *reason == Reason::Statement)
             && self.last_sign_of_life.elapsed() > LONGEST_STATEMENT.max(self.patience)
     }
+
     /// How much longer time must stand still, if it must.
     fn time_left(&self) -> Option<Duration> {
         if self.is_stopped || self.reasons.is_empty() {
             return None;
         }
         // A user's code may be waiting for time itself, and a statement for that code's lock.
-        // Nothing shows whether they are, but that all has gone quiet.
+        // The only sign of that is that all has gone quiet.
         let may_lapse =
             self.reasons.contains(&Reason::UsersCode) && !self.reasons.contains(&Reason::TestRuns);
         if may_lapse {
@@ -94,7 +96,8 @@ impl Clock {
             is_stopped: false,
         };
         Arc::new(Self {
-            start: (Instant::now(), Utc::now()),
+            start: Instant::now(),
+            wall_start: Utc::now(),
             runtime: Handle::current(),
             holds: Mutex::new(holds),
             released: Condvar::new(),
@@ -111,11 +114,11 @@ impl Clock {
     }
 
     pub fn now(&self) -> DateTime<Utc> {
-        self.start.1 + self.elapsed()
+        self.wall_start + self.elapsed()
     }
 
     pub fn elapsed(&self) -> Duration {
-        self.start.0.elapsed()
+        self.start.elapsed()
     }
 
     /// How many handlers and hooks have started and not ended.
@@ -185,8 +188,9 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         self.clock.change_holds(|reasons| {
-            let place = reasons.iter().position(|reason| *reason == self.reason);
-            place.map(|place| reasons.swap_remove(place));
+            if let Some(place) = reasons.iter().position(|reason| *reason == self.reason) {
+                reasons.swap_remove(place);
+            }
         });
     }
 }

@@ -130,12 +130,16 @@ impl Simulation for History {
     fn run_ended(&self, Run { queue, message, retry_count, failure }: Run<'_>) {
         let mut duplicates = lock(&self.duplicates);
         let place = duplicates.iter().position(|id| *id == message.id);
-        let kind = match (failure, place.map(|place| duplicates.swap_remove(place))) {
-            (Some(_), _) => Kind::Failed,
-            (None, Some(_)) => Kind::Duplicate,
-            (None, None) => Kind::Handled,
+        if let Some(place) = place {
+            duplicates.swap_remove(place);
+        }
+        let kind = match failure {
+            Some(_) => Kind::Failed,
+            None if place.is_some() => Kind::Duplicate,
+            None => Kind::Handled,
         };
-        let (queues, reason) = (vec![queue.to_owned()], failure.map(ToString::to_string));
+        let queues = vec![queue.to_owned()];
+        let reason = failure.map(ToString::to_string);
         self.add(Record { queues, retry_count, reason, ..Record::new(kind, message.clone()) });
         self.wake_relays();
     }

@@ -101,8 +101,9 @@ impl fmt::Display for Record {
         if let Some(due) = self.due {
             write!(f, ", due {}", due.to_rfc3339_opts(chrono::SecondsFormat::Secs, true))?;
         }
-        self.reason
-            .iter()
-            .try_for_each(|reason| write!(f, ": {}", reason.replace(char::is_control, " ")))
+        if let Some(reason) = &self.reason {
+            write!(f, ": {}", reason.replace(char::is_control, " "))?;
+        }
+        Ok(())
     }
 }

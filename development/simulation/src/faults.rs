@@ -114,7 +114,8 @@ impl Fault {
                 for network in [&world.to_database, &world.to_inbox] {
                     network.links_of(number).iter().for_each(|link| break_link(link, rng));
                 }
-                (world.processes[number], world.restarts[number]) = (None, until);
+                world.processes[number] = None;
+                world.restarts[number] = until;
             }
             Self::Freeze => {
                 world.processes[number].iter_mut().for_each(|one| one.frozen_until = until);

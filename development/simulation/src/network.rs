@@ -102,8 +102,8 @@ impl<S> Link<S> {
 
     pub fn on_loss(&self, at_the_server: Option<Request<S>>, at_the_client: Reply) {
         let mut traffic = lock(&self.0);
-        (traffic.loss_at_the_server, traffic.loss_at_the_client) =
-            (at_the_server, Some(at_the_client));
+        traffic.loss_at_the_server = at_the_server;
+        traffic.loss_at_the_client = Some(at_the_client);
     }
 
     pub fn send(&self, request: Request<S>) {

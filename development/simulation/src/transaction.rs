@@ -56,10 +56,10 @@ impl Transaction {
         let earlier = self.earlier.clone();
         let after_the_earlier = move |database: &Database, statement| {
             database.execute("SAVEPOINT attempt");
-            let holds =
+            let is_unchanged =
                 earlier.into_iter().all(|step| (step.run)(database, step.statement) == step.answer);
-            let answer = holds.then(|| run(database, statement));
-            if !(holds && commits) {
+            let answer = is_unchanged.then(|| run(database, statement));
+            if !(is_unchanged && commits) {
                 database.execute("ROLLBACK TO attempt");
             }
             database.execute("RELEASE attempt");

@@ -174,9 +174,10 @@ fn compose(writer: u32, ledger: &mut Ledger, rng: &mut Rng) -> Message {
     let kind = rng.u8(..20);
     let delay = (kind < 2).then(|| millis(rng.u64(..1500)));
     let (id, promise) = ledger.promise(Fate::Committed, delay);
-    let (key, route) =
-        (writer * KEYS_EACH + rng.u32(..KEYS_EACH), ["plain", LIMITED][rng.usize(..2)]);
-    (promise.is_timer, promise.is_bad) = (delay.is_some(), (2..5).contains(&kind));
+    let key = writer * KEYS_EACH + rng.u32(..KEYS_EACH);
+    let route = ["plain", LIMITED][rng.usize(..2)];
+    promise.is_timer = delay.is_some();
+    promise.is_bad = (2..5).contains(&kind);
     match kind {
         0 | 1 => entry(id).to(EXCHANGE, route).delay(delay.unwrap_or_default()),
         2 => entry(id).to("missing", UNSENDABLE),

@@ -255,7 +255,8 @@ impl World {
 
     pub fn unbind_until(&mut self, time: Duration) {
         self.broker.set_binding(EXCHANGE, "#", QUEUE, false);
-        (self.unbound_until, self.was_unbound) = (self.unbound_until.max(Some(time)), true);
+        self.unbound_until = self.unbound_until.max(Some(time));
+        self.was_unbound = true;
     }
 
     fn start(&self, number: usize) -> Process {

@@ -5,6 +5,10 @@ use surehop_migrations::DatabaseError;
 /// The column `stopped` holds a problem as it prints, so this is a part of a stored format.
 const BEFORE_FIX: &str = ". Fix: ";
 
+/// Stands for the table's name when a decoder fails, which does not say on which table. It is stored
+/// in that column too.
+pub(super) const UNKNOWN_TABLE: &str = "TABLE";
+
 pub(super) const SET_UP_FIX: &str =
     "run `outbox-relay migrate --source log` with the relay's settings";
 

@@ -20,6 +20,7 @@ use super::bookmark::{Bookmark, Bookmarks};
 use super::change::{Change, Mark};
 use super::checks::Checks;
 use super::engine::{Entries, Entry, Start};
+use super::error::UNKNOWN_TABLE;
 use super::{Capture, LogError, LogProblem, Result};
 use crate::outbox_table::OutboxTable;
 use crate::pace::News;
@@ -120,7 +121,9 @@ impl Follower {
             // The decoders are other people's code, and may panic on whatever a column holds.
             let error = match AssertUnwindSafe(self.read()).catch_unwind().await {
                 Ok(Err(error)) => error,
-                Err(_panic) => LogProblem::unfollowable("TABLE", "the decoder failed on it").into(),
+                Err(_panic) => {
+                    LogProblem::unfollowable(UNKNOWN_TABLE, "the decoder failed on it").into()
+                }
             };
             self.news.send_modify(|news| news.current_until = None);
             let keeps_failing = self.failures >= FAILURES_TO_STOP && !self.captures.is_empty();
@@ -184,7 +187,8 @@ impl Follower {
                 // the loss, so we save a position that no log has.
                 // Another server's position stays, as that server may come back.
                 if engine.is_own(&bookmark.origin).await? {
-                    (bookmark.resume_at, bookmark.gtids) = (0, None);
+                    bookmark.resume_at = 0;
+                    bookmark.gtids = None;
                 }
                 bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
                 return Err(LogProblem::position_lost(&why).into());
@@ -204,13 +208,15 @@ impl Follower {
         let probe = Probe::at(engine.head().await?);
         if watched.is_empty() {
             // Polling finds the rows from before, so there is nothing to catch up on.
-            (bookmark.resume_at, bookmark.gtids) = (bookmark.resume_at.max(probe.head), None);
+            bookmark.resume_at = bookmark.resume_at.max(probe.head);
+            bookmark.gtids = None;
         }
         bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
         let start_position = bookmark.resume_at;
         let saved = watch::Sender::new(start_position);
         let entries = engine.read(&bookmark, watched.clone(), saved.subscribe()).await?;
-        let (window, has_captures) = (Arc::<Window>::default(), !watched.is_empty());
+        let window = Arc::<Window>::default();
+        let has_captures = !watched.is_empty();
         let backfiller = Backfiller::new(&self.outbox, &bookmark.origin, watched, window.clone())?;
         let spawn = || AbortOnDropHandle::new(tokio::spawn(backfiller.run().in_current_span()));
         let reading = Reading {
@@ -315,13 +321,11 @@ impl Follower {
         if is_already_stored || precedes_capture {
             return Ok(());
         }
-        let (watched, is_truncate) =
-            (change.watched.clone(), change.before.is_none() && change.after.is_none());
+        let watched = change.watched.clone();
+        let is_truncate = change.before.is_none() && change.after.is_none();
         for message in change.into_messages()? {
-            reading.window.note_change(
-                &watched.table,
-                message.ordering_key.as_ref().filter(|_| !is_truncate),
-            );
+            let changed_row = if is_truncate { None } else { message.ordering_key.as_ref() };
+            reading.window.note_change(&watched.table, changed_row);
             reading.batch.push(mark, message);
         }
         if reading.batch.is_full() {
@@ -382,10 +386,10 @@ impl Follower {
         if reading.batch.has_ready() {
             self.save(reading, None).await?;
         }
-        // A chunk that fails is read again, and holds up no change.
-        let _ = saved.send(
-            reading.bookmarks.save_chunk(self.token, &reading.bookmark, messages, progress).await,
-        );
+        let Reading { bookmarks, bookmark, .. } = reading;
+        let result = bookmarks.save_chunk(self.token, bookmark, messages, progress).await;
+        // An error goes to the backfill, which reads the chunk again. Live changes go on.
+        let _ = saved.send(result);
         self.nudges.notify_one();
         Ok(())
     }

@@ -3,6 +3,7 @@
 use super::bookmark::Bookmark;
 use super::capture::TableName;
 use super::checks::Checks;
+use super::error::UNKNOWN_TABLE;
 use super::{Capture, LogAdmin, LogError, LogProblem, Result};
 
 impl LogAdmin {
@@ -30,7 +31,7 @@ impl LogAdmin {
         }
         let (broken, sound) = match &bookmark {
             Some(bookmark) => broken_and_sound(&mut checks, bookmark).await?,
-            None => Default::default(),
+            None => (Vec::new(), Vec::new()),
         };
         if broken.is_empty() && tables.iter().all(|table| sound.contains(table)) {
             let found = "no change has to be skipped";
@@ -38,10 +39,12 @@ impl LogAdmin {
             return Err(LogProblem::new(found, fix).into());
         }
 
-        let (mut again, mut left_out) = (captures.to_vec(), Vec::new());
-        for (capture, table) in
-            again.iter_mut().zip(&tables).filter(|(_, table)| !sound.contains(table))
-        {
+        let mut again = captures.to_vec();
+        let mut left_out = Vec::new();
+        for (capture, table) in again.iter_mut().zip(&tables) {
+            if sound.contains(table) {
+                continue;
+            }
             capture.backfills = !checks.engine.shape(table).await?.key.is_empty();
             if capture.backfills {
                 self.readable_shape(table, &[]).await?;
@@ -66,15 +69,12 @@ async fn broken_and_sound(
     bookmark: &Bookmark,
 ) -> Result<(Vec<TableName>, Vec<TableName>)> {
     let unpublished = checks.unpublished_tables(bookmark).await?;
-    let causes = Vec::from_iter(
-        unpublished.into_iter().map(|problem| problem.found).chain(bookmark.stopped.clone()),
-    );
-    // A decoder that fails does not say on which table.
+    let mut causes: Vec<_> = unpublished.into_iter().map(|problem| problem.found).collect();
+    causes.extend(bookmark.stopped.clone());
     let is_named = |name: &str| {
-        causes.iter().any(|cause| cause.contains(&LogProblem::unfollowable(name, "").found))
+        let start_of_problem = LogProblem::unfollowable(name, "").found;
+        causes.iter().any(|cause| cause.contains(&start_of_problem))
     };
-    Ok(bookmark
-        .tables()
-        .into_iter()
-        .partition(|table| is_named(&table.to_string()) || is_named("TABLE")))
+    let is_broken = |table: &TableName| is_named(&table.to_string()) || is_named(UNKNOWN_TABLE);
+    Ok(bookmark.tables().into_iter().partition(is_broken))
 }

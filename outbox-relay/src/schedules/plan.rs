@@ -5,9 +5,9 @@ use surehop_producer::{InvalidMessage, Timing};
 
 use super::stored::{Stored, Time};
 
-/// Another release may know the zone, or someone may mend the row.
+/// When to try a broken schedule again. Someone may have mended its row by then.
 const BROKEN_LOOK_AGAIN: TimeDelta = TimeDelta::seconds(60);
-/// A schedule that was locked or broken for longer has had a downtime of its own.
+/// If a schedule was locked or broken for longer than this, the rest counts as a downtime.
 const LONGEST_DELAY: TimeDelta = TimeDelta::minutes(10);
 
 /// What tells a downtime from a handover or a backlog. Times are on the database's clock.
@@ -93,8 +93,10 @@ impl Times<'_> {
         presence: Presence,
     ) -> (Vec<Time>, Option<Time>) {
         let back_at = presence.since.max(presence.now - LONGEST_DELAY).min(presence.now);
-        let (mut due, mut next) = (Vec::new(), Some(first));
-        if back_at - first > presence.grace {
+        let had_downtime = back_at - first > presence.grace;
+        let mut due = Vec::new();
+        let mut next = Some(first);
+        if had_downtime {
             due = self.last(schedule.catch_up, schedule.done_until, back_at);
             next = self.timing.next(self.start, back_at);
         }

@@ -36,11 +36,18 @@ pub(crate) struct Scheduler {
     session: Session,
     grace: TimeDelta,
     shortest_poll: Duration,
-    /// Since when it has been at work without a break, and when it meant to look next.
-    presence: Option<(Time, Time)>,
+    /// `None` until its first turn.
+    last_turn: Option<LastTurn>,
     /// Wakes the cycle.
     nudges: Arc<Notify>,
     last_error: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct LastTurn {
+    /// The scheduler had been at work without a break since then.
+    present_since: Time,
+    next_turn_at: Time,
 }
 
 impl Scheduler {
@@ -52,7 +59,7 @@ impl Scheduler {
             session: outbox.database.session(),
             grace: two_leases.max(SHORTEST_GRACE),
             shortest_poll: pacing.rest,
-            presence: None,
+            last_turn: None,
             nudges,
             last_error: None,
         }
@@ -91,29 +98,31 @@ impl Scheduler {
         let rows = self.session.query(statements::look(&self.outbox)).await?;
         let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
         let now = time(&**row, 0)?.ok_or(sqlx::Error::RowNotFound)?;
-        let (first, first_ahead) = (row.optional_integer(1)?, time(&**row, 2)?);
+        let first_look = row.optional_integer(1)?;
+        let first_look_ahead = time(&**row, 2)?;
 
-        let since = match self.presence {
-            Some((since, expected)) if now - expected <= self.grace => since,
+        let since = match self.last_turn {
+            Some(last) if now - last.next_turn_at <= self.grace => last.present_since,
             _ => now,
         };
-        let is_due = first.is_some_and(|first| first <= now.timestamp_micros());
-        let moved = match is_due {
-            true => self.move_on(Presence { now, since, grace: self.grace }).await?,
-            false => Moved::Nothing,
+        let is_due = first_look.is_some_and(|first| first <= now.timestamp_micros());
+        let moved = if is_due {
+            self.move_on(Presence { now, since, grace: self.grace }).await?
+        } else {
+            Moved::Nothing
         };
-        let poll = if first.is_some() { POLL } else { POLL_WITHOUT_SCHEDULES };
+        let poll = if first_look.is_some() { POLL } else { POLL_WITHOUT_SCHEDULES };
         let poll = poll.max(self.shortest_poll);
         let rest = match moved {
             Moved::Some => Duration::ZERO,
             Moved::All => SHORTEST_REST,
             // What is due and was not listed is locked, and no reason to spin.
             Moved::Nothing => {
-                let ahead = first_ahead.and_then(|first| (first - now).to_std().ok());
+                let ahead = first_look_ahead.and_then(|first| (first - now).to_std().ok());
                 ahead.unwrap_or(poll).min(poll)
             }
         };
-        self.presence = Some((since, now + rest));
+        self.last_turn = Some(LastTurn { present_since: since, next_turn_at: now + rest });
         Ok(rest)
     }
 
@@ -154,17 +163,16 @@ impl Scheduler {
         if messages > 0 {
             self.nudges.notify_one();
         }
-        Ok(if plans.len() == rows.len() && rows.len() < MAX_LIST {
-            Moved::All
-        } else {
-            Moved::Some
-        })
+        let has_more = plans.len() < rows.len() || rows.len() >= MAX_LIST;
+        Ok(if has_more { Moved::Some } else { Moved::All })
     }
 
     /// Gives the plans that the database refuses for their own values, as a trigger may. It finds
     /// them by halving.
     async fn carry_out(&mut self, plans: &[Plan]) -> Result<Vec<(usize, DatabaseError)>> {
-        let (mut parts, mut refused) = (Vec::from_iter(Some(0..plans.len())), Vec::new());
+        let all = 0..plans.len();
+        let mut parts = vec![all];
+        let mut refused = Vec::new();
         while let Some(part) = parts.pop() {
             let statement = statements::carry_out(&self.outbox, &plans[part.clone()]);
             match self.session.execute(statement).await {

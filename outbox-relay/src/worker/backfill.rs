@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use clap::Args;
 use surehop_outbox_relay::{Backfill, BackfillChange, BackfillState, LogAdmin};
 
@@ -59,41 +59,56 @@ pub struct Recover {
 impl BackfillCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         let outbox = self.outbox.choose()?;
-        let (log, table) =
-            (LogAdmin::new(outbox.database()?, outbox.table()?), self.captured.as_deref());
-        let changes = [
-            (self.pause, BackfillChange::Pause),
-            (self.resume, BackfillChange::Resume),
-            (self.cancel, BackfillChange::Cancel),
-        ];
-        match (table, changes.into_iter().find(|(is_asked_for, _)| *is_asked_for)) {
-            (Some(table), Some((_, change))) => {
-                ensure!(
-                    log.change_backfill(table, change).await?,
-                    "{table} has no backfill that is running or paused"
-                );
-            }
-            (Some(table), None) if !self.status => {
-                let backfill = self.conditions.iter().fold(Backfill::new(table), Backfill::only);
-                log.backfill(&self.rate.into_iter().fold(backfill, Backfill::rate)).await?;
-                println!("{BIND_READ}");
-            }
-            (Some(table), None) => {
-                let captured =
-                    log.status().await?.map(|status| status.captured).unwrap_or_default();
-                ensure!(
-                    captured.iter().any(|own| is_called(own, table)),
-                    "{table:?} is none of the captured tables, {captured:?}"
-                );
-            }
-            (None, _) => {}
+        let log = LogAdmin::new(outbox.database()?, outbox.table()?);
+        let Some(table) = self.captured.as_deref() else {
+            return show(&log, None, false).await;
+        };
+        if let Some(change) = self.change() {
+            let is_changed = log.change_backfill(table, change).await?;
+            ensure!(is_changed, "{table} has no backfill that is running or paused");
+        } else if self.status {
+            check_is_captured(&log, table).await?;
+        } else {
+            log.backfill(&self.request(table)).await?;
+            println!("{BIND_READ}");
         }
         if self.cancel {
             println!("it is cancelled; rows that are in the outbox already still go out");
             return Ok(());
         }
-        show(&log, table, !(self.detach || self.status || self.pause)).await
+        let waits = !(self.detach || self.status || self.pause);
+        show(&log, Some(table), waits).await
     }
+
+    fn change(&self) -> Option<BackfillChange> {
+        if self.pause {
+            Some(BackfillChange::Pause)
+        } else if self.resume {
+            Some(BackfillChange::Resume)
+        } else if self.cancel {
+            Some(BackfillChange::Cancel)
+        } else {
+            None
+        }
+    }
+
+    fn request(&self, table: &str) -> Backfill {
+        let mut backfill = Backfill::new(table);
+        for condition in &self.conditions {
+            backfill = backfill.only(condition);
+        }
+        if let Some(rate) = self.rate {
+            backfill = backfill.rate(rate);
+        }
+        backfill
+    }
+}
+
+async fn check_is_captured(log: &LogAdmin, table: &str) -> anyhow::Result<()> {
+    let captured = log.status().await?.map(|status| status.captured).unwrap_or_default();
+    let is_captured = captured.iter().any(|own| is_called(own, table));
+    ensure!(is_captured, "{table:?} is none of the captured tables, {captured:?}");
+    Ok(())
 }
 
 impl Recover {
@@ -133,20 +148,23 @@ async fn show(log: &LogAdmin, table: Option<&str>, waits: bool) -> anyhow::Resul
             ensure!(shown.is_empty(), "it was cancelled");
             println!("there is no backfill");
         }
-        let lines = Vec::from_iter(all.iter().map(ToString::to_string));
-        lines.iter().filter(|line| !shown.contains(*line)).for_each(|line| println!("{line}"));
-        (shown, failed_looks) = (lines, 0);
-        let is_any = |state| all.iter().any(|status| status.state == state);
-        match (waits, is_any(BackfillState::Running)) {
-            (true, true) => tokio::time::sleep(LOOK_EVERY).await,
-            (true, false) if is_any(BackfillState::Paused) => {
-                bail!("it is paused; --resume goes on")
-            }
-            (true, false) if all.iter().any(|status| status.problem.is_some()) => {
-                bail!("see `surehop outbox list`")
-            }
-            _ => return Ok(()),
+        let lines: Vec<_> = all.iter().map(ToString::to_string).collect();
+        for line in lines.iter().filter(|line| !shown.contains(*line)) {
+            println!("{line}");
         }
+        shown = lines;
+        failed_looks = 0;
+
+        if !waits {
+            return Ok(());
+        }
+        let is_any = |state| all.iter().any(|status| status.state == state);
+        if !is_any(BackfillState::Running) {
+            ensure!(!is_any(BackfillState::Paused), "it is paused; --resume goes on");
+            ensure!(all.iter().all(|status| status.problem.is_none()), "see `surehop outbox list`");
+            return Ok(());
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
     }
 }
 

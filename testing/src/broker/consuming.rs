@@ -155,9 +155,8 @@ impl Server {
                 self.dead_letter(name, expired.message, Reason::Expired);
                 continue;
             }
-            let Some((place, stored)) = place.and_then(|place| Some((place, queue.pop()?))) else {
-                return;
-            };
+            let Some(place) = place else { return };
+            let Some(stored) = queue.pop() else { return };
             let consumer = &mut queue.consumers[place];
             consumer.unacked += 1;
             let (channel, consumer_tag) = (consumer.channel, consumer.tag.clone());

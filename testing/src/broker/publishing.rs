@@ -47,11 +47,14 @@ impl Server {
         while let Some(target) = next.pop() {
             match target {
                 Target::Queue(name) => {
-                    queues.extend(self.queues.contains_key(&name).then_some(name))
+                    if self.queues.contains_key(&name) {
+                        queues.insert(name);
+                    }
                 }
                 Target::Exchange(name) => {
-                    if let Some(exchange) =
-                        self.exchanges.get(&name).filter(|_| passed.insert(name))
+                    // Bindings between exchanges may form a circle.
+                    if let Some(exchange) = self.exchanges.get(&name)
+                        && passed.insert(name)
                     {
                         next.extend(exchange.targets(message));
                     }
@@ -101,6 +104,8 @@ fn as_on_the_wire(mut message: Message) -> Message {
     if let Some(key) = message.ordering_key.take() {
         message.headers.insert(header::ORDERING_KEY, key);
     }
-    (message.mandatory, message.due, message.timer_key) = (true, None, None);
+    message.mandatory = true;
+    message.due = None;
+    message.timer_key = None;
     message
 }

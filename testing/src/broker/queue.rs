@@ -215,11 +215,16 @@ impl Queue {
 
     /// Turns the order of the ordering keys round, and keeps the order within each.
     pub fn reverse_keys(&mut self) {
-        let (mut first_of_key, mut ranked) = (HashMap::new(), Vec::new());
+        let mut first_of_key = HashMap::new();
+        let mut ranked = Vec::new();
         while let Some(stored) = self.pop() {
-            let key = stored.message.headers.text(header::ORDERING_KEY).map(str::to_owned);
-            let own = ranked.len();
-            ranked.push((key.map_or(own, |key| *first_of_key.entry(key).or_insert(own)), stored));
+            // A key's messages all have the rank of its first.
+            let position = ranked.len();
+            let rank = match stored.message.headers.text(header::ORDERING_KEY) {
+                Some(key) => *first_of_key.entry(key.to_owned()).or_insert(position),
+                None => position,
+            };
+            ranked.push((rank, stored));
         }
         ranked.sort_by_key(|&(rank, _)| Reverse(rank));
         for (_, mut stored) in ranked {

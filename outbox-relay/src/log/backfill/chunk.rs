@@ -9,6 +9,8 @@ use crate::log::change::Image;
 use crate::log::{LogProblem, Result};
 
 const MOST_BYTES: i64 = 4 << 20;
+/// In a chunk's row, the key follows the column that says whether the row is picked.
+const FIRST_KEY_COLUMN: usize = 1;
 
 #[derive(Default)]
 pub(super) struct Chunk {
@@ -42,24 +44,28 @@ impl Source<'_> {
             },
         };
         let limit = self.how_many_fit(&range, limit).await?;
-        let found = self
-            .session
-            .query(self.shape.rows(self.capture, self.conditions, &range, limit)?)
-            .await?;
-        // A key whose text is not exact would otherwise end the backfill early, or never.
-        let ends_where_it_began = |last: &dyn Row| self.key_in(last, 1).ok() == range.after;
-        if found.last().map_or(range.after.is_none(), |last| ends_where_it_began(&**last)) {
+        let query = self.shape.rows(self.capture, self.conditions, &range, limit)?;
+        let found = self.session.query(query).await?;
+        // A key whose text is not exact would end the backfill early, or never.
+        let key_is_inexact = match found.last() {
+            Some(last) => self.key_in(&**last, FIRST_KEY_COLUMN).ok() == range.after,
+            // The first read must at least find the row that has the last key.
+            None => range.after.is_none(),
+        };
+        if key_is_inexact {
             let found = format!("a row of {} is not found by its primary key", self.shape.table);
             return Err(LogProblem::new(found, "if that lasts, give the key another type").into());
         }
         let mut chunk = Chunk { read: found.len(), ..Chunk::default() };
         for row in &found {
-            if row.integer(0)? == 1 {
+            let is_picked = row.integer(0)? == 1;
+            if is_picked {
                 chunk.rows.push(self.image(&**row)?);
             }
         }
         if let Some(last) = found.get(limit - 1) {
-            chunk.rest = Some(KeyRange { after: Some(self.key_in(&**last, 1)?), ..range });
+            chunk.rest =
+                Some(KeyRange { after: Some(self.key_in(&**last, FIRST_KEY_COLUMN)?), ..range });
         }
         Ok(chunk)
     }
@@ -72,23 +78,29 @@ impl Source<'_> {
             bytes += size;
             bytes > MOST_BYTES
         };
-        Ok(self.session.integers(query).await?.iter().position(is_too_much).unwrap_or(limit).max(1))
+        let sizes = self.session.integers(query).await?;
+        let fitting = sizes.iter().position(is_too_much).unwrap_or(limit);
+        Ok(fitting.max(1))
     }
 
+    /// The key whose columns begin at `first`.
     fn key_in(&self, row: &dyn Row, first: usize) -> Result<Vec<String>> {
-        let text = |(name, index): (&String, usize)| {
-            let text = str::from_utf8(row.bytes(index)?.unwrap_or_default());
-            Ok(text
-                .map_err(|_| LogProblem::unreadable(&self.shape.table, name, "it is not UTF-8"))?
-                .to_owned())
-        };
-        self.shape.key.iter().zip(first..).map(text).collect()
+        let mut key = Vec::new();
+        for (name, index) in self.shape.key.iter().zip(first..) {
+            let Ok(text) = str::from_utf8(row.bytes(index)?.unwrap_or_default()) else {
+                return Err(
+                    LogProblem::unreadable(&self.shape.table, name, "it is not UTF-8").into()
+                );
+            };
+            key.push(text.to_owned());
+        }
+        Ok(key)
     }
 
     fn image(&self, row: &dyn Row) -> Result<Image> {
         let mut image = Image::new();
-        for (column, index) in self.shape.sent_columns(self.capture).zip(1 + self.shape.key.len()..)
-        {
+        let after_the_key = FIRST_KEY_COLUMN + self.shape.key.len();
+        for (column, index) in self.shape.sent_columns(self.capture).zip(after_the_key..) {
             let value = row.bytes(index)?.map(&column.read).transpose();
             let value = value
                 .map_err(|why| LogProblem::unreadable(&self.shape.table, &column.name, &why))?;

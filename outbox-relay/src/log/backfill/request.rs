@@ -73,13 +73,13 @@ pub struct BackfillStatus {
     pub sent: u64,
     /// The database's guess at the table's size when it began. 0 if it had none.
     pub estimate: u64,
-    /// Why a running one stands still, if that is in order.
+    /// What a running one waits for, if it stands still without an error.
     pub waits_for: Option<String>,
     /// Why it fails, or why rows of it cannot be sent.
     pub problem: Option<String>,
 }
 
-/// A column's value must compare so with `value`.
+/// One comparison of a column with a value, which a row must meet to be sent.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::log) struct Condition {
     pub column: String,
@@ -108,7 +108,18 @@ impl Backfill {
 }
 
 impl Condition {
-    /// What is stored may have been edited, and this goes into SQL.
+    fn read(text: &str) -> Option<Self> {
+        let (column, rest) = text.split_at(text.find(['<', '>', '!', '='])?);
+        let column = column.trim();
+        if column.is_empty() {
+            return None;
+        }
+        let comparison = COMPARISONS.into_iter().find(|known| rest.starts_with(known))?;
+        let value = plain_value(rest[comparison.len()..].trim())?;
+        Some(Self { column: column.into(), comparison: comparison.into(), value: value.into() })
+    }
+
+    /// It goes into SQL, so it is checked again: someone may have edited what is stored.
     pub fn comparison(&self) -> Option<&'static str> {
         COMPARISONS.into_iter().find(|known| *known == self.comparison)
     }
@@ -118,32 +129,23 @@ impl FromStr for Condition {
     type Err = LogProblem;
 
     fn from_str(text: &str) -> Result<Self, LogProblem> {
-        let read = || {
-            let (column, rest) = text.split_at(text.find(['<', '>', '!', '='])?);
-            let comparison = COMPARISONS.into_iter().find(|known| rest.starts_with(known))?;
-            let value = rest[comparison.len()..].trim();
-            let quoted = value.strip_prefix('\'').and_then(|value| value.strip_suffix('\''));
-            // These would be taken for a value, and are far more likely to be SQL.
-            let has_word =
-                |word: &str| value.split_whitespace().any(|own| own.eq_ignore_ascii_case(word));
-            let is_sql = match quoted {
-                Some(inside) => inside.contains("' ") && inside.contains(" '"),
-                None => {
-                    value.is_empty()
-                        || value.starts_with(['<', '>', '=', '\'', '"'])
-                        || ["and", "or", "null"].into_iter().any(has_word)
-                }
-            };
-            let (column, value) = (column.trim().to_owned(), quoted.unwrap_or(value).to_owned());
-            (!is_sql && !column.is_empty()).then(|| Self {
-                column,
-                comparison: comparison.into(),
-                value,
-            })
-        };
         let fix = "give one column, one of = != < <= > >=, and a value, as in \"country = 'New Zealand'\"";
-        read().ok_or_else(|| LogProblem::new(format!("{text:?} is no condition"), fix))
+        Self::read(text).ok_or_else(|| LogProblem::new(format!("{text:?} is no condition"), fix))
     }
+}
+
+/// The value without its quotes. `None` for text that is far more likely to be SQL than a value.
+fn plain_value(typed: &str) -> Option<&str> {
+    if let Some(inside) = typed.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
+        // As in `'x' OR b = 'y'`.
+        let has_two_values = inside.contains("' ") && inside.contains(" '");
+        return (!has_two_values).then_some(inside);
+    }
+    let is_keyword =
+        |word: &str| ["and", "or", "null"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword));
+    let is_sql =
+        typed.starts_with(['<', '>', '=', '\'', '"']) || typed.split_whitespace().any(is_keyword);
+    (!typed.is_empty() && !is_sql).then_some(typed)
 }
 
 impl fmt::Display for BackfillStatus {
@@ -154,8 +156,13 @@ impl fmt::Display for BackfillStatus {
             write!(f, " of about {estimate}")?;
         }
         write!(f, ", {sent} sent")?;
-        waits_for.iter().try_for_each(|cause| write!(f, "; it waits for {cause}"))?;
-        problem.iter().try_for_each(|problem| write!(f, "; it fails: {problem}"))
+        if let Some(cause) = waits_for {
+            write!(f, "; it waits for {cause}")?;
+        }
+        if let Some(problem) = problem {
+            write!(f, "; it fails: {problem}")?;
+        }
+        Ok(())
     }
 }
 

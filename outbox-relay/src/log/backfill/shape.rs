@@ -10,10 +10,10 @@ use super::request::Condition;
 use crate::log::LogProblem;
 use crate::log::capture::{Capture, TableName};
 
-/// Gives the value that a change would have.
+/// Makes of the selected bytes the same value that a change in the log would have.
 type Read = Box<dyn Fn(&[u8]) -> Result<Value, String> + Send + Sync>;
 
-/// Its SQL calls the table `t`.
+/// The SQL for reading one column, in which the table is called `t`.
 pub struct Column {
     pub name: String,
     pub quoted: String,
@@ -93,17 +93,21 @@ impl Shape {
         ))
     }
 
-    /// Gives the size of each of the next rows.
+    /// Gives the size of each of the next rows. `None` if no column can be large.
     pub(super) fn sizes(
         &self,
         capture: &Capture,
         range: &KeyRange,
         limit: usize,
     ) -> Option<Statement> {
-        let sizes = self
+        let sizes: String = self
             .sent_columns(capture)
-            .filter_map(|column| Some(format!(" + COALESCE({}, 0)", column.size.as_ref()?)));
-        let sizes = Some(String::from_iter(sizes)).filter(|sizes| !sizes.is_empty())?;
+            .filter_map(|column| column.size.as_ref())
+            .map(|size| format!(" + COALESCE({size}, 0)"))
+            .collect();
+        if sizes.is_empty() {
+            return None;
+        }
         Some(self.next_rows(Statement::once(format!("SELECT 0{sizes}")), range, limit))
     }
 
@@ -167,7 +171,11 @@ impl Shape {
         query
     }
 
-    /// Each server uses the index for only one of the two ways to write this.
+    /// Compares the primary key with `key`, column by column. The last column is compared by
+    /// `at_the_end`, and the others `strictly`.
+    ///
+    /// PostgreSQL uses the index only for `(a, b) > (?, ?)`, and MySQL only for
+    /// `(a > ? OR a = ? AND b > ?)`.
     fn compare_key(
         &self,
         mut query: Statement,
@@ -175,26 +183,22 @@ impl Shape {
         key: &[String],
     ) -> Statement {
         if self.dialect == Dialect::Postgres {
-            let [own, given] = [
-                self.list_key(|column| column.quoted.clone()),
-                self.list_key(|column| column.key_parameter.clone()),
-            ];
-            query.text += &format!("({own}) {at_the_end} ({given})");
+            let columns = self.list_key(|column| column.quoted.clone());
+            let values = self.list_key(|column| column.key_parameter.clone());
+            query.text += &format!("({columns}) {at_the_end} ({values})");
             return key.iter().fold(query, Statement::text);
         }
-        for (index, (Column { quoted, key_parameter, .. }, text)) in
-            self.key_columns().zip(key).enumerate()
-        {
-            if index + 1 < key.len() {
-                query.text += &format!(
-                    "({quoted} {strictly} {key_parameter} OR {quoted} = {key_parameter} AND "
-                );
+        for (index, (column, text)) in self.key_columns().zip(key).enumerate() {
+            let Column { quoted: name, key_parameter: value, .. } = column;
+            let is_last = index + 1 == key.len();
+            if is_last {
+                let closing = ")".repeat(index);
+                query.text += &format!("{name} {at_the_end} {value}{closing}");
                 query = query.text(text);
             } else {
-                query.text +=
-                    &format!("{quoted} {at_the_end} {key_parameter}{}", ")".repeat(index));
+                query.text += &format!("({name} {strictly} {value} OR {name} = {value} AND ");
+                query = query.text(text).text(text);
             }
-            query = query.text(text);
         }
         query
     }

@@ -21,7 +21,7 @@ pub(super) struct Stored {
     pub range: Option<KeyRange>,
 }
 
-/// The outbox's rows that a backfill must not pile more onto.
+/// Counts of the outbox's rows. While either is high, a backfill adds no more.
 pub(super) struct Ahead {
     pub unsent: usize,
     pub own_parked: usize,
@@ -79,7 +79,9 @@ impl Backfills {
         self.forget(&name).await?;
         let waits_for =
             format!("a relay that captures it, and that may update {}_backfills", self.outbox);
-        let insert = (self.draft(sql!("create" in postgres, mysql)).with("name", name))
+        let insert = self
+            .draft(sql!("create" in postgres, mysql))
+            .with("name", name)
             .with("started_at", chrono::Utc::now().timestamp_micros())
             .with("conditions", json!(conditions).to_string())
             .with("rate", rate.map(i64::from))
@@ -109,24 +111,22 @@ impl Backfills {
         waits_for: Option<&str>,
         problem: Option<&str>,
     ) -> Result<()> {
-        if (backfill.status.waits_for.as_deref(), backfill.status.problem.as_deref())
-            == (waits_for, problem)
-        {
+        let status = &backfill.status;
+        if status.waits_for.as_deref() == waits_for && status.problem.as_deref() == problem {
             return Ok(());
         }
-        let update = self.draft_for(backfill, sql!("note" in postgres, mysql));
-        self.run(
-            update
-                .with("waits_for", waits_for.map(str::to_owned))
-                .with("problem", problem.map(str::to_owned)),
-        )
-        .await
+        let update = self
+            .draft_for(backfill, sql!("note" in postgres, mysql))
+            .with("waits_for", waits_for.map(str::to_owned))
+            .with("problem", problem.map(str::to_owned));
+        self.run(update).await
     }
 
     /// For the transaction that enqueues the chunk. It lacks the value of `:sent`.
     pub(super) fn advance(&self, backfill: &Stored, read: usize, rest: Option<&KeyRange>) -> Draft {
         let state = if rest.is_some() { BackfillState::Running } else { BackfillState::Done };
-        (self.draft_for(backfill, sql!("advance" in postgres, mysql)).with("state", name_of(state)))
+        self.draft_for(backfill, sql!("advance" in postgres, mysql))
+            .with("state", name_of(state))
             .with("key_range", rest.map(|rest| json!(rest).to_string()))
             .with("read", read)
             .with("read_before", backfill.status.read.cast_signed())

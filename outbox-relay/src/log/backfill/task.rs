@@ -113,14 +113,16 @@ impl Backfiller {
     }
 
     async fn take_turn(&mut self, backfill: &Stored, watched: Arc<Watched>, turn: &mut Turn) {
-        let (began, table) = (Instant::now(), &backfill.status.table);
+        let began = Instant::now();
+        let table = &backfill.status.table;
         let step = self.step(backfill, watched, turn).await;
         self.window.close();
         // The note only informs operators, and the next turn writes it again.
         match step {
             Ok(Step::Read(rows)) => {
                 let pause = backfill.rate.map(|rate| Duration::from_secs(rows as u64) / rate);
-                (turn.not_before, turn.waiting_since) = (began + pause.unwrap_or_default(), None);
+                turn.not_before = began + pause.unwrap_or_default();
+                turn.waiting_since = None;
                 turn.limit = (rows * 4).clamp(FIRST_CHUNK, LARGEST_CHUNK);
             }
             Ok(Step::WaitsFor(cause)) => {
@@ -157,7 +159,8 @@ impl Backfiller {
         if ahead.unsent >= MOST_UNSENT {
             return Ok(Step::WaitsFor("the outbox to catch up; see `surehop outbox status`"));
         }
-        // What such a transaction wrote before the capture began is in neither the log nor a query.
+        // Before its first chunk, it waits for the transactions that were writing to the table. What
+        // they wrote before the capture began is not in the log, and no query sees it until they end.
         if backfill.range.is_none() {
             let writers = self.engine.open_writers(table).await?;
             let older = turn.older_writers.get_or_insert_with(|| writers.clone());

@@ -12,7 +12,8 @@ use crate::log::capture::TableName;
 
 /// With more changes than this during one query, its chunk is read again.
 const MOST_CHANGED: usize = 50_000;
-/// Far more than a server has sessions, each of which can have one that is logged and not yet visible.
+/// Each session of a server can have one transaction that is logged and not yet visible. This is
+/// far more than a server has sessions.
 const MOST_TRANSACTIONS: usize = 20_000;
 
 #[derive(Default)]
@@ -21,15 +22,21 @@ pub struct Window(Mutex<State>);
 #[derive(Default)]
 struct State {
     open: Option<Open>,
-    /// On PostgreSQL, those whose changes were read last.
+    /// On PostgreSQL, the ids of the transactions whose changes were read last.
     transactions: VecDeque<u32>,
 }
 
 struct Open {
     table: TableName,
-    /// Ordering keys. Once the chunk is there, only its own.
+    /// The ordering keys of the rows that have changed. Once the chunk is there, only its own are added.
     changed: HashSet<String>,
-    chunk: Option<(HashSet<String>, Due)>,
+    /// `None` while the query runs.
+    chunk: Option<HandedOver>,
+}
+
+struct HandedOver {
+    keys: HashSet<String>,
+    due: Due,
 }
 
 /// A chunk that waits for the follower to get to `position`.
@@ -58,7 +65,7 @@ impl Window {
     pub fn hand_over(&self, due: Due) {
         if let Some(open) = &mut self.lock().open {
             let keys = due.messages.iter().filter_map(|message| message.ordering_key.clone());
-            open.chunk = Some((keys.collect(), due));
+            open.chunk = Some(HandedOver { keys: keys.collect(), due });
         }
     }
 
@@ -68,10 +75,13 @@ impl Window {
 
     pub fn note_transaction(&self, id: u32) {
         let transactions = &mut self.lock().transactions;
-        if transactions.back() != Some(&id) {
-            transactions.drain(..usize::from(transactions.len() == MOST_TRANSACTIONS));
-            transactions.push_back(id);
+        if transactions.back() == Some(&id) {
+            return;
         }
+        if transactions.len() == MOST_TRANSACTIONS {
+            transactions.pop_front();
+        }
+        transactions.push_back(id);
     }
 
     /// `key` is `None` for a change that may concern any row.
@@ -79,20 +89,26 @@ impl Window {
         let mut state = self.lock();
         let Some(open) = state.open.as_mut().filter(|open| open.table == *table) else { return };
         match (key, &open.chunk) {
-            (Some(key), Some((own, _))) => open.changed.extend(own.get(key).cloned()),
-            (Some(key), None) if open.changed.len() < MOST_CHANGED => {
-                _ = open.changed.insert(key.clone())
+            (Some(key), Some(chunk)) => {
+                if chunk.keys.contains(key) {
+                    open.changed.insert(key.clone());
+                }
             }
+            (Some(key), None) if open.changed.len() < MOST_CHANGED => {
+                open.changed.insert(key.clone());
+            }
+            // Any row of the chunk may be stale now, so it is read again.
             _ => state.open = None,
         }
     }
 
     /// The chunk without its changed rows, if the log was read up to its place. No transaction may be open.
     pub fn take_due(&self, position: u64) -> Option<Due> {
-        let is_due =
-            |open: &mut Open| open.chunk.as_ref().is_some_and(|(_, due)| due.position <= position);
+        let is_due = |open: &mut Open| {
+            open.chunk.as_ref().is_some_and(|chunk| chunk.due.position <= position)
+        };
         let Open { changed, chunk, .. } = self.lock().open.take_if(is_due)?;
-        let (_, mut due) = chunk?;
+        let mut due = chunk?.due;
         due.messages.retain(|message| {
             message.ordering_key.as_ref().is_none_or(|key| !changed.contains(key))
         });

@@ -33,7 +33,7 @@ pub(super) struct Captured {
     pub since: u64,
 }
 
-/// The column `last_change`. A relay of an earlier release passes over `gtids`, and drops them.
+/// The column `last_change`. Only MySQL and MariaDB have `gtids`, and not always.
 #[derive(Serialize, Deserialize)]
 struct LastChange {
     #[serde(flatten)]
@@ -106,7 +106,7 @@ impl Bookmarks {
         self.run(self.draft(sql!("delete" in postgres, mysql))).await
     }
 
-    /// Fences out earlier relays, if `token` still holds the lease.
+    /// Fences out the lease's earlier holders, if `token` still holds the lease.
     pub async fn claim(&mut self, token: i64) -> Result<()> {
         let update = self.draft(sql!("claim" in postgres, mysql));
         self.run(update.with("token", Value::number(token))).await
@@ -119,10 +119,15 @@ impl Bookmarks {
         bookmark: &mut Bookmark,
         start: Start,
     ) -> Result<()> {
-        (bookmark.origin, bookmark.resume_at, bookmark.stored) =
-            (start.origin, start.position, Mark::default());
-        bookmark.captured.iter_mut().for_each(|captured| captured.since = 0);
-        let update = (self.draft(sql!("carry_over" in mysql)).with("origin", &*bookmark.origin))
+        bookmark.origin = start.origin;
+        bookmark.resume_at = start.position;
+        bookmark.stored = Mark::default();
+        for captured in &mut bookmark.captured {
+            captured.since = 0;
+        }
+        let update = self
+            .draft(sql!("carry_over" in mysql))
+            .with("origin", &*bookmark.origin)
             .with("resume_at", bookmark.resume_at.cast_signed())
             .with("last_change", bookmark.last_change())
             .with("captured", json(&bookmark.captured));
@@ -198,7 +203,9 @@ impl Bookmarks {
         let written = written.await;
         let end = if written.is_ok() { "COMMIT" } else { "ROLLBACK" };
         let ended = self.session.execute(Statement::once(end)).await;
-        written.and(ended.map(drop).map_err(Into::into))
+        written?;
+        ended?;
+        Ok(())
     }
 
     async fn enqueue(&mut self, messages: Vec<Message>) -> Result<()> {

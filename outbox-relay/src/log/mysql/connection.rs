@@ -90,15 +90,16 @@ pub(super) async fn find_next_after(
     gtids: &Gtids,
 ) -> Result<std::result::Result<Place, String>> {
     let search = async {
-        let (mut connection, sids) = (connect(options).await?, gtids.sids());
+        let mut connection = connect(options).await?;
+        let sids = gtids.sids();
         let request = if sids.is_empty() {
             connection.query_drop(format!("SET @slave_connect_state = '{gtids}'")).await?;
             request()
         } else {
             request().with_gtid().with_gtid_set(sids)
         };
-        let (mut events, mut file) =
-            (connection.get_binlog_stream(request.with_non_blocking()).await?, String::new());
+        let mut events = connection.get_binlog_stream(request.with_non_blocking()).await?;
+        let mut file = String::new();
         while let Some(event) = events.next().await.transpose()? {
             let header = event.header();
             match event.read_data()? {

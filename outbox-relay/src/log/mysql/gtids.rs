@@ -13,7 +13,7 @@ pub(super) enum Gtid {
     MariaDb { domain: u32, server: u32, number: u64 },
 }
 
-/// One of its maps is empty, whichever the server does not use.
+/// A set of ids. MySQL uses one of its maps, and MariaDB the other.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Gtids {
     /// On MySQL: sorted ranges of numbers, by source.
@@ -24,8 +24,8 @@ pub(super) struct Gtids {
 
 /// Keeps the ids while the binlog is read.
 pub(super) struct Tracker {
-    /// All before the reader's place if `is_whole`, and else those that it has seen.
     seen: Gtids,
+    /// Whether `seen` has every id before the reader's place, and not only those that it has read.
     is_whole: bool,
     /// What the server had at some position ahead. From there on, `seen` is whole.
     baseline: Option<(u64, Gtids)>,
@@ -49,9 +49,8 @@ impl Gtids {
                 let [domain, server, number] = Vec::from_iter(part.split('-'))[..] else {
                     return None;
                 };
-                gtids
-                    .last
-                    .insert(domain.parse().ok()?, (server.parse().ok()?, number.parse().ok()?));
+                let last = (server.parse().ok()?, number.parse().ok()?);
+                gtids.last.insert(domain.parse().ok()?, last);
             }
         }
         Some(gtids)
@@ -72,7 +71,7 @@ impl Gtids {
         match gtid {
             Gtid::MySql { source, number } => self.add_range(source, number..=number),
             Gtid::MariaDb { domain, server, number } => {
-                _ = self.last.insert(domain, (server, number))
+                self.last.insert(domain, (server, number));
             }
         }
     }
@@ -128,12 +127,14 @@ impl Tracker {
     pub fn begin(&mut self, gtid: Option<Gtid>) {
         if gtid.is_none() {
             self.has_news |= self.is_whole;
-            (self.is_whole, self.baseline) = (false, None);
+            self.is_whole = false;
+            self.baseline = None;
         }
         self.open = gtid;
     }
 
-    /// At a boundary. Gives the ids, or that they are unknown, if either is news.
+    /// Call it between two transactions. It gives `None` if the follower has nothing new to hear,
+    /// and `Some(None)` if the ids are now unknown.
     pub fn end(&mut self, position: u64) -> Option<Option<String>> {
         if let Some(gtid) = self.open.take() {
             self.seen.add(gtid);
@@ -141,9 +142,14 @@ impl Tracker {
         }
         if let Some((_, earlier)) = self.baseline.take_if(|(at, _)| *at <= position) {
             self.seen.add_earlier(earlier);
-            (self.is_whole, self.has_news) = (true, true);
+            self.is_whole = true;
+            self.has_news = true;
         }
-        std::mem::take(&mut self.has_news).then(|| self.is_whole.then(|| self.seen.to_string()))
+        if !std::mem::take(&mut self.has_news) {
+            return None;
+        }
+        let known_ids = self.is_whole.then(|| self.seen.to_string());
+        Some(known_ids)
     }
 }
 

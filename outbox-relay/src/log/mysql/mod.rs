@@ -115,16 +115,14 @@ impl MySql {
         Ok(ends.into_iter().find_map(|end| end.rewound_to(position)))
     }
 
-    /// The end, on the server that `origin` names. A session follows a failover without a word.
+    /// The end of the binlog. It fails unless the session is still on the server that `origin`
+    /// names, as a session reconnects to the new server after a failover.
     async fn end_on(&mut self, origin: &str) -> Result<(Place, u64)> {
         let end = self.end().await?;
-        let name =
-            origin.split(' ').next().filter(|name| *name == "server_id").unwrap_or("server_uuid");
-        let [now] = first(
-            &mut self.session,
-            Statement::once(format!("SELECT CONCAT('{name} ', @@{name})")),
-        )
-        .await?;
+        let is_by_id = origin.starts_with("server_id ");
+        let name = if is_by_id { "server_id" } else { "server_uuid" };
+        let query = Statement::once(format!("SELECT CONCAT('{name} ', @@{name})"));
+        let [now] = first(&mut self.session, query).await?;
         if now != origin {
             return Err(LogError::connection("another server has taken over"));
         }

@@ -45,50 +45,68 @@ pub(super) async fn shape(session: &mut Session, table: &TableName) -> Result<Sh
     })
 }
 
+/// How a column of one type is selected, and how it is found again as a part of a key. The fields
+/// are those of [`Column`].
+struct Form {
+    selected: String,
+    read: Read,
+    key_text: String,
+    key_parameter: String,
+}
+
+impl Form {
+    /// For a type whose selected text also serves as its key.
+    fn new(selected: String, read: Read, key_parameter: &str) -> Self {
+        Self { key_text: selected.clone(), selected, read, key_parameter: key_parameter.into() }
+    }
+
+    fn of(quoted: &str, kind: &str, full_type: &str, is_binary: bool, digits: &str) -> Self {
+        let as_text = |sql: &str| format!("CONVERT({sql} USING utf8mb4)");
+        let text = as_text(quoted);
+        let unsigned = as_text(&format!("CAST({quoted} AS UNSIGNED)"));
+        let double = as_text(&format!("({quoted} + 0e0)"));
+        match kind {
+            _ if is_whole(kind) && !full_type.contains("unsigned") => {
+                Self::new(text, whole, "CAST(? AS SIGNED)")
+            }
+            _ if is_whole(kind) => Self::new(unsigned, whole, UNSIGNED),
+            "bit" | "year" => Self::new(unsigned, whole, UNSIGNED),
+            "decimal" => Self::new(text, fixed_point, &format!("CAST(? AS DECIMAL({digits}))")),
+            "double" => Self::new(double, |bytes| Ok(float(utf8(bytes)?)), "(? + 0e0)"),
+            // It is selected as a double, as the server's own text for a float has only six digits.
+            "float" => Self::new(double, single, "(? + 0e0)"),
+            "datetime" => Self::new(text, |bytes| Ok(iso_time(bytes)?.into()), "?"),
+            "timestamp" => Self::new(text, |bytes| Ok((iso_time(bytes)? + "Z").into()), "?"),
+            "date" | "time" => Self::new(text, plain, "?"),
+            "json" => Self::new(text, json, "?"),
+            // These sort by their members' numbers.
+            "enum" | "set" if is_binary => {
+                Self { key_text: unsigned, ..Self::new(quoted.into(), base64, UNSIGNED) }
+            }
+            "enum" | "set" => Self { key_text: unsigned, ..Self::new(text, plain, UNSIGNED) },
+            "uuid" | "inet4" | "inet6" => {
+                let bytes = format!("CAST({quoted} AS BINARY)");
+                Self { key_text: text, ..Self::new(bytes, base64, "?") }
+            }
+            _ if is_binary => {
+                let key_text = format!("HEX({quoted})");
+                Self { key_text, ..Self::new(quoted.into(), base64, "UNHEX(?)") }
+            }
+            _ => Self::new(text, plain, "?"),
+        }
+    }
+}
+
+fn is_whole(kind: &str) -> bool {
+    kind.ends_with("int") && !kind.ends_with("point")
+}
+
 fn column([name, kind, full_type, character_set, digits]: [String; 5]) -> Column {
     let quoted = format!("t.{}", quoted(&name, '`'));
-    let as_text = |sql: &str| format!("CONVERT({sql} USING utf8mb4)");
-    let (text, unsigned) = (as_text(&quoted), as_text(&format!("CAST({quoted} AS UNSIGNED)")));
-    let by_text = |read: Read| (text.clone(), read, text.clone(), "?".to_owned());
-    let by_number =
-        |sql: String, read: Read, parameter: &str| (sql.clone(), read, sql, parameter.to_owned());
-    let double = as_text(&format!("({quoted} + 0e0)"));
-    let is_whole = kind.ends_with("int") && !kind.ends_with("point");
-    let (selected, read, key_text, key_parameter) = match &*kind {
-        _ if is_whole && !full_type.contains("unsigned") => {
-            by_number(text.clone(), whole, "CAST(? AS SIGNED)")
-        }
-        _ if is_whole => by_number(unsigned, whole, UNSIGNED),
-        "bit" | "year" => by_number(unsigned, whole, UNSIGNED),
-        "decimal" => by_number(
-            text.clone(),
-            |bytes| Ok(decimal(utf8(bytes)?).into()),
-            &format!("CAST(? AS DECIMAL({digits}))"),
-        ),
-        "double" => by_number(double, |bytes| Ok(float(utf8(bytes)?)), "(? + 0e0)"),
-        // The server's own text for one has six digits.
-        "float" => by_number(double, single, "(? + 0e0)"),
-        "datetime" => by_text(|bytes| Ok(utf8(bytes)?.replace(' ', "T").into())),
-        "timestamp" => by_text(|bytes| Ok((utf8(bytes)?.replace(' ', "T") + "Z").into())),
-        "date" | "time" => by_text(plain),
-        "json" => by_text(|bytes| {
-            Ok(with_sorted_keys(utf8(bytes)?).map_err(|error| error.to_string())?.into())
-        }),
-        // These sort by their members' numbers.
-        "enum" | "set" if character_set == "binary" => {
-            (quoted.clone(), base64 as Read, unsigned, UNSIGNED.into())
-        }
-        "enum" | "set" => (text.clone(), plain as Read, unsigned, UNSIGNED.into()),
-        "uuid" | "inet4" | "inet6" => {
-            (format!("CAST({quoted} AS BINARY)"), base64 as Read, text.clone(), "?".into())
-        }
-        _ if character_set == "binary" => {
-            (quoted.clone(), base64 as Read, format!("HEX({quoted})"), "UNHEX(?)".into())
-        }
-        _ => by_text(plain),
-    };
+    let Form { selected, read, key_text, key_parameter } =
+        Form::of(&quoted, &kind, &full_type, character_set == "binary", &digits);
     let needs_a_number =
-        is_whole || matches!(&*kind, "bit" | "year" | "decimal" | "double" | "float");
+        is_whole(&kind) || matches!(&*kind, "bit" | "year" | "decimal" | "double" | "float");
     let is_small = needs_a_number
         || kind.contains("time")
         || matches!(&*kind, "date" | "enum" | "uuid" | "inet4" | "inet6");
@@ -128,6 +146,19 @@ fn base64(bytes: &[u8]) -> std::result::Result<Value, String> {
 
 fn whole(bytes: &[u8]) -> std::result::Result<Value, String> {
     serde_json::from_slice(bytes).map_err(|error| error.to_string())
+}
+
+fn fixed_point(bytes: &[u8]) -> std::result::Result<Value, String> {
+    Ok(decimal(utf8(bytes)?).into())
+}
+
+fn iso_time(bytes: &[u8]) -> std::result::Result<String, String> {
+    Ok(utf8(bytes)?.replace(' ', "T"))
+}
+
+fn json(bytes: &[u8]) -> std::result::Result<Value, String> {
+    let sorted = with_sorted_keys(utf8(bytes)?).map_err(|error| error.to_string())?;
+    Ok(sorted.into())
 }
 
 fn single(bytes: &[u8]) -> std::result::Result<Value, String> {

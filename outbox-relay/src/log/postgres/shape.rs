@@ -56,11 +56,12 @@ pub(super) async fn shape(session: &mut Session, table: &TableName) -> Result<Sh
 }
 
 fn column([name, type_id, type_name, is_of_any_length]: [String; 4]) -> Column {
-    let (quoted, kind) =
-        (format!("t.{}", identifier(&name)), Kind::of(type_id.parse().unwrap_or_default()));
+    let quoted = format!("t.{}", identifier(&name));
+    let kind = Kind::of(type_id.parse().unwrap_or_default());
     // Unlike a cast, `format` gives a type's own text.
     let text = format!("format('%s', {quoted})");
     let parameter = format!("?::text::{type_name}");
+    // The server knows the size of these without reading the value.
     let is_measured_unread = matches!(&*type_name, "text" | "bytea" | "character varying");
     Column {
         selected: format!("CASE WHEN num_nulls({quoted}) = 0 THEN {text} END"),
@@ -98,9 +99,12 @@ pub(super) async fn are_visible(session: &mut Session, transactions: &[u32]) -> 
 
 /// A snapshot is the lowest open id, the first that has not ended, and the open ones between those.
 fn sees_all(snapshot: &str, transactions: &[u32]) -> bool {
+    // The log gives only the low 32 bits of an id.
     let ids = snapshot.split([':', ',']).filter_map(|id| id.parse::<u64>().ok());
-    let [_, end, open @ ..] = &Vec::from_iter(ids.map(|id| id as u32))[..] else { return false };
-    transactions.iter().all(|id| id.wrapping_sub(*end) > MOST_IDS_AHEAD && !open.contains(id))
+    let ids: Vec<_> = ids.map(|id| id as u32).collect();
+    let [_lowest_open, end, open @ ..] = &ids[..] else { return false };
+    let is_before_the_end = |id: &u32| id.wrapping_sub(*end) > MOST_IDS_AHEAD;
+    transactions.iter().all(|id| is_before_the_end(id) && !open.contains(id))
 }
 
 #[cfg(test)]

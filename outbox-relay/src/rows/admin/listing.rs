@@ -49,13 +49,19 @@ impl OutboxAdmin {
         loop {
             let listed = self.query(self.statements.list(state, filter, after)).await?;
             let ids = listed.iter().map(|row| row.integer(0)).collect::<sqlx::Result<Vec<_>>>()?;
-            let rows = Vec::from_iter(self.describe(&ids).await?.into_iter().filter(has_reason));
+            let mut rows = self.describe(&ids).await?;
+            rows.retain(has_reason);
             for rows in rows.chunks(BODIES_AT_ONCE) {
-                let with_bodies =
-                    Vec::from_iter(rows.iter().map(|row| row.id).filter(|_| reads_bodies));
-                let mut contents = self.contents(&with_bodies, u32::MAX).await?;
-                if !rows.iter().all(|row| each(row.clone(), contents.remove(&row.id))) {
-                    return Ok(());
+                let mut contents = HashMap::new();
+                if reads_bodies {
+                    let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
+                    contents = self.contents(&ids, u32::MAX).await?;
+                }
+                for row in rows {
+                    let goes_on = each(row.clone(), contents.remove(&row.id));
+                    if !goes_on {
+                        return Ok(());
+                    }
                 }
             }
             let Some(last) = listed.get(MAX_LIST - 1) else { return Ok(()) };
@@ -113,9 +119,6 @@ impl OutboxAdmin {
         body_bytes: u32,
     ) -> Result<HashMap<i64, RowContent>, DatabaseError> {
         let mut contents = HashMap::new();
-        if ids.is_empty() {
-            return Ok(contents);
-        }
         for row in self.query(self.statements.show_content(ids, body_bytes)).await? {
             let content = RowContent {
                 content_type: cut_text(&*row, 0, LONGEST_NAME)?,

@@ -102,7 +102,7 @@ impl Inspector {
             ("see a new row", on_own_row(sql!("try_listing"))),
             ("read a row", self.statements.load(vec![id])),
         ];
-        // Each says whether it must change the row.
+        // The last field says whether the statement must change a row.
         let mut writes = vec![
             ("use the indexes", on_own_row(sql!("try_indexes")), false),
             ("take the lease", on_own_row(sql!("try_lease")), false),
