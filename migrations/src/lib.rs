@@ -2,7 +2,7 @@
 //! database.
 //!
 //! The tables' SQL is in the folders `postgres`, `mysql` and `sqlite`, for any migration tool to
-//! take. Each file records its own version in a table of surehop's, so [`migrate`] never touches an
+//! take. They record the schema's version in a table of surehop's, so [`migrate`] never touches an
 //! application's migration history.
 
 // Where to read on: `statement` makes statements, and knows no driver. An `adapter` runs them on
@@ -14,7 +14,6 @@ mod report;
 #[cfg(feature = "sqlx")]
 mod runner;
 mod simulation;
-// The two public traits were released under this path.
 #[cfg(feature = "sqlx")]
 #[doc(hidden)]
 #[path = "database/connection.rs"]
@@ -26,7 +25,7 @@ pub use table::{InvalidTable, Table};
 #[cfg(feature = "sqlx")]
 pub use {
     database::{Database, DatabaseError},
-    runner::{SCHEMA_VERSION, SchemaError, check_schema, migrate},
+    runner::{Migrated, MigrationStep, SCHEMA_VERSION, SchemaError, check_schema, migrate},
     sql::{SqlConnection, SqlDatabase},
 };
 
@@ -42,7 +41,7 @@ pub mod internal {
     #[cfg(feature = "sqlx")]
     pub use crate::{
         database::{OnSqlx, PASS_STRAY_BYTES, Session, Sqlx},
-        runner::restore_lease,
+        runner::{migration_files, restore_lease, usable_version},
         sql::{Connecting, Pool, Purpose, Row, Rows},
     };
 }

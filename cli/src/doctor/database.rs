@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use chrono::Utc;
 use surehop_consumer::{HeldKeys, Sagas};
-use surehop_migrations::internal::{Dialect, Fault, Sql};
-use surehop_migrations::{SCHEMA_VERSION, check_schema};
+use surehop_migrations::SCHEMA_VERSION;
+use surehop_migrations::internal::{Dialect, Fault, Sql, usable_version};
 use surehop_outbox_relay::internal::UNGUARDED;
 use surehop_outbox_relay::{
     BackfillState, Counts, Database, DatabaseError, LogAdmin, LogError, OutboxAdmin, SchemaError,
@@ -54,8 +54,14 @@ async fn examine(
     findings: &mut Findings,
 ) -> Result<(), DatabaseError> {
     check_server(database, findings).await?;
-    match check_schema(database, table).await {
-        Ok(()) => findings.ok("schema", format!("{table} is at version {SCHEMA_VERSION}")),
+    match usable_version(database, table).await {
+        Ok(SCHEMA_VERSION) => {
+            findings.ok("schema", format!("{table} is at version {SCHEMA_VERSION}"))
+        }
+        Ok(newer) => findings.ok(
+            "schema",
+            format!("{table} is at version {newer}, which is compatible with this release's {SCHEMA_VERSION}"),
+        ),
         Err(SchemaError::Database(error)) => return Err(error),
         Err(error) => {
             let otherwise = || [error.to_string(), "run `outbox-relay migrate`".into()];
@@ -144,10 +150,18 @@ async fn check_log(
         ),
         None => findings.ok("log", found),
     }
-    // A login from before backfills may not read their table.
-    for backfill in admin.backfills().await.unwrap_or_default() {
-        let (found, command) =
-            (backfill.to_string(), format!("outbox-relay backfill {}", backfill.table));
+    check_backfills(admin, findings).await;
+    Ok(())
+}
+
+async fn check_backfills(admin: &LogAdmin, findings: &mut Findings) {
+    let backfills = match admin.backfills().await {
+        Ok(backfills) => backfills,
+        Err(error) => return findings.unreadable("backfill", error),
+    };
+    for backfill in backfills {
+        let found = backfill.to_string();
+        let command = format!("outbox-relay backfill {}", backfill.table);
         match backfill.state {
             BackfillState::Done => {}
             BackfillState::Paused => findings.add(
@@ -167,7 +181,6 @@ async fn check_log(
             _ => findings.ok("backfill", found),
         }
     }
-    Ok(())
 }
 
 async fn check_server(database: &Database, findings: &mut Findings) -> Result<(), DatabaseError> {

@@ -69,6 +69,11 @@ impl Findings {
         self.add(Level::Problem, check, found, fix);
     }
 
+    /// A table could not be read, most likely for lack of a privilege.
+    pub fn unreadable(&mut self, check: &'static str, error: impl ToString) {
+        self.add(Level::Skipped, check, error, "see docs/privileges.md");
+    }
+
     /// Adds `found` as good news, unless `check` has found something else.
     pub fn otherwise_ok(&mut self, check: &'static str, found: impl ToString) {
         if self.0.iter().all(|finding| finding.check != check) {

@@ -1,7 +1,6 @@
 //! Names the queues whose keys wait for an operator.
 
 use surehop_consumer::{HeldCounts, HeldKeys};
-use surehop_migrations::internal::Fault;
 
 use super::findings::{Findings, Level};
 use super::text::shell_quote;
@@ -12,7 +11,6 @@ const CHECK: &str = "held keys";
 pub(super) async fn check(held: &HeldKeys, findings: &mut Findings) {
     let queues = match held.counts().await {
         Ok(queues) => queues,
-        Err(error) if error.fault() == Some(Fault::MissingTable) => Vec::new(),
         Err(error) => {
             return findings.add(
                 Level::Skipped,

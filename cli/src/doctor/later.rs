@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use surehop_consumer::{SagaFilter, Sagas};
-use surehop_migrations::internal::Fault;
-use surehop_outbox_relay::{DatabaseError, OutboxAdmin, ScheduleStatus};
+use surehop_outbox_relay::{OutboxAdmin, ScheduleStatus};
 
 use super::findings::{Findings, Level};
 use crate::internal::{counted, span};
@@ -40,13 +39,16 @@ impl Trouble {
 }
 
 pub(super) async fn check_schedules(admin: &OutboxAdmin, findings: &mut Findings) {
-    let (mut total, mut broken, mut overdue) = (0, Trouble::default(), Trouble::default());
+    let mut total = 0;
+    let mut broken = Trouble::default();
+    let mut overdue = Trouble::default();
     let mut from = Some(String::new());
     while let Some(name) = from {
         let mut page = match admin.schedules(&name, PAGE + 1).await {
             Ok(page) => page,
-            Err(error) => return unreadable("schedules", &error, findings),
+            Err(error) => return findings.unreadable("schedules", error),
         };
+        // One more than a page was asked for, and the next page begins with it.
         from = if page.len() > PAGE { page.pop().map(|next| next.name) } else { None };
         total += page.len() as u64;
         for ScheduleStatus { name, next_run, problem, .. } in page {
@@ -59,7 +61,8 @@ pub(super) async fn check_schedules(admin: &OutboxAdmin, findings: &mut Findings
         }
     }
     broken.report("unable to run", "set each again, or remove it", findings);
-    let fix = "run a relay of this release; if one is active, its log says what keeps it from them";
+    let fix =
+        "start `outbox-relay run`; if a relay is active, its log says what keeps it from them";
     overdue.report("overdue", fix, findings);
     findings
         .otherwise_ok("schedules", format!("{}, and none is overdue", counted(total, "schedule")));
@@ -67,7 +70,7 @@ pub(super) async fn check_schedules(admin: &OutboxAdmin, findings: &mut Findings
 
 pub(super) async fn check_sagas(sagas: &Sagas, findings: &mut Findings) {
     match sagas.list(&SagaFilter::new().stuck_for(STUCK), MOST_STUCK).await {
-        Err(error) => unreadable("sagas", &error, findings),
+        Err(error) => findings.unreadable("sagas", error),
         Ok(stuck) if stuck.is_empty() => findings.ok("sagas", "none is stuck"),
         Ok(stuck) => {
             let or_more = if stuck.len() == MOST_STUCK { " or more" } else { "" };
@@ -77,14 +80,5 @@ pub(super) async fn check_sagas(sagas: &Sagas, findings: &mut Findings) {
             );
             findings.add(Level::Warning, "sagas", found, "surehop saga list --stuck 1d");
         }
-    }
-}
-
-fn unreadable(check: &'static str, error: &DatabaseError, findings: &mut Findings) {
-    match error.fault() {
-        Some(Fault::MissingTable) => {
-            findings.ok(check, "none; `outbox-relay migrate` makes their table")
-        }
-        _ => findings.add(Level::Skipped, check, error, "see docs/privileges.md"),
     }
 }

@@ -32,7 +32,7 @@ pub(super) async fn waiting_and_sent(deployment: &Deployment, story: &mut Story)
     // Each further place would wait as long for a database that does not answer.
     if let Err(error) = &found
         && error.is_connection_loss()
-        && tables.session.query(tables.draft(Sql::everywhere("SELECT 1")).once()).await.is_err()
+        && !tables.answers().await
     {
         return story.could_not(
             "the database",
@@ -67,6 +67,10 @@ impl<'a> Tables<'a> {
     fn of(deployment: &'a Deployment) -> Option<Self> {
         let (database, table) = deployment.outbox.as_ref()?;
         Some(Self { database, table, session: database.session() })
+    }
+
+    async fn answers(&mut self) -> bool {
+        self.session.query(self.draft(Sql::everywhere("SELECT 1")).once()).await.is_ok()
     }
 
     async fn rows(&mut self, story: &mut Story) -> Result<()> {
@@ -131,8 +135,10 @@ impl<'a> Tables<'a> {
         let rows = self.session.query(query.once()).await?;
         story.note_if_full("the held keys", rows.len());
         for row in rows {
-            let (id, head, (key, queue)) =
-                (row.integer(0)?, row.integer(1)?, (text(&*row, 4), text(&*row, 5)));
+            let id = row.integer(0)?;
+            let head = row.integer(1)?;
+            let key = text(&*row, 4);
+            let queue = text(&*row, 5);
             let why =
                 if id == head { text(&*row, 6) } else { format!("it waits behind row {head}") };
             let event = Event::new(
@@ -165,7 +171,8 @@ impl<'a> Tables<'a> {
 
     /// The inbox's index begins with the consumer, so this goes from one consumer to the next.
     async fn handled(&mut self, story: &mut Story) -> Result<()> {
-        let (ids, mut consumer) = (story.ids(), None);
+        let ids = story.ids();
+        let mut consumer = None;
         for _ in 0..MOST_CONSUMERS {
             let sql =
                 if consumer.is_some() { sql!("next_consumer") } else { sql!("first_consumer") };

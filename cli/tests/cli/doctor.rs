@@ -34,6 +34,8 @@ async fn each_trouble_is_found_and_a_healthy_system_passes(engine: Engine) {
     };
     migrate(&db.database, &Table::default()).await.unwrap();
     assert_eq!(problems(&doctor().await), ["relay"]);
+    db.execute("INSERT INTO surehop_outbox_schema VALUES (-99)").await;
+    assert!(doctor().await.to_string().contains("is at version 99, which is compatible"));
 
     let relay = Relay::new(&db.database, &sandbox.broker).max_attempts(1);
     let (handle, relay) = (relay.handle(), tokio::spawn(relay.run(std::future::pending())));

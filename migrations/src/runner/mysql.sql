@@ -2,16 +2,20 @@
 
 -- name: begin_migration
 -- Each DDL statement commits by itself, so there is no transaction to begin.
-SET SESSION lock_wait_timeout = 60
+SET SESSION lock_wait_timeout = 1, autocommit = 1
 
--- name: take_named_lock
-SELECT GET_LOCK(LEFT(CONCAT('surehop.', DATABASE()), 64), 60)
+-- name: try_lock
+SELECT GET_LOCK(LEFT(CONCAT('surehop.', COALESCE(:schema, DATABASE(), '')), 64), 0)
+
+-- name: end_migration
+DO RELEASE_ALL_LOCKS()
 
 -- name: create_version_table
 CREATE TABLE IF NOT EXISTS surehop_outbox_schema (version INT NOT NULL PRIMARY KEY)
 
 -- name: read_version
-SELECT COALESCE(MAX(version), 0) FROM surehop_outbox_schema
+SELECT COALESCE(MAX(ABS(version)), 0) AS reached, COALESCE(MAX(version), 0) AS needed
+FROM surehop_outbox_schema
 
 -- name: find_lease
 SELECT token FROM surehop_outbox_lease WHERE id = 1
@@ -30,10 +34,26 @@ CREATE DATABASE IF NOT EXISTS :schema
 -- name: enter_schema
 USE :schema
 
--- name: count_routines
-SELECT COUNT(*) FROM information_schema.routines
+-- name: name_database
+SELECT COALESCE(:schema, DATABASE())
+
+-- name: list_routines
+-- Each with its version, or NULL if it is not surehop's. Those of file 3 have no comment, and not every
+-- login may read their bodies, so they are known by their first parameter.
+SELECT LOWER(routine_name), CASE
+    WHEN routine_comment LIKE 'made by surehop, version %'
+        THEN CAST(SUBSTRING_INDEX(routine_comment, ' ', -1) AS SIGNED)
+    WHEN security_type = 'INVOKER' AND routine_name IN (
+        SELECT specific_name FROM information_schema.parameters
+        WHERE specific_schema = COALESCE(:schema, DATABASE()) AND ordinal_position = 1
+            AND parameter_name IN ('in_exchange', 'in_timer_key', 'in_mode', 'in_consumer'))
+        THEN 3
+    END
+FROM information_schema.routines
 WHERE routine_schema = COALESCE(:schema, DATABASE()) AND routine_type = 'PROCEDURE'
-    AND routine_name IN ('surehop_outbox_enqueue', 'surehop_outbox_cancel',
-                         'surehop_outbox_reschedule', 'surehop_outbox_enqueue_keyed',
-                         'surehop_outbox_shift', 'surehop_outbox_withdraw',
-                         'surehop_inbox_claim', 'surehop_inbox_clean')
+
+-- name: list_grants
+-- The server itself gives a procedure's creator the privileges on it.
+SELECT LOWER(routine_name), user, host, CAST(proc_priv AS CHAR) FROM mysql.procs_priv
+WHERE CAST(db AS BINARY) = CAST(DATABASE() AS BINARY) AND routine_type = 'PROCEDURE' AND proc_priv <> ''
+    AND CAST(CONCAT(user, '@', host) AS BINARY) <> CAST(CURRENT_USER() AS BINARY)

@@ -1,17 +1,28 @@
 -- The migration runner, on PostgreSQL.
 
 -- name: begin_migration
+-- The statements of a file are sent together, which makes them one transaction.
+SET lock_timeout = '1s';
+SET client_min_messages = warning
+
+-- name: begin_long_step
+-- A concurrent build waits for the database's older transactions, but nobody queues behind it.
+SET lock_timeout = '30s';
+SET statement_timeout = 0
+
+-- name: try_lock
 -- The lock's number is "surehop" in ASCII.
-BEGIN ISOLATION LEVEL READ COMMITTED;
-SET LOCAL lock_timeout = '60s';
-SET LOCAL client_min_messages = warning;
-SELECT pg_advisory_xact_lock(32498756509790064)
+SELECT pg_try_advisory_lock(32498756509790064)::int
+
+-- name: end_migration
+SELECT pg_advisory_unlock_all()
 
 -- name: create_version_table
 CREATE TABLE IF NOT EXISTS surehop_outbox_schema (version integer PRIMARY KEY)
 
 -- name: read_version
-SELECT COALESCE(MAX(version), 0) FROM surehop_outbox_schema
+SELECT COALESCE(MAX(ABS(version)), 0) AS reached, COALESCE(MAX(version), 0) AS needed
+FROM surehop_outbox_schema
 
 -- name: find_lease
 SELECT token FROM surehop_outbox_lease WHERE id = 1
@@ -35,18 +46,25 @@ SELECT 1 FROM pg_namespace WHERE nspname = :schema
 CREATE SCHEMA IF NOT EXISTS :schema
 
 -- name: enter_schema
-SET LOCAL search_path = :schema
+SET search_path = :schema
 
--- name: count_routines
--- Beside an application's own function of such a name, ours would take some of its calls.
-SELECT CASE WHEN bool_or(prosrc NOT LIKE '%-- made by surehop%') THEN -1 ELSE count(DISTINCT proname) END
+-- name: list_routines
+-- Each with its version, or NULL if it is not surehop's. Those of file 3 do not give their version.
+SELECT proname::text,
+    CASE WHEN prosrc LIKE '%-- made by surehop%'
+        THEN COALESCE(substring(prosrc FROM 'made by surehop, version ([0-9]+)')::int, 3) END
 FROM pg_proc
-WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass(:table))
-    AND proname IN ('surehop_outbox_enqueue', 'surehop_outbox_cancel', 'surehop_outbox_reschedule',
-                    'surehop_outbox_enqueue_keyed', 'surehop_outbox_shift', 'surehop_outbox_withdraw',
-                    'surehop_inbox_claim', 'surehop_inbox_clean')
+WHERE pronamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass('surehop_outbox'))
+
+-- name: list_indexes
+SELECT relname::text FROM pg_class
+WHERE relkind = 'i' AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
+
+-- name: list_invalid_indexes
+SELECT relname::text FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid
+WHERE indrelid = 'surehop_outbox'::regclass AND NOT indisvalid
 
 -- name: enter_schema_of_table
 -- The functions keep this path, and "$user" in it would mean each caller's schema.
-SELECT set_config('search_path', relnamespace::regnamespace::text, true)
-FROM pg_class WHERE oid = to_regclass('surehop_outbox')
+SELECT set_config('search_path', relnamespace::regnamespace::text, false)
+FROM pg_class WHERE oid = to_regclass('surehop_outbox_schema')

@@ -1,14 +1,19 @@
 -- The migration runner, on SQLite.
 
 -- name: begin_migration
+-- The transaction is the lock.
 PRAGMA busy_timeout = 60000;
 BEGIN IMMEDIATE
+
+-- name: end_migration
+COMMIT
 
 -- name: create_version_table
 CREATE TABLE IF NOT EXISTS surehop_outbox_schema (version INTEGER PRIMARY KEY)
 
 -- name: read_version
-SELECT COALESCE(MAX(version), 0) FROM surehop_outbox_schema
+SELECT COALESCE(MAX(ABS(version)), 0) AS reached, COALESCE(MAX(version), 0) AS needed
+FROM surehop_outbox_schema
 
 -- name: find_lease
 SELECT token FROM surehop_outbox_lease WHERE id = 1

@@ -40,7 +40,10 @@ pub async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
         let table = outbox.table()?;
         let log = outbox.log()?;
         let failed = |error: &dyn std::fmt::Display| anyhow!("{name}: {error}");
-        let applied = migrate(&database, &table).await.map_err(|error| failed(&error))?;
+        let migrated = migrate(&database, &table).await.map_err(|error| failed(&error))?;
+        for step in &migrated.steps {
+            println!("{name}: applied {step}");
+        }
         // The set-up comes before the check for obstacles, as it can mend the table's entry in
         // the publication.
         if let Some(captures) = &log {
@@ -54,9 +57,12 @@ pub async fn migrate_all(sources: &Sources) -> anyhow::Result<()> {
         if let Some(obstacle) = obstacles.map_err(|error| failed(&error))?.first() {
             return Err(failed(obstacle));
         }
-        match applied {
-            0 => println!("{name}: already up to date"),
-            applied => println!("{name}: up to date, migrations applied: {applied}"),
+        let version = migrated.version;
+        match migrated.steps.len() {
+            0 => println!("{name}: already up to date, at version {version}"),
+            count => {
+                println!("{name}: up to date, at version {version}; migrations applied: {count}")
+            }
         }
         if let Some(captures) = log {
             println!("{name}: the log is set up, captured tables: {}", captures.len());
@@ -83,8 +89,8 @@ impl RemoveLog {
         let name = outbox.name();
         let log = LogAdmin::new(outbox.database()?, outbox.table()?);
         let failed = |error| anyhow!("{name}: {error}");
-        let captured =
-            log.status().await.map_err(failed)?.map(|status| status.captured).unwrap_or_default();
+        let status = log.status().await.map_err(failed)?;
+        let captured = status.map(|status| status.captured).unwrap_or_default();
         if !captured.is_empty() && !self.yes {
             let tables = self.captured.unwrap_or(captured.join(", "));
             bail!(

@@ -28,7 +28,10 @@ async fn get(process: &Process, path: &str) -> String {
 async fn a_schema_that_it_does_not_know_is_refused_with_the_command_to_run() {
     let f = Fixture::with(TestDatabase::empty(Engine::Postgres).await, Sandbox::new().await).await;
     assert!(refusal(&mut f.worker("run")).await.contains("run `outbox-relay migrate"));
-    assert!(Process::succeed(&mut f.worker("migrate")).await.contains("migrations applied"));
+    let said = Process::succeed(&mut f.worker("migrate")).await;
+    for words in ["applied 0001_outbox.sql", "applied 0005_later.sql", "migrations applied"] {
+        assert!(said.contains(words), "{said}");
+    }
     assert!(Process::succeed(&mut f.worker("migrate")).await.contains("already up to date"));
     let active = start(f.relay()).until_active().await;
     let standby = f.relay();
@@ -44,6 +47,23 @@ async fn a_schema_that_it_does_not_know_is_refused_with_the_command_to_run() {
         Err(RelayError::Schema(SchemaError::TooNew { .. }))
     ));
     assert!(refusal(&mut f.worker("run")).await.contains("version 99"));
+}
+
+#[tokio::test]
+async fn a_standby_takes_over_and_a_relay_starts_on_a_newer_schema_that_is_compatible() {
+    let f = Fixture::new(Engine::Postgres).await;
+    let active = start(f.relay()).until_active().await;
+    let standby = start(f.relay());
+    standby.until_ready(true, "it stands by").await;
+    f.db.execute("INSERT INTO surehop_outbox_schema VALUES (-99)").await;
+    active.stop().await;
+    standby.until_active().await.stop().await;
+
+    let said = Process::succeed(&mut f.worker("migrate")).await;
+    assert!(said.contains("already up to date, at version 99"), "{said}");
+    let _relay = start(f.relay());
+    f.db.enqueue([f.message("after the upgrade")]).await;
+    assert_eq!(f.tap().await.texts(1).await, ["after the upgrade"]);
 }
 
 #[tokio::test]
