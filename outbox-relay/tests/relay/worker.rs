@@ -54,7 +54,7 @@ async fn a_standby_takes_over_and_a_relay_starts_on_a_newer_schema_that_is_compa
     let f = Fixture::new(Engine::Postgres).await;
     let active = start(f.relay()).until_active().await;
     let standby = start(f.relay());
-    standby.until_ready(true, "it stands by").await;
+    eventually("it stands by", async || standby.handle.status().is_ready()).await;
     f.db.execute("INSERT INTO surehop_outbox_schema VALUES (-99)").await;
     active.stop().await;
     standby.until_active().await.stop().await;

@@ -1,7 +1,8 @@
 use chrono::TimeDelta;
+use surehop_core::Due;
 use surehop_core::internal::{check_name, is_scoped, scoped_key};
-use surehop_core::{Due, InvalidMessage};
 use surehop_migrations::adapter::{Adapter, Connection, Dialect};
+use surehop_migrations::internal::{Fault, report_in};
 
 use super::statements::{By, Change, DueTime};
 use super::{Outbox, OutboxError};
@@ -43,19 +44,19 @@ pub enum TimerChange {
     /// No such timer is waiting: the relay has taken it, or there never was one.
     TooLate,
     /// No timer with this scoped key is waiting, and none has fired in the last 7 days. Only
-    /// `withdraw` tells this from `TooLate`.
+    /// `cancel` tells this from `TooLate`.
     NotFound,
 }
 
 impl<A: Adapter> Outbox<A> {
-    /// Cancels timers that the relay has not read to send, also those that are due and wait behind
-    /// their ordering key. It cannot take them while `transaction` is open.
+    /// Cancels timers that the relay has not claimed to send, also those that are due and wait behind
+    /// their ordering key. It cannot claim them while `transaction` is open.
     pub async fn cancel(
         &self,
         transaction: &mut impl Connection<A>,
         timer: Timer,
     ) -> Result<TimerChange, OutboxError<A>> {
-        self.change(transaction, timer, Change::Withdraw).await
+        self.change(transaction, timer, Change::Cancel).await
     }
 
     /// Moves timers that the relay has not taken yet to a `Duration` from now or a `DateTime`.
@@ -84,62 +85,91 @@ impl<A: Adapter> Outbox<A> {
         timer: Timer,
         change: Change,
     ) -> Result<TimerChange, OutboxError<A>> {
-        let (field, by, timer) = match &timer {
+        let (field, by, name) = match &timer {
             Timer::Id(id) => ("message id", By::Id, id),
             Timer::Key(key) => ("timer key", By::Key, key),
         };
-        check_name(field, timer)?;
-        // The relay marks with the empty key a timer that had none.
-        if timer.is_empty() && matches!(change, Change::Withdraw) {
-            return Err(InvalidMessage::new(field, "it is empty").into());
+        check_name(field, name)?;
+        let outcome = match transaction.dialect() {
+            Dialect::MySql => self.change_in_steps(transaction, change, by, name).await,
+            _ => self.change_at_once(transaction, change, by, name).await,
+        };
+        let looks_up_fired = matches!((change, by), (Change::Cancel, By::Key)) && is_scoped(name);
+        match outcome.map_err(OutboxError::Database)? {
+            Outcome::NoneSeen if looks_up_fired => {
+                self.explain_miss(transaction, name).await.map_err(OutboxError::Database)
+            }
+            Outcome::NoneSeen | Outcome::Changed(0) => Ok(TimerChange::TooLate),
+            Outcome::Changed(count) => Ok(TimerChange::Done(count)),
         }
-        self.change_checked(transaction, change, by, timer).await.map_err(OutboxError::Database)
     }
 
-    async fn change_checked(
+    async fn change_at_once(
         &self,
         transaction: &mut impl Connection<A>,
         change: Change,
         by: By,
-        timer: &str,
-    ) -> Result<TimerChange, A::Error> {
-        let (statements, dialect) = (&self.statements, transaction.dialect());
-        let found = if dialect == Dialect::MySql {
-            self.change_in_steps(transaction, change, by, timer).await?
-        } else {
-            let statement = statements.change_timers(dialect, change, by, timer);
-            Some(transaction.run(statement.for_adapter(dialect)).await?).filter(|&rows| rows > 0)
-        };
-        Ok(match (found, change, by) {
-            (Some(changed @ 1..), ..) => TimerChange::Done(changed),
-            (None, Change::Withdraw, By::Key) if is_scoped(timer) => {
-                let find = statements.find_fired(dialect, timer).for_adapter(dialect);
-                let has_fired = !transaction.query_ids(find).await?.is_empty();
-                if has_fired { TimerChange::TooLate } else { TimerChange::NotFound }
-            }
-            _ => TimerChange::TooLate,
-        })
+        name: &str,
+    ) -> Result<Outcome, A::Error> {
+        let dialect = transaction.dialect();
+        let statement = self.statements.change_timers(dialect, change, by, name);
+        let changed = transaction.run(statement.for_adapter(dialect)).await?;
+        Ok(if changed == 0 { Outcome::NoneSeen } else { Outcome::Changed(changed) })
     }
 
-    /// `None` if it sees no such timer.
     async fn change_in_steps(
         &self,
         transaction: &mut impl Connection<A>,
         change: Change,
         by: By,
-        timer: &str,
-    ) -> Result<Option<u64>, A::Error> {
+        name: &str,
+    ) -> Result<Outcome, A::Error> {
         let statements = &self.statements;
-        let ids = transaction.query_ids(statements.find_timers(change, by, timer)).await?;
+        let ids = transaction.query_ids(statements.find_timers(change, by, name)).await?;
         if ids.is_empty() {
-            return Ok(None);
+            return Ok(Outcome::NoneSeen);
         }
-        let changed = transaction.run(statements.change_found_timers(change, timer, &ids)).await?;
+        let changed = transaction.run(statements.change_found_timers(change, name, &ids)).await?;
         // Some clients leave out of the count a timer that is at its new time already.
         if change.moves() && changed < ids.len() as u64 {
-            let waiting = transaction.query_ids(statements.lock_found_timers(timer, &ids)).await?;
-            return Ok(Some(waiting.len() as u64));
+            let waiting = transaction.query_ids(statements.lock_found_timers(name, &ids)).await?;
+            return Ok(Outcome::Changed(waiting.len() as u64));
         }
-        Ok(Some(changed))
+        Ok(Outcome::Changed(changed))
     }
+
+    /// Tells a scoped key whose timers have fired from one that had none. A login that may not read
+    /// the relay's record is told `TooLate`: an error would show only when a cancel first misses.
+    async fn explain_miss(
+        &self,
+        transaction: &mut impl Connection<A>,
+        key: &str,
+    ) -> Result<TimerChange, A::Error> {
+        let dialect = transaction.dialect();
+        // On PostgreSQL a refusal would abort the caller's transaction, so it asks first.
+        if dialect == Dialect::Postgres
+            && transaction.query_ids(self.statements.may_read_fired()).await?.is_empty()
+        {
+            return Ok(TimerChange::TooLate);
+        }
+        let find = self.statements.find_fired(dialect, key).for_adapter(dialect);
+        match transaction.query_ids(find).await {
+            Ok(fired) if fired.is_empty() => Ok(TimerChange::NotFound),
+            Ok(_) => Ok(TimerChange::TooLate),
+            Err(error) if dialect == Dialect::MySql && is_denied::<A>(&error) => {
+                Ok(TimerChange::TooLate)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+enum Outcome {
+    NoneSeen,
+    /// None, if the relay took them between MySQL's two steps.
+    Changed(u64),
+}
+
+fn is_denied<A: Adapter>(error: &A::Error) -> bool {
+    report_in::<A>(error).is_some_and(|report| report.fault() == Some(Fault::Denied))
 }

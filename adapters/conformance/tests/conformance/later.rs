@@ -83,6 +83,12 @@ pub async fn a_series_is_shifted_and_withdrawn(case: Case) {
     assert_eq!(tx.call(Call::Withdraw("order::9".into())).await, never);
     tx.commit().await;
     assert_eq!(case.count("1 = 1").await, 0);
+
+    // `cancel` too reaches a due timer that waits behind its key.
+    library.commit(Call::Enqueue(vec![reminder(1)])).await;
+    case.db.execute(&format!("UPDATE {table} SET state = 'held', deliver_at = NULL")).await;
+    assert!(library.commit(Call::Cancel("order::7".into())).await);
+    assert_eq!(case.count("1 = 1").await, 0);
 }
 
 pub async fn a_schedule_commits_with_its_transaction(case: Case) {

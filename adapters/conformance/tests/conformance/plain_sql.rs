@@ -50,10 +50,10 @@ async fn enqueue_keyed(
 }
 
 async fn withdraw(target: &Target, tx: &mut dyn SqlConnection, key: String) -> sqlx::Result<i64> {
-    let call = documented(target, "withdraw").with("timer_key", key);
     if target.engine == Engine::Sqlite {
-        return ask(tx, call).await;
+        return ask(tx, documented(target, "cancel").with("timer_key", key)).await;
     }
+    let call = documented(target, "withdraw").with("timer_key", key);
     match tx.run_query(call.once()).await?[0].lossy_text(0)?.as_deref() {
         Some("not found") => Err(sqlx::Error::InvalidArgument("not found".into())),
         answer => Ok(i64::from(answer == Some("done"))),

@@ -1,6 +1,7 @@
-//! Keyed timers, and withdrawing a timer.
+//! Keyed timers, and cancelling a due timer that waits behind its key.
 
 use futures_util::future::join_all;
+use surehop_migrations::internal::{Statement, named};
 use surehop_outbox_relay::*;
 use surehop_testkit::*;
 
@@ -10,20 +11,21 @@ on_every_database!(
     sixteen_writers_leave_one_timer,
     a_change_beside_the_relay_is_not_lost,
     two_keys_with_one_hash_lose_nothing,
-    a_held_timer_can_be_withdrawn,
+    a_due_timer_that_waits_behind_its_key_can_be_cancelled,
     a_scoped_key_tells_fired_from_never,
-    timers_fire_without_the_table_of_fired_ones,
+    a_cancel_finds_its_timers_by_an_index,
 );
 on_database_servers!(
     writers_that_never_rest_do_not_keep_a_timer_from_firing,
     an_old_snapshot_cancels_no_newer_message,
-    a_withdrawal_under_way_holds_up_only_its_key,
+    a_cancel_under_way_holds_up_only_its_key,
+    a_login_that_may_not_read_the_fired_keys_is_told_too_late,
 );
 
 const MODES: [Keyed; 3] =
     [Keyed::Debounce { longest_wait: seconds(7200) }, Keyed::Throttle, Keyed::IfAbsent];
 
-async fn withdraw(f: &Fixture, timer: Timer) -> TimerChange {
+async fn cancel(f: &Fixture, timer: Timer) -> TimerChange {
     let mut tx = f.db.begin().await;
     let change = Outbox::new().cancel(&mut tx, timer).await.unwrap();
     tx.commit().await;
@@ -65,7 +67,7 @@ async fn a_change_beside_the_relay_is_not_lost(engine: Engine) {
             let mut tx = f.db.begin().await;
             // This lock makes the numbers come in the order of the commits.
             tx.execute("UPDATE edits SET n = n + 1").await;
-            let query = surehop_migrations::internal::Statement::once("SELECT n FROM edits");
+            let query = Statement::once("SELECT n FROM edits");
             let number = tx.run_query(query).await.unwrap()[0].integer(0).unwrap();
             let timer = f.message(number).delay(millis(2)).timer_key("page");
             made += usize::from(
@@ -136,7 +138,7 @@ async fn an_old_snapshot_cancels_no_newer_message(engine: Engine) {
 }
 
 /// Three timers that fall due behind a row that fails again and again.
-async fn held_timers(f: &Fixture) -> Running {
+async fn timers_behind_a_key(f: &Fixture) -> Running {
     let timer = |name| f.message(name).id(name).delay(millis(1));
     let rows = [
         f.unroutable("stuck"),
@@ -151,21 +153,24 @@ async fn held_timers(f: &Fixture) -> Running {
     relay
 }
 
-async fn a_held_timer_can_be_withdrawn(engine: Engine) {
+async fn a_due_timer_that_waits_behind_its_key_can_be_cancelled(engine: Engine) {
     let f = Fixture::new(engine).await;
-    let (_relay, mut tap) = (held_timers(&f).await, f.tap().await);
+    let (_relay, mut tap) = (timers_behind_a_key(&f).await, f.tap().await);
+    // The relay has given the empty key to the two that had none.
+    assert_eq!(cancel(&f, Timer::key("")).await, TimerChange::TooLate);
     for timer in [Timer::scoped("order", 7), Timer::id("by id")] {
-        assert_eq!(withdraw(&f, timer).await, TimerChange::Done(1));
+        assert_eq!(cancel(&f, timer).await, TimerChange::Done(1));
     }
     f.bind("unbound").await;
     f.db.until_empty().await;
     assert_eq!(Vec::from_iter(tap.rest().await.iter().map(Arrival::text)), ["stuck", "kept"]);
 }
 
-async fn a_withdrawal_under_way_holds_up_only_its_key(engine: Engine) {
+async fn a_cancel_under_way_holds_up_only_its_key(engine: Engine) {
     for commits in [true, false] {
         let f = Fixture::new(engine).await;
-        let (_relay, mut tap, mut tx) = (held_timers(&f).await, f.tap().await, f.db.begin().await);
+        let (_relay, mut tap, mut tx) =
+            (timers_behind_a_key(&f).await, f.tap().await, f.db.begin().await);
         assert_eq!(
             Outbox::new().cancel(&mut tx, Timer::id("by id")).await.unwrap(),
             TimerChange::Done(1)
@@ -193,19 +198,85 @@ async fn a_scoped_key_tells_fired_from_never(engine: Engine) {
     let _relay = start(f.relay());
     f.db.until_empty().await;
     assert_eq!(f.db.texts("SELECT timer_key FROM surehop_outbox_fired").await, ["order::7"]);
-    assert_eq!(withdraw(&f, Timer::scoped("order", 7)).await, TimerChange::TooLate);
-    assert_eq!(withdraw(&f, Timer::scoped("invoice", 7)).await, TimerChange::NotFound);
-    assert_eq!(withdraw(&f, Timer::key("plain")).await, TimerChange::TooLate);
+    assert_eq!(cancel(&f, Timer::scoped("order", 7)).await, TimerChange::TooLate);
+    assert_eq!(cancel(&f, Timer::scoped("invoice", 7)).await, TimerChange::NotFound);
+    assert_eq!(cancel(&f, Timer::key("plain")).await, TimerChange::TooLate);
 }
 
-async fn timers_fire_without_the_table_of_fired_ones(engine: Engine) {
-    let f = Fixture::new(engine).await;
-    let (relay, mut tap) = (start(f.relay()), f.tap().await);
-    for table in ["schedules", "fired"] {
-        f.db.execute(&format!("DROP TABLE surehop_outbox_{table}")).await;
-        f.db.enqueue([f.message(table).delay(millis(1)).scoped_timer_key("a", 1)]).await;
-        assert_eq!(tap.texts(1).await, [table]);
-        f.db.until_empty().await;
+/// Otherwise a cancel would work in every test, and fail once it first came too late.
+async fn a_login_that_may_not_read_the_fired_keys_is_told_too_late(engine: Engine) {
+    let db = TestDatabase::migrated(engine).await;
+    let (account, url) = db.bare_login().await;
+    db.execute(&format!("GRANT SELECT, INSERT, DELETE ON surehop_outbox TO {account}")).await;
+    if engine == Engine::MySql {
+        for procedure in ["surehop_outbox_withdraw", "surehop_outbox_delete_timers"] {
+            db.execute(&format!("GRANT EXECUTE ON PROCEDURE {procedure} TO {account}")).await;
+        }
     }
-    eventually("it is ready", async || relay.handle.status().is_ready()).await;
+    match engine {
+        Engine::Postgres => miss_and_go_on::<sqlx::Postgres>(&url, "SELECT").await,
+        _ => miss_and_go_on::<sqlx::MySql>(&url, "CALL").await,
+    }
+    assert_eq!(db.count("1 = 1").await, 1);
+}
+
+async fn miss_and_go_on<DB: SqlDatabase>(url: &str, call: &str) {
+    let pool = sqlx::Pool::<DB>::connect(url).await.unwrap();
+    let (outbox, mut tx) = (Outbox::new(), pool.begin().await.unwrap());
+    let change = outbox.cancel(&mut tx, Timer::scoped("order", 7)).await.unwrap();
+    assert_eq!(change, TimerChange::TooLate);
+    let in_sql = Statement::once(format!("{call} surehop_outbox_withdraw('order::7')"));
+    let answer = tx.run_query(in_sql).await.unwrap()[0].lossy_text(0).unwrap();
+    assert_eq!(answer.as_deref(), Some("too late"));
+    outbox.enqueue(&mut tx, Message::bytes("").to_queue("q")).await.unwrap();
+    tx.commit().await.unwrap();
+}
+
+async fn a_cancel_finds_its_timers_by_an_index(engine: Engine) {
+    let db = TestDatabase::migrated(engine).await;
+    let numbers = TestDatabase::numbers(3000);
+    db.execute(&format!(
+        "INSERT INTO surehop_outbox (exchange, routing_key, body, state, timer_key, key_hash)
+         SELECT '', 'q', '', 'held', '', n FROM {numbers};
+         INSERT INTO surehop_outbox (exchange, routing_key, body, deliver_at)
+         SELECT '', 'q', '', {} FROM {numbers}",
+        engine.due_in(seconds(3600).as_micros())
+    ))
+    .await;
+    if engine == Engine::Postgres {
+        db.execute("ANALYZE surehop_outbox").await;
+    }
+    let by_id = engine.pick("cancel_by_id", "find_cancellable_by_id", "cancel_by_id");
+    let plan = plan_of(&db, by_id).await;
+    let lookups = engine.pick(
+        ["surehop_outbox_timer_id", "surehop_outbox_due_timer_id"],
+        ["by_timer_id const", "by_timer_id const,const"],
+        ["surehop_outbox_by_timer_id (message_id=", "surehop_outbox_by_due_timer_id (message_id="],
+    );
+    assert!(lookups.iter().all(|lookup| plan.contains(lookup)), "{plan}");
+
+    let by_key = engine.pick("cancel_by_key", "find_cancellable_by_key", "cancel_by_key");
+    let plan = plan_of(&db, by_key).await;
+    let lookup = engine.pick("outbox_timer_key", "by_timer_key", "by_timer_key (timer_key=");
+    assert!(plan.contains(lookup), "{plan}");
+}
+
+/// The plan for one of the producer's statements, on a connection of the application's.
+async fn plan_of(db: &TestDatabase, name: &str) -> String {
+    let file = db.engine.pick(
+        include_str!("../../../../producer/src/outbox/statements/postgres.sql"),
+        include_str!("../../../../producer/src/outbox/statements/mysql.sql"),
+        include_str!("../../../../producer/src/outbox/statements/sqlite.sql"),
+    );
+    let explain = db.engine.pick("EXPLAIN", "EXPLAIN FORMAT=TRADITIONAL", "EXPLAIN QUERY PLAN");
+    let columns = db.engine.pick(0..1, 4..9, 3..4);
+    let sql = named(file, name).replace(":timer", "'order-7'");
+    let rows = db.begin().await.run_query(Statement::once(format!("{explain} {sql}"))).await;
+    let mut words = Vec::new();
+    for row in rows.unwrap() {
+        words.extend(columns.clone().filter_map(|column| row.lossy_text(column).unwrap()));
+    }
+    // MySQL gives the key's length between its name and what it is compared to.
+    words.retain(|word| word.parse::<u32>().is_err());
+    words.join(" ")
 }

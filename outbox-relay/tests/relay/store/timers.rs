@@ -53,9 +53,10 @@ async fn a_timer_joins_its_keys_tail_when_it_falls_due(engine: Engine) {
     );
     transaction.commit().await;
     f.db.until_count("state = 'held'", 1).await;
+    // It has its place in its key now, so it can still be cancelled, but no longer be moved.
     let mut transaction = f.db.begin().await;
     assert_eq!(
-        Outbox::new().cancel(&mut transaction, Timer::id("t")).await.unwrap(),
+        Outbox::new().reschedule(&mut transaction, Timer::id("t"), PATIENCE).await.unwrap(),
         TimerChange::TooLate
     );
     transaction.commit().await;

@@ -58,13 +58,15 @@ impl KeyedTimer<'_> {
         self.finish(draft.with_all(self.row.clone()))
     }
 
+    /// Turns the locked row into a plain timer, with a new id, and puts this message in its place.
     pub fn make_room_and_insert(&self) -> [Statement; 3] {
-        let [copy, delete] =
-            [sql!("copy_keyed"), sql!("delete_keyed")].map(|sql| self.finish(self.draft(sql)));
+        let copy = self.finish(self.draft(sql!("copy_keyed")));
+        let delete = self.finish(self.draft(sql!("delete_keyed")));
         [copy, delete, self.insert_or_lock()]
     }
 
-    /// On MySQL. It gives 1 if there is a turn to end.
+    /// On MySQL, waits for other writers that are inserting this key. It gives 1 if it took a lock,
+    /// which `end_turn` must then release.
     pub fn take_turn(&self) -> Statement {
         self.finish(self.draft(sql!("take_turn" in mysql)).with("lock", self.lock()))
     }

@@ -50,9 +50,8 @@ pub(super) enum By {
 /// What to do to timers.
 #[derive(Clone, Copy)]
 pub(super) enum Change {
+    /// Only this also reaches a due timer that waits behind its key.
     Cancel,
-    /// It also reaches a timer that is held.
-    Withdraw,
     Reschedule(DueTime),
     /// By so many microseconds.
     Shift(i64),
@@ -60,9 +59,11 @@ pub(super) enum Change {
 
 impl Change {
     pub fn shift(span: TimeDelta) -> Result<Self, InvalidMessage> {
-        let micros = span.num_microseconds();
-        let is_near = |micros: &i64| Duration::from_micros(micros.unsigned_abs()) <= MAX_TIMER;
-        micros.filter(is_near).map(Self::Shift).ok_or_else(too_far)
+        let micros = span.num_microseconds().ok_or_else(too_far)?;
+        if Duration::from_micros(micros.unsigned_abs()) > MAX_TIMER {
+            return Err(too_far());
+        }
+        Ok(Self::Shift(micros))
     }
 
     pub fn moves(self) -> bool {
@@ -113,8 +114,6 @@ impl Statements {
             (Change::Cancel, By::Key) => sql!("cancel_by_key" in postgres, sqlite),
             (Change::Reschedule(_), By::Id) => sql!("reschedule_by_id" in postgres, sqlite),
             (Change::Reschedule(_), By::Key) => sql!("reschedule_by_key" in postgres, sqlite),
-            (Change::Withdraw, By::Id) => sql!("withdraw_by_id" in postgres, sqlite),
-            (Change::Withdraw, By::Key) => sql!("withdraw_by_key" in postgres, sqlite),
             (Change::Shift(_), By::Id) => sql!("shift_by_id" in postgres, sqlite),
             (Change::Shift(_), By::Key) => sql!("shift_by_key" in postgres, sqlite),
         };
@@ -124,10 +123,10 @@ impl Statements {
     /// The first step on MySQL. It gives the ids for `change_found_timers`.
     pub fn find_timers(&self, change: Change, by: By, timer: &str) -> Statement {
         let sql = match (change, by) {
-            (Change::Withdraw, By::Id) => sql!("find_timers_and_held_by_id" in mysql),
-            (Change::Withdraw, By::Key) => sql!("find_timers_and_held_by_key" in mysql),
-            (_, By::Id) => sql!("find_timers_by_id" in mysql),
-            (_, By::Key) => sql!("find_timers_by_key" in mysql),
+            (Change::Cancel, By::Id) => sql!("find_cancellable_by_id" in mysql),
+            (Change::Cancel, By::Key) => sql!("find_cancellable_by_key" in mysql),
+            (_, By::Id) => sql!("find_waiting_by_id" in mysql),
+            (_, By::Key) => sql!("find_waiting_by_key" in mysql),
         };
         self.finish(sql.draft(Dialect::MySql, &self.table).with("timer", timer))
     }
@@ -135,7 +134,6 @@ impl Statements {
     pub fn change_found_timers(&self, change: Change, timer: &str, ids: &[i64]) -> Statement {
         let sql = match change {
             Change::Cancel => sql!("cancel_found" in mysql),
-            Change::Withdraw => sql!("withdraw_found" in mysql),
             Change::Reschedule(_) => sql!("reschedule_found" in mysql),
             Change::Shift(_) => sql!("shift_found" in mysql),
         };
@@ -152,6 +150,11 @@ impl Statements {
         draft.with("ids", Value::list(ids.iter().copied()))
     }
 
+    /// On PostgreSQL. It gives a row if this login may run `find_fired`.
+    pub fn may_read_fired(&self) -> Statement {
+        self.finish(sql!("may_read_fired" in postgres).draft(Dialect::Postgres, &self.table))
+    }
+
     /// Gives a row if the relay has lately taken a timer with this scoped key.
     pub fn find_fired(&self, dialect: Dialect, key: &str) -> Statement {
         self.finish(sql!("find_fired").draft(dialect, &self.table).with("timer", key))
@@ -164,7 +167,7 @@ impl Statements {
 
 fn with_time(draft: Draft, change: Change) -> Draft {
     match change {
-        Change::Cancel | Change::Withdraw => draft,
+        Change::Cancel => draft,
         Change::Shift(span) => draft.with("span", span),
         Change::Reschedule(time) => draft.with("delay", time.delay).with("due_at", time.due_at),
     }

@@ -1,5 +1,11 @@
 -- What an application does to the outbox, on MySQL and MariaDB.
 -- A timer has a `delay` from now or a `due_at` from the Unix epoch, in microseconds.
+--
+-- The state of a row and its `timer_key` say how far a timer has come:
+--   a waiting timer                      'pending', with a `deliver_at`
+--   a due timer that waits behind its    'held', with a `timer_key`. The relay gives it the empty key
+--   ordering key                         if it had none, so that key names no such timer.
+--   a claimed timer                      any other row. The relay may be sending it.
 
 -- name: enqueue
 INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
@@ -12,33 +18,33 @@ VALUES
               TIMESTAMP '1970-01-01 00:00:00' + INTERVAL (:due_at) MICROSECOND))
 -- end
 
--- name: find_timers_by_id
+-- name: find_waiting_by_id
 -- Changing rows by a secondary index locks its gaps, and then two transactions that each cancel and
 -- enqueue deadlock. So timers are first found without locks, and then changed by their primary key.
 SELECT id FROM surehop_outbox FORCE INDEX (by_timer_id)
 WHERE timer_id = :timer AND state = 'pending' AND deliver_at IS NOT NULL
 
--- name: find_timers_by_key
+-- name: find_waiting_by_key
 SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
 WHERE timer_key = :timer AND state = 'pending' AND deliver_at IS NOT NULL
 
--- name: find_timers_and_held_by_id
--- A held row keeps a timer key, if only an empty one, until the relay reads it to send it.
+-- name: find_cancellable_by_id
 SELECT id FROM surehop_outbox FORCE INDEX (by_timer_id)
 WHERE timer_id = :timer AND state = 'pending' AND deliver_at IS NOT NULL
 UNION ALL
-SELECT id FROM surehop_outbox FORCE INDEX (by_state)
-WHERE state = 'held' AND timer_key IS NOT NULL AND CAST(message_id AS BINARY) = :timer
+SELECT id FROM surehop_outbox FORCE INDEX (by_timer_id)
+WHERE timer_id IS NULL AND due_timer_id = :timer
 
--- name: find_timers_and_held_by_key
+-- name: find_cancellable_by_key
 SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
-WHERE timer_key = :timer AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held')
+WHERE timer_key = :timer
+    AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held' AND timer_key <> '')
 
 -- name: cancel_found
 -- The name is checked again, as a keyed timer's row may hold another message by now.
 DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
-WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
-    AND (timer_id = :timer OR timer_key = :timer)
+WHERE id IN (:ids) AND (CAST(message_id AS BINARY) = :timer OR timer_key = :timer)
+    AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held' AND timer_key IS NOT NULL)
 
 -- name: reschedule_found
 UPDATE surehop_outbox FORCE INDEX (PRIMARY)
@@ -52,11 +58,6 @@ SELECT id FROM surehop_outbox FORCE INDEX (PRIMARY)
 WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
     AND (timer_id = :timer OR timer_key = :timer)
 FOR UPDATE
-
--- name: withdraw_found
-DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
-WHERE id IN (:ids) AND (CAST(message_id AS BINARY) = :timer OR timer_key = :timer)
-    AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held' AND timer_key IS NOT NULL)
 
 -- name: shift_found
 UPDATE surehop_outbox FORCE INDEX (PRIMARY)

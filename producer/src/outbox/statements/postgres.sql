@@ -1,5 +1,11 @@
 -- What an application does to the outbox, on PostgreSQL.
 -- A timer has a `delay` from now or a `due_at` from the Unix epoch, in microseconds.
+--
+-- The state of a row and its `timer_key` say how far a timer has come:
+--   a waiting timer                      'pending', with a `deliver_at`
+--   a due timer that waits behind its    'held', with a `timer_key`. The relay gives it the empty key
+--   ordering key                         if it had none, so that key names no such timer.
+--   a claimed timer                      any other row. The relay may be sending it.
 
 -- name: enqueue
 INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
@@ -26,12 +32,15 @@ VALUES
 ) SELECT pg_notify('surehop_outbox', '')
 
 -- name: cancel_by_id
+-- Each line has an index of its own.
 DELETE FROM surehop_outbox
 WHERE message_id = :timer AND state = 'pending' AND deliver_at IS NOT NULL
+    OR message_id = :timer AND state = 'held' AND timer_key IS NOT NULL
 
 -- name: cancel_by_key
 DELETE FROM surehop_outbox
-WHERE timer_key = :timer AND state = 'pending' AND deliver_at IS NOT NULL
+WHERE timer_key = :timer
+    AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held' AND timer_key <> '')
 
 -- name: reschedule_by_id
 UPDATE surehop_outbox
@@ -55,15 +64,8 @@ UPDATE surehop_outbox
 SET deliver_at = greatest(deliver_at + :span * interval '1 microsecond', 'epoch')
 WHERE timer_key = :timer AND state = 'pending' AND deliver_at IS NOT NULL
 
--- name: withdraw_by_id
--- A held row keeps a timer key, if only an empty one, until the relay reads it to send it.
-DELETE FROM surehop_outbox
-WHERE message_id = :timer AND state = 'pending' AND deliver_at IS NOT NULL
-    OR state = 'held' AND timer_key IS NOT NULL AND message_id = :timer
-
--- name: withdraw_by_key
-DELETE FROM surehop_outbox
-WHERE timer_key = :timer AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held')
+-- name: may_read_fired
+SELECT 1::bigint AS id WHERE has_table_privilege('surehop_outbox_fired', 'SELECT')
 
 -- name: find_fired
 SELECT id FROM surehop_outbox_fired WHERE timer_key = :timer LIMIT 1

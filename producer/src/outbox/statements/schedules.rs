@@ -21,17 +21,18 @@ impl Statements {
             ("every_ms", every_ms.into()),
         ];
         let timing_hash = hash(&values);
-        // Each occurrence gets an id of its own.
+        // The message's own id would change the hash at each call. Each occurrence gets a new one.
         let (message, _) = self.row(dialect, schedule.message.clone().id(&schedule.name))?;
         values.extend(message);
         values.push(("catch_up", i64::from(schedule.catch_up.most()).into()));
 
         let whole_hash = hash(&values);
         values.extend([("timing_hash", timing_hash.into()), ("whole_hash", whole_hash.into())]);
-        Ok([sql!("find_same_schedule"), sql!("set_schedule")].map(|sql| {
+        let statement = |sql| {
             let draft = self.on_schedule(sql, dialect, &schedule.name).with_all(values.clone());
             self.finish(draft).for_adapter(dialect)
-        }))
+        };
+        Ok([statement(sql!("find_same_schedule")), statement(sql!("set_schedule"))])
     }
 
     pub fn change_schedule(
@@ -54,7 +55,8 @@ impl Statements {
     }
 }
 
-/// A stored format: another hash of the same timing would start an interval afresh.
+/// The hashes are stored, so this must never change: a schedule whose timing seems new starts its
+/// interval afresh.
 fn hash(values: &Values) -> i64 {
     let parts = values.iter().map(|(_, value)| match value {
         Value::Param(Param::Text(Some(text))) => stable_hash(&[text.as_bytes()]),

@@ -2,6 +2,12 @@
 -- A timer has a `delay` from now or a `due_at` from the Unix epoch, in microseconds.
 -- SQLite's clock drops the part of a millisecond, so a time is rounded up and gets one more.
 -- `+state` keeps the planner, which has no statistics, from choosing the state's index.
+--
+-- The state of a row and its `timer_key` say how far a timer has come:
+--   a waiting timer                      'pending', with a `deliver_at`
+--   a due timer that waits behind its    'held', with a `timer_key`. The relay gives it the empty key
+--   ordering key                         if it had none, so that key names no such timer.
+--   a claimed timer                      any other row. The relay may be sending it.
 
 -- name: enqueue
 INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
@@ -16,12 +22,15 @@ VALUES
 -- end
 
 -- name: cancel_by_id
+-- Each line has an index of its own.
 DELETE FROM surehop_outbox
 WHERE message_id = :timer AND +state = 'pending' AND deliver_at IS NOT NULL
+    OR message_id = :timer AND state = 'held' AND timer_key IS NOT NULL
 
 -- name: cancel_by_key
 DELETE FROM surehop_outbox
-WHERE timer_key = :timer AND +state = 'pending' AND deliver_at IS NOT NULL
+WHERE timer_key = :timer
+    AND (+state = 'pending' AND deliver_at IS NOT NULL OR +state = 'held' AND timer_key <> '')
 
 -- name: reschedule_by_id
 UPDATE surehop_outbox
@@ -46,16 +55,6 @@ WHERE message_id = :timer AND +state = 'pending' AND deliver_at IS NOT NULL AND 
 UPDATE surehop_outbox
 SET deliver_at = strftime('%Y-%m-%d %H:%M:%f', max(0, due + :span + 999) / 1000 / 1000.0, 'unixepoch')
 WHERE timer_key = :timer AND +state = 'pending' AND deliver_at IS NOT NULL AND due IS NOT NULL
-
--- name: withdraw_by_id
--- A held row keeps a timer key, if only an empty one, until the relay reads it to send it.
-DELETE FROM surehop_outbox
-WHERE message_id = :timer AND +state = 'pending' AND deliver_at IS NOT NULL
-    OR state = 'held' AND timer_key IS NOT NULL AND message_id = :timer
-
--- name: withdraw_by_key
-DELETE FROM surehop_outbox
-WHERE timer_key = :timer AND (+state = 'pending' AND deliver_at IS NOT NULL OR +state = 'held')
 
 -- name: find_fired
 SELECT id FROM surehop_outbox_fired WHERE timer_key = :timer LIMIT 1
