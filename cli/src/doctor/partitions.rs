@@ -15,10 +15,11 @@ pub(super) async fn check(
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     let QueueSummary { name, consumers, partitions, .. } = queue;
-    // No consumer starts during a change, which may have deleted every partition by now.
+    // This comes first, as an unfinished change may have deleted every partition. No consumer can
+    // start during a change, so a queue that has one is not in the middle of any.
     if *consumers == 0 && name.len() <= Queue::LONGEST_PARTITIONED_NAME {
-        let holding = Topology::new().queue(Queue::new(name).repartitioning());
-        if broker.presence(&holding).await? == surehop_core::internal::Presence::There {
+        let repartitioning = Topology::new().queue(Queue::new(name).repartitioning());
+        if broker.presence(&repartitioning).await? == surehop_core::internal::Presence::There {
             let fix = format!(
                 "let it finish, or run it again: surehop queue repartition {} N",
                 shell_quote(name)
@@ -34,7 +35,7 @@ pub(super) async fn check(
     if partitions.is_empty() {
         return Ok(());
     }
-    let each = |partition: &PartitionSummary| {
+    let describe = |partition: &PartitionSummary| {
         format!(
             "{}: {} waiting, consumer {}",
             partition.number,
@@ -45,7 +46,7 @@ pub(super) async fn check(
     let found = format!(
         "{name} has {} ({})",
         partitions.len(),
-        Vec::from_iter(partitions.iter().map(each)).join("; ")
+        Vec::from_iter(partitions.iter().map(describe)).join("; ")
     );
     if *consumers > 0 && partitions.iter().any(|partition| partition.consumers == 0) {
         let fix = "a handover takes a few seconds; if a partition stays without a consumer, see the consumers' log";

@@ -21,8 +21,8 @@ impl<'a> Routes<'a> {
         Self { broker, admin: QueueAdmin::new(broker), listed: listed.map(by_name) }
     }
 
-    /// Only such a queue can have partitions. Right after its `check`, this leaves no error in the
-    /// broker's log, as asking for a partition would.
+    /// Only a queue with a single active consumer can have partitions. Asking for a partition that is
+    /// not there would leave an error in the broker's log. Asking this right after `check` does not.
     pub async fn may_be_single_active(&self, queue: &str) -> anyhow::Result<bool> {
         Ok(match self.listed.as_ref().and_then(|all| all.get(queue)) {
             Some(listed) => listed.has_single_active_consumer(),

@@ -1,7 +1,7 @@
 //! Tells what happened to a message, from all that a deployment has.
 //!
-//! A name may be a key, which only some places know. So it first asks those that give message ids
-//! for a key: the outbox, its history, held keys and dead letters. Then it asks who has handled them.
+//! The name may be a key, but the inbox and Redis know only message ids. So the search first collects
+//! ids from the outbox, its history, held keys and dead letters. Then it asks who has handled those.
 
 mod database;
 mod queues;
@@ -15,7 +15,7 @@ pub use story::{BlindSpot, Event, Place, Story};
 
 use crate::Deployment;
 
-/// From each place.
+/// The most events to take from one place.
 const MOST_EVENTS: usize = 100;
 const LONGEST_NAME: usize = 255;
 

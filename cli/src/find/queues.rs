@@ -13,7 +13,7 @@ use crate::{Deployment, QueueSummary, Scope};
 const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_MARKS: usize = 5000;
 
-/// Gives the names of the work queues.
+/// Searches each dead-letter queue, smallest first. It gives the names of the other queues.
 pub(super) async fn dead_letters(
     deployment: &Deployment,
     patience: Duration,
@@ -27,12 +27,12 @@ pub(super) async fn dead_letters(
     let began = Instant::now();
     let survey = match timeout(LISTING_TIMEOUT, deployment.survey(Scope::All)).await {
         Ok(Ok(survey)) => survey,
-        failed => {
-            let why = failed
-                .ok()
-                .and_then(Result::err)
-                .map_or_else(|| broker.consuming().trouble(), |error| error.to_string());
-            story.could_not(WHAT, why, "run `surehop doctor`");
+        Ok(Err(error)) => {
+            story.could_not(WHAT, error, "run `surehop doctor`");
+            return Vec::new();
+        }
+        Err(_timed_out) => {
+            story.could_not(WHAT, broker.consuming().trouble(), "run `surehop doctor`");
             return Vec::new();
         }
     };
@@ -62,9 +62,8 @@ pub(super) async fn dead_letters(
         );
     }
     for queue in dead.iter().filter(|queue| queue.messages > 0) {
-        match timeout(patience.saturating_sub(began.elapsed()), deployment.turns.take(&queue.name))
-            .await
-        {
+        let time_left = patience.saturating_sub(began.elapsed());
+        match timeout(time_left, deployment.turns.take(&queue.name)).await {
             Ok(_turn) => {
                 look_into(&admin, &queue.name, move || began.elapsed() > patience, story).await
             }
@@ -82,7 +81,7 @@ pub(super) async fn dead_letters(
 async fn look_into(
     admin: &QueueAdmin,
     queue: &str,
-    is_late: impl Fn() -> bool + Send + Sync + 'static,
+    is_out_of_time: impl Fn() -> bool + Send + Sync + 'static,
     story: &mut Story,
 ) {
     let pass =
@@ -92,7 +91,7 @@ async fn look_into(
         Ok(())
     };
     let fix = "search that queue itself, as with `surehop dlq list --dlq NAME --id ID`";
-    match pass.stop_when(is_late).look(tell).await {
+    match pass.stop_when(is_out_of_time).look(tell).await {
         Ok(tally) if tally.done as usize == MOST_EVENTS => story.note_if_full(queue, MOST_EVENTS),
         Ok(tally) if tally.seen < tally.depth => {
             let why = if tally.stopped { "the time was up" } else { "someone else has taken them" };
@@ -108,7 +107,8 @@ async fn look_into(
 }
 
 fn events_of(queue: &str, queued: &Queued) -> Vec<Event> {
-    let (id, letter) = (&queued.message().id, queued.dead_letter());
+    let id = &queued.message().id;
+    let letter = queued.dead_letter();
     let failed_in = letter.map_or("", |letter| &letter.queue);
     let attempts = letter.into_iter().flat_map(|letter| &letter.attempts);
     let mut events = Vec::from_iter(attempts.map(|attempt| {
@@ -140,7 +140,7 @@ fn note_what_is_on_its_way(work: &[QueueSummary], story: &mut Story) {
     );
 }
 
-/// Only under each queue's default scope, and by the message id.
+/// Asks Redis which queues have handled these ids. It misses a consumer that chose its own scope or key.
 pub(super) async fn marked_in_redis(deployment: &Deployment, queues: &[String], story: &mut Story) {
     const WHAT: &str = "what consumers with `dedupe` have handled";
     let (Some(redis), Some(broker)) = (&deployment.redis, &deployment.broker) else {
