@@ -1,26 +1,90 @@
+#[path = "../../../../migrations/tests/catalog/mod.rs"]
+mod catalog;
+
 use surehop_consumer::*;
-use surehop_outbox_relay::{LogAdmin, OutboxAdmin, Relay, RowFilter, RowState};
+use surehop_outbox_relay::{Capture, LogAdmin, OutboxAdmin, Relay, RowFilter, RowState};
 use surehop_testkit::*;
 
-use crate::{assert_is_rich, own_broker, stored};
+use crate::{assert_is_rich, own_broker};
 
-on_every_database!(a_dump_is_relayed_whole, a_dump_keeps_its_history_inbox_and_captures);
+on_every_database!(
+    a_dump_is_relayed_whole,
+    a_dump_keeps_its_history_inbox_and_captures,
+    each_dump_migrates_to_the_schema_of_a_new_database,
+    due_timers_that_were_stored_behind_a_key_can_be_cancelled,
+);
 
-async fn restored(engine: Engine) -> TestDatabase {
-    let db = TestDatabase::empty(engine).await;
-    if engine == Engine::Sqlite {
+/// A database from the dump whose path starts with `prefix`, such as `2/later-`. It is not migrated.
+pub async fn dumped(db: TestDatabase, prefix: &str) -> TestDatabase {
+    if db.engine == Engine::Sqlite {
         // surehop itself makes the file only to migrate it.
         sqlx::SqlitePool::connect(&db.url).await.unwrap().close().await;
     }
-    let is_mariadb =
-        engine == Engine::MySql && db.texts("SELECT VERSION()").await[0].contains("Maria");
-    let name = engine.pick("postgres", if is_mariadb { "mariadb" } else { "mysql" }, "sqlite");
-    db.execute(&stored(&format!("{name}.sql"))).await;
-    db.migrate().await
+    let mysql = if is_mariadb(&db).await { "mariadb" } else { "mysql" };
+    let name = db.engine.pick("postgres", mysql, "sqlite");
+    let path = format!("{}/stored/{prefix}{name}.sql", env!("CARGO_MANIFEST_DIR"));
+    db.execute(&std::fs::read_to_string(path).unwrap()).await;
+    db
+}
+
+pub async fn restored(engine: Engine, prefix: &str) -> TestDatabase {
+    dumped(TestDatabase::empty(engine).await, prefix).await.migrate().await
+}
+
+async fn is_mariadb(db: &TestDatabase) -> bool {
+    db.engine == Engine::MySql && db.texts("SELECT VERSION()").await[0].contains("Maria")
+}
+
+async fn each_dump_migrates_to_the_schema_of_a_new_database(engine: Engine) {
+    for prefix in ["1/", "2/later-", "3/"] {
+        catalog::assert_is_like_a_fresh_one(&restored(engine, prefix).await).await;
+    }
+}
+
+async fn due_timers_that_were_stored_behind_a_key_can_be_cancelled(engine: Engine) {
+    let db = restored(engine, "3/").await;
+    let mut transaction = db.begin().await;
+    for timer in [Timer::id("no-key"), Timer::scoped("order", 7)] {
+        let cancelled = Outbox::new().cancel(&mut transaction, timer).await;
+        assert_eq!(cancelled.unwrap(), TimerChange::Done(1));
+    }
+    transaction.commit().await;
+    assert_eq!(db.texts("SELECT message_id FROM surehop_outbox").await, ["parked"]);
+}
+
+/// The new server is what a replica would be that has all of the old one's transactions.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_capture_goes_on_from_its_gtids_on_another_server() {
+    let (settings, take_over): (&[_], _) =
+        if is_mariadb(&TestDatabase::empty(Engine::MySql).await).await {
+            (&["--server-id=2"], "RESET MASTER; SET GLOBAL gtid_binlog_state = '0-1-70'")
+        } else {
+            (
+                &["--gtid-mode=ON", "--enforce-gtid-consistency=ON"],
+                "RESET BINARY LOGS AND GTIDS;
+                 SET GLOBAL gtid_purged = 'e5b3be4f-06d7-11f2-8120-02fc00000001:1-11275'",
+            )
+        };
+    let servers = Servers::take_turn().await;
+    let server = servers.start("mysql", settings).await;
+    let db = dumped(TestDatabase::on(Engine::MySql, &server.url()).await, "2/bookmark-").await;
+    db.execute("CREATE DATABASE shop; RENAME TABLE items TO shop.items").await;
+    db.execute(take_over).await;
+
+    db.execute("INSERT INTO shop.items VALUES (2)").await;
+    let (db, sandbox) = (db.migrate().await, Sandbox::new().await);
+    let (exchange, queue) = sandbox.route("items").await;
+    let check = async {
+        let change = sandbox.tap(&queue).await.texts(1).await.remove(0);
+        let change: serde_json::Value = change.parse().unwrap();
+        assert_eq!(change["after"]["id"], 2);
+    };
+    let capture = Capture::new("shop.items", &exchange).routing_key("items");
+    Relay::new(&db.database, &sandbox.broker).capture(capture).run(check).await.unwrap();
 }
 
 async fn a_dump_is_relayed_whole(engine: Engine) {
-    let (db, broker) = (restored(engine).await, own_broker().await);
+    let (db, broker) = (restored(engine, "1/").await, own_broker().await);
     let (sandbox, admin) = (&broker.0, OutboxAdmin::new(&db.database, Table::default()));
     let counts = admin.counts().await.unwrap();
     let waiting = [counts.scheduled, counts.retrying, counts.deferred, counts.held, counts.parked];
@@ -54,7 +118,7 @@ async fn a_dump_is_relayed_whole(engine: Engine) {
 }
 
 async fn a_dump_keeps_its_history_inbox_and_captures(engine: Engine) {
-    let db = restored(engine).await;
+    let db = restored(engine, "1/").await;
     let admin = OutboxAdmin::new(&db.database, Table::default());
     assert!(admin.sent_at("sent").await.unwrap().is_some());
     match engine {

@@ -1,23 +1,32 @@
 use surehop_consumer::*;
 use surehop_testkit::*;
 
+use crate::databases::restored;
 use crate::{assert_is_rich, handled, own_broker};
 
 #[tokio::test]
 async fn a_stored_key_still_holds_and_replays_in_order() {
-    let (db, broker) = (TestDatabase::migrated(Engine::Sqlite).await, own_broker().await);
-    db.execute("DROP TABLE surehop_inbox_held").await;
-    db.execute(include_str!("../../stored/2/held-sqlite.sql")).await;
-    let (db, sandbox) = (db.migrate().await, &broker.0);
-    let (queue, held) =
-        (Queue::new("stored.ledger").single_active_consumer(), HeldKeys::new(&db.database));
+    let broker = own_broker().await;
+    let sqlite = TestDatabase::migrated(Engine::Sqlite).await;
+    sqlite.execute("DROP TABLE surehop_inbox_held").await;
+    sqlite.execute(include_str!("../../stored/2/held-sqlite.sql")).await;
+    holds_and_replays(&sqlite, &broker.0).await;
+    for engine in [Engine::Postgres, Engine::MySql] {
+        holds_and_replays(&restored(engine, "2/later-").await, &broker.0).await;
+    }
+}
+
+async fn holds_and_replays(db: &TestDatabase, sandbox: &Sandbox) {
+    let queue = Queue::new("stored.ledger").single_active_consumer();
+    let held = HeldKeys::new(&db.database);
     sandbox.declare(Topology::new().queue(queue.clone())).await;
     sandbox.send([Message::bytes("").id("new").to_queue(queue.name()).ordering_key("é")]).await;
 
     let replay = async {
         let is_behind = async || held.counts().await.unwrap()[0].messages == 3;
         eventually("the new one waits behind the stored ones", is_behind).await;
-        assert!(held.replay(1).await.unwrap());
+        let parked = held.list(&HeldFilter::new().parked(), 1).await.unwrap();
+        assert!(held.replay(parked[0].id).await.unwrap());
     };
     let consumer = Consumer::new(&sandbox.broker, queue).hold_key(held.clone());
     let (deliveries, ()) = tokio::join!(handled(consumer, 3), replay);

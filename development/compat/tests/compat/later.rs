@@ -5,10 +5,11 @@ use surehop_consumer::*;
 use surehop_outbox_relay::Relay;
 use surehop_testkit::*;
 
+use crate::databases::restored;
 use crate::own_broker;
 
-async fn decide(
-    _: InboxTransaction<sqlx::Sqlite>,
+async fn decide<DB: SqlDatabase>(
+    _: InboxTransaction<DB>,
     state: Option<String>,
     _: Delivery<i64>,
 ) -> Result<Next<String>, Failure> {
@@ -21,13 +22,18 @@ async fn decide(
 
 #[tokio::test]
 async fn what_was_stored_for_later_goes_on() {
-    let (db, broker) = (TestDatabase::empty(Engine::Sqlite).await, own_broker().await);
-    let pool = sqlx::SqlitePool::connect(&db.url).await.unwrap();
-    db.execute(include_str!("../../stored/2/later-sqlite.sql")).await;
+    let broker = own_broker().await;
+    goes_on::<sqlx::Postgres>(Engine::Postgres, &broker.0).await;
+    goes_on::<sqlx::MySql>(Engine::MySql, &broker.0).await;
+    goes_on::<sqlx::Sqlite>(Engine::Sqlite, &broker.0).await;
+}
+
+async fn goes_on<DB: SqlDatabase>(engine: Engine, sandbox: &Sandbox) {
+    let db = restored(engine, "2/later-").await;
+    let pool = sqlx::Pool::<DB>::connect(&db.url).await.unwrap();
     // Its timers were a day away when it was written.
-    let tomorrow = "strftime('%Y-%m-%d %H:%M:%f', 'now', '+1 day')";
+    let tomorrow = engine.due_in(seconds(86_400).as_micros());
     db.execute(&format!("UPDATE surehop_outbox SET deliver_at = {tomorrow}")).await;
-    let (db, sandbox) = (db.migrate().await, &broker.0);
     sandbox
         .declare(
             Topology::new().queue(Queue::new("stored.orders")).queue(Queue::new("stored.jobs")),
@@ -48,7 +54,7 @@ async fn what_was_stored_for_later_goes_on() {
 
     sandbox.send([Message::json(&7).unwrap().to_queue("stored.orders")]).await;
     let handler = Inbox::new(&pool, "orders")
-        .saga(Saga::new("order", |event: &Delivery<i64>| **event), decide);
+        .saga(Saga::new("order", |event: &Delivery<i64>| **event), decide::<DB>);
     Consumer::new(&sandbox.broker, "stored.orders")
         .run(handler, db.until_count("1 = 1", 1))
         .await
@@ -62,13 +68,14 @@ async fn what_was_stored_for_later_goes_on() {
     assert_eq!((&*story.events[0].kind, &*story.events[0].message_id), ("sent", "gone"));
 
     db.execute("DELETE FROM surehop_outbox").await;
-    let relay = tokio::spawn(Relay::new(&pool, &sandbox.broker).run(std::future::pending()));
-    let run = sandbox.tap("stored.jobs").await.next().await;
-    assert_eq!(
-        (&*Occurrence::of(&run).unwrap().schedule, run.headers.text("tenant")),
-        ("tick", Some("Zoë"))
-    );
-    relay.abort();
+    let check = async {
+        let run = sandbox.tap("stored.jobs").await.next().await;
+        assert_eq!(Occurrence::of(&run).unwrap().schedule, "tick");
+        assert_eq!(run.headers.text("tenant"), Some("Zoë"));
+    };
+    Relay::new(&pool, &sandbox.broker).run(check).await.unwrap();
+    // A further run must not pass for that of the next database.
+    sandbox.delete_queue("stored.jobs").await;
 }
 
 #[test]
