@@ -5,7 +5,7 @@ use serde::Serialize;
 use surehop_consumer::internal::Sight;
 use surehop_consumer::{AdminError, Broker, HeldKeys, Ladder, Queue, QueueAdmin, Redis};
 use surehop_core::internal::{Api, Listed};
-use surehop_outbox_relay::{Database, Table};
+use surehop_outbox_relay::{Database, OutboxAdmin, Table};
 
 use crate::error::DiscoveryError;
 use crate::management::Management;
@@ -186,6 +186,11 @@ impl Deployment {
                     found.and_then(|found| found.single_active_consumer_tag.clone());
             }
         }
+    }
+
+    /// Each has a connection of its own.
+    pub(crate) fn outbox_admin(&self) -> Option<OutboxAdmin> {
+        self.outbox.clone().map(|(database, table)| OutboxAdmin::new(database, table))
     }
 
     pub(crate) fn held_keys(&self) -> Option<HeldKeys> {

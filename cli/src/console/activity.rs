@@ -1,24 +1,33 @@
-//! The pages that confirm an order, start it, stop it, and show how it went.
+//! The pages that confirm an action, start it, stop it, and show how it went.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use askama::Template;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Redirect;
+use surehop_consumer::Rate;
 use tracing::info;
 
-use super::format::{number, with_field};
-use super::jobs::{CHANGES_KEPT, Job, Outcome};
-use super::order::{Action, Order};
-use super::page::{Frame, Page, Refusal, render};
+use super::button::label;
+use super::format::with_field;
+use super::frame::Frame;
+use super::intent::Intent;
+use super::job::{Job, Outcome};
+use super::jobs::CHANGES_KEPT;
+use super::link::{Field, Link, misfit};
+use super::page::{Page, render};
 use super::params::{Number, Params};
-use super::queue_work::hashes;
-use super::runner::Runner;
-use super::table_work::row_search;
+use super::refusal::Refusal;
+use super::runner::{Order, Runner};
+use super::samples::MOST_MATCHES;
+use super::task::Task;
 use super::view::{PAGE_SIZE, View};
-use crate::internal::relative;
+use crate::action::Reach;
+use crate::internal::{number, relative};
+use crate::{Action, Question};
 
 const FASTEST_PACE: u32 = 100_000;
 
@@ -26,7 +35,8 @@ const FASTEST_PACE: u32 = 100_000;
 #[template(path = "confirm.html")]
 struct Confirm {
     frame: Frame,
-    order: Order,
+    link: Link,
+    action: Action,
     question: String,
     matches_nothing: bool,
     /// The job that this question has started already.
@@ -43,83 +53,113 @@ struct Activity {
     record_problem: Option<String>,
 }
 
-pub(super) async fn confirm(
-    frame: Frame,
-    State(runner): State<Arc<Runner>>,
-    mut order: Order,
-) -> Page {
-    runner.check(&order)?;
-    order.once.get_or_insert_with(|| frame.once.clone());
-    let started = runner.jobs.started_by(&order);
-    let count = match runner.tickets.get(&order) {
-        Some(agreed) => Some(agreed.len() as u64),
-        None if started.is_some() || !order.is_open_ended() => None,
-        None => Some(runner.tickets.keep(&order, count(&runner, &order).await?).len() as u64),
-    };
-    let question = order.describe_with(count) + &keys_of_timers(&runner, &order).await?;
-    let frame = frame.titled("Are you sure?", "");
-    render(&Confirm { frame, order, question, matches_nothing: count == Some(0), started })
-}
-
-/// What an open-ended order applies to: the rows that match now, or the messages that its list showed.
-async fn count(runner: &Arc<Runner>, order: &Order) -> Result<Vec<i64>, Refusal> {
-    if let Some(action) = order.action.on_rows() {
-        return Ok(action.find(&runner.servers.own_outbox()?, &row_search(order)).await?);
-    }
-    let (queue, search) = (order.queue.as_deref().unwrap_or_default(), order.search());
-    match runner.samples.get(queue, &search) {
-        Some(sample) => {
-            Ok(sample.in_group(order.group.as_deref()).map(|found| found.hash).collect())
+pub(super) async fn confirm(frame: Frame, State(runner): State<Arc<Runner>>, link: Link) -> Page {
+    let Intent::Act(action) = runner.intent_of(&link)? else { return Err(misfit()) };
+    let link = link.or_with(Field::Once, &frame.once);
+    let started = runner.jobs.started_by(link.identity());
+    // To count messages that the link names one by one would take a look, and tell nothing new.
+    let names_messages =
+        matches!(action, Action::Messages(..)) && action.reach() != Reach::Matching;
+    let asked = match runner.tickets.get(&link) {
+        Some(question) => Some(question),
+        None if started.is_some() || names_messages => None,
+        None => {
+            let question = ask(&runner, &link, action.clone()).await;
+            let question = question.map_err(|refusal| refusal.with_way_back(link.home()))?;
+            Some(runner.tickets.keep(&link, question))
         }
-        None => hashes(runner, order).await,
+    };
+    render(&Confirm {
+        frame: frame.titled("Are you sure?", ""),
+        question: asked.as_ref().map_or_else(|| action.to_string(), ToString::to_string),
+        matches_nothing: asked.is_some_and(|question| question.count() == 0),
+        link,
+        action,
+        started,
+    })
+}
+
+/// A question about messages is about those that their list showed, if its sample is still kept.
+async fn ask(runner: &Runner, link: &Link, action: Action) -> Result<Question, Refusal> {
+    let deployment = runner.servers.deployment.clone();
+    let controls = runner.page_controls(link);
+    let Action::Messages(messages, change) = action else {
+        return Ok(action.ask(&deployment, &controls).await?);
+    };
+    let sample = runner.samples.get(messages.queue(), &link.search());
+    let action = Action::Messages(messages.count(MOST_MATCHES), change);
+    match sample {
+        Some(sample) => {
+            let shown = sample.in_group(link.get(Field::Group)).map(|found| found.hash);
+            Ok(action.question_about(shown.collect()))
+        }
+        None => runner.read(async move { Ok(action.ask(&deployment, &controls).await?) }).await,
     }
 }
 
-/// A row's number tells an operator nothing.
-async fn keys_of_timers(runner: &Runner, order: &Order) -> Result<String, Refusal> {
-    if order.action != Action::Cancel || order.timer_key.is_some() {
-        return Ok(String::new());
-    }
-    let rows = order.row.into_iter().chain(order.picks().unwrap_or_default()).take(PAGE_SIZE);
-    let timers = runner.servers.outbox()?.describe(&Vec::from_iter(rows)).await?;
-    let keys = Vec::from_iter(timers.into_iter().filter_map(|timer| timer.timer_key));
-    Ok(if keys.is_empty() {
-        String::new()
-    } else {
-        format!(" with the key “{}”", keys.join("”, “"))
-    })
+fn takes_a_pace(action: &Action) -> bool {
+    action.reach() != Reach::One && !action.destroys()
 }
 
 pub(super) async fn start(
     frame: Frame,
     State(runner): State<Arc<Runner>>,
-    order: Order,
+    link: Link,
     form: Bytes,
 ) -> Result<Redirect, Refusal> {
-    let pace = url::form_urlencoded::parse(&form)
-        .find(|(name, pace)| name == "pace" && !pace.trim().is_empty());
-    let pace = pace.map(|(_, pace)| read_pace(&pace)).transpose()?.filter(|_| order.takes_a_pace());
-    started(&runner, Order { pace, ..order }, frame).await
+    let pace = read_pace(&form)?;
+    let intent = runner.intent_of(&link)?;
+    if let Some(job) = runner.jobs.started_by(link.identity()) {
+        return Ok(to_list(&link, job.id));
+    }
+    let task = match intent {
+        Intent::Look(look) => Task::Look(look),
+        Intent::Act(action) => as_agreed(&runner, &link, action)?,
+        Intent::Download(_) | Intent::Edit(_) => {
+            let text = "A download is a link, and an edit has a form of its own.";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, text));
+        }
+    };
+    let pace = pace.filter(|_| task.action().is_some_and(takes_a_pace));
+    order(&runner, Order { task, link, who: frame.visitor.who, pace }).await
 }
 
-/// Starts an order, and leads to its list.
-pub(super) async fn started(
-    runner: &Arc<Runner>,
-    order: Order,
-    frame: Frame,
-) -> Result<Redirect, Refusal> {
-    let home = order.home();
-    Ok(Redirect::to(&with_field(&home, "job", runner.start(order, frame.visitor.who).await?)))
+/// An action that was asked about takes what its question counted. A script's link has no `once`,
+/// and takes whatever matches.
+fn as_agreed(runner: &Runner, link: &Link, action: Action) -> Result<Task, Refusal> {
+    match runner.tickets.get(link) {
+        Some(question) => Ok(Task::Answer(question)),
+        None if action.reach() == Reach::Matching && link.has(Field::Once) => {
+            let text = "The console no longer knows what that question counted, so nothing was \
+                        done. Ask again.";
+            Err(Refusal::new(StatusCode::CONFLICT, text).with_way_back(link.home()))
+        }
+        None => Ok(Task::Act(action)),
+    }
 }
 
-fn read_pace(text: &str) -> Result<u32, Refusal> {
-    let pace = text.trim().parse().ok().filter(|pace| (1..=FASTEST_PACE).contains(pace));
-    pace.ok_or_else(|| {
-        Refusal::new(
+/// Starts a job, and leads to its list.
+pub(super) async fn order(runner: &Arc<Runner>, order: Order) -> Result<Redirect, Refusal> {
+    let link = order.link.clone();
+    Ok(to_list(&link, runner.start(order).await?))
+}
+
+pub(super) fn to_list(link: &Link, job: i64) -> Redirect {
+    Redirect::to(&with_field(&link.home(), "job", job))
+}
+
+fn read_pace(form: &[u8]) -> Result<Option<Rate>, Refusal> {
+    let given = url::form_urlencoded::parse(form)
+        .find(|(name, text)| name == "pace" && !text.trim().is_empty());
+    let Some((_, text)) = given else { return Ok(None) };
+    let count = text.trim().parse().ok().filter(|count| (1..=FASTEST_PACE).contains(count));
+    match count.and_then(|count| Rate::new(count, Duration::from_secs(1)).ok()) {
+        Some(rate) => Ok(Some(rate)),
+        None => Err(Refusal::new(
             StatusCode::BAD_REQUEST,
             "A pace is a whole number from 1 to 100,000. Nothing was done.",
-        )
-    })
+        )),
+    }
 }
 
 pub(super) async fn stop(

@@ -10,28 +10,27 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use surehop_consumer::{Message, Queued};
 use surehop_core::internal::header::ORDERING_KEY;
-use surehop_outbox_relay::{OutboxRow, RowContent};
+use surehop_outbox_relay::{OutboxRow, RowContent, RowState};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
-use super::format::number;
-use super::order::{Action, Order};
-use super::page::Refusal;
-use super::queue_work::timely_pass;
+use super::intent::{Download, Intent};
+use super::link::{Field, Link, Verb, misfit};
+use super::refusal::Refusal;
 use super::runner::Runner;
-use super::table_work::row_search;
-use crate::internal::RowAction;
+use crate::internal::number;
+use crate::{Controls, Messages, Rows};
 
 pub(super) async fn download(
     State(runner): State<Arc<Runner>>,
-    order: Order,
+    link: Link,
 ) -> Result<Response, Refusal> {
-    let order = Order { action: Action::Download, despite_limit: None, ..order };
-    runner.check(&order)?;
-    let file = match order.queue {
-        Some(_) => runner.read(export(runner.clone(), order)).await?,
-        None => export(runner, order).await?,
+    let link = Link { verb: Verb::Download, ..link }.without(Field::DespiteLimit);
+    let Intent::Download(download) = runner.intent_of(&link)? else { return Err(misfit()) };
+    let file = match download {
+        Download::Messages(_) => runner.read(export(runner.clone(), link, download)).await?,
+        Download::Rows(_) | Download::Head(_) => export(runner, link, download).await?,
     };
     let headers = [
         (header::CONTENT_TYPE, "application/jsonl".to_owned()),
@@ -41,27 +40,34 @@ pub(super) async fn download(
     Ok((headers, Body::from_stream(ReaderStream::new(file))).into_response())
 }
 
-async fn export(runner: Arc<Runner>, order: Order) -> Result<File, Refusal> {
+async fn export(runner: Arc<Runner>, link: Link, download: Download) -> Result<File, Refusal> {
     let folder = tempfile::tempdir().map_err(unwritable)?;
     let path = folder.path().join("messages.jsonl");
-    let count = match order.queue {
-        Some(_) => from_queue(&runner, &order, &path).await?,
-        None => from_database(&runner, &order, &path).await?,
+    let count = match download {
+        Download::Messages(messages) => export_messages(&runner, &link, &messages, &path).await?,
+        Download::Rows(rows) => export_rows(&runner, &rows, &path).await?,
+        Download::Head(row) => export_head(&runner, row, &path).await?,
     };
-    let wanted = order.picks().map_or(1, |picks| picks.len());
+    let wanted = link.picks().map_or(1, |picks| picks.len());
     if count < wanted {
         let text = if count == 0 {
             "None of that is there now.".into()
         } else {
             format!("Only {count} of those {wanted} are there now.")
         };
-        return Err(Refusal::missing(text).with_way_back(order.home()));
+        return Err(Refusal::missing(text).with_way_back(link.home()));
     }
     File::open(path).await.map_err(unwritable)
 }
 
-async fn from_queue(runner: &Runner, order: &Order, path: &Path) -> Result<usize, Refusal> {
-    let (pass, _turn) = timely_pass(runner, order).await?;
+async fn export_messages(
+    runner: &Runner,
+    link: &Link,
+    messages: &Messages,
+    path: &Path,
+) -> Result<usize, Refusal> {
+    let controls = runner.page_controls(link);
+    let (pass, _turn) = messages.pass(&runner.servers.deployment, &controls).await?;
     let tally = pass.export(path).await?;
     if let Some(failure) = tally.failure {
         return Err(unfit(failure));
@@ -77,17 +83,16 @@ async fn from_queue(runner: &Runner, order: &Order, path: &Path) -> Result<usize
     Ok(tally.done as usize)
 }
 
-async fn from_database(runner: &Runner, order: &Order, path: &Path) -> Result<usize, Refusal> {
+async fn export_head(runner: &Runner, row: i64, path: &Path) -> Result<usize, Refusal> {
+    let Some((_, head)) = runner.servers.held_keys()?.find(row).await? else { return Ok(0) };
+    write(&mut File::create(path).await.map_err(unwritable)?, head).await?;
+    Ok(1)
+}
+
+async fn export_rows(runner: &Runner, rows: &Rows, path: &Path) -> Result<usize, Refusal> {
     let mut file = File::create(path).await.map_err(unwritable)?;
-    if let Some(id) = order.held {
-        let Some((_, head)) = runner.servers.held_keys()?.find(id).await? else { return Ok(0) };
-        return write(&mut file, head).await.map(|()| 1);
-    }
     let admin = runner.servers.own_outbox()?;
-    let ids = match order.row.map(|row| vec![row]).or_else(|| order.picks()) {
-        Some(ids) => ids,
-        None => RowAction::Retry.find(&admin, &row_search(order)).await?,
-    };
+    let ids = rows.ids(&admin, RowState::Parked, &Controls::new()).await?;
     let mut count = 0;
     for id in ids {
         if let Some((row, content)) = admin.show(id, u32::MAX).await? {
@@ -105,8 +110,9 @@ fn message_in(row: OutboxRow, content: RowContent) -> Result<Message, Refusal> {
     let properties = content.readable_properties();
     let mut message =
         Message::bytes(content.body).id(row.message_id).to(row.exchange, row.routing_key);
-    (message.headers, message.properties, message.ordering_key) =
-        (headers.unwrap_or_default(), properties, row.ordering_key);
+    message.headers = headers.unwrap_or_default();
+    message.properties = properties;
+    message.ordering_key = row.ordering_key;
     Ok(message)
 }
 

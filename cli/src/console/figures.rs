@@ -113,7 +113,9 @@ impl<T, P> Reading<T, P> {
     fn record(&mut self, latest: Result<T, String>, point_of: fn(&T) -> P) {
         self.history.retain(|(at, _)| at.elapsed() < HISTORY);
         self.history.push_back((Instant::now(), latest.as_ref().ok().map(point_of)));
-        (self.latest, self.answered_at, self.waiting_since) = (Some(latest), Instant::now(), None);
+        self.latest = Some(latest);
+        self.answered_at = Instant::now();
+        self.waiting_since = None;
     }
 }
 

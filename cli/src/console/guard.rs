@@ -13,9 +13,9 @@ use cookie::Cookie;
 use subtle::ConstantTimeEq;
 use url::{Host, Url};
 
-use super::format::with_field;
-use super::page::Refusal;
-use super::params::local;
+use super::format::{local, with_field};
+use super::frame::Visitor;
+use super::refusal::Refusal;
 use super::sessions::{Sessions, digest};
 
 const COOKIE: &str = "surehop_console";
@@ -40,14 +40,6 @@ pub(super) struct Access {
     pub sessions: Sessions,
 }
 
-/// Who has made a request.
-#[derive(Clone, Default)]
-pub(super) struct Visitor {
-    /// For the record.
-    pub who: String,
-    pub is_signed_in: bool,
-}
-
 pub(super) async fn guard(
     State(access): State<Arc<Access>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
@@ -58,8 +50,10 @@ pub(super) async fn guard(
     let mut response = match access.refusal(&request, session.is_some()) {
         Some(refusal) => refusal,
         None => {
-            let who = session.iter().map(|session| format!("{session}, at ")).collect::<String>()
-                + &peer.ip().to_string();
+            let who = match &session {
+                Some(session) => format!("{session}, at {}", peer.ip()),
+                None => peer.ip().to_string(),
+            };
             request.extensions_mut().insert(Visitor { who, is_signed_in: session.is_some() });
             answer_in_time(request, next).await
         }
@@ -94,9 +88,8 @@ impl Access {
                 "The console does not answer to this host name. Start it with --host NAME and a token.",
             );
         }
-        if is_embedded_elsewhere(headers)
-            || !(request.method().is_safe() || self.has_trusted_origin(headers, host))
-        {
+        let may_be_forged = !request.method().is_safe() && !self.has_trusted_origin(headers, host);
+        if may_be_forged || is_embedded_elsewhere(headers) {
             return refuse(
                 StatusCode::FORBIDDEN,
                 "The request did not come from the console's own pages.",

@@ -6,14 +6,15 @@ use askama::Template;
 use axum::extract::State;
 use surehop_consumer::{HeldFilter, HeldKey};
 
-use super::format::number;
-use super::order::{Action, Order};
-use super::page::{DetailPage, Frame, Page, Refusal, link_to_story, or_none, render};
+use super::button::Button;
+use super::frame::Frame;
+use super::link::{Field, Link, Verb};
+use super::page::{DetailPage, Extent, Page, link_to_story, render};
 use super::params::{Number, Params};
-use super::rows::Extent;
+use super::refusal::Refusal;
 use super::servers::Servers;
 use super::view::{PAGE_SIZE, View};
-use crate::internal::{Detail, held_state, relative};
+use crate::internal::{Detail, held_state, number, relative};
 
 #[derive(Template)]
 #[template(path = "held.html")]
@@ -29,13 +30,15 @@ pub(super) async fn list(
     State(servers): State<Arc<Servers>>,
     Params(view): Params<View>,
 ) -> Page {
-    let mut filter =
-        view.queue.iter().fold(HeldFilter::new().after(view.after.unwrap_or(0)), HeldFilter::queue);
+    let mut filter = HeldFilter::new().after(view.after.unwrap_or(0));
+    if let Some(queue) = &view.queue {
+        filter = filter.queue(queue);
+    }
     if !view.text().is_empty() {
         filter = filter.key(view.text());
     }
     // One key more than the page shows tells whether there is a next page.
-    let listed = or_none(servers.held_keys()?.list(&filter, view.places().end + 1).await)?;
+    let listed = servers.held_keys()?.list(&filter, view.places().end + 1).await?;
     let mut keys = Vec::from_iter(listed.into_iter().skip(view.places().start));
     let next_page = keys.get(PAGE_SIZE).map(|_| view.after_row(keys[PAGE_SIZE - 1].id));
     keys.truncate(PAGE_SIZE);
@@ -51,15 +54,13 @@ pub(super) async fn detail(
     let found = servers.held_keys()?.find(id).await?;
     let (key, head) =
         found.ok_or_else(|| Refusal::missing(format!("Row {id} is no key's head now.")))?;
-    let changes = [Action::Replay, Action::Discard].into_iter().filter(|_| key.due.is_none());
+    let is_parked = key.due.is_none();
+    let verbs: &[_] =
+        if is_parked { &[Verb::Download, Verb::Replay, Verb::Discard] } else { &[Verb::Download] };
     render(&DetailPage {
         frame: frame.titled(format!("Held key {}", key.key), "/held").below("/held".into()),
         detail: Detail::of_held(&key, &head, extent.body_bytes()),
-        orders: [Action::Download]
-            .into_iter()
-            .chain(changes)
-            .map(|action| Order::new(action).held(&id))
-            .collect(),
+        buttons: verbs.iter().map(|&verb| Link::to(verb).with(Field::Held, id)).collect(),
         links: link_to_story(&key.key).into_iter().collect(),
     })
 }

@@ -1,21 +1,17 @@
-//! Recent orders, with their progress and outcome.
+//! Recent jobs, with their progress and outcome.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::sync::Mutex;
 
-use askama::Template;
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use tokio_util::sync::CancellationToken;
+use chrono::Utc;
 use tracing::warn;
 
-use super::format::{number, with_field};
+use super::job::{Insist, Job, Outcome};
 use super::lock::lock;
-use super::order::Order;
-use super::params::local;
 use super::record::Record;
+use crate::Progress;
 use crate::internal::cut_off;
 
 pub(super) const CHANGES_KEPT: usize = 1000;
@@ -32,86 +28,10 @@ struct Inner {
     record_error: Option<String>,
 }
 
-/// An order that was accepted. It renders as a banner, and is a line of the record.
-#[derive(Clone, Template, Serialize, Deserialize)]
-#[template(path = "job.html")]
-pub(super) struct Job {
-    #[serde(rename = "job")]
-    pub id: i64,
-    pub what: String,
-    pub who: String,
-    pub started_at: DateTime<Utc>,
-    pub ended_at: Option<DateTime<Utc>>,
-    pub progress: Progress,
-    /// `None` while it waits or runs.
-    pub outcome: Option<Outcome>,
-    queue: Option<String>,
-    home: String,
-    identity: Option<String>,
-    /// Such a job is not recorded.
-    #[serde(skip)]
-    changes_nothing: bool,
-    /// The same order, for an operator who accepts the risk that stopped it.
-    #[serde(skip)]
-    insist: Option<Order>,
-    #[serde(skip)]
-    pub stop: CancellationToken,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Progress {
-    pub seen: u64,
-    pub total: u64,
-    pub done: u64,
-    pub in_doubt: u64,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Outcome {
-    Done(String),
-    Stopped(String),
-    Failed(String),
-}
-
 pub(super) enum NotAdded {
     /// It is this job already.
     Repeated(i64),
     TooMany,
-}
-
-impl Job {
-    pub fn new(order: &Order, count: Option<u64>, who: String, stop: CancellationToken) -> Self {
-        Self {
-            id: 0,
-            what: order.describe_with(count),
-            who,
-            started_at: Utc::now(),
-            ended_at: None,
-            progress: Progress::default(),
-            outcome: None,
-            queue: order.queue.clone(),
-            home: order.home(),
-            identity: order.identity(),
-            changes_nothing: order.is_read_only(),
-            insist: None,
-            stop,
-        }
-    }
-
-    /// To its list, with its banner above that.
-    pub fn link(&self) -> String {
-        with_field(local(&self.home).unwrap_or("/"), "job", self.id)
-    }
-
-    /// A look that is under way will do for another like it.
-    fn stands_for(&self, new: &Self) -> bool {
-        let is_like = self.changes_nothing
-            && self.outcome.is_none()
-            && (&self.what, &self.home) == (&new.what, &new.home);
-        (is_like && new.changes_nothing)
-            || (new.identity.is_some() && self.identity == new.identity)
-    }
 }
 
 impl Jobs {
@@ -131,10 +51,10 @@ impl Jobs {
         lock(&self.0).by_id.get(&id).cloned()
     }
 
-    /// The job that this very order has started.
-    pub fn started_by(&self, order: &Order) -> Option<Job> {
-        let identity = Some(order.identity()?);
-        lock(&self.0).by_id.values().find(|job| job.identity == identity).cloned()
+    /// The job that the link with this identity has started.
+    pub fn started_by(&self, identity: Option<String>) -> Option<Job> {
+        let identity = identity?;
+        lock(&self.0).by_id.values().find(|job| job.identity.as_ref() == Some(&identity)).cloned()
     }
 
     pub fn running_on(&self, queue: &str) -> Option<Job> {
@@ -173,7 +93,8 @@ impl Jobs {
         Ok(job)
     }
 
-    /// It is on record before the step that it announces.
+    /// Progress is written before the step that it announces, so that the record of a crash covers
+    /// that step.
     pub fn set_progress(&self, id: i64, progress: Progress) {
         let mut jobs = lock(&self.0);
         let Some(job) = jobs.by_id.get_mut(&id) else { return };
@@ -183,10 +104,12 @@ impl Jobs {
         }
     }
 
-    pub fn finish(&self, id: i64, outcome: Outcome, insist: Option<Order>) {
+    pub fn finish(&self, id: i64, outcome: Outcome, insist: Option<Insist>) {
         let mut jobs = lock(&self.0);
         let Some(job) = jobs.by_id.get_mut(&id) else { return };
-        (job.outcome, job.ended_at, job.insist) = (Some(outcome), Some(Utc::now()), insist);
+        job.outcome = Some(outcome);
+        job.ended_at = Some(Utc::now());
+        job.insist = insist;
         jobs.record(id);
     }
 }
@@ -196,24 +119,28 @@ impl Inner {
         self.by_id.values().filter(|job| job.outcome.is_none())
     }
 
-    /// Looks never push changes out.
+    /// Looks and changes each have a limit of their own, so that many looks push no change out.
     fn insert(&mut self, job: Job) {
-        let (is_look, is_new) = (job.changes_nothing, !self.by_id.contains_key(&job.id));
-        self.by_id.insert(job.id, job);
-        let alike = || self.by_id.values().filter(|job| job.changes_nothing == is_look);
-        if is_new && alike().count() > if is_look { LOOKS_KEPT } else { CHANGES_KEPT } {
-            let oldest = alike().find(|job| job.outcome.is_some()).map(|job| job.id);
-            self.by_id.retain(|id, _| Some(*id) != oldest);
+        let is_look = job.changes_nothing;
+        let is_new = self.by_id.insert(job.id, job).is_none();
+        let most_kept = if is_look { LOOKS_KEPT } else { CHANGES_KEPT };
+        let of_its_kind = || self.by_id.values().filter(|job| job.changes_nothing == is_look);
+        if is_new && of_its_kind().count() > most_kept {
+            let oldest_finished = of_its_kind().find(|job| job.outcome.is_some());
+            if let Some(id) = oldest_finished.map(|job| job.id) {
+                self.by_id.remove(&id);
+            }
         }
     }
 
     fn record(&mut self, id: i64) {
-        let job = self.by_id.get(&id).filter(|job| !job.changes_nothing);
-        if let (Some(record), Some(job)) = (&mut self.record, job)
-            && let Err(error) = record.add(job)
-            && self.record_error.replace(error.to_string()).is_none()
-        {
-            warn!(%error, "cannot write the console's record");
+        let Some(record) = &mut self.record else { return };
+        let Some(job) = self.by_id.get(&id).filter(|job| !job.changes_nothing) else { return };
+        if let Err(error) = record.add(job) {
+            if self.record_error.is_none() {
+                warn!(%error, "cannot write the console's record");
+            }
+            self.record_error = Some(error.to_string());
         }
     }
 }

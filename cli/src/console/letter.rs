@@ -11,16 +11,23 @@ use chrono::Utc;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use surehop_consumer::internal::Readable;
+use surehop_consumer::{Queued, Tally};
 
-use super::activity::started;
+use super::activity::order;
+use super::button::from_page;
 use super::format::query;
-use super::order::{Action, Order, hash_in};
-use super::page::{DetailPage, Frame, Page, Refusal, link_to_story, render};
+use super::frame::Frame;
+use super::intent::Intent;
+use super::link::{Field, Link, Verb, link_to_queue, misfit};
+use super::page::{DetailPage, Extent, Page, link_to_story, render};
 use super::params::Params;
-use super::queue_work::fetch;
-use super::runner::Runner;
+use super::refusal::Refusal;
+use super::runner::{Order, Runner};
 use super::samples::Letter;
-use crate::internal::{BODY_BYTES, WHOLE_BODY, relative};
+use super::task::Task;
+use crate::action::hash_in;
+use crate::internal::{number, relative};
+use crate::{Action, MessageChange, Messages};
 
 const LARGEST_EDITED: usize = 1 << 20;
 /// A form takes six bytes for a line end.
@@ -31,15 +38,14 @@ pub(super) struct Which {
     queue: String,
     /// Its fingerprint, or its id.
     message: String,
-    #[serde(default)]
-    full: bool,
 }
 
 #[derive(Template)]
 #[template(path = "edit.html")]
 struct EditPage {
     frame: Frame,
-    order: Order,
+    link: Link,
+    title: String,
     edit: Edit,
     problem: Option<String>,
 }
@@ -61,48 +67,80 @@ pub(super) fn link_to_message(queue: &str, fingerprint: &str) -> String {
 pub(super) async fn detail(
     frame: Frame,
     State(runner): State<Arc<Runner>>,
-    Params(Which { queue, message, full }): Params<Which>,
+    Params(Which { queue, message }): Params<Which>,
+    Params(extent): Params<Extent>,
 ) -> Page {
-    let frame =
-        frame.titled("Dead letter", "/dead-letters").below(Order::default().queue(&queue).home());
-    let seen =
-        hash_in(&message).filter(|_| !full).and_then(|hash| runner.samples.letter(&queue, hash));
-    let (letter, seen_at) = match seen {
-        Some(seen) => seen,
+    let frame = frame.titled("Dead letter", "/dead-letters").below(link_to_queue(&queue));
+    let link_to =
+        |verb, id: &str| Link::to(verb).with(Field::Queue, &queue).with(Field::Message, id);
+    // A sample keeps only the start of a long body.
+    let sampled = match hash_in(&message) {
+        Some(hash) if !extent.full => runner.samples.letter(&queue, hash),
+        _ => None,
+    };
+    let (letter, seen_at) = match sampled {
+        Some(sampled) => sampled,
         None => {
-            let read = frame.own(&Order::new(Action::Download).queue(&queue).message(&message));
-            let letter = Letter::new(
-                &fetch(&runner, &read).await?,
-                if full { WHOLE_BODY } else { BODY_BYTES },
-            );
-            (Arc::new(letter), Utc::now())
+            let link = from_page(link_to(Verb::Download, &message), &frame);
+            let queued =
+                fetch(&runner, &link, Messages::in_queue(&queue).id(&message).count(1)).await?;
+            (Arc::new(Letter::new(&queued, extent.body_bytes())), Utc::now())
         }
     };
     let mut detail = letter.detail.clone();
     detail.fields.push(("seen in".into(), format!("{queue}, {}", relative(Some(seen_at)))));
-    let actions = [Action::Download, Action::Edit, Action::Replay, Action::Drop];
-    let orders =
-        actions.map(|action| Order::new(action).queue(&queue).message(&letter.fingerprint));
+    let verbs = [Verb::Download, Verb::Edit, Verb::Replay, Verb::Drop];
     render(&DetailPage {
         frame,
         detail,
-        orders: orders.into(),
+        buttons: verbs.map(|verb| link_to(verb, &letter.fingerprint)).into(),
         links: link_to_story(&letter.id).into_iter().collect(),
     })
 }
 
-pub(super) async fn edit_form(
-    frame: Frame,
-    State(runner): State<Arc<Runner>>,
-    order: Order,
-) -> Page {
-    let order = Order {
-        action: Action::Edit,
-        once: order.once.or_else(|| Some(frame.once.clone())),
-        ..order
+/// One message, as it is in its queue now.
+async fn fetch(runner: &Runner, link: &Link, message: Messages) -> Result<Queued, Refusal> {
+    let deployment = runner.servers.deployment.clone();
+    let controls = runner.page_controls(link);
+    let home = link.home();
+    let fetch = async move {
+        let (pass, _turn) = message.pass(&deployment, &controls).await?;
+        let mut found = None;
+        let keep = |queued| {
+            found = Some(queued);
+            Ok(())
+        };
+        let tally = pass.look(keep).await?;
+        found.ok_or_else(|| Refusal::missing(why_not_found(&tally)).with_way_back(home))
     };
-    runner.check(&order)?;
-    let queued = fetch(&runner, &order).await?;
+    runner.read(fetch).await
+}
+
+fn why_not_found(Tally { seen, depth, .. }: &Tally) -> String {
+    if seen < depth {
+        let (seen, depth) = (number(seen), number(depth));
+        format!("That message is not among the {seen} of {depth} that could be looked at.")
+    } else {
+        "That message does not wait in its queue now: it is gone, or someone else holds it. Find \
+         tells more."
+            .into()
+    }
+}
+
+/// The message that an edit's link names, and the title of its form.
+fn to_edit(runner: &Runner, link: &Link) -> Result<(Messages, String), Refusal> {
+    let intent = runner.intent_of(link)?;
+    let title = intent.in_words();
+    match intent {
+        Intent::Edit(message) => Ok((message, title)),
+        _ => Err(misfit()),
+    }
+}
+
+pub(super) async fn edit_form(frame: Frame, State(runner): State<Arc<Runner>>, link: Link) -> Page {
+    let link = Link { verb: Verb::Edit, ..link }.or_with(Field::Once, &frame.once);
+    let (message, title) = to_edit(&runner, &link)?;
+    let queued = fetch(&runner, &link, message).await?;
     let Readable { bytes, .. } =
         Readable::new(&queued.message().body, &queued.message().properties);
     let text = str::from_utf8(&bytes)
@@ -111,41 +149,51 @@ pub(super) async fn edit_form(
     let body = text.ok_or_else(|| {
         let text =
             "Only text of up to 1 MiB can be edited here. Use `surehop dlq edit --body-file`.";
-        Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, text).with_way_back(order.home())
+        Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, text).with_way_back(link.home())
     })?;
     let edit = Edit {
         has_crlf: body.contains("\r\n"),
         is_json: json_error(body).is_none(),
         body: body.into(),
     };
-    render(&EditPage { frame: frame.titled("Edit", "/dead-letters"), order, edit, problem: None })
+    let frame = frame.titled("Edit", "/dead-letters");
+    render(&EditPage { frame, link, title, edit, problem: None })
 }
 
 pub(super) async fn edit(
     frame: Frame,
     State(runner): State<Arc<Runner>>,
-    order: Order,
+    link: Link,
     Form(edit): Form<Edit>,
 ) -> Result<Response, Refusal> {
-    let order = Order { action: Action::Edit, ..order };
-    runner.check(&order)?;
-    let body = if edit.has_crlf { edit.body.clone() } else { edit.body.replace("\r\n", "\n") };
-    let problem = match json_error(&body) {
-        _ if body.len() > LARGEST_EDITED => "The body is over the limit of 1 MiB.".to_owned(),
-        Some(error) if edit.is_json => format!("That is not JSON: {error}."),
-        _ => {
-            return Ok(started(&runner, Order { body: Some(body), ..order }, frame)
-                .await?
-                .into_response());
+    let link = Link { verb: Verb::Edit, ..link };
+    let (message, title) = to_edit(&runner, &link)?;
+    match edit.checked_body() {
+        Ok(body) => {
+            let task = Task::Act(Action::Messages(message, MessageChange::Edit(body.into())));
+            let who = frame.visitor.who;
+            Ok(order(&runner, Order { task, link, who, pace: None }).await?.into_response())
         }
-    };
-    let page = EditPage {
-        frame: frame.titled("Edit", "/dead-letters"),
-        order,
-        edit,
-        problem: Some(problem),
-    };
-    Ok((StatusCode::UNPROCESSABLE_ENTITY, render(&page)?).into_response())
+        Err(problem) => {
+            let frame = frame.titled("Edit", "/dead-letters");
+            let page = render(&EditPage { frame, link, title, edit, problem: Some(problem) })?;
+            Ok((StatusCode::UNPROCESSABLE_ENTITY, page).into_response())
+        }
+    }
+}
+
+impl Edit {
+    /// The body with the line ends of the original, or what is wrong with it.
+    fn checked_body(&self) -> Result<String, String> {
+        let body = if self.has_crlf { self.body.clone() } else { self.body.replace("\r\n", "\n") };
+        if body.len() > LARGEST_EDITED {
+            return Err("The body is over the limit of 1 MiB.".into());
+        }
+        match json_error(&body) {
+            Some(error) if self.is_json => Err(format!("That is not JSON: {error}.")),
+            _ => Ok(body),
+        }
+    }
 }
 
 fn json_error(text: &str) -> Option<serde_json::Error> {

@@ -7,19 +7,24 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use surehop_consumer::QueueStats;
 
+use super::button::Button;
 use super::figures::{Figures, Warning};
-use super::format::{number, with_field};
-use super::jobs::Outcome;
+use super::format::with_field;
+use super::frame::Frame;
+use super::intent::Intent;
+use super::job::Outcome;
 use super::letter::link_to_message;
+use super::link::{Field, Link, Verb, misfit};
 use super::lock::lock;
-use super::order::{Action, Order};
-use super::page::{Frame, Page, Refusal, render};
+use super::page::{Page, render};
 use super::params::Params;
-use super::runner::Runner;
+use super::refusal::Refusal;
+use super::runner::{Order, Runner};
 use super::samples::{Letter, Sample, is_fresh};
+use super::task::Task;
 use super::view::{PAGE_SIZE, View};
 use crate::QueueSummary;
-use crate::internal::{Groups, relative};
+use crate::internal::{Groups, number, relative};
 
 #[derive(Template)]
 #[template(path = "dead_letter_queues.html")]
@@ -65,11 +70,13 @@ pub(super) async fn list(
         return Ok(queues(frame, &runner, &lock(&figures))?.into_response());
     };
     runner.servers.queues()?;
+    let link = Link::to(Verb::Look).within(&view).with(Field::Back, &frame.here);
+    let Intent::Look(look) = runner.intent_of(&link)? else { return Err(misfit()) };
     if wants_a_look(&runner, &frame, &view, &queue) {
-        let look =
-            Order { back: Some(frame.here.clone()), ..Order::new(Action::Look).within(&view) };
-        let id = runner.start(look, frame.visitor.who.clone()).await?;
-        if !matches!(runner.jobs.get(id).and_then(|job| job.outcome), Some(Outcome::Done(_))) {
+        let who = frame.visitor.who.clone();
+        let id = runner.start(Order { task: Task::Look(look), link, who, pace: None }).await?;
+        let outcome = runner.jobs.get(id).and_then(|job| job.outcome);
+        if !matches!(outcome, Some(Outcome::Done(_))) {
             return Ok(Redirect::to(&with_field(&frame.here, "job", id)).into_response());
         }
     }
@@ -103,13 +110,13 @@ pub(super) async fn list(
 
 fn queues(frame: Frame, runner: &Runner, figures: &Figures) -> Page {
     if !runner.servers.has_queues() {
-        runner.servers.queues()?;
+        return Err(Refusal::no_broker());
     }
     let dead = |all: &Vec<QueueSummary>| {
         all.iter().filter(|queue| queue.holds_dead_letters).cloned().collect()
     };
-    let (queues, warning) =
-        (figures.queues.value().map(dead), figures.queues.warning("The queues"));
+    let queues = figures.queues.value().map(dead);
+    let warning = figures.queues.warning("The queues");
     render(&Queues { frame: frame.titled("Dead letters", "/dead-letters"), queues, warning })
 }
 

@@ -1,31 +1,35 @@
 //! The web console. Start reading at `routes`.
 //!
 //! - `guard`, `sign_in` and `sessions` decide who gets in.
-//! - `overview`, `story`, `letters`, `letter`, `rows`, `held`, `schedules`, `sagas`, `download`, `activity`
-//!   and `prometheus` answer requests. Their markup is in `templates`, and what they share is in
-//!   `page`, `params`, `view` and `search`.
-//! - `runner` carries out each `order`, through `queue_work` or `table_work`. A question's count is
-//!   kept in `tickets`, and the action takes no more than that.
+//! - `overview`, `story`, `letters`, `letter`, `rows`, `held`, `schedules`, `sagas`, `download`,
+//!   `activity` and `prometheus` answer requests. Their markup is in `templates`, and what they
+//!   share is in `page`, `frame`, `refusal`, `params`, `view` and `search`.
+//! - A `button` has a `link`, whose `intent` is mostly an [`Action`](crate::Action). Its question
+//!   waits in `tickets`, and the `runner` then runs it as the `task` of a `job`.
 //! - `figures`, `samples` and `jobs` hold what the console remembers. Only jobs have a `record`.
 
 mod activity;
+mod button;
 mod chart;
 mod download;
 mod figures;
 mod format;
+mod frame;
 mod guard;
 mod held;
+mod intent;
+mod job;
 mod jobs;
 mod letter;
 mod letters;
+mod link;
 mod lock;
-mod order;
 mod overview;
 mod page;
 mod params;
 mod prometheus;
-mod queue_work;
 mod record;
+mod refusal;
 mod routes;
 mod rows;
 mod runner;
@@ -37,10 +41,9 @@ mod servers;
 mod sessions;
 mod sign_in;
 mod story;
-mod table_work;
+mod task;
 mod tickets;
 mod view;
-mod wording;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

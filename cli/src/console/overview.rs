@@ -8,12 +8,12 @@ use axum::extract::State;
 
 use super::chart::Chart;
 use super::figures::{Figures, OutboxFigures, Warning};
-use super::format::number;
+use super::frame::Frame;
 use super::lock::lock;
-use super::page::{Frame, Page, render};
+use super::page::{Page, render};
 use super::servers::Servers;
 use crate::QueueSummary;
-use crate::internal::{address, relative, span};
+use crate::internal::{address, number, relative, span};
 
 const OLD_BACKLOG_SECONDS: u64 = 60;
 

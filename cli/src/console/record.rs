@@ -5,7 +5,7 @@ use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use super::jobs::Job;
+use super::job::Job;
 
 /// Several times the longest line that a job makes.
 const LONGEST_LINE: u64 = 256 << 10;
@@ -31,7 +31,9 @@ impl Record {
             }
             TryLockError::Error(error) => error,
         })?;
-        let (mut reader, mut line, mut is_mid_line) = (BufReader::new(&file), Vec::new(), false);
+        let mut reader = BufReader::new(&file);
+        let mut line = Vec::new();
+        let mut is_mid_line = false;
         while (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
             let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
             match serde_json::from_slice(text) {
@@ -51,11 +53,10 @@ impl Record {
     }
 
     pub fn add(&mut self, job: &Job) -> io::Result<()> {
-        let line = format!(
-            "{}{}\n",
-            if self.is_mid_line { "\n" } else { "" },
-            serde_json::to_string(job)?
-        );
+        let mut line = serde_json::to_string(job)? + "\n";
+        if self.is_mid_line {
+            line.insert(0, '\n');
+        }
         self.is_mid_line = true;
         self.file.write_all(line.as_bytes())?;
         self.is_mid_line = false;

@@ -10,7 +10,7 @@ use axum::{Router, middleware};
 use super::figures::Figures;
 use super::guard::{self, Access};
 use super::jobs::Jobs;
-use super::page::Refusal;
+use super::refusal::Refusal;
 use super::runner::Runner;
 use super::servers::Servers;
 use super::{

@@ -5,18 +5,19 @@ use std::time::{Duration, Instant};
 
 use askama::Template;
 use axum::extract::State;
-use serde::Deserialize;
 use surehop_core::internal::reason_group;
 use surehop_outbox_relay::{Counts, OutboxRow, RowState};
 
-use super::format::number;
-use super::order::{Action, Order};
-use super::page::{DetailPage, Frame, Page, Refusal, link_to_story, render};
+use super::button::Button;
+use super::frame::Frame;
+use super::link::{Field, Link, Verb};
+use super::page::{DetailPage, Extent, Page, link_to_story, render};
 use super::params::{Number, Params};
+use super::refusal::Refusal;
 use super::servers::Servers;
-use super::table_work::row_search;
 use super::view::View;
-use crate::internal::{BODY_BYTES, Detail, Groups, RowSearch, WHOLE_BODY, address, relative};
+use crate::RowSearch;
+use crate::internal::{Detail, Groups, address, number, relative};
 
 /// After this, a list says where it stopped, and has a link to go on.
 const SCAN_TIME: Duration = Duration::from_secs(20);
@@ -62,18 +63,6 @@ struct Timers {
     matches: usize,
 }
 
-#[derive(Deserialize)]
-pub(super) struct Extent {
-    #[serde(default)]
-    pub full: bool,
-}
-
-impl Extent {
-    pub fn body_bytes(&self) -> usize {
-        if self.full { WHOLE_BODY } else { BODY_BYTES }
-    }
-}
-
 fn link_to(state: &RowState) -> String {
     match state {
         RowState::Parked => "/parked".into(),
@@ -102,19 +91,32 @@ pub(super) async fn list(
     let (state, name, meaning) = known
         .ok_or_else(|| Refusal::missing("Rows are ready, retrying, deferred, held or parked."))?;
     let admin = servers.own_outbox()?;
-    let mut search = row_search(&Order { search: view.search.clone(), ..Order::default() });
-    (search.deadline, search.filter.after_row) = (Some(Instant::now() + SCAN_TIME), view.after);
-    let (mut groups, mut rows, mut matches) = (Groups::default(), Vec::new(), 0);
+    // These fields pick messages in a queue, so the buttons of rows must not carry them.
+    let view = View { queue: None, header: None, from: None, until: None, ..view };
+    let mut search = view.search().rows();
+    search.filter.after_row = view.after;
+    let mut groups = Groups::default();
+    let mut rows = Vec::new();
+    let mut matches = 0;
     let each = |row: OutboxRow| {
         let group = reason_group(&row.reason);
         let is_listed = view.group.as_ref().is_none_or(|wanted| *wanted == group);
         groups.add(group, Some(row.created_at));
-        rows.extend(Some(row).filter(|_| is_listed && view.places().contains(&matches)));
-        matches += usize::from(is_listed);
+        if is_listed {
+            if view.places().contains(&matches) {
+                rows.push(row);
+            }
+            matches += 1;
+        }
+        // The groups count every parked row, so that scan goes on past the page.
         state == RowState::Parked || matches <= view.places().end
     };
-    let rest = search.scan_as_counted(&admin, state, each).await?.map(|id| view.after_row(id));
-    let (frame, counts) = (frame.titled(format!("{name} rows"), "/parked"), admin.counts().await?);
+    let began = Instant::now();
+    let is_late = || began.elapsed() > SCAN_TIME;
+    let gave_up_at = search.scan_as_counted(&admin, state, is_late, each).await?;
+    let rest = gave_up_at.map(|id| view.after_row(id));
+    let frame = frame.titled(format!("{name} rows"), "/parked");
+    let counts = admin.counts().await?;
     render(&Rows { frame, view, state, meaning, counts, groups, rows, matches, rest })
 }
 
@@ -125,22 +127,26 @@ pub(super) async fn timers(
     Params(view): Params<View>,
 ) -> Page {
     let admin = servers.own_outbox()?;
-    let (mut rows, mut matches) = (Vec::new(), 0);
-    let mut each = |row| {
-        rows.extend(Some(row).filter(|_| view.places().contains(&matches)));
+    let view = View { queue: None, ..view };
+    let mut rows = Vec::new();
+    let mut matches = 0;
+    let each = |row| {
+        if view.places().contains(&matches) {
+            rows.push(row);
+        }
         matches += 1;
         // One more than the page shows tells whether there is a next page.
         matches <= view.places().end
     };
     let mut search = RowSearch::default();
     if view.text().is_empty() {
-        search.scan_as_counted(&admin, RowState::Scheduled, each).await?;
+        search.scan_as_counted(&admin, RowState::Scheduled, || false, each).await?;
     } else {
         search.filter.timer_key = Some(view.text().to_owned());
         if admin.list(RowState::Scheduled, &search.filter, 1).await?.is_empty() {
             search.filter.message_id = search.filter.timer_key.take();
         }
-        search.scan(&admin, RowState::Scheduled, &mut each).await?;
+        search.scan(&admin, RowState::Scheduled, || false, each).await?;
     }
     render(&Timers { frame: frame.titled("Timers", "/timers"), view, rows, matches })
 }
@@ -155,19 +161,21 @@ pub(super) async fn detail(
     let found = servers.outbox()?.show(id, u32::MAX).await?;
     let (row, content) = found
         .ok_or_else(|| Refusal::missing(format!("Row {id} is gone: it was sent or deleted.")))?;
-    let (tab, actions): (_, &[_]) = match row.state {
-        RowState::Parked => ("/parked", &[Action::Download, Action::Retry, Action::Discard]),
-        RowState::Scheduled => ("/timers", &[Action::Download, Action::Cancel]),
-        _ => ("/parked", &[Action::Download]),
+    let (tab, verbs): (_, &[_]) = match row.state {
+        RowState::Parked => ("/parked", &[Verb::Download, Verb::Retry, Verb::Discard]),
+        RowState::Scheduled => ("/timers", &[Verb::Download, Verb::Cancel]),
+        _ => ("/parked", &[Verb::Download]),
     };
-    let neighbours = [("Waits for", row.waits_for), ("Holds up", row.holds_up)].into_iter();
-    let neighbours = neighbours.filter_map(|(relation, id)| {
-        Some((format!("{relation} row {}", id?), format!("/row/{}", id?)))
-    });
+    let mut links = Vec::from_iter(link_to_story(&row.message_id));
+    for (relation, neighbour) in [("Waits for", row.waits_for), ("Holds up", row.holds_up)] {
+        if let Some(other) = neighbour {
+            links.push((format!("{relation} row {other}"), format!("/row/{other}")));
+        }
+    }
     render(&DetailPage {
         frame: frame.titled(format!("Row {id}"), tab).below(link_to(&row.state)),
         detail: Detail::of_row(&row, &content, extent.body_bytes()),
-        orders: actions.iter().map(|&action| Order::new(action).row(&id)).collect(),
-        links: link_to_story(&row.message_id).into_iter().chain(neighbours).collect(),
+        buttons: verbs.iter().map(|&verb| Link::to(verb).with(Field::Row, id)).collect(),
+        links,
     })
 }

@@ -1,23 +1,30 @@
-//! Carries out orders in the background. Every change starts here.
+//! Runs jobs in the background. Every change starts here.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
-use surehop_consumer::{AdminError, Rate};
+use chrono::Utc;
+use surehop_consumer::Rate;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use super::jobs::{Job, Jobs, NotAdded, Outcome};
-use super::order::{Action, Order};
-use super::page::Refusal;
+use super::button::label;
+use super::intent::Intent;
+use super::job::{Insist, Job, Outcome};
+use super::jobs::{Jobs, NotAdded};
+use super::link::{Field, Link, Verb};
+use super::refusal::Refusal;
 use super::samples::Samples;
 use super::servers::Servers;
-use super::tickets::{Agreed, Tickets};
-use super::{queue_work, table_work};
+use super::task::Task;
+use super::tickets::Tickets;
+use crate::{ActionError, Controls};
 
+/// How long a pass may keep a page waiting.
+pub(super) const PATIENCE: Duration = Duration::from_secs(45);
 /// A job that ends this soon needs no progress bar.
 const QUICK: Duration = Duration::from_millis(1500);
 const READS_AT_ONCE: usize = 4;
@@ -33,13 +40,14 @@ pub(super) struct Runner {
     stopping: CancellationToken,
 }
 
-/// A job, as the code that does it sees it.
-pub(super) struct Task {
-    pub id: i64,
-    pub order: Order,
-    /// `None` for an order that names one thing, or that was given without a question.
-    pub agreed: Option<Agreed>,
-    pub stop: CancellationToken,
+/// A task as an operator has ordered it.
+pub(super) struct Order {
+    pub task: Task,
+    /// The button that was pressed.
+    pub link: Link,
+    pub who: String,
+    /// So many a second.
+    pub pace: Option<Rate>,
 }
 
 impl Runner {
@@ -56,49 +64,39 @@ impl Runner {
         }
     }
 
-    pub fn check(&self, order: &Order) -> Result<(), Refusal> {
-        if self.read_only && !order.is_read_only() {
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "This console is read-only."));
+    /// What a link asks for, if this console may do that.
+    pub fn intent_of(&self, link: &Link) -> Result<Intent, Refusal> {
+        self.permit(link)?;
+        let intent = Intent::of(link)?;
+        if link.picks().is_some_and(|picks| picks.is_empty()) {
+            let refusal = Refusal::new(StatusCode::BAD_REQUEST, "Nothing is ticked.");
+            return Err(refusal.with_way_back(link.home()));
         }
-        if !order.is_well_formed() {
-            let text = "The action does not fit what it names.";
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, text));
-        }
-        if order.picks().is_some_and(|picks| picks.is_empty()) {
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "Nothing is ticked.")
-                .with_way_back(order.home()));
-        }
-        order.search().filter().map(drop)
+        Ok(intent)
     }
 
-    /// Starts a job unless the order has done so before, waits briefly for it to end, and returns its id.
-    pub async fn start(self: &Arc<Self>, order: Order, who: String) -> Result<i64, Refusal> {
-        self.check(&order)?;
-        if order.action == Action::Download {
-            return Err(Refusal::new(
-                StatusCode::BAD_REQUEST,
-                "A download is a link, and no action.",
-            ));
+    pub fn permit(&self, link: &Link) -> Result<(), Refusal> {
+        if self.read_only && !link.is_read_only() {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "This console is read-only."));
         }
-        if let Some(job) = self.jobs.started_by(&order) {
-            return Ok(job.id);
-        }
-        let agreed = self.agreed_to(&order)?;
-        let count = agreed.as_deref().map(|agreed| agreed.len() as u64);
-        let job = match self.jobs.add(Job::new(&order, count, who, self.stopping.child_token())) {
+        Ok(())
+    }
+
+    /// Starts a job unless the order's button has done so before, waits briefly for it to end, and
+    /// returns its id.
+    pub async fn start(self: &Arc<Self>, order: Order) -> Result<i64, Refusal> {
+        self.permit(&order.link)?;
+        let job = match self.jobs.add(self.job_for(&order)) {
             Ok(job) => job,
             Err(NotAdded::Repeated(id)) => return Ok(id),
             Err(NotAdded::TooMany) => {
-                return Err(Refusal::new(
-                    StatusCode::TOO_MANY_REQUESTS,
-                    "Too many actions run. See Activity.",
-                ));
+                let text = "Too many actions run. See Activity.";
+                return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, text));
             }
         };
         info!(job = job.id, by = job.who, order = job.what, "an action was ordered");
-        let task =
-            self.tasks.spawn(self.clone().run(Task { id: job.id, order, agreed, stop: job.stop }));
-        let _ = tokio::time::timeout(QUICK, task).await;
+        let running = self.tasks.spawn(self.clone().run(job.id, job.stop, order));
+        let _ = tokio::time::timeout(QUICK, running).await;
         Ok(job.id)
     }
 
@@ -118,6 +116,12 @@ impl Runner {
         task.await.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
     }
 
+    /// For work that a page waits for, and that must end in time for it.
+    pub fn page_controls(&self, link: &Link) -> Controls {
+        let began = Instant::now();
+        self.controls(link).wait_at_most(PATIENCE / 3).stop_when(move || began.elapsed() > PATIENCE)
+    }
+
     /// Ends each job at its next step.
     pub async fn stop(&self) {
         self.stopping.cancel();
@@ -125,40 +129,67 @@ impl Runner {
         self.tasks.wait().await;
     }
 
-    fn agreed_to(&self, order: &Order) -> Result<Option<Agreed>, Refusal> {
-        if !order.is_open_ended() || order.once.is_none() {
-            return Ok(order.picks().map(Agreed::from));
+    fn controls(&self, link: &Link) -> Controls {
+        // An operator who accepted the risk for a look is asked again only for another look.
+        let was_accepted = link.verb != Verb::Look
+            && link
+                .get(Field::Queue)
+                .is_some_and(|queue| self.samples.was_taken_despite_limit(queue));
+        if link.is_despite_limit() || was_accepted {
+            Controls::new().despite_delivery_limit()
+        } else {
+            Controls::new()
         }
-        let text = "The console no longer knows what that question counted, so nothing was done. Ask again.";
-        let expired = || Refusal::new(StatusCode::CONFLICT, text).with_way_back(order.home());
-        self.tickets.get(order).map(Some).ok_or_else(expired)
     }
 
-    async fn run(self: Arc<Self>, task: Task) {
-        let result = match &task.order.queue {
-            Some(queue) => queue_work::run(&self, &task, queue).await,
-            None => table_work::run(&self, &task).await,
+    fn job_for(&self, Order { task, link, who, pace }: &Order) -> Job {
+        let mut what = task.in_words();
+        if let Some(pace) = pace {
+            what += &format!(", {} a second", pace.count());
+        }
+        Job {
+            what,
+            who: who.clone(),
+            started_at: Utc::now(),
+            queue: link.get(Field::Queue).map(str::to_owned),
+            home: link.home(),
+            identity: link.identity(),
+            changes_nothing: link.is_read_only(),
+            stop: self.stopping.child_token(),
+            ..Job::default()
+        }
+    }
+
+    async fn run(self: Arc<Self>, id: i64, stop: CancellationToken, order: Order) {
+        let jobs = self.jobs.clone();
+        let mut controls = self
+            .controls(&order.link)
+            .on_progress(move |progress| jobs.set_progress(id, progress))
+            .stop_when(move || stop.is_cancelled());
+        if let Some(rate) = order.pace {
+            controls = controls.pace(rate);
+        }
+        let result = order.task.run(&self.servers.deployment, &controls, &self.samples).await;
+        let may_insist =
+            !self.read_only && result.as_ref().is_err_and(ActionError::is_delivery_limit);
+        let outcome = match result {
+            Ok(outcome) => outcome,
+            Err(ActionError::Stopped) => Outcome::Stopped("it had not begun".into()),
+            Err(error) => Outcome::Failed(error.to_string()),
         };
-        let may_insist = !self.read_only
-            && task.order.action != Action::Edit
-            && result.as_ref().is_err_and(is_delivery_limit);
-        let outcome = result.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
         match &outcome {
-            Outcome::Done(result) => info!(job = task.id, result, "the action is done"),
-            Outcome::Stopped(result) => info!(job = task.id, result, "the action was stopped"),
-            Outcome::Failed(error) => warn!(job = task.id, error, "the action failed"),
+            Outcome::Done(result) => info!(job = id, result, "the action is done"),
+            Outcome::Stopped(result) => info!(job = id, result, "the action was stopped"),
+            Outcome::Failed(error) => warn!(job = id, error, "the action failed"),
         }
-        let insist = may_insist.then_some(Order { despite_limit: Some(true), ..task.order });
-        self.jobs.finish(task.id, outcome, insist);
+        self.jobs.finish(id, outcome, if may_insist { insisting_on(order) } else { None });
     }
 }
 
-impl Task {
-    pub fn rate(&self) -> anyhow::Result<Option<Rate>> {
-        Ok(self.order.pace.map(|pace| Rate::new(pace, Duration::from_secs(1))).transpose()?)
-    }
-}
-
-fn is_delivery_limit(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(AdminError::DeliveryLimit { .. }))
+fn insisting_on(Order { task, link, pace, .. }: Order) -> Option<Insist> {
+    Some(Insist {
+        label: label(&link, task.verb_to_repeat()?),
+        query: link.with(Field::DespiteLimit, true).query(),
+        pace: pace.map(|pace| pace.count()),
+    })
 }

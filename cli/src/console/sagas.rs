@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use surehop_consumer::{SagaFilter, SagaInstance};
 
 use super::format::query;
-use super::page::{DetailPage, Frame, Page, Refusal, link_to_story, or_none, render};
+use super::frame::Frame;
+use super::page::{DetailPage, Page, link_to_story, render};
 use super::params::Params;
+use super::refusal::Refusal;
 use super::servers::Servers;
 use super::view::PAGE_SIZE;
 use crate::internal::{Detail, relative, saga_progress};
@@ -49,10 +51,10 @@ pub(super) async fn list(
     if which.stuck {
         filter = filter.stuck_for(STUCK);
     }
-    let mut instances = or_none(servers.sagas()?.list(&filter, PAGE_SIZE + 1).await)?;
+    let mut instances = servers.sagas()?.list(&filter, PAGE_SIZE + 1).await?;
     let has_more = instances.len() > PAGE_SIZE;
     instances.truncate(PAGE_SIZE);
-    let next_page = (instances.last().filter(|_| has_more)).map(|last| {
+    let next_page = instances.last().filter(|_| has_more).map(|last| {
         query(&Which { saga: last.saga.clone(), key: last.key.clone(), ..which.clone() })
     });
     render(&Sagas { frame: frame.titled("Sagas", "/sagas"), which, instances, next_page })
@@ -72,7 +74,7 @@ pub(super) async fn detail(
     render(&DetailPage {
         frame: frame.titled(format!("{saga} {key}"), "/sagas").below("/sagas".into()),
         detail: Detail::of_saga(&instance),
-        orders: Vec::new(),
+        buttons: Vec::new(),
         links: link_to_story(&key).into_iter().collect(),
     })
 }

@@ -8,21 +8,33 @@ use chrono::{DateTime, TimeDelta, Utc};
 use surehop_consumer::{Queued, Tally};
 
 use super::lock::lock;
-use super::order::Order;
 use super::search::Search;
 use super::view::PAGE_SIZE;
+use crate::Messages;
 use crate::internal::{BODY_BYTES, Detail, Groups, address};
 
 /// A look ends at this many. Each takes 24 bytes.
 pub(super) const MOST_MATCHES: u32 = 1_000_000;
 /// A look keeps this many whole, from its page on, and as many again for each group's first page.
 const LETTERS_KEPT: usize = 500;
+/// So that Previous needs no new look.
+const PAGES_KEPT_BEFORE: u32 = 2;
 const SAMPLES_KEPT: usize = 6;
 const FRESH_FOR: TimeDelta = TimeDelta::seconds(60);
 
 #[derive(Default)]
 pub(super) struct Samples {
     newest_first: Mutex<VecDeque<Arc<Sample>>>,
+}
+
+/// A look into a queue, for one page of a list.
+pub(super) struct Look {
+    /// Those that `search` picks, in all groups.
+    pub messages: Messages,
+    pub search: Search,
+    pub group: Option<String>,
+    pub page: u32,
+    pub despite_limit: bool,
 }
 
 /// The messages of a queue that a search picked.
@@ -57,16 +69,30 @@ pub(super) struct Letter {
 /// A sample in the making.
 pub(super) struct Sampling {
     sample: Sample,
-    /// The list that the look is for, the places in it to keep, and its length so far.
+    /// The group whose list the look is for. `None` is the list of all.
     group: Option<i64>,
+    /// The places in that list whose letters are kept.
     window: Range<usize>,
+    /// That list's length so far.
     listed: usize,
+    /// How many letters each group has for its first page.
     first_pages: HashMap<i64, usize>,
     room_for_first_pages: usize,
 }
 
 pub(super) fn is_fresh(time: DateTime<Utc>) -> bool {
     Utc::now() - time < FRESH_FOR
+}
+
+impl Look {
+    pub fn in_words(&self) -> String {
+        let queue = self.messages.queue();
+        if self.search.is_empty() {
+            format!("Look into {queue}")
+        } else {
+            format!("Look into {queue} for messages{}", self.search.in_words())
+        }
+    }
 }
 
 impl Letter {
@@ -94,19 +120,18 @@ impl Sample {
 }
 
 impl Sampling {
-    pub fn new(look: &Order) -> Self {
-        let first = look.page.unwrap_or(0) as usize * PAGE_SIZE;
+    pub fn new(look: &Look) -> Self {
         let sample = Sample {
-            queue: look.queue.clone().unwrap_or_default(),
-            search: look.search(),
+            queue: look.messages.queue().to_owned(),
+            search: look.search.clone(),
             depth: 0,
             seen: 0,
             taken_at: Utc::now(),
             groups: Groups::default(),
             matches: Vec::new(),
-            despite_limit: look.despite_limit == Some(true),
+            despite_limit: look.despite_limit,
         };
-        let first = first.saturating_sub(2 * PAGE_SIZE);
+        let first = look.page.saturating_sub(PAGES_KEPT_BEFORE) as usize * PAGE_SIZE;
         Self {
             sample,
             group: look.group.as_deref().map(Groups::hash),
@@ -183,13 +208,15 @@ impl Samples {
         for sample in lock(&self.newest_first).iter_mut().filter(|sample| sample.queue == queue) {
             let Sample { matches, groups, depth, seen, .. } = Arc::make_mut(sample);
             let mut copies = HashMap::<i64, u32>::new();
-            hashes.iter().for_each(|hash| *copies.entry(*hash).or_default() += 1);
-            let is_gone = |found: &mut Match| {
-                copies
-                    .get_mut(&found.hash)
-                    .filter(|left| **left > 0)
-                    .map(|left| *left -= 1)
-                    .is_some()
+            for hash in hashes {
+                *copies.entry(*hash).or_default() += 1;
+            }
+            let is_gone = |found: &mut Match| match copies.get_mut(&found.hash) {
+                Some(left) if *left > 0 => {
+                    *left -= 1;
+                    true
+                }
+                _ => false,
             };
             matches.extract_if(.., is_gone).for_each(|gone| groups.remove(gone.group));
             for count in [depth, seen] {

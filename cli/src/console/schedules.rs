@@ -11,14 +11,19 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use surehop_outbox_relay::{Message, OutboxAdmin, Schedule, ScheduleStatus, Timing};
 
-use super::activity::started;
+use super::activity::{order, to_list};
+use super::button::Button;
 use super::format::query;
-use super::order::{Action, Order};
-use super::page::{Frame, Page, Refusal, or_none, render};
+use super::frame::Frame;
+use super::link::{Field, Link, Verb};
+use super::page::{Page, render};
 use super::params::Params;
-use super::runner::Runner;
+use super::refusal::Refusal;
+use super::runner::{Order, Runner};
 use super::servers::Servers;
+use super::task::Task;
 use super::view::{PAGE_SIZE, View};
+use crate::Action;
 use crate::internal::{address, last_run, next_run, timing};
 
 #[derive(Template)]
@@ -59,7 +64,7 @@ pub(super) async fn list(
     State(servers): State<Arc<Servers>>,
     Params(view): Params<View>,
 ) -> Page {
-    let mut schedules = or_none(servers.outbox()?.schedules(view.text(), PAGE_SIZE + 1).await)?;
+    let mut schedules = servers.outbox()?.schedules(view.text(), PAGE_SIZE + 1).await?;
     let next_page = schedules.get(PAGE_SIZE).map(|next| query(&[("search", &next.name)]));
     schedules.truncate(PAGE_SIZE);
     render(&Schedules {
@@ -108,15 +113,21 @@ pub(super) async fn set(
 ) -> Result<Response, Refusal> {
     let form: Form = serde_urlencoded::from_bytes(&body)
         .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
-    let order = Order { once: form.once.clone(), ..Order::new(Action::Set).schedule(&form.name) };
-    runner.check(&order)?;
-    if runner.jobs.started_by(&order).is_some() {
-        return Ok(started(&runner, order, frame).await?.into_response());
+    let mut link = Link::to(Verb::Set).with(Field::Schedule, &form.name);
+    if let Some(once) = &form.once {
+        link = link.with(Field::Once, once);
+    }
+    runner.permit(&link)?;
+    // A form that is sent again must not be told that its own schedule has that name already.
+    if let Some(job) = runner.jobs.started_by(link.identity()) {
+        return Ok(to_list(&link, job.id).into_response());
     }
     match form.schedule(servers.outbox()?).await {
-        Ok(schedule) => Ok(started(&runner, Order { definition: Some(schedule), ..order }, frame)
-            .await?
-            .into_response()),
+        Ok(schedule) => {
+            let task = Task::Act(Action::SetSchedule(schedule));
+            let who = frame.visitor.who;
+            Ok(order(&runner, Order { task, link, who, pace: None }).await?.into_response())
+        }
         Err(problem) => {
             let frame = frame.titled("Schedule", "/schedules");
             let page = render(&FormPage { frame, form, problem: Some(format!("{problem:#}")) })?;

@@ -4,7 +4,8 @@ use axum::http::StatusCode;
 use chrono::{DateTime, NaiveDateTime, Utc};
 use surehop_consumer::Filter;
 
-use super::page::Refusal;
+use super::refusal::Refusal;
+use crate::{Messages, RowSearch};
 
 /// Each part is empty if it is not used.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -18,9 +19,9 @@ pub(super) struct Search {
 }
 
 impl Search {
-    pub fn new(parts: [&Option<String>; 4]) -> Self {
+    pub fn new(parts: [Option<&str>; 4]) -> Self {
         let [text, header, from, until] =
-            parts.map(|part| part.as_deref().unwrap_or_default().trim().to_owned());
+            parts.map(|part| part.unwrap_or_default().trim().to_owned());
         Self { text, header, from, until }
     }
 
@@ -30,6 +31,23 @@ impl Search {
 
     pub fn is_only_text(&self) -> bool {
         self.header.is_empty() && self.from.is_empty() && self.until.is_empty()
+    }
+
+    /// The messages of a queue that it picks, perhaps in one group only.
+    pub fn messages_in(&self, queue: &str, group: Option<&str>) -> Result<Messages, Refusal> {
+        let mut filter = self.filter()?;
+        let mut words = self.in_words();
+        if let Some(group) = group {
+            filter = filter.group(group);
+            words = format!(" with the reason “{group}”{words}");
+        }
+        Ok(Messages::in_queue(queue).matching(filter).described_as(words))
+    }
+
+    /// Rows are searched by its text alone.
+    pub fn rows(&self) -> RowSearch {
+        let mentions = Some(self.text.clone()).filter(|text| !text.is_empty());
+        RowSearch { mentions, ..RowSearch::default() }
     }
 
     pub fn filter(&self) -> Result<Filter, Refusal> {
@@ -43,8 +61,13 @@ impl Search {
             let (name, value) = self.header.split_once('=').ok_or_else(unreadable)?;
             filter = filter.header(name.trim(), value.trim());
         }
-        filter = instant(&self.from)?.into_iter().fold(filter, Filter::since);
-        Ok(instant(&self.until)?.into_iter().fold(filter, Filter::before))
+        if let Some(time) = instant(&self.from)? {
+            filter = filter.since(time);
+        }
+        if let Some(time) = instant(&self.until)? {
+            filter = filter.before(time);
+        }
+        Ok(filter)
     }
 
     /// Such as ` mentioning “order 7”`.

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use surehop_consumer::{AdminError, HeldKeys, QueueAdmin, QueueStats, Sagas};
 use surehop_outbox_relay::OutboxAdmin;
 
-use super::page::Refusal;
+use super::refusal::Refusal;
 use crate::Deployment;
 
 const DEPTH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -18,27 +18,24 @@ pub(super) struct Servers {
 
 impl Servers {
     pub fn new(deployment: Deployment) -> Self {
-        let outbox =
-            deployment.outbox.clone().map(|(database, table)| OutboxAdmin::new(database, table));
-        Self { deployment, outbox }
+        Self { outbox: deployment.outbox_admin(), deployment }
     }
 
     pub fn outbox(&self) -> Result<&OutboxAdmin, Refusal> {
-        self.outbox.as_ref().ok_or_else(no_database)
+        self.outbox.as_ref().ok_or_else(Refusal::no_database)
     }
 
     /// For long work, which must not keep the pages waiting.
     pub fn own_outbox(&self) -> Result<OutboxAdmin, Refusal> {
-        let (database, table) = self.deployment.outbox.clone().ok_or_else(no_database)?;
-        Ok(OutboxAdmin::new(database, table))
+        self.deployment.outbox_admin().ok_or_else(Refusal::no_database)
     }
 
     pub fn held_keys(&self) -> Result<HeldKeys, Refusal> {
-        self.deployment.held_keys().ok_or_else(no_database)
+        self.deployment.held_keys().ok_or_else(Refusal::no_database)
     }
 
     pub fn sagas(&self) -> Result<Sagas, Refusal> {
-        let (database, table) = self.deployment.outbox.clone().ok_or_else(no_database)?;
+        let (database, table) = self.deployment.outbox.clone().ok_or_else(Refusal::no_database)?;
         Ok(Sagas::new(database).beside(table))
     }
 
@@ -48,9 +45,7 @@ impl Servers {
     }
 
     pub fn queues(&self) -> Result<QueueAdmin, Refusal> {
-        self.deployment.queue_admin().ok_or_else(|| {
-            Refusal::missing("Reading or changing a queue's messages takes AMQP. Start the console with AMQP_URL set.")
-        })
+        self.deployment.queue_admin().ok_or_else(Refusal::no_broker)
     }
 
     /// What a queue and its partitions have now.
@@ -60,18 +55,13 @@ impl Servers {
             let mut stats =
                 admin.stats(queue).await?.ok_or_else(|| AdminError::NoQueue(queue.into()))?;
             if !queue.ends_with(".dlq") {
-                let partitions = admin.partitions(queue).await?.into_iter();
-                stats.messages = partitions
-                    .map(|(_, one)| one.messages)
-                    .fold(stats.messages, u32::saturating_add);
+                for (_, partition) in admin.partitions(queue).await? {
+                    stats.messages = stats.messages.saturating_add(partition.messages);
+                }
             }
             Ok(stats)
         };
         let silent = |_| Refusal::new(StatusCode::GATEWAY_TIMEOUT, "The broker does not answer.");
         tokio::time::timeout(DEPTH_TIMEOUT, count).await.map_err(silent)?
     }
-}
-
-fn no_database() -> Refusal {
-    Refusal::missing("The console has no database. Start it with DATABASE_URL set.")
 }

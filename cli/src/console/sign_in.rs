@@ -12,9 +12,11 @@ use cookie::{Cookie, SameSite};
 use serde::Deserialize;
 use tracing::warn;
 
+use super::format::local;
+use super::frame::Frame;
 use super::guard::{Access, cookie_name, header_text, session_secret};
-use super::page::{Frame, Page, render};
-use super::params::{Params, local};
+use super::page::{Page, render};
+use super::params::Params;
 use crate::internal::printable;
 
 const LONGEST_NAME: usize = 60;

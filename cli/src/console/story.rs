@@ -7,11 +7,11 @@ use axum::extract::State;
 use serde::Deserialize;
 
 use super::format::{query, with_field};
+use super::frame::Frame;
 use super::letter::link_to_message;
-use super::page::{Frame, Page, render};
+use super::page::{Page, render};
 use super::params::Params;
-use super::queue_work::PATIENCE;
-use super::runner::Runner;
+use super::runner::{PATIENCE, Runner};
 use crate::internal::relative;
 use crate::{Event, Place, Story};
 

@@ -1,42 +1,42 @@
-//! What each open question has counted. Its action then takes those, and nothing that came later.
+//! The questions that are open. The action of each takes what it counted, and nothing that came later.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use super::link::{Field, Link};
 use super::lock::lock;
-use super::order::Order;
+use crate::Question;
 
 const TICKETS_KEPT: usize = 32;
 
-/// Rows, or the hashes of messages.
-pub(super) type Agreed = Arc<[i64]>;
-
 #[derive(Default)]
 pub(super) struct Tickets {
-    newest_first: Mutex<VecDeque<(String, Agreed)>>,
+    newest_first: Mutex<VecDeque<(String, Arc<Question>)>>,
 }
 
 impl Tickets {
-    pub fn get(&self, order: &Order) -> Option<Agreed> {
-        find(&lock(&self.newest_first), &key(order))
+    pub fn get(&self, link: &Link) -> Option<Arc<Question>> {
+        find(&lock(&self.newest_first), &key(link))
     }
 
-    /// The first count for a question stands, as it may be on a screen.
-    pub fn keep(&self, order: &Order, counted: Vec<i64>) -> Agreed {
-        let (mut tickets, key) = (lock(&self.newest_first), key(order));
+    /// The first question for a link stands, as it may be on a screen.
+    pub fn keep(&self, link: &Link, question: Question) -> Arc<Question> {
+        let key = key(link);
+        let mut tickets = lock(&self.newest_first);
         find(&tickets, &key).unwrap_or_else(|| {
-            let agreed = Agreed::from(counted);
-            tickets.push_front((key, agreed.clone()));
+            let question = Arc::new(question);
+            tickets.push_front((key, question.clone()));
             tickets.truncate(TICKETS_KEPT);
-            agreed
+            question
         })
     }
 }
 
-fn find(tickets: &VecDeque<(String, Agreed)>, key: &str) -> Option<Agreed> {
-    tickets.iter().find(|(own, _)| own == key).map(|(_, agreed)| agreed.clone())
+fn find(tickets: &VecDeque<(String, Arc<Question>)>, key: &str) -> Option<Arc<Question>> {
+    tickets.iter().find(|(own, _)| own == key).map(|(_, question)| question.clone())
 }
 
-fn key(order: &Order) -> String {
-    Order { despite_limit: None, back: None, ..order.clone() }.query()
+/// An operator who goes ahead despite a delivery limit still answers the same question.
+fn key(link: &Link) -> String {
+    link.clone().without(Field::DespiteLimit).without(Field::Back).query()
 }

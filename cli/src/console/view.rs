@@ -29,7 +29,7 @@ impl View {
     }
 
     pub fn search(&self) -> Search {
-        Search::new([&self.search, &self.header, &self.from, &self.until])
+        Search::new([&self.search, &self.header, &self.from, &self.until].map(Option::as_deref))
     }
 
     pub fn is_filtered(&self) -> bool {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use surehop_consumer::{HeldKey, SagaInstance};
-use surehop_outbox_relay::ScheduleStatus;
+use surehop_migrations::internal::Fault;
+use surehop_outbox_relay::{DatabaseError, ScheduleStatus};
 
 use super::printable::printable;
 
@@ -21,6 +22,11 @@ pub fn address(exchange: &str, key: &str) -> String {
 pub fn span(duration: Duration) -> String {
     let text = humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string();
     text.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// Such as `12,345`. It takes any type of integer, and the references that templates pass.
+pub fn number(value: impl ToString) -> String {
+    indicatif::HumanCount(value.to_string().parse().unwrap_or_default()).to_string()
 }
 
 /// Such as "1 row" or "2 rows".
@@ -83,6 +89,16 @@ pub fn saga_progress(instance: &SagaInstance) -> String {
         (Some(_), _) => "nothing: it is completed".into(),
         (None, 0) => "a message".into(),
         (None, timeouts) => format!("a message, or {}", counted(timeouts, "timeout")),
+    }
+}
+
+/// A database's error, with the command that makes a missing table.
+pub fn with_fix(error: &DatabaseError) -> String {
+    match error.fault() {
+        Some(Fault::MissingTable) => {
+            format!("{error}; check --table, or run `outbox-relay migrate`")
+        }
+        _ => error.to_string(),
     }
 }
 

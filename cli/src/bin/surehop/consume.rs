@@ -131,7 +131,7 @@ impl Consume {
         if self.hold_key {
             let held = servers.held_keys()?;
             // A wrong URL or a missing table is told now, and not at the first message.
-            held.list(&HeldFilter::new(), 1).await.map_err(crate::servers::explain)?;
+            held.list(&HeldFilter::new(), 1).await?;
             consumer = consumer.hold_key(held);
         }
         let sharing = self.limit.sharing(servers).await?;

@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
 use clap::{Args, Subcommand};
-
-use surehop::internal::counted;
+use surehop::{Action, MessageChange};
 use surehop_consumer::QueueAdmin;
 use surehop_consumer::internal::Sight;
 
 use crate::look::{About, Paging};
-use crate::passes::Selection;
 use crate::pick::Pick;
+use crate::selection::Selection;
 use crate::servers::Servers;
 use crate::terminal::Terminal;
 
@@ -115,12 +114,10 @@ impl DeadLetters {
 
 fn read_body(file: &Path) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
-    let read = File::open(file).and_then(|file| file.take(MAX_BODY + 1).read_to_end(&mut body));
-    ensure!(
-        read.map_err(|error| anyhow!("cannot read {}: {error}", file.display()))? as u64
-            <= MAX_BODY,
-        "the body is over the limit of 16 MiB"
-    );
+    File::open(file)
+        .and_then(|file| file.take(MAX_BODY + 1).read_to_end(&mut body))
+        .map_err(|error| anyhow!("cannot read {}: {error}", file.display()))?;
+    ensure!(body.len() as u64 <= MAX_BODY, "the body is over the limit of 16 MiB");
     Ok(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).to_vec())
 }
 
@@ -134,31 +131,26 @@ impl Dlq {
         };
         let (name, may_be_shared) = letters.locate(servers).await?;
         let mut selection = Selection::new(servers.broker().await?, name, &letters.pick, terminal);
-        if let (Some(queue), true) = (&letters.queue, may_be_shared) {
-            selection.filter = selection.filter.failed_in(queue);
+        if may_be_shared {
+            selection.failed_in = letters.queue.clone();
         }
         match &self {
             Self::List { paging, .. } => selection.list(About::Reasons, paging).await,
+            Self::Show(_) => selection.show().await,
             Self::Edit { body, body_file, .. } => {
-                let [id] = letters.pick.ids() else { bail!("say which message, with one --id") };
+                ensure!(letters.pick.ids().len() == 1, "say which message, with one --id");
                 let body = match body_file {
                     Some(file) => read_body(file)?,
                     None => body.clone().unwrap_or_default().into_bytes(),
                 };
-                let size = counted(body.len() as u64, "byte");
-                terminal.agree(&format!(
-                    "this replays {id:?} with a new body of {size}, and deletes the original"
-                ))?;
-                selection
-                    .change("edited and replayed", async |pass| {
-                        pass.replay_edited(body.clone()).await
-                    })
-                    .await
+                let message = selection.messages().count(1);
+                let edit = Action::Messages(message, MessageChange::Edit(body));
+                selection.operator.confirm_and_run(edit).await
             }
-            Self::Show(_) => selection.show().await,
-            Self::Replay(change) if change.dry_run => selection.dry_run("replayed").await,
-            Self::Replay(_) => selection.change("replayed", async |pass| pass.replay().await).await,
-            Self::Drop(change) => selection.remove(change.dry_run).await,
+            Self::Replay(flags) if flags.dry_run => selection.dry_run(MessageChange::Replay).await,
+            Self::Replay(_) => selection.change(MessageChange::Replay).await,
+            Self::Drop(flags) if flags.dry_run => selection.dry_run(MessageChange::Drop).await,
+            Self::Drop(_) => selection.change(MessageChange::Drop).await,
         }
     }
 }

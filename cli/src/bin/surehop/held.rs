@@ -1,13 +1,13 @@
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use surehop::internal::{Detail, counted, held_state, relative};
-use surehop_consumer::{DatabaseError, HeldFilter, HeldKey, HeldKeys};
+use surehop::{Action, HeadChange, Heads};
+use surehop_consumer::{HeldFilter, HeldKey};
 
-use crate::servers::{Servers, explain};
+use crate::operator::Operator;
+use crate::servers::Servers;
 use crate::terminal::{Terminal, detail_text, excerpt, table};
-
-const KEYS_AT_ONCE: usize = 1000;
 
 /// See the keys that wait behind a failed message, and replay or discard that message
 #[derive(Subcommand)]
@@ -75,32 +75,34 @@ impl Which {
 impl Held {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
         let held = servers.held_keys()?;
+        let operator = Operator::new(servers.tables()?, terminal);
         match self {
             Self::List { which, parked, count } => {
                 let filter = if parked { which.filter().parked() } else { which.filter() };
-                let keys = held.list(&filter, count).await.map_err(explain)?;
+                let keys = held.list(&filter, count).await?;
                 terminal.report(&keys, || describe(&keys, count))
             }
             Self::Show { row } => {
-                let found = held.find(row).await.map_err(explain)?;
+                let found = held.find(row).await?;
                 let (key, message) =
                     found.with_context(|| format!("row {row} is no key's head"))?;
                 let detail = Detail::of_held(&key, &message, terminal.body_bytes());
                 let value = json!({"head": key, "headers": message.headers, "body": detail.body});
                 terminal.report(value, || detail_text(&detail))
             }
-            Self::Replay { mut rows, which, .. } => {
-                if rows.is_empty() {
-                    rows = parked_rows(&held, which.filter()).await.map_err(explain)?;
-                    ensure!(!rows.is_empty() || which.key.is_none(), "that key is not parked");
-                }
-                change(&rows, "replayed", terminal, async |row| held.replay(row).await).await
+            Self::Replay { rows, which, .. } => {
+                let heads = if rows.is_empty() {
+                    Heads::Matching(which.filter())
+                } else {
+                    Heads::Numbered(rows)
+                };
+                let question = operator.ask(Action::Heads(heads, HeadChange::Replay)).await?;
+                ensure!(question.count() > 0 || which.key.is_none(), "that key is not parked");
+                operator.answer(question).await
             }
             Self::Discard { rows } => {
-                let messages = counted(rows.len() as u64, "message");
-                terminal
-                    .agree(&format!("this deletes {messages} for good, and their keys go on"))?;
-                change(&rows, "discarded", terminal, async |row| held.discard(row).await).await
+                let discard = Action::Heads(Heads::Numbered(rows), HeadChange::Discard);
+                operator.confirm_and_run(discard).await
             }
         }
     }
@@ -121,35 +123,4 @@ fn describe(keys: &[HeldKey], limit: usize) -> String {
     let header = ["ROW", "QUEUE", "KEY", "MESSAGES", "SINCE", "STATE", "REASON"];
     let more = if keys.len() == limit { "; --count shows more" } else { "" };
     format!("{}{}{more}", table(header, rows), counted(keys.len() as u64, "held key"))
-}
-
-async fn parked_rows(held: &HeldKeys, filter: HeldFilter) -> Result<Vec<i64>, DatabaseError> {
-    let mut rows = Vec::new();
-    loop {
-        let next = filter.clone().parked().after(rows.last().copied().unwrap_or_default());
-        let page = held.list(&next, KEYS_AT_ONCE).await?;
-        rows.extend(page.iter().map(|key| key.id));
-        if page.len() < KEYS_AT_ONCE {
-            return Ok(rows);
-        }
-    }
-}
-
-async fn change(
-    rows: &[i64],
-    verb: &str,
-    terminal: &Terminal,
-    action: impl AsyncFn(i64) -> Result<bool, DatabaseError>,
-) -> anyhow::Result<()> {
-    let mut done = 0;
-    for &row in rows {
-        let changed = action(row).await;
-        done += usize::from(
-            changed.map_err(|error| anyhow!("{verb} {done}, and then: {}", explain(error)))?,
-        );
-    }
-    let reported =
-        terminal.report(json!({"done": done}), || format!("{verb} {done} of {}", rows.len()));
-    ensure!(done == rows.len(), "the other rows are not parked; see `surehop held list`");
-    reported
 }

@@ -2,11 +2,12 @@
 
 use anyhow::ensure;
 use serde_json::{Value, json};
+use surehop::Controls;
 use surehop::internal::{Detail, Groups, address, relative};
 use surehop_consumer::internal::Readable;
-use surehop_consumer::{Filter, Queued, Tally};
+use surehop_consumer::{Queued, Tally};
 
-use crate::passes::Selection;
+use crate::selection::Selection;
 use crate::terminal::{detail_text, excerpt, groups_table, table};
 
 /// How far a look goes without `--first` or a filter.
@@ -46,18 +47,14 @@ impl Selection<'_> {
                 summaries.push(summary(&queued));
             }
         };
-        let tally = self
-            .look(
-                self.pick.count.map_or(u32::MAX, |count| count.saturating_add(*skip)),
-                *skip,
-                each,
-            )
-            .await?;
+        let most_matches = self.pick.count.map_or(u32::MAX, |count| count.saturating_add(*skip));
+        let tally = self.look(most_matches, *skip, each).await?;
         let mut value = self.json_report(&tally, summaries);
         value["groups"] = json!(groups.largest_first());
         value["in_smaller_groups"] = json!(groups.in_smaller_groups());
         let next = skip.saturating_add(rows.len() as u32);
-        let more = if next < tally.done || (tally.seen < tally.depth && self.pick.first.is_none()) {
+        let ended_early = tally.seen < tally.depth && self.pick.first.is_none();
+        let more = if next < tally.done || ended_early {
             format!("; --skip {next} lists the next")
         } else {
             String::new()
@@ -101,17 +98,21 @@ impl Selection<'_> {
         skip: u32,
         mut each: impl FnMut(Queued) + Send,
     ) -> anyhow::Result<Tally> {
-        let is_a_search = self.filter != Filter::new();
-        let first = self.pick.first.unwrap_or(if is_a_search {
-            u32::MAX
-        } else {
-            DEFAULT_FIRST.saturating_add(skip)
-        });
+        let first = match self.pick.first {
+            Some(first) => first,
+            None if self.is_a_search() => u32::MAX,
+            None => DEFAULT_FIRST.saturating_add(skip),
+        };
+        let messages = self.messages().first(first).count(count);
         let mut each = |queued| {
             each(queued);
             Ok(())
         };
-        self.run(async |pass| pass.first(first).count(count).look(&mut each).await).await
+        let look = async |controls: &Controls| {
+            let (pass, _turn) = messages.pass(&self.operator.deployment, controls).await?;
+            Ok(pass.look(&mut each).await?)
+        };
+        self.operator.watch(look).await
     }
 
     fn json_report(&self, tally: &Tally, messages: Vec<Value>) -> Value {

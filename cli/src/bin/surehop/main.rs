@@ -11,9 +11,9 @@ mod interrupt;
 mod limit;
 mod lines;
 mod look;
+mod operator;
 mod outbox;
 mod parsers;
-mod passes;
 mod pick;
 mod plain_headers;
 mod publish;
@@ -21,6 +21,7 @@ mod push;
 mod queue;
 mod saga;
 mod schedule;
+mod selection;
 mod sending;
 mod servers;
 mod tenants;
@@ -31,7 +32,7 @@ mod warden;
 use std::io::{self, IsTerminal, Write};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use surehop::internal::printable;
+use surehop::internal::{printable, with_fix};
 use tracing_subscriber::EnvFilter;
 
 use servers::Servers;
@@ -56,7 +57,7 @@ const DEFAULT_LOG: &str = "warn,lapin=off,pgwire_replication=off,surehop::consol
 )]
 struct Arguments {
     #[command(subcommand)]
-    action: Action,
+    topic: Topic,
     #[command(flatten)]
     terminal: Terminal,
     #[command(flatten)]
@@ -64,7 +65,7 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum Topic {
     Publish(publish::Publish),
     Consume(consume::Consume),
     Find(find::Find),
@@ -94,17 +95,18 @@ enum Action {
 
 #[tokio::main]
 async fn main() {
-    let Arguments { action, terminal, servers } = Arguments::parse();
+    let Arguments { topic, terminal, servers } = Arguments::parse();
     surehop_core::internal::install_crypto_provider();
     start_logging();
-    let result = run(action, &servers, &terminal).await;
+    let result = run(topic, &servers, &terminal).await;
     servers.close().await;
     let exit_code = match result {
         Ok(()) => 0,
         // The reader of the output, such as `head`, has seen enough.
         Err(error) if is_broken_pipe(&error) => 0,
         Err(error) => {
-            let lines: Vec<_> = error.to_string().lines().map(printable).collect();
+            let text = error.downcast_ref().map_or_else(|| error.to_string(), with_fix);
+            let lines: Vec<_> = text.lines().map(printable).collect();
             let _ = writeln!(io::stderr(), "surehop: {}", lines.join("\n"));
             1
         }
@@ -129,21 +131,21 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-async fn run(action: Action, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
-    match action {
-        Action::Publish(publish) => publish.run(servers).await,
-        Action::Consume(consume) => consume.run(servers).await,
-        Action::Find(find) => find.run(servers, terminal).await,
-        Action::Dlq(dlq) => dlq.run(servers, terminal).await,
-        Action::Queue(queue) => queue.run(servers, terminal).await,
-        Action::Held(held) => held.run(servers, terminal).await,
-        Action::Outbox(outbox) => outbox.run(servers, terminal).await,
-        Action::Schedule(schedule) => schedule.run(servers, terminal).await,
-        Action::Saga(saga) => saga.run(servers, terminal).await,
-        Action::Topology(topology) => topology.run(servers, terminal).await,
-        Action::Doctor(doctor) => doctor.run(servers, terminal).await,
-        Action::Console(console) => console.run(servers).await,
-        Action::Completions { shell } => {
+async fn run(topic: Topic, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
+    match topic {
+        Topic::Publish(publish) => publish.run(servers).await,
+        Topic::Consume(consume) => consume.run(servers).await,
+        Topic::Find(find) => find.run(servers, terminal).await,
+        Topic::Dlq(dlq) => dlq.run(servers, terminal).await,
+        Topic::Queue(queue) => queue.run(servers, terminal).await,
+        Topic::Held(held) => held.run(servers, terminal).await,
+        Topic::Outbox(outbox) => outbox.run(servers, terminal).await,
+        Topic::Schedule(schedule) => schedule.run(servers, terminal).await,
+        Topic::Saga(saga) => saga.run(servers, terminal).await,
+        Topic::Topology(topology) => topology.run(servers, terminal).await,
+        Topic::Doctor(doctor) => doctor.run(servers, terminal).await,
+        Topic::Console(console) => console.run(servers).await,
+        Topic::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "surehop", &mut script);
             Ok(io::stdout().write_all(&script)?)

@@ -1,18 +1,15 @@
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde_json::json;
-use surehop::internal::{
-    Detail, Groups, MOST_ROWS, RowAction, RowProgress, RowSearch, address, counted, relative, span,
-};
-use surehop_consumer::Rate;
-use surehop_consumer::internal::Needle;
+use surehop::internal::{Detail, Groups, address, counted, relative, span};
+use surehop::{Action, Rate, RowChange, RowSearch, Rows};
 use surehop_core::internal::reason_group;
-use surehop_outbox_relay::{OutboxAdmin, OutboxRow, RowFilter, RowState};
+use surehop_outbox_relay::{OutboxAdmin, OutboxRow, RowState};
 
-use crate::interrupt::Interruptible;
+use crate::operator::Operator;
 use crate::parsers::{not_blank, parse_limit};
 use crate::servers::Servers;
-use crate::terminal::{Terminal, detail_text, excerpt, groups_table, progress_bar, table};
+use crate::terminal::{Terminal, detail_text, excerpt, groups_table, table};
 
 /// See what waits in the outbox table, and retry, discard or cancel rows
 #[derive(Subcommand)]
@@ -44,13 +41,13 @@ pub enum Outbox {
     },
     /// Give parked rows a fresh set of attempts
     #[command(after_help = "Example:\n  surehop outbox retry --reason 'exchange not found'")]
-    Retry(Rows),
+    Retry(Change),
     /// Delete parked rows for good, which releases their keys
     #[command(after_help = "Example:\n  surehop outbox discard 4711 4712")]
-    Discard(Rows),
+    Discard(Change),
     /// Delete timers that have not fired
     #[command(after_help = "Example:\n  surehop outbox cancel --timer-key order-7")]
-    Cancel(Rows),
+    Cancel(Change),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -81,7 +78,7 @@ pub struct Filter {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("which").args(["rows", "all", "id", "timer_key", "reason", "contains"]).required(true).multiple(true))]
-pub struct Rows {
+pub struct Change {
     /// Rows by number, from `outbox list`
     #[arg(value_name = "ROW", conflicts_with_all = ["all", "id", "timer_key", "reason", "contains"])]
     #[arg(allow_negative_numbers = true)]
@@ -101,29 +98,12 @@ pub struct Rows {
 
 impl Filter {
     fn build(&self) -> RowSearch {
-        let mut filter = RowFilter::default();
-        filter.message_id = self.id.clone();
-        filter.timer_key = self.timer_key.clone();
-        filter.reason = self.reason.clone();
-        RowSearch {
-            filter,
-            contains: self.contains.as_deref().map(Needle::new),
-            ..RowSearch::default()
-        }
-    }
-
-    /// Such as ` that match --reason "late"`, or nothing.
-    fn in_words(&self) -> String {
-        let flags = [
-            ("id", &self.id),
-            ("timer-key", &self.timer_key),
-            ("reason", &self.reason),
-            ("contains", &self.contains),
-        ];
-        let flags = String::from_iter(
-            flags.iter().filter_map(|(flag, text)| Some(format!(" --{flag} {:?}", text.as_ref()?))),
-        );
-        if flags.is_empty() { flags } else { format!(" that match{flags}") }
+        let mut search = RowSearch::default();
+        search.filter.message_id = self.id.clone();
+        search.filter.timer_key = self.timer_key.clone();
+        search.filter.reason = self.reason.clone();
+        search.contains = self.contains.clone();
+        search
     }
 }
 
@@ -138,9 +118,9 @@ impl Outbox {
                 list(admin, state, count, &filter.build(), terminal).await
             }
             Self::Show { row } => show(admin, row, terminal).await,
-            Self::Retry(rows) => rows.change(admin, RowAction::Retry, terminal).await,
-            Self::Discard(rows) => rows.change(admin, RowAction::Discard, terminal).await,
-            Self::Cancel(rows) => rows.change(admin, RowAction::Cancel, terminal).await,
+            Self::Retry(flags) => flags.run(RowChange::Retry, servers, terminal).await,
+            Self::Discard(flags) => flags.run(RowChange::Discard, servers, terminal).await,
+            Self::Cancel(flags) => flags.run(RowChange::Cancel, servers, terminal).await,
         }
     }
 }
@@ -154,9 +134,8 @@ async fn show(admin: &OutboxAdmin, id: i64, terminal: &Terminal) -> anyhow::Resu
     value["headers"] = json!(content.headers);
     value["properties"] = json!(content.properties);
     value["body_bytes"] = json!(content.body_bytes);
-    value["body_start"] = json!(String::from_utf8_lossy(
-        &content.body[..content.body.len().min(terminal.body_bytes())]
-    ));
+    let body_start = &content.body[..content.body.len().min(terminal.body_bytes())];
+    value["body_start"] = json!(String::from_utf8_lossy(body_start));
     terminal.report(value, || detail_text(&Detail::of_row(&row, &content, terminal.body_bytes())))
 }
 
@@ -216,7 +195,7 @@ async fn list(
         // The groups count every row, so their scan goes on past the listed ones.
         has_reasons || !more
     };
-    search.scan_as_counted(admin, state, each).await?;
+    search.scan_as_counted(admin, state, || false, each).await?;
     let value =
         json!({"state": state, "groups": groups.largest_first(), "rows": rows, "more": more});
     terminal.report(value, || {
@@ -227,7 +206,7 @@ async fn list(
         } else {
             ""
         };
-        let listed = rows_in(state, rows.len() as u64);
+        let listed = counted(rows.len() as u64, &format!("{state} row"));
         format!("{}{}{listed} listed{hint}", groups_table(&groups), rows_table(state, &rows))
     })
 }
@@ -254,74 +233,28 @@ fn rows_table(state: RowState, rows: &[OutboxRow]) -> String {
     table(["ROW", "MESSAGE ID", "WHEN", "TO", key, "REASON"], cells)
 }
 
-fn rows_in(state: RowState, count: u64) -> String {
-    counted(count, &format!("{state} row"))
-}
-
-impl Rows {
-    async fn change(
+impl Change {
+    async fn run(
         self,
-        admin: &OutboxAdmin,
-        action: RowAction,
+        change: RowChange,
+        servers: &Servers,
         terminal: &Terminal,
     ) -> anyhow::Result<()> {
-        let state = action.state();
-        let done = match action {
-            RowAction::Retry => "retried",
-            RowAction::Discard => "discarded",
-            RowAction::Cancel => "cancelled",
-        };
-        let mut ids = self.rows;
-        if ids.is_empty() {
-            ids = action.find(admin, &self.filter.build()).await?;
+        let mut operator = Operator::new(servers.tables()?, terminal);
+        operator.pace = self.limit;
+        let rows = if self.rows.is_empty() {
+            Rows::Matching(self.filter.build())
         } else {
-            ids.sort_unstable();
-            ids.dedup();
-            ensure_all_in_state(admin, &ids, state).await?;
-        }
-        let count = ids.len() as u64;
-        let rows = rows_in(state, count);
-        if self.dry_run {
-            return terminal.report(json!({"dry_run": true, "matched": count}), || {
-                format!("would have {done} {rows}")
-            });
-        }
-        ensure!(count > 0 || self.all, "no {state} row matches");
-        if action != RowAction::Retry && count > 0 {
-            terminal.agree(&format!("this deletes {rows}{} for good", self.filter.in_words()))?;
-        }
-        let bar = progress_bar(Some(count));
-        let (_interruptible, report) = (Interruptible::begin(), move |progress: RowProgress| {
-            bar.set_position(progress.tried);
-            !Interruptible::was_interrupted()
-        });
-        let RowProgress { tried, changed, .. } =
-            action.apply(admin, &ids, self.limit, report).await?;
-        let reported = terminal.report(json!({"matched": count, "done": changed}), || {
-            format!("{done} {changed} of {rows}")
-        });
-        ensure!(tried == count, "it was stopped; the rest stay as they are");
-        if changed < count {
-            bail!(
-                "left {}: no longer {state}, or with a deliver_at that cannot be read",
-                counted(count - changed, "row")
-            );
-        }
-        ensure!(ids.len() < MOST_ROWS, "that is the most for one run; run it again for the rest");
-        reported
-    }
-}
-
-async fn ensure_all_in_state(
-    admin: &OutboxAdmin,
-    ids: &[i64],
-    state: RowState,
-) -> anyhow::Result<()> {
-    for &id in ids {
-        let Some((row, _)) = admin.show(id, 0).await? else {
-            bail!("there is no row {id}; nothing was changed");
+            Rows::Numbered(self.rows)
         };
-        ensure!(row.state == state, "row {id} is {}, not {state}; nothing was changed", row.state);
+        let question = operator.ask(Action::Rows(rows, change)).await?;
+        if self.dry_run {
+            return operator.dry_run(&question);
+        }
+        if question.count() == 0 {
+            ensure!(self.all, "no {} row matches", change.state());
+            return operator.go_ahead(question).await;
+        }
+        operator.answer(question).await
     }
-    Ok(())
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use clap::Args;
-use humantime::parse_duration;
-use surehop_consumer::{Filter, Pass, Rate};
+use humantime::{format_duration, parse_duration};
+use surehop_consumer::{Filter, Rate};
 
 use crate::parsers::{not_blank, parse_header, parse_limit};
 
@@ -44,21 +44,25 @@ pub struct Pick {
     pub count: Option<u32>,
     /// Replay or move no more than N in any span of D, such as 100/1s
     #[arg(long, value_name = "N/D", value_parser = parse_limit)]
-    limit: Option<Rate>,
+    pub limit: Option<Rate>,
 }
 
 impl Pick {
+    /// The flags that say what a message must be like, but for `--id`.
     pub fn filter(&self) -> Filter {
         let mut filter = Filter::new();
-        for id in &self.id {
-            filter = filter.id(id);
-        }
         if let Some(text) = &self.reason {
             filter = filter.reason(text);
         }
-        filter = self.contains.iter().fold(filter, |filter, text| filter.contains(text));
-        filter = self.since.into_iter().fold(filter, Filter::since);
-        filter = self.before.into_iter().fold(filter, Filter::before);
+        if let Some(text) = &self.contains {
+            filter = filter.contains(text);
+        }
+        if let Some(time) = self.since {
+            filter = filter.since(time);
+        }
+        if let Some(time) = self.before {
+            filter = filter.before(time);
+        }
         if let Some(age) = self.older_than {
             filter = filter.older_than(age);
         }
@@ -71,35 +75,18 @@ impl Pick {
         filter
     }
 
-    /// Applies the flags that are no part of the filter.
-    pub fn bound(&self, mut pass: Pass) -> Pass {
-        if let Some(first) = self.first {
-            pass = pass.first(first);
-        }
-        if let Some(count) = self.count {
-            pass = pass.count(count);
-        }
-        if let Some(rate) = self.limit {
-            pass = pass.limit(rate);
-        }
-        pass
-    }
-
-    /// Such as ` that match --reason "late"`, or nothing.
+    /// The [filter](Self::filter), such as ` that match --reason "late"`, or nothing.
     pub fn in_words(&self) -> String {
-        let quoted = |flag: &str, text: &String| format!(" --{flag} {text:?}");
-        let span =
-            |flag: &str, age: Duration| format!(" --{flag} {}", humantime::format_duration(age));
-        let mut flags = String::from_iter(self.id.iter().map(|id| quoted("id", id)));
-        flags.extend(self.reason.iter().map(|text| quoted("reason", text)));
-        flags.extend(self.contains.iter().map(|text| quoted("contains", text)));
-        flags.extend(
-            self.header.iter().map(|(name, value)| quoted("header", &format!("{name}={value}"))),
-        );
+        let mut flags = String::new();
+        flags.extend(self.reason.iter().map(|text| format!(" --reason {text:?}")));
+        flags.extend(self.contains.iter().map(|text| format!(" --contains {text:?}")));
+        for (name, value) in &self.header {
+            flags += &format!(" --header {:?}", format!("{name}={value}"));
+        }
         flags.extend(self.since.map(|time| format!(" --since {time:?}")));
         flags.extend(self.before.map(|time| format!(" --before {time:?}")));
-        flags.extend(self.older_than.map(|age| span("older-than", age)));
-        flags.extend(self.newer_than.map(|age| span("newer-than", age)));
+        flags.extend(self.older_than.map(|age| format!(" --older-than {}", format_duration(age))));
+        flags.extend(self.newer_than.map(|age| format!(" --newer-than {}", format_duration(age))));
         if flags.is_empty() { flags } else { format!(" that match{flags}") }
     }
 
@@ -108,6 +95,7 @@ impl Pick {
     }
 
     pub fn is_all(&self) -> bool {
-        self.filter() == Filter::new() && self.first.is_none() && self.count.is_none()
+        let is_bounded = self.first.is_some() || self.count.is_some();
+        self.id.is_empty() && self.filter() == Filter::new() && !is_bounded
     }
 }

@@ -4,14 +4,14 @@ use anyhow::ensure;
 use clap::{Args, Subcommand};
 use serde_json::json;
 use surehop::internal::counted;
-use surehop::{Deployment, DiscoveryError, Scope, Survey};
+use surehop::{Deployment, DiscoveryError, MessageChange, Scope, Survey};
 use surehop_consumer::internal::PurgeMethod;
 use surehop_consumer::{AdminError, Broker, Producer, QueueAdmin, Queued};
 use tracing::warn;
 
 use crate::look::{About, Paging};
-use crate::passes::{Selection, depth};
 use crate::pick::Pick;
+use crate::selection::{Selection, depth};
 use crate::sending::send_lines;
 use crate::servers::Servers;
 use crate::terminal::{Terminal, table};
@@ -146,15 +146,19 @@ impl Queue {
                     Some(url) => servers.broker_at(url)?.connect().await?,
                     None => broker().await?.clone(),
                 };
-                let moved = select(from)
-                    .await?
-                    .change("moved", async |pass| pass.move_to(&target, to).await)
-                    .await;
+                let change = MessageChange::Move { broker: target.clone(), queue: to.clone() };
+                let moved = select(from).await?.change(change).await;
                 target.close().await;
                 moved
             }
             Self::Export { from, file, remove } => {
-                export(&select(from).await?, file, *remove).await
+                ensure!(file != "-", "an export needs a file, which can be synced to disk");
+                let change = if *remove {
+                    MessageChange::ExportAndRemove(file.clone())
+                } else {
+                    MessageChange::Export(file.clone())
+                };
+                select(from).await?.change(change).await
             }
             Self::Import { queue, file, max_line } => {
                 import(broker().await?, queue, file, *max_line, terminal).await
@@ -164,7 +168,12 @@ impl Queue {
                     !from.pick.is_all(),
                     "say which messages, as with --id; `queue purge` deletes all"
                 );
-                select(from).await?.remove(*dry_run).await
+                let selection = select(from).await?;
+                if *dry_run {
+                    selection.dry_run(MessageChange::Drop).await
+                } else {
+                    selection.change(MessageChange::Drop).await
+                }
             }
             Self::Purge { queue } => purge(broker().await?, queue, terminal).await,
             Self::Repartition { queue, partitions, topology } => {
@@ -231,7 +240,7 @@ async fn purge(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Res
         }
     }
     terminal.agree(&question)?;
-    let has_grown = !terminal.yes && crate::passes::depth(&admin, queue).await? > depth;
+    let has_grown = !terminal.yes && crate::selection::depth(&admin, queue).await? > depth;
     ensure!(
         !(has_grown && cannot_be_counted_out),
         "more messages have arrived, so nothing was deleted; --yes deletes all"
@@ -290,34 +299,18 @@ async fn stats(servers: &Servers, names: &[String], terminal: &Terminal) -> anyh
         return Err(AdminError::NoQueue(missing.name.clone()).into());
     }
     terminal.report(&queues, || {
-        let rows = queues.iter().flat_map(|queue| {
-            let partitions = queue.partitions.iter().map(|partition| {
-                [
-                    format!("  partition {}", partition.number),
-                    partition.messages.to_string(),
-                    partition.consumed_by(),
-                ]
-            });
-            [[queue.name.clone(), queue.messages.to_string(), queue.consumers.to_string()]]
-                .into_iter()
-                .chain(partitions)
-        });
+        let mut rows = Vec::new();
+        for queue in &queues {
+            rows.push([
+                queue.name.clone(),
+                queue.messages.to_string(),
+                queue.consumers.to_string(),
+            ]);
+            for partition in &queue.partitions {
+                let name = format!("  partition {}", partition.number);
+                rows.push([name, partition.messages.to_string(), partition.consumed_by()]);
+            }
+        }
         table(["QUEUE", "WAITING", "CONSUMERS"], rows).trim_end().to_owned()
     })
-}
-
-async fn export(selection: &Selection<'_>, file: &Path, remove: bool) -> anyhow::Result<()> {
-    ensure!(file != "-", "an export needs a file, which can be synced to disk");
-    if !remove {
-        return selection.change("exported", async |pass| pass.export(file).await).await;
-    }
-    let only_copy = |messages: &str| {
-        format!("this takes out {messages}, and {} will be their only copy", file.display())
-    };
-    let agreed = selection.agree(only_copy).await?;
-    selection
-        .change("exported and removed", async |pass| {
-            agreed.limit(pass).export_and_remove(file).await
-        })
-        .await
 }

@@ -6,7 +6,7 @@ use humantime::parse_duration;
 use surehop::internal::{Detail, counted, relative, saga_progress};
 use surehop_consumer::{SagaFilter, SagaInstance, Sagas};
 
-use crate::servers::{Servers, explain};
+use crate::servers::Servers;
 use crate::terminal::{Terminal, detail_text, excerpt, table};
 
 /// See the instances of sagas, and find those that are stuck
@@ -59,14 +59,13 @@ impl Saga {
                 if let Some((saga, key)) = saga.zip(after) {
                     filter = filter.after(saga, key);
                 }
-                let mut instances =
-                    sagas.list(&filter, count as usize + 1).await.map_err(explain)?;
+                let mut instances = sagas.list(&filter, count as usize + 1).await?;
                 let has_more = instances.len() > count as usize;
                 instances.truncate(count as usize);
                 terminal.report(&instances, || describe(&instances, has_more))
             }
             Self::Show { saga, key } => {
-                let found = sagas.find(&saga, &key).await.map_err(explain)?;
+                let found = sagas.find(&saga, &key).await?;
                 let instance = found.with_context(|| {
                     format!("the saga {saga:?} has no instance {key:?}: it has not started, or was completed long ago")
                 })?;

@@ -1,17 +1,18 @@
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use chrono::{DateTime, SecondsFormat, Utc};
 use clap::{ArgGroup, Args, Subcommand};
 use humantime::parse_duration;
-use serde_json::json;
+use surehop::Action;
 use surehop::internal::{address, counted, last_run, next_run, timing};
 use surehop_outbox_relay::{
     CatchUp, Message, OutboxAdmin, Schedule, ScheduleChange, ScheduleStatus, Timing,
 };
 
+use crate::operator::Operator;
 use crate::parsers::parse_header;
-use crate::servers::{Servers, explain};
+use crate::servers::Servers;
 use crate::terminal::{Terminal, table};
 
 /// Have the relay send a message again and again
@@ -114,30 +115,26 @@ pub struct Set {
 
 impl Schedules {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
-        let admin =
-            || servers.needed_outbox().map(|(database, table)| OutboxAdmin::new(database, table));
-        let (Named { name }, change, done) = match self {
-            Self::Set(set) => return set.run(&admin()?, terminal).await,
+        let action = match self {
             Self::List { from, count } => {
-                return list(&admin()?, &from, count as usize, terminal).await;
+                let (database, table) = servers.needed_outbox()?;
+                let admin = OutboxAdmin::new(database, table);
+                return list(&admin, &from, count as usize, terminal).await;
             }
             Self::Next { when, after, count } => {
                 let timing = when.timing()?;
                 let times = timing.times_after(after.unwrap_or_else(Utc::now)).take(count as usize);
-                let lines =
-                    Vec::from_iter(times.map(|at| at.to_rfc3339_opts(SecondsFormat::AutoSi, true)));
+                let lines: Vec<_> =
+                    times.map(|at| at.to_rfc3339_opts(SecondsFormat::AutoSi, true)).collect();
                 return terminal.report(&lines, || lines.join("\n"));
             }
-            Self::Pause(named) => (named, ScheduleChange::Pause, "is paused"),
-            Self::Resume(named) => (named, ScheduleChange::Resume, "goes on"),
-            Self::Run(named) => {
-                (named, ScheduleChange::RunNow, "runs as soon as a relay sees this")
-            }
-            Self::Remove(named) => (named, ScheduleChange::Remove, "is removed"),
+            Self::Set(set) => Action::SetSchedule(set.schedule()?),
+            Self::Pause(named) => Action::ChangeSchedule(named.name, ScheduleChange::Pause),
+            Self::Resume(named) => Action::ChangeSchedule(named.name, ScheduleChange::Resume),
+            Self::Run(named) => Action::ChangeSchedule(named.name, ScheduleChange::RunNow),
+            Self::Remove(named) => Action::ChangeSchedule(named.name, ScheduleChange::Remove),
         };
-        let exists = admin()?.change_schedule(&name, change).await?;
-        ensure!(exists, "there is no schedule {name:?}; see `surehop schedule list`");
-        terminal.report(json!({"done": 1}), || format!("{name} {done}"))
+        Operator::new(servers.tables()?, terminal).run(action).await
     }
 }
 
@@ -152,23 +149,12 @@ impl When {
 }
 
 impl Set {
-    async fn run(self, admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> {
+    fn schedule(self) -> anyhow::Result<Schedule> {
         let mut message = Message::bytes(self.body).to(self.exchange, self.key);
         message.headers = self.header.into_iter().collect();
         message.ordering_key = self.ordering_key;
         message.properties.content_type = self.content_type;
-        let schedule =
-            Schedule::new(&self.name, self.when.timing()?, message).catch_up(self.catch_up);
-        let changed = admin.set_schedule(&schedule).await?;
-        let status = admin.schedules(&self.name, 1).await?.pop();
-        terminal.report(json!({"changed": changed, "schedule": status}), || {
-            let next = status.as_ref().map(next_run).unwrap_or_default();
-            format!(
-                "{} is {}; next run: {next}",
-                self.name,
-                if changed { "set" } else { "unchanged" }
-            )
-        })
+        Ok(Schedule::new(self.name, self.when.timing()?, message).catch_up(self.catch_up))
     }
 }
 
@@ -178,7 +164,7 @@ async fn list(
     count: usize,
     terminal: &Terminal,
 ) -> anyhow::Result<()> {
-    let mut schedules = admin.schedules(from, count + 1).await.map_err(explain)?;
+    let mut schedules = admin.schedules(from, count + 1).await?;
     let more =
         schedules.get(count).map(|next| format!("; there are more, from {:?} on", next.name));
     schedules.truncate(count);

@@ -1,13 +1,12 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use clap::Args;
 use surehop::{Deployment, Management};
 use surehop_consumer::{Broker, BrokerBuilder, HeldKeys, Ladder, Redis};
 use surehop_core::internal::{Api, stable_hash};
-use surehop_migrations::internal::Fault;
 use surehop_outbox_relay::internal::{Secret, with_tls_files};
-use surehop_outbox_relay::{Database, DatabaseError, Table};
+use surehop_outbox_relay::{Database, Table};
 use tokio::sync::OnceCell;
 
 const NEEDS_AMQP: &str = "no broker: this needs AMQP_URL or --amqp-url; the management URL alone serves \
@@ -159,6 +158,12 @@ impl Servers {
         self.outbox()?.context("no database: set DATABASE_URL or --database-url")
     }
 
+    /// The database alone.
+    pub fn tables(&self) -> anyhow::Result<Deployment> {
+        let (database, table) = self.needed_outbox()?;
+        Ok(Deployment::new().outbox(database, table))
+    }
+
     pub fn held_keys(&self) -> anyhow::Result<HeldKeys> {
         let (database, table) =
             self.outbox()?.context("held keys need DATABASE_URL or --database-url")?;
@@ -232,15 +237,5 @@ impl Servers {
         if let Some(broker) = self.connected.get() {
             broker.close().await;
         }
-    }
-}
-
-/// Adds the fix to the error of a table that is missing.
-pub fn explain(error: DatabaseError) -> anyhow::Error {
-    match error.fault() {
-        Some(Fault::MissingTable) => {
-            anyhow!("{error}; check --table, or run `outbox-relay migrate`")
-        }
-        _ => error.into(),
     }
 }

@@ -45,12 +45,17 @@ impl Terminal {
         if self.full { WHOLE_BODY } else { BODY_BYTES }
     }
 
+    /// Whether somebody is there to answer a question.
+    pub fn can_ask(&self) -> bool {
+        io::stdin().is_terminal()
+    }
+
     /// Fails unless the operator agrees to `consequence`.
     pub fn agree(&self, consequence: &str) -> anyhow::Result<()> {
         if self.yes {
             return Ok(());
         }
-        if !io::stdin().is_terminal() {
+        if !self.can_ask() {
             bail!("{consequence}; add --yes to go ahead");
         }
         write!(io::stderr(), "{}. Go ahead? [y/N] ", printable(consequence))?;
