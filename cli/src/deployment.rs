@@ -158,7 +158,10 @@ impl Deployment {
             for queue in
                 survey.queues.iter_mut().filter(|queue| queue.exists && !queue.holds_dead_letters)
             {
-                self.partitions.add_to(queue, &admin, listed.as_ref()).await?;
+                queue.partitions = self.partitions.of(&admin, &queue.name, listed.as_ref()).await?;
+                for partition in &queue.partitions {
+                    queue.messages = queue.messages.saturating_add(partition.messages);
+                }
             }
         }
         if listed.is_none() {
@@ -288,16 +291,14 @@ impl Deployment {
         let by_name = by_name(listed);
         let summaries = self.watched(listed).into_iter().filter_map(|queue| {
             let found = by_name.get(&*queue.name);
-            let waiting = |one: &Listed| {
-                Some(one.messages?.saturating_sub(one.messages_unacknowledged.unwrap_or(0)))
-            };
-            (found.is_some() || self.was_named(&queue.name)).then(|| QueueSummary {
+            if found.is_none() && !self.was_named(&queue.name) {
+                return None;
+            }
+            Some(QueueSummary {
                 exists: found.is_some(),
                 holds_dead_letters: queue.holds_dead_letters,
-                messages: found
-                    .and_then(|one| waiting(one))
-                    .map_or(0, |count| count.try_into().unwrap_or(u32::MAX)),
-                consumers: found.and_then(|one| one.consumers).unwrap_or(0),
+                messages: found.map_or(0, |found| waiting_in(found)),
+                consumers: found.and_then(|found| found.consumers).unwrap_or(0),
                 partitions: Vec::new(),
                 name: queue.name,
             })
@@ -334,4 +335,11 @@ impl Deployment {
             })
             .collect()
     }
+}
+
+/// The management API's count includes the messages that consumers have not acked.
+fn waiting_in(queue: &Listed) -> u32 {
+    let unacked = queue.messages_unacknowledged.unwrap_or(0);
+    let waiting = queue.messages.unwrap_or(0).saturating_sub(unacked);
+    waiting.try_into().unwrap_or(u32::MAX)
 }

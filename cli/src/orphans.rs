@@ -66,7 +66,7 @@ impl Deployment {
     async fn empty_orphans(&self) -> Result<(&Broker, Vec<Orphan>), DiscoveryError> {
         let needed = || {
             DiscoveryError::Management(
-                "it is needed to count held delays; set SUREHOP_MANAGEMENT_URL".into(),
+                "it is needed to count the delays that wait; set SUREHOP_MANAGEMENT_URL".into(),
             )
         };
         let (broker, listed) =

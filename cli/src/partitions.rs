@@ -8,8 +8,6 @@ use serde::Serialize;
 use surehop_consumer::{AdminError, Queue, QueueAdmin};
 use surehop_core::internal::Listed;
 
-use crate::QueueSummary;
-
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 /// The figures of one partition of a queue.
@@ -27,6 +25,7 @@ pub struct PartitionSummary {
 }
 
 impl PartitionSummary {
+    /// The active consumer's tag if that is known, or else the count.
     #[doc(hidden)]
     pub fn consumed_by(&self) -> String {
         let tag = self.consumer.clone().filter(|_| self.consumers > 0);
@@ -55,19 +54,7 @@ fn has_any(queue: &str, listed: &ByName) -> bool {
 }
 
 impl Partitions {
-    pub async fn add_to(
-        &self,
-        queue: &mut QueueSummary,
-        admin: &QueueAdmin,
-        listed: Option<&ByName<'_>>,
-    ) -> Result<(), AdminError> {
-        queue.partitions = self.of(admin, &queue.name, listed).await?;
-        let each = queue.partitions.iter().map(|partition| partition.messages);
-        queue.messages = each.fold(queue.messages, u32::saturating_add);
-        Ok(())
-    }
-
-    async fn of(
+    pub async fn of(
         &self,
         admin: &QueueAdmin,
         queue: &str,

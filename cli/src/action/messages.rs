@@ -29,6 +29,8 @@ pub struct Messages {
     filter: Box<Filter>,
     /// A filter cannot be read back, so whoever builds one may say what it picks.
     filter_in_words: Option<String>,
+    /// What a list calls each of them, such as "dead letter".
+    noun: Option<&'static str>,
     /// The hashes of those that were ticked in a list.
     ticked: Option<Vec<i64>>,
     first: u32,
@@ -66,6 +68,7 @@ impl Messages {
             ids: Vec::new(),
             filter: Box::default(),
             filter_in_words: None,
+            noun: None,
             ticked: None,
             first: u32::MAX,
             count: u32::MAX,
@@ -104,6 +107,11 @@ impl Messages {
         self
     }
 
+    pub(crate) fn called(mut self, noun: &'static str) -> Self {
+        self.noun = Some(noun);
+        self
+    }
+
     pub(crate) fn ticked(mut self, hashes: Vec<i64>) -> Self {
         self.ticked = Some(hashes);
         self
@@ -133,13 +141,14 @@ impl Messages {
         if let Some(id) = self.only_id().filter(|_| count != Some(0)) {
             return format!("message {id} in {queue}");
         }
-        let noun = if queue.ends_with(".dlq") { "dead letter" } else { "message" };
+        let noun = self.noun.unwrap_or("message");
         let most = self.count.min(self.first);
         let messages = match (&self.ticked, count) {
             (Some(ticked), _) => so_many(Some(ticked.len() as u64), &format!("ticked {noun}")),
             (None, None) if most < u32::MAX => {
                 format!("up to {}", so_many(Some(most.into()), noun))
             }
+            (None, Some(_)) if self.noun.is_none() => format!("the {}", so_many(count, noun)),
             (None, count) => so_many(count, noun),
         };
         let mut words = format!("{messages} in {queue}");

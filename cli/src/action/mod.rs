@@ -48,7 +48,7 @@ use work::{Count, Work};
 ///     .on_progress(|progress| println!("{} of {}", progress.seen, progress.total));
 ///
 /// let question = action.ask(&deployment, &controls).await?;
-/// println!("{question}?"); // Replay 40 dead letters in billing.dlq that match the filter?
+/// println!("{question}?"); // Replay the 40 messages in billing.dlq that match the filter?
 /// if question.count() <= 100 {
 ///     let report = question.run(&deployment, &controls).await?;
 ///     println!("{report}"); // replayed 40 of 45 in billing.dlq

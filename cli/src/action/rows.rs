@@ -7,7 +7,7 @@ use super::error::ActionError;
 use super::report::{Figures, Report};
 use super::steps::{MOST_ROWS, ending, in_steps};
 use super::work::{Attempt, Count, Reach, Verb, Work, for_good, so_many};
-use crate::internal::counted;
+use crate::internal::{counted, row_state};
 use crate::{Deployment, RowSearch};
 
 /// One statement's worth, so that a step is done whole or not at all.
@@ -119,7 +119,7 @@ impl OnRows<'_> {
         let state = self.change.state();
         let problem = match admin.show(id, 0).await? {
             Some((row, _)) if row.state == state => return Ok(row),
-            Some((row, _)) => format!("row {id} is {}, not {state}", row.state),
+            Some((row, _)) => format!("row {id} is {}, not {state}", row_state(row.state)),
             None => format!("there is no row {id}"),
         };
         Err(ActionError::NotFound(format!("{problem}; nothing was changed")))

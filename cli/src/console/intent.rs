@@ -9,7 +9,7 @@ use super::link::{Field, Link, SEARCH_FIELDS, Verb, misfit};
 use super::params::damaged;
 use super::refusal::Refusal;
 use super::samples::Look;
-use super::search::Search;
+use super::search::{Search, listed_in};
 use crate::action::hash_in;
 use crate::{Action, HeadChange, Heads, MessageChange, Messages, RowChange, RowSearch, Rows};
 
@@ -178,7 +178,7 @@ impl Unread {
         if let Some(id) = self.text(Field::Message) {
             Ok(Messages::in_queue(queue).id(id).count(1))
         } else if let Some(hashes) = self.picks(link, hash_in)? {
-            Ok(Messages::in_queue(queue).ticked(hashes))
+            Ok(listed_in(queue).ticked(hashes))
         } else {
             let group = self.text(Field::Group);
             self.search(link).messages_in(queue, group.as_deref())

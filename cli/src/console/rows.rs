@@ -17,7 +17,7 @@ use super::refusal::Refusal;
 use super::servers::Servers;
 use super::view::View;
 use crate::RowSearch;
-use crate::internal::{Detail, Groups, address, number, relative};
+use crate::internal::{Detail, Groups, address, number, relative, row_state};
 
 /// After this, a list says where it stopped, and has a link to go on.
 const SCAN_TIME: Duration = Duration::from_secs(20);
@@ -30,7 +30,7 @@ const STATES: [(RowState, &str, &str); 5] = [
         "These failed, and are tried again by themselves. In the end they are parked.",
     ),
     (RowState::Deferred, "Deferred", "These wait for a full queue or a rate limit."),
-    (RowState::Held, "Held", "Each waits for an earlier row of its ordering key."),
+    (RowState::Held, "Behind", "Each waits for an earlier row of its ordering key."),
     (
         RowState::Parked,
         "Parked",
@@ -87,9 +87,12 @@ pub(super) async fn list(
     Params(view): Params<View>,
 ) -> Page {
     let wanted = view.state.as_deref().unwrap_or("parked");
-    let known = STATES.into_iter().find(|(_, name, _)| name.eq_ignore_ascii_case(wanted));
+    // A link has the state as it is stored, and a person may type its label.
+    let known = STATES.into_iter().find(|(state, label, _)| {
+        wanted.eq_ignore_ascii_case(&state.to_string()) || wanted.eq_ignore_ascii_case(label)
+    });
     let (state, name, meaning) = known
-        .ok_or_else(|| Refusal::missing("Rows are ready, retrying, deferred, held or parked."))?;
+        .ok_or_else(|| Refusal::missing("Rows are ready, retrying, deferred, behind or parked."))?;
     let admin = servers.own_outbox()?;
     // These fields pick messages in a queue, so the buttons of rows must not carry them.
     let view = View { queue: None, header: None, from: None, until: None, ..view };

@@ -41,7 +41,7 @@ impl Search {
             filter = filter.group(group);
             words = format!(" with the reason “{group}”{words}");
         }
-        Ok(Messages::in_queue(queue).matching(filter).described_as(words))
+        Ok(listed_in(queue).matching(filter).described_as(words))
     }
 
     /// Rows are searched by its text alone.
@@ -81,6 +81,15 @@ impl Search {
         let used = parts.into_iter().filter(|(_, part, _)| !part.is_empty());
         used.flat_map(|(before, part, after)| [before, part, after]).collect()
     }
+}
+
+/// All the messages of a queue, under the name that its list gives them.
+pub(super) fn listed_in(queue: &str) -> Messages {
+    Messages::in_queue(queue).called(if queue.ends_with(".dlq") {
+        "dead letter"
+    } else {
+        "message"
+    })
 }
 
 fn instant(text: &str) -> Result<Option<DateTime<Utc>>, Refusal> {

@@ -31,7 +31,8 @@ pub(super) fn digest(secret: &str) -> String {
 impl Sessions {
     /// Gives the secret for its cookie.
     pub fn begin(&self, name: &str) -> String {
-        let (secret, mut sessions) = (random_id(), lock(&self.newest_first));
+        let secret = random_id();
+        let mut sessions = lock(&self.newest_first);
         sessions.push_front(Session {
             digest: digest(&secret),
             name: name.into(),
@@ -43,7 +44,8 @@ impl Sessions {
 
     /// Such as "Ada, session 3f9a21".
     pub fn who(&self, secret: &str) -> Option<String> {
-        let (wanted, sessions) = (digest(secret), lock(&self.newest_first));
+        let wanted = digest(secret);
+        let sessions = lock(&self.newest_first);
         let found =
             sessions.iter().find(|one| one.digest == wanted && Instant::now() < one.ends)?;
         let comma = if found.name.is_empty() { "" } else { ", " };

@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 use surehop_consumer::Properties;
 use surehop_consumer::internal::Readable;
 
-use super::detail::lines;
+use super::printable::lines;
 use super::text::counted;
 
 /// A hex dump takes far more room than its bytes.
@@ -46,15 +46,20 @@ impl Body {
     }
 }
 
-/// As text, since printing the parsed value would rewrite its numbers.
+/// It works on the text, since to parse and print the value would rewrite its numbers.
 fn indent(json: &str) -> Option<String> {
     let mut depth = 0_usize;
-    let is_shallow = json.bytes().all(|byte| {
-        depth = (depth + usize::from(b"[{".contains(&byte)))
-            .saturating_sub(b"]}".contains(&byte).into());
-        depth <= DEEPEST_INDENTED
-    });
-    jsonxf::pretty_print(Some(json).filter(|_| is_shallow)?).ok()
+    for byte in json.bytes() {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > DEEPEST_INDENTED {
+            return None;
+        }
+    }
+    jsonxf::pretty_print(json).ok()
 }
 
 fn hex_dump(bytes: &[u8]) -> String {

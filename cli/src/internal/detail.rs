@@ -6,8 +6,8 @@ use surehop_consumer::{HeldKey, Message, Properties, Queued, SagaInstance};
 use surehop_outbox_relay::{OutboxRow, RowContent};
 
 use super::body::Body;
-use super::printable::printable;
-use super::text::{address, held_state, saga_progress};
+use super::printable::{lines, printable};
+use super::text::{address, held_state, row_state, saga_progress};
 
 /// How much of a body is shown.
 pub const BODY_BYTES: usize = 32 << 10;
@@ -90,7 +90,7 @@ impl Detail {
     pub fn of_row(row: &OutboxRow, content: &RowContent, body_bytes: usize) -> Self {
         let fields = pairs([
             ("row", Some(row.id.to_string())),
-            ("state", Some(row.state.to_string())),
+            ("state", Some(row_state(row.state))),
             ("message id", Some(row.message_id.clone())),
             ("to", Some(address(&row.exchange, &row.routing_key))),
             ("ordering key", row.ordering_key.clone()),
@@ -118,28 +118,27 @@ impl Detail {
 
 fn history_of_message(queued: &Queued) -> Pairs {
     let mut history = Vec::new();
-    for death in queued.deaths().iter().rev() {
+    let mut add = |at, event: String| history.push((time(at), printable(&event)));
+    for attempt in queued.dead_letter().into_iter().flat_map(|letter| &letter.attempts) {
+        add(Some(attempt.at), format!("attempt {} failed: {}", attempt.number, attempt.error));
+    }
+    let deaths = queued.deaths();
+    for death in deaths.iter().rev() {
         let event = format!(
             "the broker took it out of {}: {} ({}×)",
             death.queue, death.cause, death.count
         );
-        history.push((time(death.at), printable(&event)));
+        add(death.at, event);
     }
-    let has_deaths = !history.is_empty();
-    let attempts = queued.dead_letter().into_iter().flat_map(|letter| &letter.attempts);
-    let failed = |attempt: &surehop_consumer::Attempt| {
-        (
-            time(Some(attempt.at)),
-            printable(&format!("attempt {} failed: {}", attempt.number, attempt.error)),
-        )
-    };
-    history.splice(..0, attempts.map(failed));
-    if !has_deaths && let Some(letter) = queued.dead_letter() {
+    // Where the broker has dead-lettered it, its last death has said so already.
+    if deaths.is_empty()
+        && let Some(letter) = queued.dead_letter()
+    {
         let event = format!(
             "dead-lettered from {}: {}; retries: {}",
             letter.queue, letter.cause, letter.retries
         );
-        history.push((time(letter.at), printable(&event)));
+        add(letter.at, event);
     }
     history
 }
@@ -161,8 +160,4 @@ fn entries(object: Option<Value>) -> Pairs {
 fn short(text: &str) -> String {
     let kept = &text[..text.floor_char_boundary(VALUE_BYTES)];
     printable(kept) + if kept.len() < text.len() { "…" } else { "" }
-}
-
-pub(super) fn lines(text: &str) -> String {
-    text.lines().map(|line| printable(&line.replace('\t', "    "))).collect::<Vec<_>>().join("\n")
 }

@@ -8,3 +8,8 @@ pub fn printable(text: &str) -> String {
     }
     shown
 }
+
+/// The same, but `text` keeps its lines.
+pub(super) fn lines(text: &str) -> String {
+    text.lines().map(|line| printable(&line.replace('\t', "    "))).collect::<Vec<_>>().join("\n")
+}

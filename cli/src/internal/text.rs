@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, SecondsFormat, Utc};
 use surehop_consumer::{HeldKey, SagaInstance};
 use surehop_migrations::internal::Fault;
-use surehop_outbox_relay::{DatabaseError, ScheduleStatus};
+use surehop_outbox_relay::{DatabaseError, RowState, ScheduleStatus};
 
 use super::printable::printable;
 
@@ -40,6 +40,14 @@ pub fn relative(time: Option<DateTime<Utc>>) -> String {
     match ahead.to_std() {
         Ok(ahead) => format!("in {}", span(ahead)),
         Err(_) => format!("{} ago", span(ahead.abs().to_std().unwrap_or_default())),
+    }
+}
+
+/// A row's state for a person. The one that is stored as `held` is called "behind".
+pub fn row_state(state: RowState) -> String {
+    match state {
+        RowState::Held => "behind".into(),
+        other => other.to_string(),
     }
 }
 

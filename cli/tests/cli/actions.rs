@@ -181,7 +181,7 @@ async fn rows_in_each_state_are_listed_and_only_the_counted_ones_are_changed(eng
     }
     assert_shows(
         &console.page("/parked").await,
-        &["Holds up row 2", "Retrying 1", "Deferred 1", "Held 1"],
+        &["Holds up row 2", "Retrying 1", "Deferred 1", "Behind 1"],
     );
     assert_shows(&console.page("/rows?state=held").await, &["#2 second", "Waits for row 1"]);
     assert_shows(&console.page("/rows?state=retrying").await, &["#3 &#60;i&#62;"]);

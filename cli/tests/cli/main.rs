@@ -10,6 +10,7 @@ mod find;
 mod health;
 mod languages;
 mod later;
+mod library;
 mod ordered;
 mod outbox;
 mod policies;

@@ -52,9 +52,11 @@ impl Console {
         if self.read_only {
             console = console.read_only();
         }
-        if let Some(file) =
-            self.record.map_or_else(|| usual_record(servers), |file| Ok(Some(file)))?
-        {
+        let record = match self.record {
+            Some(file) => Some(file),
+            None => usual_record(servers)?,
+        };
+        if let Some(file) = record {
             console = console.record(file);
         }
         exit_after_signal(TIME_TO_STOP)?;

@@ -28,7 +28,8 @@ pub struct Find {
 
 impl Find {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
-        let (deployment, spinner) = (servers.deployment(&self.watched)?, progress_bar(None));
+        let deployment = servers.deployment(&self.watched)?;
+        let spinner = progress_bar(None);
         spinner.enable_steady_tick(Duration::from_millis(100));
         let story = deployment.find(&self.name, self.timeout).await;
         drop(spinner);
@@ -46,7 +47,7 @@ fn describe(story: &Story) -> String {
     let blind_spot = |BlindSpot { what, why, fix, .. }: &BlindSpot| {
         format!("\n  {}\n    {}", printable(&format!("{what}: {why}")), printable(fix))
     };
-    let (events, blind_spots) =
-        (story.events.iter().map(event), story.blind_spots.iter().map(blind_spot));
-    format!("{}\nNot looked at:{}", String::from_iter(events), String::from_iter(blind_spots))
+    let events: String = story.events.iter().map(event).collect();
+    let blind_spots: String = story.blind_spots.iter().map(blind_spot).collect();
+    format!("{events}\nNot looked at:{blind_spots}")
 }

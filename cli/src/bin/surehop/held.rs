@@ -67,8 +67,14 @@ pub struct Which {
 
 impl Which {
     fn filter(&self) -> HeldFilter {
-        let of_queue = self.queue.iter().fold(HeldFilter::new(), HeldFilter::queue);
-        self.key.iter().fold(of_queue, HeldFilter::key)
+        let mut filter = HeldFilter::new();
+        if let Some(queue) = &self.queue {
+            filter = filter.queue(queue);
+        }
+        if let Some(key) = &self.key {
+            filter = filter.key(key);
+        }
+        filter
     }
 }
 

@@ -3,8 +3,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use surehop_consumer::shutdown_signal;
 
+/// What a shell reports for a program that Ctrl-C has ended.
+const ENDED_BY_SIGNAL: i32 = 130;
+
 static JOBS: AtomicUsize = AtomicUsize::new(0);
-static HAS_COME: AtomicBool = AtomicBool::new(false);
+static WAS_SIGNALLED: AtomicBool = AtomicBool::new(false);
 
 /// While one lives, a first Ctrl-C or SIGTERM only asks the job to stop, so that it can say how far
 /// it came.
@@ -18,8 +21,9 @@ impl Interruptible {
             tokio::spawn(async move {
                 while let Some(signal) = next.take() {
                     signal.await;
-                    if JOBS.load(Relaxed) == 0 || HAS_COME.swap(true, Relaxed) {
-                        std::process::exit(130);
+                    let is_second = WAS_SIGNALLED.swap(true, Relaxed);
+                    if is_second || JOBS.load(Relaxed) == 0 {
+                        std::process::exit(ENDED_BY_SIGNAL);
                     }
                     next = shutdown_signal().ok();
                 }
@@ -30,7 +34,7 @@ impl Interruptible {
     }
 
     pub fn was_interrupted() -> bool {
-        HAS_COME.load(Relaxed)
+        WAS_SIGNALLED.load(Relaxed)
     }
 }
 

@@ -1,7 +1,7 @@
 use anyhow::{Context, ensure};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde_json::json;
-use surehop::internal::{Detail, Groups, address, counted, relative, span};
+use surehop::internal::{Detail, Groups, address, counted, relative, row_state, span};
 use surehop::{Action, Rate, RowChange, RowSearch, Rows};
 use surehop_core::internal::reason_group;
 use surehop_outbox_relay::{OutboxAdmin, OutboxRow, RowState};
@@ -24,6 +24,7 @@ pub enum Outbox {
     /// List the rows in one state, and group those that failed by reason
     #[command(after_help = "Example:\n  surehop outbox list --state scheduled --timer-key order-7")]
     List {
+        /// Rows that are behind an earlier row of their key have the state `held`, or `behind`
         #[arg(long, default_value = "parked", ignore_case = true)]
         state: State,
         /// List no more than N
@@ -56,7 +57,8 @@ pub enum State {
     Scheduled,
     Retrying,
     Deferred,
-    Held,
+    #[value(name = "held", alias = "behind")]
+    Behind,
     Parked,
 }
 
@@ -148,7 +150,7 @@ async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> 
             ("ready", counts.ready, "the relay"),
             ("retrying", counts.retrying, "their next attempt"),
             ("deferred", counts.deferred, "a full queue or a rate limit"),
-            ("held", counts.held, "an earlier row of their key"),
+            ("behind", counts.held, "an earlier row of their key"),
             ("scheduled", counts.scheduled, "their time"),
             ("parked", counts.parked, "you"),
         ];
@@ -176,7 +178,7 @@ async fn list(
         State::Scheduled => RowState::Scheduled,
         State::Retrying => RowState::Retrying,
         State::Deferred => RowState::Deferred,
-        State::Held => RowState::Held,
+        State::Behind => RowState::Held,
         State::Parked => RowState::Parked,
     };
     let has_reasons = matches!(state, RowState::Parked | RowState::Retrying);
@@ -206,7 +208,7 @@ async fn list(
         } else {
             ""
         };
-        let listed = counted(rows.len() as u64, &format!("{state} row"));
+        let listed = counted(rows.len() as u64, &format!("{} row", row_state(state)));
         format!("{}{}{listed} listed{hint}", groups_table(&groups), rows_table(state, &rows))
     })
 }

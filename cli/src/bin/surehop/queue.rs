@@ -217,8 +217,9 @@ async fn delete(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Re
         "this deletes the queue {queue}, its bindings and its {} for good",
         counted(depth.into(), "message")
     );
-    if let Some(held @ 1..) = held_dead_letters(broker, queue, depth).await? {
-        question += &format!(", and {held} that it holds for a full or missing dead-letter queue");
+    if let Some(stranded @ 1..) = stranded_dead_letters(broker, queue, depth).await? {
+        question +=
+            &format!(", and {stranded} that it holds for a full or missing dead-letter queue");
     }
     terminal.agree(&question)?;
     admin.delete(queue, depth).await?;
@@ -231,18 +232,20 @@ async fn purge(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Res
     let mut question =
         format!("this deletes the messages that wait in {queue}, now {depth}, for good");
     // This only words the question. `purge` chooses again, as the answer may take long to come.
-    let cannot_be_counted_out = admin.purge_method(queue).await? == PurgeMethod::BrokerWithHeld;
-    if cannot_be_counted_out {
+    let takes_stranded_too = admin.purge_method(queue).await? == PurgeMethod::BrokerWithHeld;
+    if takes_stranded_too {
         question += ", and the dead letters that it holds for a full or missing queue, ";
-        match held_dead_letters(broker, queue, depth).await? {
-            Some(held) => question += &format!("now {held}"),
+        match stranded_dead_letters(broker, queue, depth).await? {
+            Some(stranded) => question += &format!("now {stranded}"),
             None => question += "which only the management API counts",
         }
     }
     terminal.agree(&question)?;
+    // What has arrived during the question must stay. Only a pass can leave it, and where the
+    // broker's own purge is the only way, there can be no pass.
     let has_grown = !terminal.yes && crate::selection::depth(&admin, queue).await? > depth;
     ensure!(
-        !(has_grown && cannot_be_counted_out),
+        !(has_grown && takes_stranded_too),
         "more messages have arrived, so nothing was deleted; --yes deletes all"
     );
     let purged = if has_grown {
@@ -253,8 +256,9 @@ async fn purge(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Res
     terminal.report(json!({"done": purged}), || format!("deleted {purged} from {queue}"))
 }
 
-/// The messages that the management API counts, less those that wait or that a consumer has.
-async fn held_dead_letters(
+/// The dead letters that a queue keeps because their own queue is full or missing. They are the
+/// messages that the management API counts, less those that wait or that a consumer has.
+async fn stranded_dead_letters(
     broker: &Broker,
     queue: &str,
     waiting: u32,

@@ -51,8 +51,13 @@ impl Saga {
         let sagas = Sagas::new(database).beside(table);
         match self {
             Self::List { saga, stuck, all, after, count } => {
-                let mut filter = saga.iter().fold(SagaFilter::new(), SagaFilter::saga);
-                filter = stuck.into_iter().fold(filter, SagaFilter::stuck_for);
+                let mut filter = SagaFilter::new();
+                if let Some(saga) = &saga {
+                    filter = filter.saga(saga);
+                }
+                if let Some(time) = stuck {
+                    filter = filter.stuck_for(time);
+                }
                 if all {
                     filter = filter.with_completed();
                 }

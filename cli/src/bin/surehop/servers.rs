@@ -9,6 +9,7 @@ use surehop_outbox_relay::internal::{Secret, with_tls_files};
 use surehop_outbox_relay::{Database, Table};
 use tokio::sync::OnceCell;
 
+const NO_BROKER: &str = "no broker: set AMQP_URL or --amqp-url";
 const NEEDS_AMQP: &str = "no broker: this needs AMQP_URL or --amqp-url; the management URL alone serves \
                           `queue stats` and the console's counts";
 
@@ -101,12 +102,10 @@ pub struct Watched {
 impl Servers {
     pub async fn broker(&self) -> anyhow::Result<&Broker> {
         let connect = async || {
-            let mut builder = self.broker_builder()?.context(if self.management()?.is_some() {
-                NEEDS_AMQP
-            } else {
-                "no broker: set AMQP_URL or --amqp-url"
-            })?;
-            if let Some(api) = self.management()? {
+            let management = self.management()?;
+            let missing = if management.is_some() { NEEDS_AMQP } else { NO_BROKER };
+            let mut builder = self.broker_builder()?.context(missing)?;
+            if let Some(api) = management {
                 builder = builder.management_api(api);
             }
             Ok(builder.connect().await?)

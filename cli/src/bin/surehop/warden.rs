@@ -57,9 +57,12 @@ impl Warden {
         change(groups);
         let line: String =
             groups.iter().map(|group| format!("{group} ")).chain(["\n".into()]).collect();
-        shell.take_if(|shell| {
-            shell.write_all(line.as_bytes()).inspect_err(warn_of_absence).is_err()
-        });
+        if let Some(input) = shell
+            && let Err(error) = input.write_all(line.as_bytes())
+        {
+            warn_of_absence(&error);
+            *shell = None;
+        }
     }
 }
 

@@ -16,9 +16,11 @@ use tokio::net::TcpStream;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::timeout;
 
+/// How often a message's request may break before that uses a retry.
 const FREE_BREAKS: u32 = 3;
 const MOST_REMEMBERED: usize = 10_000;
-/// A proxy for TCP, such as Docker's, takes a connection for a worker that is down, and ends it.
+/// A TCP proxy, such as Docker's, accepts a connection even if the worker is down, and then closes
+/// it. So the worker counts as up only if a connection stays open for this long.
 const STAYS_OPEN: Duration = Duration::from_millis(200);
 
 pub struct Breaks {
@@ -28,6 +30,7 @@ pub struct Breaks {
     may_be_down: AtomicBool,
     /// How often each message's request has broken.
     counts: Mutex<HashMap<i64, u32>>,
+    /// Requests share this lock, and one that is sent alone has it to itself.
     in_flight: RwLock<()>,
 }
 
@@ -40,7 +43,7 @@ pub struct Turn<'a> {
 }
 
 pub fn down(why: impl Display) -> Failure {
-    Failure::not_started(format!("cannot reach the worker: {why}"))
+    Failure::unavailable(format!("cannot reach the worker: {why}"))
 }
 
 impl Breaks {
@@ -55,9 +58,10 @@ impl Breaks {
     }
 
     pub async fn turn<'a>(&'a self, delivery: &'a Delivery<Raw>) -> Result<Turn<'a>, Failure> {
-        let (_among_others, alone) = match self.has_broken(delivery) {
-            true => (None, Some(self.in_flight.write().await)),
-            false => (Some(self.in_flight.read().await), None),
+        let (_among_others, alone) = if self.has_broken(delivery) {
+            (None, Some(self.in_flight.write().await))
+        } else {
+            (Some(self.in_flight.read().await), None)
         };
         if self.may_be_down.load(Relaxed) {
             self.find_worker().await?;
@@ -102,7 +106,7 @@ impl Turn<'_> {
         let count = counts.entry(identity(self.delivery)).or_default();
         *count = count.saturating_add(1);
         let reason = format!("the worker gave no answer: {why}");
-        if *count > FREE_BREAKS { Failure::transient(reason) } else { Failure::not_started(reason) }
+        if *count > FREE_BREAKS { Failure::transient(reason) } else { Failure::unavailable(reason) }
     }
 }
 

@@ -50,7 +50,7 @@ pub struct Worker {
     url: Url,
     token: Option<Token>,
     breaks: Breaks,
-    /// For a request, and apart from that for its turn.
+    /// How long a request may take. It may wait as long again for its turn.
     timeout: Duration,
     unavailable_in_a_row: AtomicU32,
 }
@@ -66,7 +66,7 @@ impl Push {
             .user_agent(concat!("surehop/", env!("CARGO_PKG_VERSION")))
             .http1_title_case_headers()
             .redirect(reqwest::redirect::Policy::none())
-            // A proxy that is set for the way out would get messages that are meant for a neighbour.
+            // HTTP_PROXY is meant for the internet, and a worker is usually on the local network.
             .no_proxy()
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(KEEP_IDLE);
@@ -100,7 +100,7 @@ impl Worker {
             headers.insert(AUTHORIZATION, token.header());
         }
         let turn = timeout(self.timeout, self.breaks.turn(&delivery)).await;
-        let turn = turn.map_err(|_| Failure::not_started("others are being sent alone"))??;
+        let turn = turn.map_err(|_| Failure::unavailable("others are being sent alone"))??;
         let request = self.client.post(self.url.clone()).headers(headers).body(delivery.0.clone());
         let response = match request.timeout(self.timeout).send().await {
             Ok(response) => response,
@@ -112,10 +112,10 @@ impl Worker {
         };
         turn.answered();
         let is_outage = self.is_outage(response.status());
-        let outcome = reply::outcome(response).await;
-        outcome.map_err(|failure| if is_outage { failure.in_outage() } else { failure })
+        reply::outcome(response, is_outage).await
     }
 
+    /// Counts this answer among the 503s in a row, and says whether they have become an outage.
     fn is_outage(&self, status: StatusCode) -> bool {
         if status != StatusCode::SERVICE_UNAVAILABLE {
             self.unavailable_in_a_row.store(0, Relaxed);

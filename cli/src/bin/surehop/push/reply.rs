@@ -14,9 +14,11 @@ const READ_TIMEOUT: Duration = Duration::from_secs(1);
 const REASON_BYTES: usize = 2048;
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
-pub async fn outcome(mut response: Response) -> Result<(), Failure> {
+/// `is_outage` says that the worker's 503 is for every message, and not for this one alone.
+pub async fn outcome(mut response: Response, is_outage: bool) -> Result<(), Failure> {
     let status = response.status();
     let asked = response.headers().get(RETRY_AFTER).and_then(|value| wait(value.to_str().ok()?));
+    let wait = asked.unwrap_or_default().max(SHORTEST_WAIT);
     let said = beginning_of(&mut response).await;
     if status.is_success() {
         return Ok(());
@@ -28,8 +30,11 @@ pub async fn outcome(mut response: Response) -> Result<(), Failure> {
     };
     Err(match status {
         StatusCode::UNPROCESSABLE_ENTITY => Failure::fatal(reason),
+        StatusCode::SERVICE_UNAVAILABLE if is_outage => {
+            Failure::unavailable(reason).postponed_by(wait)
+        }
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-            Failure::postpone(asked.unwrap_or_default().max(SHORTEST_WAIT), reason)
+            Failure::postpone(wait, reason)
         }
         _ => Failure::transient(reason),
     })
