@@ -1,7 +1,6 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::Serialize;
 use surehop_consumer::internal::Sight;
 use surehop_consumer::{AdminError, Broker, HeldKeys, Ladder, Queue, QueueAdmin, Redis};
 use surehop_core::internal::{Api, Listed};
@@ -9,7 +8,8 @@ use surehop_outbox_relay::{Database, OutboxAdmin, Table};
 
 use crate::error::DiscoveryError;
 use crate::management::Management;
-use crate::partitions::{PartitionSummary, Partitions, by_name, is_partition};
+use crate::partitions::{Partitions, by_name, is_partition};
+use crate::summary::QueueSummary;
 use crate::turns::Turns;
 
 const QUEUES_AT_ONCE: usize = 8;
@@ -30,25 +30,6 @@ pub struct Deployment {
     pub(crate) partitions: Partitions,
     pub(crate) turns: Turns,
     vhost: Option<String>,
-}
-
-/// A queue's figures.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct QueueSummary {
-    /// Its name.
-    pub name: String,
-    /// Whether it exists.
-    pub exists: bool,
-    /// Whether what it holds waits for an operator.
-    pub holds_dead_letters: bool,
-    /// The messages that wait, in its partitions too. Those that a consumer holds are not counted.
-    pub messages: u32,
-    /// The consumers.
-    pub consumers: u32,
-    /// Empty for a plain queue.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub partitions: Vec<PartitionSummary>,
 }
 
 /// The watched queues that a login can see, and those that it cannot.
@@ -158,10 +139,7 @@ impl Deployment {
             for queue in
                 survey.queues.iter_mut().filter(|queue| queue.exists && !queue.holds_dead_letters)
             {
-                queue.partitions = self.partitions.of(&admin, &queue.name, listed.as_ref()).await?;
-                for partition in &queue.partitions {
-                    queue.messages = queue.messages.saturating_add(partition.messages);
-                }
+                self.partitions.add_to(queue, &admin, listed.as_ref()).await?;
             }
         }
         if listed.is_none() {

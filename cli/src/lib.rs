@@ -65,6 +65,7 @@ mod management;
 mod orphans;
 mod partitions;
 mod row_search;
+mod summary;
 mod turns;
 
 pub use action::{
@@ -72,14 +73,14 @@ pub use action::{
     Question, Report, RowChange, Rows,
 };
 pub use console::{Console, ConsoleError};
-pub use deployment::{Deployment, QueueSummary};
+pub use deployment::Deployment;
 #[doc(hidden)]
 pub use deployment::{Scope, Survey};
 pub use doctor::{Finding, Level};
 pub use error::DiscoveryError;
 pub use find::{BlindSpot, Event, Place, Story};
 pub use management::Management;
-pub use partitions::PartitionSummary;
 pub use row_search::RowSearch;
+pub use summary::{PartitionSummary, QueueSummary};
 pub use surehop_consumer::{AdminError, Broker, Filter, HeldFilter, Ladder, Rate, Redis};
 pub use surehop_outbox_relay::{Database, RowFilter, Schedule, ScheduleChange, Table};

@@ -4,34 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
 use surehop_consumer::{AdminError, Queue, QueueAdmin};
 use surehop_core::internal::Listed;
 
+use crate::summary::{PartitionSummary, QueueSummary};
+
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
-
-/// The figures of one partition of a queue.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct PartitionSummary {
-    /// From 1.
-    pub number: u16,
-    /// The messages that wait.
-    pub messages: u32,
-    /// 1 if it has an active consumer.
-    pub consumers: u32,
-    /// The tag of the active one, if the management API gives it.
-    pub consumer: Option<String>,
-}
-
-impl PartitionSummary {
-    /// The active consumer's tag if that is known, or else the count.
-    #[doc(hidden)]
-    pub fn consumed_by(&self) -> String {
-        let tag = self.consumer.clone().filter(|_| self.consumers > 0);
-        tag.unwrap_or_else(|| self.consumers.to_string())
-    }
-}
 
 /// Asking for a missing queue leaves an error in the broker's log. So this remembers when each queue
 /// was last found to have no partitions.
@@ -54,7 +32,21 @@ fn has_any(queue: &str, listed: &ByName) -> bool {
 }
 
 impl Partitions {
-    pub async fn of(
+    /// Gives a queue's figures its partitions, and adds their messages to its own.
+    pub async fn add_to(
+        &self,
+        queue: &mut QueueSummary,
+        admin: &QueueAdmin,
+        listed: Option<&ByName<'_>>,
+    ) -> Result<(), AdminError> {
+        queue.partitions = self.of(admin, &queue.name, listed).await?;
+        for partition in &queue.partitions {
+            queue.messages = queue.messages.saturating_add(partition.messages);
+        }
+        Ok(())
+    }
+
+    async fn of(
         &self,
         admin: &QueueAdmin,
         queue: &str,
