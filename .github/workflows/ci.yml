@@ -23,4 +23,9 @@ jobs:
           init-shell: none
       - run: rustup component add clippy rustfmt
       - run: apt-get update && apt-get install -y rabbitmq-server redis-server postgresql mariadb-server
+      - uses: actions/cache@v4
+        with:
+          path: /var/cache/surehop/target
+          key: target-${{ hashFiles('**/Cargo.lock') }}
+          restore-keys: target-
       - run: bash .ci/run

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Finds the server programs, and installs those that are missing. Sourced by ./dev and ./server.
-# SUREHOP_TEST_STACK is "system" (PATH, then Debian's layout), "conda" (conda-forge's builds), or
-# "latest" (the same, but with the newest RabbitMQ that can be had).
+# SUREHOP_TEST_STACK is "system" (PATH, then Debian's layout), "oldest" (the same, but with the
+# oldest PostgreSQL and MySQL that the manual names), "conda" (conda-forge's builds), or "latest"
+# (the same, but with the newest RabbitMQ that can be had).
 
 if [ "$(id -u)" = 0 ]; then
   cache=/var/cache/surehop # PostgreSQL refuses root, and other users cannot read root's home.
@@ -13,7 +14,8 @@ case ${SUREHOP_TEST_STACK:=system} in
   conda) PATH=$cache/conda/bin:$PATH ;;
   latest) PATH=$cache/latest/debian/usr/lib/rabbitmq/bin:$cache/latest/bin:$cache/conda/bin:$PATH ;;
   system) PATH=$PATH:/usr/sbin:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -1):$cache/conda/bin ;;
-  *) echo "SUREHOP_TEST_STACK must be system, conda or latest" >&2 && exit 2 ;;
+  oldest) PATH=$cache/oldest-postgres/bin:$cache/oldest-mysqld/bin:$PATH:/usr/sbin:$cache/conda/bin ;;
+  *) echo "SUREHOP_TEST_STACK must be system, oldest, conda or latest" >&2 && exit 2 ;;
 esac
 
 has() { command -v "$1" >/dev/null; }
@@ -40,7 +42,7 @@ apt_install() {
 
 # need PROGRAM DEBIAN_PACKAGE [CONDA_PACKAGE]
 need() {
-  if [ "$SUREHOP_TEST_STACK" != system ] && [ -n "${3:-}" ]; then
+  if [[ $SUREHOP_TEST_STACK == conda || $SUREHOP_TEST_STACK == latest ]] && [ -n "${3:-}" ]; then
     [ -x "$cache/conda/bin/$1" ] || conda_install conda "$3" && return
     echo "The $SUREHOP_TEST_STACK stack needs $3 from conda-forge. Install micromamba, and run this again." >&2
   else
@@ -80,6 +82,21 @@ need_rabbitmq() {
     "Debian mirror that serves unstable. SUREHOP_TEST_STACK=conda runs on RabbitMQ 4.2." >&2
   exit 1
 }
+
+# need_database PROGRAM DEBIAN_PACKAGE CONDA_PACKAGE OLDEST_VERSION NEWEST_VERSION
+# An old one has a folder to itself, or installing the other would upgrade it.
+need_database() {
+  if [ "$SUREHOP_TEST_STACK" != oldest ]; then
+    need "$1" "$2" "$3=$5"
+  elif ! [ -x "$cache/oldest-$1/bin/$1" ] && ! conda_install "oldest-$1" "$3=$4"; then
+    echo "The oldest stack needs $3 $4 from conda-forge. Install micromamba, and run this again." >&2
+    exit 1
+  fi
+}
+
+need_postgres() { need_database postgres postgresql postgresql 14 18; }
+need_mysql() { need_database mysqld mariadb-server mysql-server 8.0.33 9; }
+need_redis() { need redis-server redis-server redis-server=8; }
 
 # Diesel's blocking connections link to the databases' own client libraries.
 need_diesel_libraries() {

@@ -17,7 +17,7 @@ static TURNS: Semaphore = Semaphore::const_new(2);
 #[derive(Debug)]
 pub struct Servers {
     folder: TempDir,
-    _turn: SemaphorePermit<'static>,
+    _turn: Option<SemaphorePermit<'static>>,
 }
 
 /// A server that a test may break.
@@ -29,15 +29,21 @@ pub struct Server {
     folder: PathBuf,
     arguments: Vec<String>,
     process: Option<Process>,
+    _claim: TcpListener,
 }
 
 impl Servers {
     /// Waits for a turn.
     pub async fn take_turn() -> Self {
         let turn = TURNS.acquire().await.unwrap();
+        Self { _turn: Some(turn), ..Self::without_turn() }
+    }
+
+    /// For a server that outlives the test, and would keep its turn for good.
+    pub(crate) fn without_turn() -> Self {
         let folder =
             tempfile::Builder::new().permissions(Permissions::from_mode(0o711)).tempdir().unwrap();
-        Self { folder, _turn: turn }
+        Self { folder, _turn: None }
     }
 
     /// Starts `rabbitmq` with lines for its configuration file, or `postgres`, `mysql`, `redis`,
@@ -72,17 +78,25 @@ impl Servers {
 
     /// A server that has a port and a folder, and does not run yet.
     pub fn prepare(&self, kind: &'static str) -> Server {
-        let port = free_port();
+        let (port, claim) = claim_ports();
         let folder = self.folder.path().join(port.to_string());
         std::fs::create_dir(&folder).unwrap();
-        Server { port, kind, folder, arguments: Vec::new(), process: None }
+        Server { port, kind, folder, arguments: Vec::new(), process: None, _claim: claim }
     }
 }
 
-/// The first of four free ports, below those that the system hands to clients.
-fn free_port() -> u16 {
-    let is_free = |first: &u16| (0..4).all(|n| TcpListener::bind(("127.0.0.1", first + n)).is_ok());
-    std::iter::repeat_with(|| 24_000 + 4 * fastrand::u16(..2000)).take(1000).find(is_free).unwrap()
+/// The first of four free ports, below those that the system hands to clients. A listener on the
+/// fifth keeps other processes' tests off them, also while the server is down.
+fn claim_ports() -> (u16, TcpListener) {
+    let listen = |port| TcpListener::bind(("127.0.0.1", port)).ok();
+    let claim = |first: u16| {
+        let claim = listen(first + 4)?;
+        (first..first + 4).all(|port| listen(port).is_some()).then_some((first, claim))
+    };
+    std::iter::repeat_with(|| 24_000 + 5 * fastrand::u16(..1600))
+        .take(1000)
+        .find_map(claim)
+        .unwrap()
 }
 
 impl Server {
