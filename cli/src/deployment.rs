@@ -181,7 +181,7 @@ impl Deployment {
     pub(crate) fn api(&self) -> Option<&Api> {
         match &self.management {
             Some(management) => Some(&management.api),
-            None => self.broker.as_ref()?.management(),
+            None => self.broker.as_ref()?.server().management(),
         }
     }
 
@@ -189,7 +189,7 @@ impl Deployment {
     pub(crate) fn queue_admin(&self) -> Option<QueueAdmin> {
         let broker = self.broker.as_ref()?;
         if let Some(api) = self.api() {
-            broker.use_management(api.clone());
+            broker.server().use_management(api.clone());
         }
         Some(QueueAdmin::new(broker))
     }

@@ -45,7 +45,7 @@ impl Deployment {
         // and those that are no longer unused get their bindings back.
         let unbind_and_recount = async {
             for orphan in &orphans {
-                broker.delete(&orphan.topology.only_bindings()).await.map_err(failed)?;
+                broker.declarer().delete(&orphan.topology.only_bindings()).await.map_err(failed)?;
             }
             sleep(UNTIL_COUNTED).await;
             self.unused_wait_queues().await
@@ -54,10 +54,10 @@ impl Deployment {
         let mut deleted = Vec::new();
         for Orphan { name, topology, .. } in orphans {
             if still_unused.as_ref().is_ok_and(|unused| unused.contains(&name)) {
-                broker.delete(&topology).await.map_err(failed)?;
+                broker.declarer().delete(&topology).await.map_err(failed)?;
                 deleted.push(name);
             } else {
-                broker.declare_once(&topology).await.map_err(failed)?;
+                broker.declarer().declare_once(&topology).await.map_err(failed)?;
             }
         }
         still_unused.map(|_| deleted)
@@ -87,7 +87,7 @@ impl Deployment {
             let Some((topology, destination)) = queue.last_piece_of(&self.ladder) else { continue };
             let is_gone = match &destination {
                 Destination::Queue(name) => !names.contains(name),
-                exchange => broker.presence(&exchange.as_existing()).await? == Presence::Missing,
+                exchange => broker.declarer().presence(&exchange.as_existing()).await? == Presence::Missing,
             };
             if is_gone {
                 orphans.push(Orphan {

@@ -104,7 +104,7 @@ impl RelayHandle {
 
     /// Why the relay is [stalled](RelayStatus::stalled), if it is.
     pub fn stall(&self) -> Option<String> {
-        let link = self.0.broker.publishing();
+        let link = self.0.broker.links().publishing();
         let blocked = (link.is_up() && !link.takes_publishes()).then(|| link.trouble());
         blocked.or_else(|| self.0.vitals.lock().stall().map(str::to_owned))
     }

@@ -49,7 +49,7 @@ impl Lookout {
 pub(crate) async fn watch_policies(broker: &Broker) -> Infallible {
     let role_of = |queue: &Listed| Some(queue.role()).filter(|role| *role != Role::Work);
     loop {
-        broker.warn_of_policies(role_of).await;
+        broker.server().warn_of_policies(role_of).await;
         sleep(between_chores(POLICIES_EVERY)).await;
     }
 }

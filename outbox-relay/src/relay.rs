@@ -203,7 +203,7 @@ impl Relay {
     /// Dropping the future is as safe as a crash: some rows may be sent twice.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RelayError> {
         self.check()?;
-        self.broker.publishing().start();
+        self.broker.links().publishing().start();
         let label = self.name.clone().unwrap_or_else(|| self.table.to_string());
         let span = info_span!("relay", outbox = label);
         let outbox = OutboxTable {
@@ -260,7 +260,7 @@ impl Relay {
             scheduler_nudges: self.handle.scheduler_nudges(),
         };
         Standby {
-            lease: Lease::new(&outbox, broker.name(), pacing.lease),
+            lease: Lease::new(&outbox, broker.links().name(), pacing.lease),
             schedules: self.schedules,
             #[cfg(feature = "log")]
             captures,

@@ -170,7 +170,7 @@ async fn count_queues(servers: &Servers, figures: &Mutex<Figures>) {
     let latest = match tokio::time::timeout(QUEUES_TIMEOUT, deployment.queues()).await {
         Ok(queues) => queues.map_err(|error| error.to_string()),
         Err(_) => Err(match &deployment.broker {
-            Some(broker) => broker.consuming().trouble(),
+            Some(broker) => broker.links().consuming().trouble(),
             None => "the management API does not answer".into(),
         }),
     };

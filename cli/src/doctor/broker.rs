@@ -30,7 +30,7 @@ pub(super) async fn check(deployment: &Deployment) -> Findings {
 }
 
 pub(super) async fn reach(broker: &Broker) -> anyhow::Result<()> {
-    let link = broker.consuming();
+    let link = broker.links().consuming();
     let answers = async { link.first_attempt().await.is_ok() && link.channel().await.is_some() };
     anyhow::ensure!(
         tokio::time::timeout(CONNECT_TIMEOUT, answers).await == Ok(true),
@@ -45,7 +45,7 @@ async fn examine(
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
     reach(broker).await?;
-    match broker.version().await {
+    match broker.server().version().await {
         Some(version) => findings.version("broker", "RabbitMQ", &version.to_string(), &[3, 10]),
         None => findings.add(
             Level::Warning,

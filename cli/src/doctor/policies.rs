@@ -61,7 +61,7 @@ pub(super) async fn check(
     };
     let dead_letter_queues: HashSet<_> =
         queues.iter().filter(|queue| queue.holds_dead_letters).map(|queue| &queue.name).collect();
-    let policies = api.policies(broker.vhost()).await;
+    let policies = api.policies(broker.server().vhost()).await;
     let mut by_cause = BTreeMap::new();
     for queue in listed.iter().filter(|queue| !queue.is_exclusive()) {
         let role =
@@ -150,6 +150,6 @@ fn shield(deployment: &Deployment, broker: &Broker, source: &Source, names: &[&s
         PolicyKind::Operator => "set_operator_policy",
     };
     let priority = source.priority.saturating_add(1).max(SHIELD_PRIORITY);
-    let words = [broker.vhost(), &name, &pattern, HARMLESS].map(shell_quote).join(" ");
+    let words = [broker.server().vhost(), &name, &pattern, HARMLESS].map(shell_quote).join(" ");
     format!("rabbitmqctl {command} --apply-to queues --priority {priority} -p {words}")
 }

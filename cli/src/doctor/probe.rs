@@ -76,9 +76,9 @@ async fn with_probe_queue(
         queue: Queue::per_instance(&format!("{}.probe", deployment.ladder.prefix())),
     };
     let topology = Topology::new().queue(target.queue.clone());
-    broker.declare_once(&topology).await?;
+    broker.declarer().declare_once(&topology).await?;
     let took = send(&target).await;
-    let removed = broker.delete(&topology).await;
+    let removed = broker.declarer().delete(&topology).await;
     let took = took?;
     removed?;
     Ok(took)
@@ -167,7 +167,7 @@ async fn through_ladder(target: &ProbeQueue<'_>, shared: &Ladder) -> anyhow::Res
     let is_exit = |piece: &Piece| matches!(piece, Piece::Exit(_));
     let mut uses_shared = true;
     for piece in pieces.iter().filter(|piece| !is_exit(piece)) {
-        uses_shared = uses_shared && broker.has(&shared.topology(piece)).await?;
+        uses_shared = uses_shared && broker.declarer().has(&shared.topology(piece)).await?;
     }
     let ladder =
         if uses_shared { shared.clone() } else { Ladder::with_prefix(target.queue.name()) };
@@ -175,7 +175,7 @@ async fn through_ladder(target: &ProbeQueue<'_>, shared: &Ladder) -> anyhow::Res
     let result = async {
         // Declared before the clock starts, so that this does not count as a part of the delay.
         for piece in &pieces {
-            broker.declare_once(&ladder.topology(piece)).await?;
+            broker.declarer().declare_once(&ladder.topology(piece)).await?;
         }
         let started = Instant::now();
         producer.publish(target.canary().delay(DELAY)).await?;
@@ -195,7 +195,7 @@ async fn through_ladder(target: &ProbeQueue<'_>, shared: &Ladder) -> anyhow::Res
     }
     let mut removed = Ok(());
     for piece in pieces.iter().rev() {
-        removed = removed.and(broker.delete(&ladder.topology(piece)).await);
+        removed = removed.and(broker.declarer().delete(&ladder.topology(piece)).await);
     }
     let took = result?;
     removed?;

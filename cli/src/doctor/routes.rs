@@ -53,13 +53,13 @@ impl<'a> Routes<'a> {
                 let found = format!(
                     "{queue} has none{unless}: what expires or keeps coming back is dropped"
                 );
-                findings.problem(ROUTES, found, how_to_add_route(self.broker.vhost(), queue));
+                findings.problem(ROUTES, found, how_to_add_route(self.broker.server().vhost(), queue));
                 return Ok(());
             }
         };
         let exists = match (&target, &self.listed) {
             (Destination::Queue(name), Some(all)) => all.contains_key(name.as_str()),
-            _ => self.broker.has(&target.as_existing()).await?,
+            _ => self.broker.declarer().has(&target.as_existing()).await?,
         };
         if !exists {
             let (kind, name) = match &target {

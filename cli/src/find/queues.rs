@@ -32,7 +32,7 @@ pub(super) async fn dead_letters(
             return Vec::new();
         }
         Err(_timed_out) => {
-            story.could_not(WHAT, broker.consuming().trouble(), "run `surehop doctor`");
+            story.could_not(WHAT, broker.links().consuming().trouble(), "run `surehop doctor`");
             return Vec::new();
         }
     };
@@ -161,7 +161,7 @@ pub(super) async fn marked_in_redis(deployment: &Deployment, queues: &[String], 
     let pairs =
         Vec::from_iter(queues.iter().flat_map(|queue| ids.iter().map(move |id| (queue, id))));
     for (queue, id) in pairs {
-        let (key, done) = done_key(broker.vhost(), queue, id);
+        let (key, done) = done_key(broker.server().vhost(), queue, id);
         match redis.command::<Option<String>>(redis::cmd("GET").arg(key)).await {
             Ok(mark) if mark.as_deref() == Some(done) => {
                 story.events.push(Event::new(

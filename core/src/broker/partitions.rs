@@ -58,7 +58,7 @@ impl Declarer<'_> {
     /// False for a queue that is missing, or that this login may not see.
     pub async fn has_consumers(self, queue: &str) -> Result<bool, TopologyError> {
         let (count, mut counted) = tokio::sync::oneshot::channel();
-        let mut channel = self.broker.declaring_channel();
+        let mut channel = self.broker.declarer().declaring_channel();
         let answer = channel.call(|on| {
             let counts = on.find_queue(queue);
             Box::pin(async { counts.await.map(|counts| count.send(counts).unwrap_or_default()) })

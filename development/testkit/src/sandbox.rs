@@ -132,14 +132,14 @@ impl Sandbox {
 
     /// The numbers of waiting messages and of consumers.
     pub async fn stats(&self, queue: &str) -> (u32, u32) {
-        let channel = self.broker.consuming().channel().await.unwrap();
+        let channel = self.broker.links().consuming().channel().await.unwrap();
         let counts = channel.find_queue(queue).await.unwrap();
         (counts.messages, counts.consumers)
     }
 
     /// Whether the broker is RabbitMQ 4.3 or later.
     pub async fn is_from_4_3(&self) -> bool {
-        let version = self.broker.version().await.unwrap().to_string();
+        let version = self.broker.server().version().await.unwrap().to_string();
         version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([4, 3])
     }
 
@@ -154,7 +154,7 @@ impl Sandbox {
         for name in self.all_names() {
             if self.ladder.owns(&name) {
                 // A level is declared at its first use, and asking for a missing one ends the channel.
-                let channel = self.broker.consuming().channel().await.unwrap();
+                let channel = self.broker.links().consuming().channel().await.unwrap();
                 delayed += channel.find_queue(&name).await.map_or(0, |counts| counts.messages);
             }
         }

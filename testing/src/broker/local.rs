@@ -51,7 +51,7 @@ impl LocalBroker {
     /// A new connection to it.
     pub fn connect(&self) -> Broker {
         let broker = Broker::builder("").on_node(Box::new(Address(Arc::downgrade(&self.shared))));
-        broker.publishing().start();
+        broker.links().publishing().start();
         broker
     }
 

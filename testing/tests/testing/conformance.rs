@@ -79,7 +79,7 @@ impl Subject {
     }
 
     async fn declare(&self, topology: Topology) {
-        assert_eq!(self.broker.declare_once(&topology).await.unwrap(), []);
+        assert_eq!(self.broker.declarer().declare_once(&topology).await.unwrap(), []);
     }
 
     async fn queue(&self, label: &str, describe: impl FnOnce(String) -> Queue) -> String {
@@ -89,7 +89,7 @@ impl Subject {
     }
 
     async fn channel(&self) -> Box<dyn Channel> {
-        self.broker.consuming().channel().await.unwrap()
+        self.broker.links().consuming().channel().await.unwrap()
     }
 
     async fn publish(&self, message: Message) -> Result<Verdict, ErrorKind> {
@@ -266,7 +266,7 @@ async fn a_declaration_must_match_what_exists(subject: Subject) {
     let other = Topology::new()
         .queue(Queue::new(&queue).max_length(5))
         .exchange(Exchange::direct(&exchange));
-    let differences = subject.broker.declare_once(&other).await.unwrap();
+    let differences = subject.broker.declarer().declare_once(&other).await.unwrap();
     let details: Vec<_> = differences.iter().map(|difference| &*difference.detail).collect();
     assert!(details[0].contains("'type'") && details[1].contains("'x-max-length'"), "{details:?}");
 
@@ -275,7 +275,7 @@ async fn a_declaration_must_match_what_exists(subject: Subject) {
     assert!(reserved.await.unwrap_err().is_access_refused());
     let loose = Topology::new().bind(&exchange, "", subject.name("missing"));
     assert!(
-        subject.broker.declare_once(&loose).await.unwrap_err().to_string().contains("NOT_FOUND")
+        subject.broker.declarer().declare_once(&loose).await.unwrap_err().to_string().contains("NOT_FOUND")
     );
 }
 
@@ -411,7 +411,7 @@ async fn a_higher_priority_goes_first(subject: Subject) {
     let classic = subject.queue("classic", |name| Queue::classic(name).max_priority(5)).await;
     let mut cases = vec![(classic, "9 5 1 none")];
     // What a quorum queue makes of priorities has changed with each release. The model is of 4.3.
-    if !subject.broker.version().await.unwrap().counts_nacks() {
+    if !subject.broker.server().version().await.unwrap().counts_nacks() {
         cases.push((subject.queue("quorum", Queue::new).await, "9 5 none 1"));
     }
     for (queue, expected) in cases {

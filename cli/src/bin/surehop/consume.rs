@@ -105,7 +105,7 @@ impl Consume {
         let retry =
             self.backoff.map(Retry::fixed).unwrap_or_default().max_retries(self.max_retries);
         let mut queue =
-            broker.declared_queue(&self.queue).unwrap_or_else(|| Queue::new(self.queue));
+            broker.declarer().declared_queue(&self.queue).unwrap_or_else(|| Queue::new(self.queue));
         if let Some(count) = self.partitions {
             queue = queue.partitions(count);
         }
