@@ -87,7 +87,9 @@ impl Deployment {
             let Some((topology, destination)) = queue.last_piece_of(&self.ladder) else { continue };
             let is_gone = match &destination {
                 Destination::Queue(name) => !names.contains(name),
-                exchange => broker.declarer().presence(&exchange.as_existing()).await? == Presence::Missing,
+                exchange => {
+                    broker.declarer().presence(&exchange.as_existing()).await? == Presence::Missing
+                }
             };
             if is_gone {
                 orphans.push(Orphan {

@@ -6,3 +6,13 @@ use chrono::{DateTime, Utc};
 pub fn now() -> DateTime<Utc> {
     Utc::now()
 }
+
+/// Statements read the database's own clock.
+pub fn database_time() -> Option<DateTime<Utc>> {
+    None
+}
+
+/// There is no clock to hold.
+pub fn hold_clock() -> Option<Box<dyn Send>> {
+    None
+}

@@ -77,9 +77,15 @@ pub fn now() -> DateTime<Utc> {
     current().map_or_else(Utc::now, |simulation| simulation.now())
 }
 
-/// Whether chores are put off, as in a test that leaps over days.
-pub fn skips_time() -> bool {
-    !between_chores(Duration::ZERO).is_zero()
+/// The time that surehop's statements read, if a simulation stands in for the database's clock.
+pub fn database_time() -> Option<DateTime<Utc>> {
+    current()?.database_time()
+}
+
+/// Keeps a simulation's clock from moving until the result is dropped. A statement would otherwise
+/// seem to time out.
+pub fn hold_clock() -> Option<Box<dyn Send>> {
+    current().map(|simulation| simulation.statement_starts())
 }
 
 /// The pause between two rounds of a chore. A test that leaps over days makes it longer, as at the

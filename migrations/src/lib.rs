@@ -13,20 +13,14 @@ mod database;
 mod report;
 #[cfg(feature = "sqlx")]
 mod runner;
-mod simulation;
-#[cfg(feature = "sqlx")]
-#[doc(hidden)]
-#[path = "database/connection.rs"]
-pub mod sql;
 mod statement;
 mod table;
 
 pub use table::{InvalidTable, Table};
 #[cfg(feature = "sqlx")]
 pub use {
-    database::{Database, DatabaseError},
+    database::{Database, DatabaseError, SqlConnection, SqlDatabase},
     runner::{Migrated, MigrationStep, SCHEMA_VERSION, SchemaError, check_schema, migrate},
-    sql::{SqlConnection, SqlDatabase},
 };
 
 /// The plumbing that surehop's other crates need. It may change in any release.
@@ -35,13 +29,11 @@ pub mod internal {
     #[cfg(feature = "inbox")]
     pub use crate::database::Transaction;
     pub use crate::report::{Cause, Fault, explained, report_in};
-    pub use crate::simulation::{VirtualClock, hold_clock, install_clock};
     pub use crate::statement::{Dialect, Draft, Param, Sql, Statement, Value, Values, named};
     pub use crate::statement_named as sql;
     #[cfg(feature = "sqlx")]
     pub use crate::{
-        database::{OnSqlx, PASS_STRAY_BYTES, Session, Sqlx},
+        database::{Connecting, OnSqlx, PASS_STRAY_BYTES, Pool, Purpose, Row, Rows, Session, Sqlx},
         runner::{migration_files, restore_lease, usable_version},
-        sql::{Connecting, Pool, Purpose, Row, Rows},
     };
 }

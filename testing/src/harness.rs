@@ -8,7 +8,6 @@ use sqlx::SqlitePool;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use surehop_consumer::{Broker, Consumer, Database, Handler, Payload, Table, migrate};
 use surehop_core::internal::simulation;
-use surehop_migrations::internal::install_clock;
 use surehop_outbox_relay::Relay;
 use tempfile::TempDir;
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -64,7 +63,6 @@ impl Harness {
         assert!(simulation::current().is_none(), "a test can have one Harness at a time");
         let history = Arc::new(History::new(Clock::pause()));
         simulation::install(Some(history.clone()));
-        install_clock(Some(history.clone()));
         let listener = history.clone();
         let server = LocalBroker::start(move |happening| listener.note(happening));
         Self {
@@ -296,7 +294,6 @@ impl Drop for TimePasses<'_> {
 impl Drop for Harness {
     fn drop(&mut self) {
         simulation::install(None);
-        install_clock(None);
         lock(&self.history.relays).clear();
         self.history.clock.stop();
         // Its first poll makes each further call on a clone fail at once.

@@ -10,7 +10,6 @@ use surehop_core::internal::amqp::Verdict;
 use surehop_core::internal::simulation::{Run, Simulation};
 use surehop_core::internal::{Destination, header, with_ordering_key};
 use surehop_core::{Ladder, Message};
-use surehop_migrations::internal::VirtualClock;
 use surehop_outbox_relay::RelayHandle;
 
 use crate::broker::Happening;
@@ -142,16 +141,6 @@ impl Simulation for History {
         let reason = failure.map(ToString::to_string);
         self.add(Record { queues, retry_count, reason, ..Record::new(kind, message.clone()) });
         self.wake_relays();
-    }
-}
-
-impl VirtualClock for History {
-    fn micros(&self) -> i64 {
-        self.clock.now().timestamp_micros()
-    }
-
-    fn hold(&self) -> Box<dyn Send> {
-        self.statement_starts()
     }
 }
 

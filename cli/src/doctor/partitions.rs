@@ -19,7 +19,9 @@ pub(super) async fn check(
     // start during a change, so a queue that has one is not in the middle of any.
     if *consumers == 0 && name.len() <= Queue::LONGEST_PARTITIONED_NAME {
         let repartitioning = Topology::new().queue(Queue::new(name).repartitioning());
-        if broker.declarer().presence(&repartitioning).await? == surehop_core::internal::Presence::There {
+        if broker.declarer().presence(&repartitioning).await?
+            == surehop_core::internal::Presence::There
+        {
             let fix = format!(
                 "let it finish, or run it again: surehop queue repartition {} N",
                 shell_quote(name)

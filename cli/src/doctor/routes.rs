@@ -53,7 +53,11 @@ impl<'a> Routes<'a> {
                 let found = format!(
                     "{queue} has none{unless}: what expires or keeps coming back is dropped"
                 );
-                findings.problem(ROUTES, found, how_to_add_route(self.broker.server().vhost(), queue));
+                findings.problem(
+                    ROUTES,
+                    found,
+                    how_to_add_route(self.broker.server().vhost(), queue),
+                );
                 return Ok(());
             }
         };

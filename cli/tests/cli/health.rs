@@ -67,7 +67,7 @@ async fn the_probe_takes_the_whole_way_and_leaves_nothing_behind() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn wait_queues_whose_destination_is_gone_are_listed_and_the_empty_ones_removed() {
-    let broker = ManagedBroker::start(&[]).await;
+    let broker = ManagedBroker::vhost().await;
     let sandbox = &broker.sandbox;
     let mut queues = Vec::new();
     for label in ["kept", "gone", "held"] {

@@ -41,7 +41,7 @@ async fn apply_fix(broker: &ManagedBroker, finding: &Value) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn doctor_names_each_harmful_key_and_its_fix_works() {
-    let broker = ManagedBroker::start(&[]).await;
+    let broker = ManagedBroker::vhost().await;
     let (exchange, queue) = broker.sandbox.route("work").await;
     broker.sandbox.send([Message::bytes("x").to(&exchange, "work").delay(seconds(20))]).await;
     let definition = r#"{"message-ttl": 5000, "expires": 600000, "delivery-limit": 3,
@@ -65,10 +65,7 @@ async fn doctor_names_each_harmful_key_and_its_fix_works() {
     apply_fix(&broker, &finding(&broker, &["problem", "message-ttl"]).await).await;
     eventually("the shield holds", is_well).await;
 
-    broker
-        .server
-        .rabbitmqctl(&["set_operator_policy", "caps", ".*", r#"{"message-ttl": 7000}"#])
-        .await;
+    broker.rabbitmqctl(&["set_operator_policy", "caps", ".*", r#"{"message-ttl": 7000}"#]).await;
     apply_fix(&broker, &finding(&broker, &["problem", "operator policy \"caps\""]).await).await;
     eventually("the operator's shield holds", is_well).await;
 
@@ -80,7 +77,7 @@ async fn doctor_names_each_harmful_key_and_its_fix_works() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_look_destroys_a_dead_letter_under_a_delivery_limit() {
-    let broker = ManagedBroker::start(&[]).await;
+    let broker = ManagedBroker::vhost().await;
     let sandbox = &broker.sandbox;
     broker.set_policy(".*", r#"{"delivery-limit": 3}"#).await;
     let counts_looks = !sandbox.is_from_4_3().await;
@@ -125,7 +122,7 @@ async fn no_look_destroys_a_dead_letter_under_a_delivery_limit() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn order_holds_under_a_delayed_retry_or_ordered_mode_refuses() {
-    let broker = ManagedBroker::start(&[]).await;
+    let broker = ManagedBroker::vhost().await;
     let (sandbox, has_key) = (&broker.sandbox, broker.sandbox.is_from_4_3().await);
     if has_key {
         broker
@@ -169,7 +166,7 @@ async fn order_holds_under_a_delayed_retry_or_ordered_mode_refuses() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_look_destroys_a_dead_letter_while_others_arrive() {
-    let broker = ManagedBroker::start(&[]).await;
+    let broker = ManagedBroker::vhost().await;
     let sandbox = &broker.sandbox;
     broker.set_policy(".*", r#"{"delivery-limit": 2}"#).await;
     let queue = sandbox.queue("work").await;

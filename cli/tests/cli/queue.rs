@@ -106,9 +106,8 @@ async fn a_move_or_export_that_is_killed_loses_nothing() {
 
 #[tokio::test]
 async fn a_move_reaches_another_broker_in_order_and_stops_at_a_full_queue() {
-    let (here, servers) = (Sandbox::new().await, Servers::take_turn().await);
-    let rabbit = servers.start("rabbitmq", &[]).await;
-    let there = Sandbox::on(&rabbit.url()).await;
+    let (here, elsewhere) = (Sandbox::new().await, ManagedBroker::vhost().await);
+    let there = &elsewhere.sandbox;
     let (from, to) = (here.queue("from").await, there.queue("to").await);
     let full = there.queue_with("full", |name| Queue::classic(name).max_length(5)).await;
     here.send(numbered(&from, 3000)).await;

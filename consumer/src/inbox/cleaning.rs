@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use surehop_core::internal::simulation;
 use surehop_migrations::adapter::{Adapter, Connection};
-use surehop_migrations::internal::hold_clock;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
@@ -62,7 +61,7 @@ impl<A: Adapter, P: Pool<A>, Calls: 'static> Inbox<A, P, Calls> {
 
     /// One step of the cleaning. Says whether more may be left.
     pub(super) async fn delete_old_records(self: Arc<Self>) -> Result<bool, Failure> {
-        let _time_stands_still = hold_clock();
+        let _time_stands_still = simulation::hold_clock();
         let Settings { statements, retention, saga, .. } = &self.settings;
         let delete = async {
             let mut transaction = self.pool.begin().await?;

@@ -115,15 +115,8 @@ async fn a_retry_reaches_only_its_own_queue_and_looks_like_the_original() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn old_x_death_headers_and_another_users_id_do_not_stop_retries() {
-    let servers = Servers::take_turn().await;
-    let rabbit = servers.start("rabbitmq", &[]).await;
-    for user in ["sender", "worker"] {
-        rabbit.rabbitmqctl(&["add_user", user, "pw"]).await;
-        rabbit.rabbitmqctl(&["set_permissions", user, ".*", ".*", ".*"]).await;
-    }
-    let login = async |user: &str| {
-        Sandbox::on(&rabbit.url().replace("://", &format!("://{user}:pw@"))).await
-    };
+    let broker = ManagedBroker::vhost().await;
+    let login = async |user: &str| Sandbox::on(&broker.login(user, [".*"; 3]).await).await;
     let (sender, worker) = (login("sender").await, login("worker").await);
     let (queue, runs) = (worker.queue("work").await, Runs::default());
 
@@ -160,7 +153,7 @@ async fn old_x_death_headers_and_another_users_id_do_not_stop_retries() {
     );
     let signed = letters.iter().find(|letter| letter.message().id == "signed").unwrap();
     assert_eq!(signed.message().headers.text("surehop-origin-user-id"), Some("sender"));
-    let log = rabbit.process().output();
+    let log = broker.server.process().output();
     assert!(!log.contains("cycle") && !log.contains("user_id"), "{log}");
 }
 
@@ -194,7 +187,7 @@ async fn a_retry_into_a_full_queue_does_not_stop_it_draining() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_delay_that_a_policy_cuts_short_is_not_run_early() {
-    let broker = ManagedBroker::start(&[]).await;
+    let broker = ManagedBroker::vhost().await;
     broker.set_policy(r"\.(level|tier)\.", r#"{"message-ttl": 300}"#).await;
     let (sandbox, runs, wait) = (&broker.sandbox, Runs::default(), millis(5120));
     let (plain, ordered) = (sandbox.name("plain"), sandbox.name("ordered"));

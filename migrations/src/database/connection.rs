@@ -107,7 +107,7 @@ macro_rules! forward_sql_connection {
             fn run_query(
                 &mut self,
                 statement: $crate::internal::Statement,
-            ) -> futures_util::future::BoxFuture<'_, sqlx::Result<$crate::sql::Rows>> {
+            ) -> futures_util::future::BoxFuture<'_, sqlx::Result<$crate::internal::Rows>> {
                 (**self).run_query(statement)
             }
         }

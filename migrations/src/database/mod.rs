@@ -3,6 +3,7 @@
 //! `sqlx_drivers` implements the traits in `connection.rs`, which the simulation implements too.
 //! surehop's own work runs on a `session`, and that of the inbox for sqlx in a `transaction`.
 
+mod connection;
 mod error;
 mod session;
 mod sqlx_adapter;
@@ -16,12 +17,12 @@ use std::time::Duration;
 
 use surehop_core::internal::Renewal;
 
+pub use connection::{Connecting, Pool, Purpose, Row, Rows, SqlConnection, SqlDatabase};
 pub use session::{PASS_STRAY_BYTES, Session};
 pub use sqlx_adapter::{OnSqlx, Sqlx};
 #[cfg(feature = "inbox")]
 pub use transaction::Transaction;
 
-use crate::sql::{Pool, Purpose, SqlDatabase};
 use crate::statement::Dialect;
 
 /// A failed database call. It never holds a password.

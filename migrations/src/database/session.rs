@@ -3,10 +3,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
+use surehop_core::internal::simulation::hold_clock;
 
+use super::connection::{Rows, SqlConnection};
 use super::{Database, DatabaseError};
-use crate::simulation::hold_clock;
-use crate::sql::{Rows, SqlConnection};
 use crate::statement::{Dialect, Statement};
 use crate::{Table, statement_named as sql};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::DatabaseError;
-use crate::sql::Pool;
+use crate::database::Pool;
 
 pub(super) fn open(url: &str) -> Result<Arc<dyn Pool>, DatabaseError> {
     let scheme = url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
@@ -42,7 +42,7 @@ macro_rules! driver {
             use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Database, Row as _};
 
             use super::*;
-            use crate::sql::{Connecting, Purpose, Row, Rows, SqlConnection};
+            use crate::database::{Connecting, Purpose, Row, Rows, SqlConnection};
             use crate::statement::{Dialect, Param, Statement};
 
             type Driver = sqlx::$driver;

@@ -7,9 +7,10 @@
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
+use surehop_core::internal::simulation;
+
 use super::{Param, Statement};
 use crate::Table;
-use crate::simulation::{at_time, virtual_clock};
 
 /// A statement that still lacks its values.
 #[derive(Debug)]
@@ -112,9 +113,11 @@ impl Draft {
 
     fn finish(self, cached: bool) -> Statement {
         let filled = self.filled();
-        match virtual_clock() {
+        match simulation::database_time() {
             None => Statement { cached, ..filled },
-            Some(clock) => Statement { text: at_time(&filled.text, clock.micros()), ..filled },
+            Some(now) => {
+                Statement { text: at_time(&filled.text, now.timestamp_micros()), ..filled }
+            }
         }
     }
 
@@ -207,6 +210,17 @@ fn fill(statement: &mut Statement, pieces: &[Piece], mut values: Values) {
             }
         }
     }
+}
+
+/// `text` with a fixed time wherever it reads the clock. Each dialect's statements read it in one
+/// way only.
+fn at_time(text: &str, micros: i64) -> String {
+    let postgres = format!("(timestamptz 'epoch' + {micros} * interval '1 microsecond')");
+    let mysql = format!("(TIMESTAMP '1970-01-01 00:00:00.000000' + INTERVAL {micros} MICROSECOND)");
+    let sqlite = format!("julianday({} / 1000.0, 'unixepoch')", micros / 1000);
+    text.replace("statement_timestamp()", &postgres)
+        .replace("UTC_TIMESTAMP(6)", &mysql)
+        .replace("julianday('now')", &sqlite)
 }
 
 #[cfg(test)]

@@ -146,11 +146,10 @@ async fn a_tier_is_one_hop() {
 /// A full wait queue stands in for one that is still starting: both nack.
 #[tokio::test]
 async fn a_wait_queue_that_refuses_is_tried_again_for_a_while() {
-    let servers = Servers::take_turn().await;
-    let server = servers.start("rabbitmq", &[]).await;
-    let full = r#"{"max-length": 1}"#;
-    server.rabbitmqctl(&["set_policy", "--apply-to", "queues", "full", ".", full]).await;
-    let (sandbox, proxy) = (Sandbox::on(&server.url()).await, Proxy::to(&server.url()).await);
+    let managed = ManagedBroker::vhost().await;
+    managed.set_policy(".", r#"{"max-length": 1}"#).await;
+    let sandbox = &managed.sandbox;
+    let proxy = Proxy::to(&sandbox.url).await;
     let (queue, broker) = (sandbox.queue("due").await, Broker::connect(&proxy.url).await.unwrap());
     let producer = Producer::builder(&broker).tier(seconds(3600)).build();
     for number in 0..10 {
@@ -205,9 +204,8 @@ async fn a_delayed_message_with_no_route_is_parked_and_a_plain_one_still_returne
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_undeliverable_destination_holds_up_no_other_and_shows() {
-    let servers = Servers::take_turn().await;
-    let rabbit = servers.start("rabbitmq", &[]).await;
-    let sandbox = Sandbox::on(&rabbit.url()).await;
+    let rabbit = ManagedBroker::vhost().await;
+    let sandbox = &rabbit.sandbox;
     let ((exchange, late), healthy) =
         (sandbox.route("other").await, sandbox.queue("healthy").await);
     sandbox

@@ -275,7 +275,14 @@ async fn a_declaration_must_match_what_exists(subject: Subject) {
     assert!(reserved.await.unwrap_err().is_access_refused());
     let loose = Topology::new().bind(&exchange, "", subject.name("missing"));
     assert!(
-        subject.broker.declarer().declare_once(&loose).await.unwrap_err().to_string().contains("NOT_FOUND")
+        subject
+            .broker
+            .declarer()
+            .declare_once(&loose)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("NOT_FOUND")
     );
 }
 

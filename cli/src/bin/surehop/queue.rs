@@ -264,7 +264,8 @@ async fn stranded_dead_letters(
     waiting: u32,
 ) -> Result<Option<u64>, DiscoveryError> {
     let Some(api) = broker.server().management() else { return Ok(None) };
-    let listed = api.queue(broker.server().vhost(), queue).await.map_err(DiscoveryError::Management)?;
+    let listed =
+        api.queue(broker.server().vhost(), queue).await.map_err(DiscoveryError::Management)?;
     let undelivered =
         listed.and_then(|listed| listed.messages?.checked_sub(listed.messages_unacknowledged?));
     Ok(undelivered.map(|undelivered| undelivered.saturating_sub(waiting.into())))

@@ -1,12 +1,12 @@
 use surehop_consumer::*;
 use surehop_testkit::*;
 
-use crate::{assert_is_rich, declare_queues, handled, own_broker, stored};
+use crate::{assert_is_rich, declare_queues, handled, stored};
 
 #[tokio::test]
 async fn queues_are_used_as_they_are_and_an_export_is_imported_and_replayed() {
-    let own = own_broker().await;
-    let (sandbox, broker) = (&own.0, &own.0.broker);
+    let own = ManagedBroker::vhost().await;
+    let (sandbox, broker) = (&own.sandbox, &own.sandbox.broker);
     declare_queues(sandbox, &serde_json::from_str(&stored("queues.json")).unwrap()).await;
     assert_eq!(broker.declare(&Topology::new().queue("billing".into())).await.unwrap(), []);
     // It would be an error if a wait queue had other arguments.

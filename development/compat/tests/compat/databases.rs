@@ -5,7 +5,7 @@ use surehop_consumer::*;
 use surehop_outbox_relay::{Capture, LogAdmin, OutboxAdmin, Relay, RowFilter, RowState};
 use surehop_testkit::*;
 
-use crate::{assert_is_rich, own_broker};
+use crate::assert_is_rich;
 
 on_every_database!(
     a_dump_is_relayed_whole,
@@ -84,8 +84,8 @@ async fn a_capture_goes_on_from_its_gtids_on_another_server() {
 }
 
 async fn a_dump_is_relayed_whole(engine: Engine) {
-    let (db, broker) = (restored(engine, "1/").await, own_broker().await);
-    let (sandbox, admin) = (&broker.0, OutboxAdmin::new(&db.database, Table::default()));
+    let (db, broker) = (restored(engine, "1/").await, ManagedBroker::vhost().await);
+    let (sandbox, admin) = (&broker.sandbox, OutboxAdmin::new(&db.database, Table::default()));
     let counts = admin.counts().await.unwrap();
     let waiting = [counts.scheduled, counts.retrying, counts.deferred, counts.held, counts.parked];
     assert_eq!((counts.ready, waiting), (2, [1; 5]));

@@ -2,17 +2,17 @@ use surehop_consumer::*;
 use surehop_testkit::*;
 
 use crate::databases::restored;
-use crate::{assert_is_rich, handled, own_broker};
+use crate::{assert_is_rich, handled};
 
 #[tokio::test]
 async fn a_stored_key_still_holds_and_replays_in_order() {
-    let broker = own_broker().await;
+    let broker = ManagedBroker::vhost().await;
     let sqlite = TestDatabase::migrated(Engine::Sqlite).await;
     sqlite.execute("DROP TABLE surehop_inbox_held").await;
     sqlite.execute(include_str!("../../stored/2/held-sqlite.sql")).await;
-    holds_and_replays(&sqlite, &broker.0).await;
+    holds_and_replays(&sqlite, &broker.sandbox).await;
     for engine in [Engine::Postgres, Engine::MySql] {
-        holds_and_replays(&restored(engine, "2/later-").await, &broker.0).await;
+        holds_and_replays(&restored(engine, "2/later-").await, &broker.sandbox).await;
     }
 }
 

@@ -6,7 +6,6 @@ use surehop_outbox_relay::Relay;
 use surehop_testkit::*;
 
 use crate::databases::restored;
-use crate::own_broker;
 
 async fn decide<DB: SqlDatabase>(
     _: InboxTransaction<DB>,
@@ -22,10 +21,10 @@ async fn decide<DB: SqlDatabase>(
 
 #[tokio::test]
 async fn what_was_stored_for_later_goes_on() {
-    let broker = own_broker().await;
-    goes_on::<sqlx::Postgres>(Engine::Postgres, &broker.0).await;
-    goes_on::<sqlx::MySql>(Engine::MySql, &broker.0).await;
-    goes_on::<sqlx::Sqlite>(Engine::Sqlite, &broker.0).await;
+    let broker = ManagedBroker::vhost().await;
+    goes_on::<sqlx::Postgres>(Engine::Postgres, &broker.sandbox).await;
+    goes_on::<sqlx::MySql>(Engine::MySql, &broker.sandbox).await;
+    goes_on::<sqlx::Sqlite>(Engine::Sqlite, &broker.sandbox).await;
 }
 
 async fn goes_on<DB: SqlDatabase>(engine: Engine, sandbox: &Sandbox) {

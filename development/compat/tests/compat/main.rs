@@ -1,4 +1,6 @@
 //! What users stored with an earlier release still opens. The files in `stored` never change.
+//!
+//! They name their queues and exchanges, so each test has a vhost to itself.
 
 mod backfill;
 mod broker;
@@ -19,13 +21,6 @@ use tokio::sync::mpsc;
 
 fn stored(name: &str) -> String {
     std::fs::read_to_string(format!("{}/stored/1/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
-}
-
-/// The files name their queues and exchanges, so each test has a broker to itself.
-async fn own_broker() -> (Sandbox, Server, Servers) {
-    let servers = Servers::take_turn().await;
-    let server = servers.start("rabbitmq", &[]).await;
-    (Sandbox::on(&server.url()).await, server, servers)
 }
 
 /// Declares each queue with its arguments, as the broker had listed them.

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use surehop_consumer::*;
 use surehop_testkit::*;
 
-use crate::{declare_queues, own_broker};
+use crate::declare_queues;
 
 #[tokio::test]
 async fn partitions_and_wait_queues_keep_their_names_and_arguments() {
-    let own = own_broker().await;
-    let (sandbox, server) = (&own.0, &own.1);
+    let own = ManagedBroker::vhost().await;
+    let sandbox = &own.sandbox;
     let queues: BTreeMap<String, Headers> =
         serde_json::from_str(include_str!("../../stored/2/queues.json")).unwrap();
     declare_queues(sandbox, &queues).await;
@@ -24,14 +24,14 @@ async fn partitions_and_wait_queues_keep_their_names_and_arguments() {
     wide.publish(delayed()).await.unwrap();
     sandbox.until_depth("ledger", 2).await;
 
-    let listed = server.rabbitmqctl(&["list_queues", "--silent", "name"]).await;
+    let listed = own.rabbitmqctl(&["list_queues", "--silent", "name"]).await;
     assert_eq!(BTreeSet::from_iter(listed.lines()), queues.keys().map(String::as_str).collect());
 }
 
 #[tokio::test]
 async fn a_postponed_message_keeps_the_time_of_its_first_postponement() {
-    let own = own_broker().await;
-    let (sandbox, broker) = (&own.0, &own.0.broker);
+    let own = ManagedBroker::vhost().await;
+    let (sandbox, broker) = (&own.sandbox, &own.sandbox.broker);
     broker.declare(&Topology::new().queue("mail".into())).await.unwrap();
     // An import would leave those headers out, so it goes as the ladder would deliver it.
     let stored: serde_json::Value = include_str!("../../stored/2/postponed.jsonl").parse().unwrap();
