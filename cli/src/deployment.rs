@@ -196,8 +196,12 @@ impl Deployment {
 
     pub(crate) async fn discover(&self) -> Result<Option<Vec<Listed>>, DiscoveryError> {
         let Some(api) = self.api() else { return Ok(None) };
-        let vhost =
-            self.broker.as_ref().map(Broker::vhost).or(self.vhost.as_deref()).unwrap_or("/");
+        let vhost = self
+            .broker
+            .as_ref()
+            .map(|broker| broker.server().vhost())
+            .or(self.vhost.as_deref())
+            .unwrap_or("/");
         let mut queues = api.queues(vhost).await.map_err(DiscoveryError::Management)?;
         api.trace_dead_letters(vhost, &mut queues).await.map_err(DiscoveryError::Management)?;
         Ok(Some(queues))

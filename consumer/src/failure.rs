@@ -102,17 +102,6 @@ impl Failure {
         Self { kind: FailureKind::Postponed(wait), commits: false, ..self }
     }
 
-    #[doc(hidden)]
-    pub fn not_started(error: impl Into<BoxError>) -> Self {
-        Self::unavailable(error)
-    }
-
-    #[doc(hidden)]
-    #[must_use]
-    pub fn in_outage(self) -> Self {
-        Self { is_outage: true, ..self }
-    }
-
     /// Puts the message back in its queue at once. It uses up a retry.
     pub fn requeue(error: impl Into<BoxError>) -> Self {
         Self::retry_after(Duration::ZERO, error)

@@ -105,7 +105,7 @@ fn unless(
 ) -> Ready<Result<(), Failure>> {
     let still_awaited = || {
         if given_up.is_cancelled() {
-            return Err(Failure::not_started("the consumer has given this handler up"));
+            return Err(Failure::unavailable("the consumer has given this handler up"));
         }
         Ok(())
     };

@@ -22,7 +22,7 @@ impl<'a> Declarer<'a> {
         for queue in topology.queues.iter().filter(|queue| queue.partition_count().is_some()) {
             // One with other settings may have no single active consumer, and then keeps no order.
             if !differences.iter().any(|difference| difference.name == queue.name) {
-                differences.extend(Box::pin(self.broker.declare_partitions(queue)).await?);
+                differences.extend(Box::pin(self.declare_partitions(queue)).await?);
             }
         }
         Ok(differences)

@@ -2,26 +2,24 @@
 //!
 //! They are not declared again after a reconnect, but at each subscription, with these checks.
 
+use super::Presence;
 use super::declarer::Declarer;
-use super::{Broker, Presence};
 use crate::{Difference, Queue, Topology, TopologyError};
 
-impl Broker {
+impl Declarer<'_> {
     /// An obstacle is no error, as a sender that declares the queue can go on in spite of it. It comes
     /// back as a difference under the roll call's name, at which a consumer refuses to start.
     pub(super) async fn declare_partitions(
-        &self,
+        self,
         queue: &Queue,
     ) -> Result<Option<Difference>, TopologyError> {
-        let obstacle = self.declarer().partition_obstacle(queue).await?;
+        let obstacle = self.partition_obstacle(queue).await?;
         if obstacle.is_none() {
             self.declare_objects(&queue.partition_topology()).await?;
         }
         Ok(obstacle.map(|detail| Difference { name: queue.roll_call_name(), detail }))
     }
-}
 
-impl Declarer<'_> {
     /// Why no consumer may start on the partitions that `queue` describes.
     pub async fn partition_obstacle(self, queue: &Queue) -> Result<Option<String>, TopologyError> {
         let obstacle = if self.is_being_repartitioned(queue).await? {
@@ -58,7 +56,7 @@ impl Declarer<'_> {
     /// False for a queue that is missing, or that this login may not see.
     pub async fn has_consumers(self, queue: &str) -> Result<bool, TopologyError> {
         let (count, mut counted) = tokio::sync::oneshot::channel();
-        let mut channel = self.broker.declarer().declaring_channel();
+        let mut channel = self.declaring_channel();
         let answer = channel.call(|on| {
             let counts = on.find_queue(queue);
             Box::pin(async { counts.await.map(|counts| count.send(counts).unwrap_or_default()) })

@@ -11,7 +11,7 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::types::{Value, ValueRef};
 use surehop_migrations::SqlConnection;
 use surehop_migrations::internal::{
-    Connecting, Dialect, Param, Pool, Purpose, Row, Rows, Statement,
+    Connecting, Dialect, Param, Pool, Purpose, Row, Rows, Statement, migration_files,
 };
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -19,13 +19,6 @@ use tokio_util::sync::CancellationToken;
 use crate::network::{Address, Link};
 use crate::trace;
 
-const SCHEMA: [&str; 5] = [
-    include_str!("../../../migrations/sqlite/0001_outbox.sql"),
-    include_str!("../../../migrations/sqlite/0002_inbox.sql"),
-    include_str!("../../../migrations/sqlite/0004_held.sql"),
-    include_str!("../../../migrations/sqlite/0005_later.sql"),
-    crate::shop::RECORD_OF_INSERTS,
-];
 const UNIX_EPOCH_AS_JULIAN_DAY: f64 = 2_440_587.5;
 
 pub struct Database {
@@ -46,7 +39,8 @@ impl Database {
             Ok(UNIX_EPOCH_AS_JULIAN_DAY + millis.load(Relaxed) as f64 / 86_400_000.0)
         };
         sqlite.create_scalar_function("clock", 0, FunctionFlags::SQLITE_UTF8, julian_day).unwrap();
-        sqlite.execute_batch(&on_own_clock(&SCHEMA.concat())).unwrap();
+        let schema = migration_files(Dialect::Sqlite).concat() + crate::shop::RECORD_OF_INSERTS;
+        sqlite.execute_batch(&on_own_clock(&schema)).unwrap();
         sqlite.execute_batch("INSERT INTO sqlite_sequence VALUES ('surehop_outbox', 0)").unwrap();
         Self { sqlite, clock }
     }

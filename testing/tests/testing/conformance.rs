@@ -365,7 +365,11 @@ async fn temporary_queues_go_with_their_consumer_or_connection(subject: Subject)
     subject.until_counts(&passing, Err(ErrorKind::NoSuchQueue)).await;
 
     let (owner, own) = (subject.other_connection().await, subject.name("own"));
-    owner.declare_once(&Topology::new().queue(Queue::classic(&own).exclusive())).await.unwrap();
+    owner
+        .declarer()
+        .declare_once(&Topology::new().queue(Queue::classic(&own).exclusive()))
+        .await
+        .unwrap();
     subject.until_counts(&own, Err(ErrorKind::OtherRefusal)).await;
     owner.close().await;
     subject.until_counts(&own, Err(ErrorKind::NoSuchQueue)).await;
