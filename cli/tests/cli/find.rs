@@ -132,7 +132,8 @@ async fn status_and_list_agree_on_a_timer_that_is_due() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn dead_letters_behind_an_exchange_and_a_policy_are_found() {
-    let broker = ManagedBroker::vhost().await;
+    // Without AMQP_URL, the console looks at the vhost "/".
+    let broker = ManagedBroker::start(&[]).await;
     let (sandbox, durable) =
         (&broker.sandbox, QueueDeclareOptions { durable: true, ..Default::default() });
     let channel = sandbox.channel().await;

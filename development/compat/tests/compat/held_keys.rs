@@ -6,7 +6,8 @@ use crate::{assert_is_rich, handled};
 
 #[tokio::test]
 async fn a_stored_key_still_holds_and_replays_in_order() {
-    let broker = ManagedBroker::vhost().await;
+    // The rows name the vhost "/".
+    let broker = ManagedBroker::start(&[]).await;
     let sqlite = TestDatabase::migrated(Engine::Sqlite).await;
     sqlite.execute("DROP TABLE surehop_inbox_held").await;
     sqlite.execute(include_str!("../../stored/2/held-sqlite.sql")).await;
