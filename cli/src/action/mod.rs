@@ -80,7 +80,7 @@ pub enum Action {
     /// Changes the parked messages at the heads of held keys.
     Heads(Heads, HeadChange),
     /// Adds a schedule, or replaces the one of its name.
-    SetSchedule(Schedule),
+    SetSchedule(Box<Schedule>),
     /// Changes the schedule of this name.
     ChangeSchedule(String, ScheduleChange),
 }

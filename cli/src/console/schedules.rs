@@ -124,7 +124,7 @@ pub(super) async fn set(
     }
     match form.schedule(servers.outbox()?).await {
         Ok(schedule) => {
-            let task = Task::Act(Action::SetSchedule(schedule));
+            let task = Task::Act(Action::SetSchedule(schedule.into()));
             let who = frame.visitor.who;
             Ok(order(&runner, Order { task, link, who, pace: None }).await?.into_response())
         }

@@ -123,6 +123,10 @@ pub(crate) enum RunEnd {
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     Busy,
     /// Its key has messages in the database, which must go first.
+    #[cfg_attr(
+        not(any(feature = "postgres", feature = "mysql", feature = "sqlite")),
+        allow(dead_code)
+    )]
     KeyIsHeld,
     /// Its tenant has no room now. It waits so long in this process, or else as a postponed copy.
     OverLimit {

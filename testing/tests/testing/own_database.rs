@@ -8,10 +8,7 @@ use surehop_testkit::{Engine, TestDatabase, on_every_database, seconds};
 use crate::DAY;
 use crate::time::{consumer, job, send, succeed};
 
-on_every_database!(
-    a_watch_shows_what_a_transaction_has_enqueued,
-    the_relay_takes_the_lease_and_the_test_leaves_it_free,
-);
+on_every_database!(a_watch_shows_what_a_transaction_has_enqueued);
 
 async fn a_watch_shows_what_a_transaction_has_enqueued(engine: Engine) {
     let db = TestDatabase::migrated(engine).await;
@@ -32,7 +29,14 @@ async fn a_watch_shows_what_a_transaction_has_enqueued(engine: Engine) {
     watch.enqueued(&mut db.begin().await).await.assert_none();
 }
 
-async fn the_relay_takes_the_lease_and_the_test_leaves_it_free(engine: Engine) {
+#[tokio::test]
+async fn the_relay_takes_the_lease_and_the_test_leaves_it_free() {
+    for engine in [Engine::Postgres, Engine::MySql, Engine::Sqlite] {
+        relay_under_a_lease(engine).await;
+    }
+}
+
+async fn relay_under_a_lease(engine: Engine) {
     let db = TestDatabase::migrated(engine).await;
     let admin = OutboxAdmin::new(&db.database, Table::default());
     // As a test that empties every table leaves it.

@@ -128,7 +128,7 @@ impl Schedules {
                     times.map(|at| at.to_rfc3339_opts(SecondsFormat::AutoSi, true)).collect();
                 return terminal.report(&lines, || lines.join("\n"));
             }
-            Self::Set(set) => Action::SetSchedule(set.schedule()?),
+            Self::Set(set) => Action::SetSchedule(set.schedule()?.into()),
             Self::Pause(named) => Action::ChangeSchedule(named.name, ScheduleChange::Pause),
             Self::Resume(named) => Action::ChangeSchedule(named.name, ScheduleChange::Resume),
             Self::Run(named) => Action::ChangeSchedule(named.name, ScheduleChange::RunNow),
