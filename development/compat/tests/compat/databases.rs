@@ -23,7 +23,9 @@ pub async fn dumped(db: TestDatabase, prefix: &str) -> TestDatabase {
     let mysql = if is_mariadb(&db).await { "mariadb" } else { "mysql" };
     let name = db.engine.pick("postgres", mysql, "sqlite");
     let path = format!("{}/stored/{prefix}{name}.sql", env!("CARGO_MANIFEST_DIR"));
-    db.execute(&std::fs::read_to_string(path).unwrap()).await;
+    // `pg_dump` 18 writes this setting, which servers before 17 do not know.
+    let dump = std::fs::read_to_string(path).unwrap().replace("SET transaction_timeout = 0;", "");
+    db.execute(&dump).await;
     db
 }
 
