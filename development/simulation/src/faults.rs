@@ -6,12 +6,14 @@ use chrono::TimeDelta;
 use fastrand::Rng;
 
 use crate::network::{Link, Network};
-use crate::programs::millis;
-use crate::world::World;
+use crate::settings::millis;
+use crate::world::{CONSUMERS, OPERATOR, World};
 use crate::{lock, trace};
 
 /// The broker gives a silent client up after this long, and a client a silent server.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
+/// More than twenty of the shortest ack timeout, and far more than any other fault's effects last.
+const VERY_LONG: Duration = Duration::from_secs(70);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Fault {
@@ -34,10 +36,23 @@ pub enum Fault {
     /// Often for longer than the lease.
     Freeze,
     Handover,
+    /// Every consumer stops, and comes back with other settings.
+    Deployment,
+    OperatorIsCutOff,
+    Purge,
+    Repartition,
+    Alarm,
+    SlowHandlers,
+    /// The handlers' dependency is down.
+    Outage,
+    /// The same for some keys.
+    Sickness,
+    /// The database of the held keys takes no connection.
+    InboxIsAway,
 }
 
 impl Fault {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 24] = [
         Self::BrokerLinkBreaks,
         Self::DatabaseLinkBreaks,
         Self::BrokerLinkStalls,
@@ -53,6 +68,15 @@ impl Fault {
         Self::Crash,
         Self::Freeze,
         Self::Handover,
+        Self::Deployment,
+        Self::OperatorIsCutOff,
+        Self::Purge,
+        Self::Repartition,
+        Self::Alarm,
+        Self::SlowHandlers,
+        Self::Outage,
+        Self::Sickness,
+        Self::InboxIsAway,
     ];
 
     /// The faults of one run, latest first. It leaves out about half of the kinds, so that the
@@ -71,7 +95,15 @@ impl Fault {
     /// Gives the time at which it is over.
     pub fn strike(self, world: &mut World) -> Duration {
         let rng = &mut world.rng.fork();
-        let (length, number) = (any_length(rng), rng.usize(..world.process_count()));
+        let length = match self {
+            Self::Outage | Self::Sickness | Self::InboxIsAway if rng.u8(..6) == 0 => VERY_LONG,
+            Self::Outage | Self::Sickness | Self::SlowHandlers | Self::Alarm => any_length(rng) * 3,
+            _ => any_length(rng),
+        };
+        let number = match self {
+            Self::OperatorIsCutOff => OPERATOR,
+            _ => rng.usize(..world.process_count()),
+        };
         let (until, step) = (trace::now() + length, TimeDelta::milliseconds(rng.i64(-3000..3000)));
         trace::step("FAULT", (self, number, length, step.num_milliseconds()));
         let is_inbox = (world.settings.holds_keys || world.settings.has_shop) && rng.bool();
@@ -87,7 +119,7 @@ impl Fault {
             }
             Self::BrokerRestarts => take_down(&world.to_broker, until, rng),
             Self::ChannelCloses => world.broker.crash_channel(|count| rng.usize(..count)),
-            Self::Nacks => world.nacks_until = world.nacks_until.max(until),
+            Self::Nacks => extend(&mut world.nacks_until, until),
             Self::BindingIsMissing => world.unbind_until(until),
             Self::DatabaseFailsOver => {
                 take_down(&world.to_inbox, trace::now() + length / 4, rng);
@@ -109,7 +141,7 @@ impl Fault {
             Self::ProcessClockSteps => {
                 world.processes[number].iter_mut().for_each(|one| one.skew += step)
             }
-            Self::Crash => {
+            Self::Crash | Self::OperatorIsCutOff => {
                 world.to_broker.links_of(number).iter().for_each(|link| break_link(link, rng));
                 for network in [&world.to_database, &world.to_inbox] {
                     network.links_of(number).iter().for_each(|link| break_link(link, rng));
@@ -126,13 +158,23 @@ impl Fault {
                     }
                 }
             }
-            Self::Handover => {
-                world.processes[number].iter().for_each(|process| process.stop.cancel());
-                world.restarts[number] = until;
-            }
+            Self::Handover => world.stop_until(number, until),
+            Self::Deployment => CONSUMERS.for_each(|number| world.stop_until(number, until)),
+            // A purge excuses so much that it must be rare.
+            Self::Purge => lock(&world.orders).purge = rng.u8(..4) == 0,
+            Self::Repartition => world.begin_repartition(rng.u16(1..5)),
+            Self::Alarm => extend(&mut world.alarm_until, until),
+            Self::SlowHandlers => extend(&mut lock(&world.ledger).slow_until, until),
+            Self::Outage => extend(&mut lock(&world.ledger).down_until, until),
+            Self::Sickness => extend(&mut lock(&world.ledger).sick_until, until),
+            Self::InboxIsAway => take_down(&world.to_inbox, until, rng),
         }
         until
     }
+}
+
+fn extend(end: &mut Duration, until: Duration) {
+    *end = until.max(*end);
 }
 
 fn any_length(rng: &mut Rng) -> Duration {

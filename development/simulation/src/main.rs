@@ -8,10 +8,12 @@
 mod database;
 mod faults;
 mod network;
+mod operator;
 mod process;
 mod programs;
 #[path = "../../../examples/src/bin/order-saga/saga.rs"]
 mod saga;
+mod settings;
 mod shop;
 mod trace;
 mod transaction;

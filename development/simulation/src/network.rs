@@ -211,13 +211,20 @@ pub struct Address<S> {
     pub owner: usize,
 }
 
-impl Node for Address<Server> {
+/// The broker, as one process reaches it.
+#[derive(Debug)]
+pub struct BrokerNode {
+    pub address: Address<Server>,
+    pub version: &'static str,
+}
+
+impl Node for BrokerNode {
     fn vhost(&self) -> &str {
         "/"
     }
 
     fn connect(&self, _: String, _: &ConnectOptions) -> Call<Box<dyn Connection>> {
-        let client = self.network.connect(self.owner).map(|link| {
+        let client = self.address.network.connect(self.address.owner).map(|link| {
             let client = Client::new(Arc::new(link.clone()), CHANNEL_MAX);
             link.on_loss(Some(client.loss_at_the_server()), client.loss_at_the_client());
             Box::new(client) as _
@@ -227,7 +234,13 @@ impl Node for Address<Server> {
     }
 
     fn version(&self, _: &ConnectOptions) -> BoxFuture<'static, Option<String>> {
-        Box::pin(async { None })
+        Box::pin(std::future::ready(Some(self.version.to_owned())))
+    }
+}
+
+impl fmt::Display for BrokerNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.address, f)
     }
 }
 

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::database::Database;
 use crate::process::Main;
-use crate::programs::millis;
 use crate::saga::{self, Event, What};
+use crate::settings::millis;
 use crate::transaction::{Connections, Optimistic};
 
 pub const SHOP: &str = "shop";

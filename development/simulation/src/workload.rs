@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
-use surehop_consumer::{Message, Outbox};
+use surehop_consumer::{Failure, Message, Outbox};
 use surehop_ledger::{Effect, History, Written};
 
 use crate::database::Database;
-use crate::programs::{EXCHANGE, LIMITED, entry, millis};
+use crate::programs::{LIMITED, entry};
+use crate::settings::{EXCHANGE, millis};
 use crate::trace;
 
 pub const POISON: &str = "poison";
@@ -20,6 +21,10 @@ pub const UNSENDABLE: &str = "unsendable";
 const WRITERS: u32 = 2;
 /// Each writer has keys of its own, so that a key's transactions never overlap.
 const KEYS_EACH: u32 = 2;
+/// The keys whose dependency may be down while that of the others is up.
+const SICKLY_KEYS: [&str; 2] = ["0", "3"];
+/// For so long after a purge has ended, a request of it may still be on its way.
+const PURGE_LINGERS: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fate {
@@ -36,6 +41,8 @@ struct Promise {
     is_timer: bool,
     /// It can never be handled, and must end parked.
     is_bad: bool,
+    is_sickly: bool,
+    may_be_purged: bool,
 }
 
 #[derive(Default)]
@@ -43,9 +50,16 @@ pub struct Ledger {
     promises: BTreeMap<i64, Promise>,
     effects: Vec<Effect>,
     applied: BTreeSet<i64>,
+    started: BTreeSet<i64>,
     pub cured: BTreeSet<i64>,
     /// The heads of held keys that the operator gave up on.
-    pub discarded: BTreeSet<i64>,
+    discarded: BTreeSet<i64>,
+    parked_without_a_run: Option<i64>,
+    purges_until: Duration,
+    /// Until when handlers are slow, and their dependency is down for all or for the sickly keys.
+    pub slow_until: Duration,
+    pub down_until: Duration,
+    pub sick_until: Duration,
     pub duplicates: usize,
     /// The round that is under way ends then, so no effect of it is later.
     pub round_ends_at: Duration,
@@ -55,7 +69,15 @@ pub struct Ledger {
 impl Ledger {
     fn promise(&mut self, fate: Fate, delay: Option<Duration>) -> (i64, &mut Promise) {
         let (id, not_before) = (self.len() as i64 + 1, trace::now() + delay.unwrap_or_default());
-        let promise = Promise { fate, key: None, not_before, is_timer: false, is_bad: false };
+        let promise = Promise {
+            fate,
+            key: None,
+            not_before,
+            is_timer: false,
+            is_bad: false,
+            is_sickly: false,
+            may_be_purged: trace::now() < self.purges_until,
+        };
         (id, self.promises.entry(id).or_insert(promise))
     }
 
@@ -70,6 +92,45 @@ impl Ledger {
 
     pub fn set_fate(&mut self, id: i64, fate: Fate) {
         self.promises.entry(id).and_modify(|promise| promise.fate = fate);
+    }
+
+    /// Fails if the handler's dependency is down.
+    pub fn begin_run(&mut self, id: i64, key: Option<&str>) -> Result<(), Failure> {
+        self.started.insert(id);
+        let is_sickly = key.is_some_and(|key| SICKLY_KEYS.contains(&key));
+        let is_down = trace::now() < self.down_until || is_sickly && trace::now() < self.sick_until;
+        if is_down { Err(Failure::unavailable("its dependency is down")) } else { Ok(()) }
+    }
+
+    /// Cures a parked head, and says so, or else gives it up.
+    pub fn treat_parked(&mut self, id: i64) -> bool {
+        if !self.started.contains(&id) {
+            self.parked_without_a_run = Some(id);
+        }
+        let is_curable = !self.promises[&id].is_bad;
+        if is_curable { &mut self.cured } else { &mut self.discarded }.insert(id);
+        is_curable
+    }
+
+    pub fn begin_purge(&mut self) {
+        self.purges_until = Duration::MAX;
+        let waiting = self.promises.iter_mut().filter(|(id, _)| !self.applied.contains(id));
+        waiting.for_each(|(_, promise)| promise.may_be_purged = true);
+    }
+
+    pub fn end_purge(&mut self) {
+        self.purges_until = trace::now() + PURGE_LINGERS;
+    }
+
+    /// A message that nothing but another key's sickness can have kept from its effect.
+    pub fn healthy_straggler(&self, dead_letters: &BTreeMap<i64, String>) -> Option<i64> {
+        let is_owed = |promise: &Promise| {
+            let Promise { fate, is_bad, is_sickly, may_be_purged, .. } = *promise;
+            fate == Fate::Committed && !is_bad && !is_sickly && !may_be_purged
+        };
+        let owed = self.promises.iter().filter(|(_, promise)| is_owed(promise));
+        owed.map(|(&id, _)| id)
+            .find(|id| !self.applied.contains(id) && !dead_letters.contains_key(id))
     }
 
     pub fn apply(&mut self, id: i64) {
@@ -88,17 +149,36 @@ impl Ledger {
         }
     }
 
-    /// `parked` has the ids of the parked rows and the dead letters.
-    pub fn check(&self, parked: &BTreeSet<i64>, is_ordered: bool) -> Result<(), String> {
+    /// `dead_letters` has the reason of each.
+    pub fn check(
+        &self,
+        parked_rows: &[i64],
+        dead_letters: &BTreeMap<i64, String>,
+        is_ordered: bool,
+    ) -> Result<(), String> {
+        let unrun = dead_letters.keys().copied().find(|id| !self.started.contains(id));
+        if let Some(id) = unrun.or(self.parked_without_a_run) {
+            return Err(format!("{id} is parked, and never ran"));
+        }
         let mut history = History { effects: self.effects.clone(), ..History::default() };
         for (&id, promise) in &self.promises {
-            let is_certain = promise.fate == Fate::Committed;
-            match (promise.is_bad, parked.contains(&id) || self.discarded.contains(&id)) {
+            let reason = dead_letters.get(&id);
+            // A handler that is frozen or slow can run out of time.
+            let took_too_long = reason.is_some_and(|reason| {
+                reason.contains("timed out") || reason.contains("ack timeout")
+            });
+            let is_excused = promise.may_be_purged || took_too_long;
+            let is_certain = promise.fate == Fate::Committed && !is_excused;
+            let is_parked =
+                reason.is_some() || parked_rows.contains(&id) || self.discarded.contains(&id);
+            match (promise.is_bad, is_parked) {
                 (true, false) if is_certain => return Err(format!("the bad {id} is not parked")),
-                (false, true) => return Err(format!("the good {id} is parked")),
+                (false, true) if !took_too_long => {
+                    return Err(format!("the good {id} is parked: {reason:?}"));
+                }
                 _ => {}
             }
-            let has_come_true = promise.fate == Fate::InDoubt && self.applied.contains(&id);
+            let has_come_true = promise.fate != Fate::RolledBack && self.applied.contains(&id);
             let written = Written {
                 committed: !promise.is_bad && (is_certain || has_come_true),
                 key: promise.key.filter(|_| is_ordered && is_certain),
@@ -186,6 +266,7 @@ fn compose(writer: u32, ledger: &mut Ledger, rng: &mut Rng) -> Message {
         5..8 => entry(id).to(EXCHANGE, route),
         _ => {
             promise.key = Some(key);
+            promise.is_sickly = SICKLY_KEYS.contains(&&*key.to_string());
             entry(id).to(EXCHANGE, if kind < 10 { CURABLE } else { route }).ordering_key(key)
         }
     }

@@ -1,22 +1,25 @@
 //! One run: the servers, the processes, and the rounds in which time passes.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::TimeDelta;
 use fastrand::Rng;
-use surehop_consumer::{Broker, HeldKeys};
-use surehop_core::internal::simulation;
+use surehop_consumer::{Broker, HeldKeys, QueueAdmin};
+use surehop_core::internal::{header, simulation};
 use surehop_testing::internal::{Happening, Server};
 
 use crate::database::Database;
 use crate::faults::Fault;
-use crate::network::{Address, Network};
+use crate::network::{Address, BrokerNode, Network};
+use crate::operator::{Operator, Orders};
 use crate::process::{Process, START};
-use crate::programs::{self, EXCHANGE, QUEUE, Settings, millis};
+use crate::programs;
+use crate::settings::{EXCHANGE, QUEUE, Settings, millis};
 use crate::shop::{self, Shop};
 use crate::transaction::Connections;
 use crate::workload::{Ledger, UNSENDABLE, Writers};
@@ -26,6 +29,8 @@ use crate::{lock, trace};
 const BUSY: Duration = Duration::from_secs(4);
 /// Far more than the longest backoff or timeout of any part.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(120);
+/// The same, for the healthy keys while others are sick.
+const TIME_FOR_HEALTHY_KEYS: Duration = Duration::from_secs(55);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Role {
@@ -53,7 +58,9 @@ const PROCESSES: [Role; 10] = {
     ]
 };
 
+pub const CONSUMERS: Range<usize> = 2..5;
 const PUBLISHER: usize = 5;
+pub const OPERATOR: usize = 6;
 const WITHOUT_A_SHOP: usize = 7;
 
 thread_local! {
@@ -78,6 +85,7 @@ pub struct World {
     pub broker: Server,
     pub to_broker: Network<Server>,
     pub nacks_until: Duration,
+    pub alarm_until: Duration,
     pub database: Database,
     pub to_database: Network<Database>,
     /// The consumers' database, with the held keys and the shop. It loses no commit, as that would lose
@@ -89,12 +97,22 @@ pub struct World {
     /// It opens once its queues are declared.
     pub shop: Option<Shop>,
     pub ledger: Arc<Mutex<Ledger>>,
+    pub orders: Arc<Mutex<Orders>>,
     pub settings: Settings,
+    repartition: Repartition,
     /// Writing begins once a process has declared the topology.
     is_declared: bool,
     unbound_until: Option<Duration>,
     /// Nothing else excuses the parking of a good row.
     was_unbound: bool,
+}
+
+/// How far a change of the number of partitions has come. No consumer starts during one.
+#[derive(Clone, Copy, PartialEq)]
+enum Repartition {
+    None,
+    ConsumersStop,
+    OperatorWorks,
 }
 
 pub fn run(seed: u64) -> Outcome {
@@ -128,6 +146,8 @@ impl World {
             Happening::NotModelled(error) => panic!("{error}"),
         });
         broker.switches.stranded_retry = millis(300);
+        broker.switches.is_before_4_3 = settings.is_before_4_3;
+        broker.switches.consumer_timeout = settings.ack_timeout;
         if settings.has_ttl_policy {
             broker.switches.longest_ttl = millis(20);
         }
@@ -142,6 +162,7 @@ impl World {
             broker,
             to_broker: Network::new(),
             nacks_until: Duration::ZERO,
+            alarm_until: Duration::ZERO,
             database,
             to_database: Network::new(),
             inbox,
@@ -150,7 +171,9 @@ impl World {
             writers: Writers::default(),
             shop: None,
             ledger: Arc::default(),
+            orders: Arc::default(),
             settings,
+            repartition: Repartition::None,
             is_declared: false,
             unbound_until: None,
             was_unbound: false,
@@ -159,13 +182,21 @@ impl World {
 
     fn play(&mut self, mut faults: Vec<(Duration, Fault)>) -> Result<(), String> {
         let mut calm_from = BUSY;
+        let mut only_sickness_from = BUSY;
         while trace::now() < calm_from || !faults.is_empty() {
             lock(&self.ledger).is_closed = trace::now() >= BUSY;
             self.run_processes()?;
             while let Some((_, fault)) = faults.pop_if(|(at, _)| *at <= trace::now()) {
-                calm_from = calm_from.max(fault.strike(self));
+                let ends_at = fault.strike(self);
+                calm_from = calm_from.max(ends_at);
+                if fault != Fault::Sickness {
+                    only_sickness_from = only_sickness_from.max(ends_at);
+                }
             }
             self.run_servers();
+        }
+        if calm_from > only_sickness_from + TIME_FOR_HEALTHY_KEYS {
+            self.check_healthy_keys()?;
         }
         lock(&self.ledger).is_closed = true;
         // It stops only once each of its publishes has had an answer.
@@ -182,7 +213,45 @@ impl World {
             let commands = self.broker.waiting().filter(|(queue, _)| *queue == shop::COMMANDS);
             shop.check(&self.inbox, commands.map(|(_, message)| message.id.clone()).collect())?;
         }
-        lock(&self.ledger).check(&self.parked(), self.settings.is_ordered)
+        let rows = "SELECT CAST(message_id AS INTEGER) FROM surehop_outbox WHERE last_error <> ''";
+        let rows = self.database.integers(rows);
+        lock(&self.ledger).check(&rows, &self.dead_letters(), self.settings.is_ordered)
+    }
+
+    /// Without held keys, the messages of a sick key may fill an ordered consumer's prefetch.
+    fn check_healthy_keys(&self) -> Result<(), String> {
+        let may_fill_the_prefetch = self.settings.is_ordered && !self.settings.holds_keys;
+        match lock(&self.ledger).healthy_straggler(&self.dead_letters()) {
+            Some(id) if !may_fill_the_prefetch => Err(format!("{id} waits for another, sick key")),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn stop_until(&mut self, number: usize, time: Duration) {
+        self.processes[number].iter().for_each(|process| process.stop.cancel());
+        self.restarts[number] = time;
+    }
+
+    /// Only an empty queue can change if it has a length limit.
+    pub fn begin_repartition(&mut self, count: u16) {
+        let can_change = self.settings.partitions.is_some() && self.settings.queue_length.is_none();
+        if can_change && self.is_declared && self.repartition == Repartition::None {
+            CONSUMERS.for_each(|number| self.stop_until(number, trace::now()));
+            self.settings.partitions = Some(count);
+            self.repartition = Repartition::ConsumersStop;
+        }
+    }
+
+    fn go_on_with_repartition(&mut self) {
+        let order = &mut lock(&self.orders).repartition;
+        match self.repartition {
+            Repartition::ConsumersStop if self.processes[CONSUMERS].iter().all(Option::is_none) => {
+                *order = Some(self.settings.queue());
+                self.repartition = Repartition::OperatorWorks;
+            }
+            Repartition::OperatorWorks if order.is_none() => self.repartition = Repartition::None,
+            _ => {}
+        }
     }
 
     pub fn process_count(&self) -> usize {
@@ -193,8 +262,11 @@ impl World {
     fn run_processes(&mut self) -> Result<(), String> {
         let round = millis(self.rng.u64(1..40));
         lock(&self.ledger).round_ends_at = trace::now() + round;
+        self.go_on_with_repartition();
         for number in 0..self.process_count() {
-            if self.processes[number].is_none() && self.restarts[number] <= trace::now() {
+            let must_wait = CONSUMERS.contains(&number) && self.repartition != Repartition::None;
+            let may_start = self.restarts[number] <= trace::now() && !must_wait;
+            if self.processes[number].is_none() && may_start {
                 self.processes[number] = Some(self.start(number));
             }
             let Some(process) = &mut self.processes[number] else { continue };
@@ -211,6 +283,7 @@ impl World {
     fn run_servers(&mut self) {
         let (now, rng) = (trace::now(), &mut self.rng);
         self.broker.pass_time(START + now);
+        self.broker.set_alarm(now < self.alarm_until);
         self.broker.switches.nacks = now < self.nacks_until && rng.bool();
         if self.unbound_until.take_if(|until| *until <= now).is_some() {
             self.broker.set_binding(EXCHANGE, "#", QUEUE, true);
@@ -262,7 +335,9 @@ impl World {
     fn start(&self, number: usize) -> Process {
         trace::step("start", number);
         let address = Address { network: self.to_broker.clone(), owner: number };
-        let broker = Broker::builder("").name("simulated").on_node(Box::new(address));
+        let version = if self.settings.is_before_4_3 { "4.2.0" } else { "4.3.0" };
+        let node = BrokerNode { address, version };
+        let broker = Broker::builder("").name("simulated").on_node(Box::new(node));
         let (settings, ledger) = (self.settings, self.ledger.clone());
         let database = |network: &Network<Database>| {
             let address = Address { network: network.clone(), owner: number };
@@ -270,15 +345,18 @@ impl World {
         };
         let held = HeldKeys::new(database(&self.to_inbox));
         Process::start(number, |stop| match PROCESSES[number] {
-            Role::Relay => programs::relay(database(&self.to_database), broker, settings, stop),
+            Role::Relay => programs::relay(database(&self.to_database), broker, stop),
             Role::Consumer => programs::consumer(broker, held, settings, ledger, stop),
-            Role::ShopRelay => programs::relay(database(&self.to_inbox), broker, settings, stop),
+            Role::ShopRelay => programs::relay(database(&self.to_inbox), broker, stop),
             Role::ShopConsumer => shop::consumer(
                 broker,
                 Connections { network: self.to_inbox.clone(), owner: number },
                 stop,
             ),
-            Role::Operator => programs::operator(held, ledger, stop),
+            Role::Operator => {
+                let (admin, orders) = (QueueAdmin::new(&broker), self.orders.clone());
+                Operator { admin, held, settings, orders, ledger }.run(stop)
+            }
             Role::Publisher => programs::publisher(broker, settings, ledger, stop),
         })
     }
@@ -301,6 +379,7 @@ impl World {
             self.processes.iter().flatten().filter(|one| one.stop.is_cancelled()).count();
         let is_settled = rows.len() + held.len() + waiting + unacked + stopping == 0
             && self.writers.are_idle()
+            && self.repartition == Repartition::None
             && !shop_is_busy;
         (!is_settled).then(|| {
             format!(
@@ -309,13 +388,14 @@ impl World {
         })
     }
 
-    fn parked(&self) -> BTreeSet<i64> {
-        let rows = "SELECT CAST(message_id AS INTEGER) FROM surehop_outbox WHERE last_error <> ''";
-        let dead_letters = self.broker.waiting().filter(|(queue, _)| queue.ends_with(".dlq"));
-        dead_letters
-            .map(|(_, message)| message.id.parse().unwrap())
-            .chain(self.database.integers(rows))
-            .collect()
+    /// Each with its reason.
+    fn dead_letters(&self) -> BTreeMap<i64, String> {
+        let letters = self.broker.waiting().filter(|(queue, _)| queue.ends_with(".dlq"));
+        let with_reason = letters.map(|(_, message)| {
+            let reason = message.headers.text(header::DEAD_REASON).unwrap_or("by the broker");
+            (message.id.parse().unwrap(), reason.to_owned())
+        });
+        with_reason.collect()
     }
 
     fn end(self) {

@@ -13,11 +13,11 @@ use surehop_core::internal::amqp::{
 use surehop_core::{Headers, Message};
 use tokio::sync::mpsc;
 
-use super::client::{Ending, Wire, ask, lost, new_id};
+use super::client::{Ending, Socket, ask, lost, new_id};
 use super::consuming::Settlement;
 use super::exchange::{Binding, Target};
 use super::refusal;
-use super::server::{ChannelId, ConnectionId, Notice, Server};
+use super::server::{ChannelId, Notice, Server};
 use super::topology::NewQueue;
 use crate::lock;
 
@@ -31,24 +31,21 @@ pub(super) struct MemoryChannel(Arc<Open>);
 /// The channel closes once its handle, its calls and its consumers are all dropped.
 struct Open {
     id: ChannelId,
-    wire: Arc<dyn Wire>,
+    socket: Arc<Socket>,
     ending: Arc<Ending>,
     consumers: Arc<Consumers>,
 }
 
 impl MemoryChannel {
-    pub async fn open(
-        connection: ConnectionId,
-        wire: Arc<dyn Wire>,
-        ending: Arc<Ending>,
-    ) -> Result<Self, Error> {
-        let open = Open { id: new_id(), wire, ending, consumers: Arc::default() };
+    pub async fn open(socket: Arc<Socket>, ending: Arc<Ending>) -> Result<Self, Error> {
+        let connection = socket.id;
+        let open = Open { id: new_id(), socket, ending, consumers: Arc::default() };
         let (id, send) = (open.id, open.receiver_of_notices());
         let request = move |server: &mut Server| {
             server.open_channel(id, connection, send);
             Some(())
         };
-        ask(&open.wire, &open.ending, request).await?;
+        ask(&open.socket, &open.ending, request).await?;
         Ok(Self(Arc::new(open)))
     }
 
@@ -77,7 +74,7 @@ impl MemoryChannel {
                 return Err(open.ending.until_over().await);
             }
             let id = open.id;
-            open.wire.to_server(Box::new(move |server| {
+            open.socket.to_server(Box::new(move |server| {
                 server.on_channel(id, |server| server.settle(id, tag, multiple, settlement));
             }));
             Ok(())
@@ -91,15 +88,15 @@ impl Open {
         request: impl FnOnce(&mut Server, ChannelId) -> refusal::Result<T> + Send + 'static,
     ) -> Call<T> {
         let id = self.id;
-        ask(&self.wire, &self.ending, move |server| server.on_channel(id, |on| request(on, id)))
+        ask(&self.socket, &self.ending, move |server| server.on_channel(id, |on| request(on, id)))
     }
 
     fn receiver_of_notices(&self) -> Box<dyn Fn(Notice) + Send> {
-        let (wire, ending, consumers) =
-            (self.wire.clone(), self.ending.clone(), self.consumers.clone());
+        let (socket, ending, consumers) =
+            (self.socket.clone(), self.ending.clone(), self.consumers.clone());
         Box::new(move |notice| {
             let (ending, consumers) = (ending.clone(), consumers.clone());
-            wire.to_client(Box::new(move || match notice {
+            socket.to_client(Box::new(move || match notice {
                 Notice::Delivery { consumer_tag, incoming } => {
                     if let Some(consumer) = lock(&consumers).get(&consumer_tag) {
                         let _ = consumer.send(*incoming);
@@ -116,7 +113,7 @@ impl Drop for Open {
     fn drop(&mut self) {
         let id = self.id;
         self.ending.end(lost("the channel is closed"));
-        self.wire.to_server(Box::new(move |server| server.close_channel(id)));
+        self.socket.to_server(Box::new(move |server| server.close_channel(id)));
     }
 }
 
@@ -267,6 +264,7 @@ impl Publisher for MemoryPublisher {
 
     fn publish(&mut self, message: &Message) {
         let message = message.clone();
+        self.open.socket.begin_publish();
         self.verdicts.push_back(self.open.send(|server, _| server.publish(message)));
     }
 

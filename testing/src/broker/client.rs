@@ -1,7 +1,7 @@
 //! A connection to the server, over any wire.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use futures_util::future::BoxFuture;
@@ -29,11 +29,37 @@ pub trait Wire: Send + Sync {
 
 /// One connection. Dropping it closes it.
 pub struct Client {
-    id: ConnectionId,
-    wire: Arc<dyn Wire>,
+    socket: Arc<Socket>,
     ending: Arc<Ending>,
     channel_max: usize,
     channels: Mutex<Vec<Weak<Ending>>>,
+}
+
+/// A connection's way to the server, which an alarm can block.
+pub(super) struct Socket {
+    pub id: ConnectionId,
+    wire: Arc<dyn Wire>,
+    is_blocked: Arc<AtomicBool>,
+}
+
+impl Socket {
+    pub fn to_server(&self, request: Request) {
+        let id = self.id;
+        self.wire.to_server(Box::new(move |server| server.read(id, request)));
+    }
+
+    pub fn to_client(&self, reply: Reply) {
+        self.wire.to_client(reply);
+    }
+
+    pub fn begin_publish(&self) {
+        let (id, wire, known) = (self.id, self.wire.clone(), self.is_blocked.clone());
+        let tell = move |is_blocked| {
+            let known = known.clone();
+            wire.to_client(Box::new(move || known.store(is_blocked, Relaxed)));
+        };
+        self.wire.to_server(Box::new(move |server| server.expect_publish(id, Box::new(tell))));
+    }
 }
 
 /// Whether, and why, a connection or a channel has ended.
@@ -70,13 +96,13 @@ pub(super) fn new_id() -> u64 {
 
 /// Sends a request at once. The future gives its answer, or why none will come.
 pub(super) fn ask<T: Send + 'static>(
-    wire: &Arc<dyn Wire>,
+    socket: &Arc<Socket>,
     ending: &Arc<Ending>,
     request: impl FnOnce(&mut Server) -> Option<T> + Send + 'static,
 ) -> amqp::Call<T> {
-    let ((reply, answer), back, ending) = (oneshot::channel(), wire.clone(), ending.clone());
+    let ((reply, answer), back, ending) = (oneshot::channel(), socket.clone(), ending.clone());
     if !ending.is_over() {
-        wire.to_server(Box::new(move |server| {
+        socket.to_server(Box::new(move |server| {
             if let Some(value) = request(server) {
                 back.to_client(Box::new(|| drop(reply.send(value))));
             }
@@ -94,12 +120,13 @@ pub(super) fn ask<T: Send + 'static>(
 impl Client {
     /// A connection that may have `channel_max` channels open.
     pub fn new(wire: Arc<dyn Wire>, channel_max: usize) -> Self {
-        Self { id: new_id(), wire, ending: Arc::default(), channel_max, channels: Mutex::default() }
+        let socket = Arc::new(Socket { id: new_id(), wire, is_blocked: Arc::default() });
+        Self { socket, ending: Arc::default(), channel_max, channels: Mutex::default() }
     }
 
     /// What the server does when it finds the wire broken.
     pub fn loss_at_the_server(&self) -> Request {
-        let id = self.id;
+        let id = self.socket.id;
         Box::new(move |server| server.disconnect(id))
     }
 
@@ -122,7 +149,7 @@ impl amqp::Connection for Client {
     }
 
     fn is_blocked(&self) -> bool {
-        false
+        self.socket.is_blocked.load(Relaxed)
     }
 
     fn open_channel(&self) -> BoxFuture<'_, Result<Box<dyn amqp::Channel>, Error>> {
@@ -136,7 +163,7 @@ impl amqp::Connection for Client {
             let ending =
                 Arc::new(Ending { ended: self.ending.ended.child_token(), error: OnceLock::new() });
             lock(&self.channels).push(Arc::downgrade(&ending));
-            Ok(Box::new(MemoryChannel::open(self.id, self.wire.clone(), ending).await?) as _)
+            Ok(Box::new(MemoryChannel::open(self.socket.clone(), ending).await?) as _)
         })
     }
 
@@ -155,7 +182,7 @@ impl amqp::Connection for Client {
                 disconnect(server);
                 Some(())
             };
-            let _ = ask(&self.wire, &self.ending, close).await;
+            let _ = ask(&self.socket, &self.ending, close).await;
             self.ending.end(lost("the connection is closed"));
         })
     }
@@ -164,12 +191,12 @@ impl amqp::Connection for Client {
 impl Drop for Client {
     fn drop(&mut self) {
         self.ending.end(lost("the connection is closed"));
-        self.wire.to_server(self.loss_at_the_server());
+        self.socket.wire.to_server(self.loss_at_the_server());
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("id", &self.id).finish_non_exhaustive()
+        f.debug_struct("Client").field("id", &self.socket.id).finish_non_exhaustive()
     }
 }

@@ -29,13 +29,29 @@ impl Server {
         tag: String,
         arguments: &Headers,
     ) -> Result<()> {
-        // surehop keeps a shorter timeout itself wherever it asks for this one.
-        if let Some((name, _)) = arguments.iter().find(|(name, _)| *name != "x-consumer-timeout") {
-            return Err(Refusal::NotModelled(format!("the consumer argument {name}")));
+        let mut consumer = Consumer {
+            channel,
+            tag,
+            prefetch: self.channel(channel).prefetch,
+            unacked: 0,
+            priority: 0,
+            timeout: self.switches.consumer_timeout,
+        };
+        let is_before_4_3 = self.switches.is_before_4_3;
+        let found = self.queue_for(channel, queue)?;
+        for (name, value) in arguments.iter() {
+            match (name, value.as_i64()) {
+                ("x-consumer-timeout", Some(_)) if is_before_4_3 => {}
+                ("x-consumer-timeout", Some(millis)) => {
+                    consumer.timeout = Duration::from_millis(millis.unsigned_abs());
+                }
+                ("x-priority", Some(priority)) if found.settings.has_single_active_consumer => {
+                    consumer.priority = priority;
+                }
+                _ => return Err(Refusal::NotModelled(format!("the consumer argument {name}"))),
+            }
         }
-        let consumer =
-            Consumer { channel, tag, prefetch: self.channel(channel).prefetch, unacked: 0 };
-        self.queue_for(channel, queue)?.consumers.push_back(consumer);
+        found.add_consumer(consumer);
         self.gather(queue);
         self.serve(queue);
         Ok(())
@@ -69,7 +85,8 @@ impl Server {
         if queue.settings.is_quorum && queue.settings.has_single_active_consumer {
             return Err(Refusal::other("RESOURCE_LOCKED - it has a single active consumer"));
         }
-        Ok(queue.pop().map(|stored| self.hand_out(channel, name, None, stored)))
+        let Some(stored) = queue.pop() else { return Ok(None) };
+        Ok(Some(self.hand_out(channel, name, None, self.switches.consumer_timeout, stored)))
     }
 
     pub(super) fn settle(
@@ -80,13 +97,15 @@ impl Server {
         settlement: Settlement,
     ) -> Result<()> {
         let unacked = &mut self.channel(channel).unacked;
-        if !unacked.contains_key(&tag) {
+        let means_all = multiple && tag == 0;
+        if !means_all && !unacked.contains_key(&tag) {
             return Err(Refusal::other(format!(
                 "PRECONDITION_FAILED - unknown delivery tag {tag}"
             )));
         }
         let first = if multiple { 0 } else { tag };
-        let settled: Vec<_> = unacked.extract_if(first..=tag, |_, _| true).collect();
+        let last = if means_all { u64::MAX } else { tag };
+        let settled: Vec<_> = unacked.extract_if(first..=last, |_, _| true).collect();
         let mut touched = Vec::new();
         for (_, delivery) in settled {
             touched.push(delivery.queue.clone());
@@ -114,14 +133,21 @@ impl Server {
                 self.put_back(delivery);
             }
             Settlement::Ack => {}
-            Settlement::Requeue => self.put_back(delivery),
+            Settlement::Requeue => self.take_back(delivery, self.switches.is_before_4_3),
             Settlement::Reject => {
                 self.dead_letter(&delivery.queue, delivery.stored.message, Reason::Rejected);
             }
         }
     }
 
-    pub(super) fn put_back(&mut self, Unacked { queue: name, stored, .. }: Unacked) {
+    /// `counts` says whether it comes nearer to the delivery limit.
+    pub(super) fn take_back(&mut self, mut delivery: Unacked, counts: bool) {
+        delivery.stored.acquired_count += 1;
+        delivery.stored.delivery_count += u64::from(counts);
+        self.put_back(delivery);
+    }
+
+    fn put_back(&mut self, Unacked { queue: name, stored, .. }: Unacked) {
         let Some(queue) = self.queues.get_mut(&name) else { return };
         if queue.settings.delivery_limit.is_some_and(|limit| stored.delivery_count > limit) {
             self.dead_letter(&name, stored.message, Reason::DeliveryLimit);
@@ -159,12 +185,13 @@ impl Server {
             let Some(stored) = queue.pop() else { return };
             let consumer = &mut queue.consumers[place];
             consumer.unacked += 1;
-            let (channel, consumer_tag) = (consumer.channel, consumer.tag.clone());
+            let Consumer { channel, timeout, .. } = *consumer;
+            let consumer_tag = consumer.tag.clone();
             if !queue.settings.has_single_active_consumer {
                 queue.consumers.rotate_left(place + 1);
             }
             let incoming =
-                Box::new(self.hand_out(channel, name, Some(consumer_tag.clone()), stored));
+                Box::new(self.hand_out(channel, name, Some(consumer_tag.clone()), timeout, stored));
             (self.channel(channel).send)(Notice::Delivery { consumer_tag, incoming });
         }
     }
@@ -174,15 +201,21 @@ impl Server {
         channel: ChannelId,
         queue: &str,
         consumer_tag: Option<String>,
+        timeout: Duration,
         stored: Stored,
     ) -> Incoming {
         let (mut message, redelivered) = (stored.message.clone(), stored.redelivered);
-        if self.queues[queue].settings.is_quorum && stored.delivery_count > 0 {
+        let is_quorum = self.queues[queue].settings.is_quorum;
+        if is_quorum && stored.delivery_count > 0 {
             message.headers.insert("x-delivery-count", stored.delivery_count as i64);
         }
+        if is_quorum && stored.acquired_count > 0 && !self.switches.is_before_4_3 {
+            message.headers.insert("x-acquired-count", stored.acquired_count as i64);
+        }
+        let overdue_at = self.now.checked_add(timeout).filter(|_| is_quorum);
         let channel = self.channel(channel);
         channel.last_tag += 1;
-        let unacked = Unacked { queue: queue.to_owned(), consumer_tag, stored };
+        let unacked = Unacked { queue: queue.to_owned(), consumer_tag, overdue_at, stored };
         channel.unacked.insert(channel.last_tag, unacked);
         Incoming { tag: channel.last_tag, redelivered, message }
     }

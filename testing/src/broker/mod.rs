@@ -1,9 +1,10 @@
 //! RabbitMQ 4.3 in memory, as far as surehop uses it. It refuses whatever else it is asked for.
 //!
 //! The `server` is a state machine with no I/O and no clock of its own. `topology`, `publishing`,
-//! `consuming` and `dead_letters` each hold a part of it. The `client` implements surehop's
-//! interface to a broker, over a wire that is instant in `local`, and faulty in the simulation.
+//! `consuming`, `dead_letters`, `timeouts` and `alarms` each hold a part of it. The `client` implements
+//! surehop's interface to a broker, over a wire that is instant in `local`, and faulty in the simulation.
 
+mod alarms;
 mod channel;
 mod client;
 mod consuming;
@@ -14,6 +15,7 @@ mod publishing;
 mod queue;
 mod refusal;
 mod server;
+mod timeouts;
 mod topology;
 
 pub use client::{Client, Reply, Request, Wire};

@@ -13,6 +13,8 @@ use super::server::{ChannelId, ConnectionId};
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 const QUORUM_DEFAULT_PRIORITY: u8 = 4;
 const QUORUM_MAX_PRIORITY: u8 = 31;
+/// A quorum queue serves what has come back before any priority, in the order of its return.
+const RETURNED: Reverse<u16> = Reverse(256);
 
 #[derive(Debug, Default)]
 pub(super) struct Settings {
@@ -38,7 +40,7 @@ pub(super) struct Queue {
     /// The connection of an exclusive queue.
     pub owner: Option<ConnectionId>,
     pub auto_delete: bool,
-    /// The next one to get a message is first.
+    /// The next one to get a message is first. With a single active one, the others follow by priority.
     pub consumers: VecDeque<Consumer>,
     /// Dead letters that no queue has taken, and when to try again.
     pub stranded: Vec<Message>,
@@ -52,14 +54,16 @@ pub(super) struct Queue {
 }
 
 /// The highest priority goes first, and then the earliest.
-type Place = (Reverse<u8>, u64);
+type Place = (Reverse<u16>, u64);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Stored {
     pub message: Message,
     pub redelivered: bool,
-    /// How often a channel has ended with it unacked.
+    /// How often it has come back in a way that counts towards the delivery limit.
     pub delivery_count: u64,
+    /// How often it has come back in any way.
+    pub acquired_count: u64,
     /// Whether the switch that delivers each message twice has had its effect.
     pub was_doubled: bool,
     place: Place,
@@ -73,6 +77,9 @@ pub(super) struct Consumer {
     /// Zero means no limit.
     pub prefetch: u16,
     pub unacked: usize,
+    pub priority: i64,
+    /// How long it may keep a delivery.
+    pub timeout: Duration,
 }
 
 impl Settings {
@@ -108,6 +115,8 @@ impl Settings {
                 }
                 // It turns a feature off.
                 ("x-delayed-retry-min", _, Some(0)) => {}
+                // This broker has no other node to lose.
+                ("x-consumer-disconnected-timeout", _, Some(_)) => {}
                 _ => return Err(Refusal::NotModelled(format!("the queue argument {name}"))),
             }
         }
@@ -168,18 +177,27 @@ impl Queue {
         self.arrivals += 1;
         let own_ttl = self.settings.ttl.map(|ttl| ttl.min(longest_ttl));
         let ttl = own_ttl.into_iter().chain(message.properties.expiration).min();
-        self.put_back(Stored {
-            place: (Reverse(self.settings.priority_of(&message)), self.arrivals),
+        self.store(Stored {
+            place: (Reverse(self.settings.priority_of(&message).into()), self.arrivals),
             expires_at: ttl.map(|ttl| now + ttl),
             message,
             redelivered: false,
             delivery_count: 0,
+            acquired_count: 0,
             was_doubled: false,
         });
     }
 
-    /// It gets the place that it had.
-    pub fn put_back(&mut self, stored: Stored) {
+    /// Only in a classic queue does it get the place that it had.
+    pub fn put_back(&mut self, mut stored: Stored) {
+        if self.settings.is_quorum {
+            self.arrivals += 1;
+            stored.place = (RETURNED, self.arrivals);
+        }
+        self.store(stored);
+    }
+
+    fn store(&mut self, stored: Stored) {
         self.bytes += stored.message.body.len() as u64;
         self.waiting.insert(stored.place, stored);
     }
@@ -213,11 +231,12 @@ impl Queue {
         [expiry, self.retry_stranded_at, self.gathers_until].into_iter().flatten().min()
     }
 
-    /// Turns the order of the ordering keys round, and keeps the order within each.
+    /// Turns the order of the ordering keys round, and keeps the order within each. What has come
+    /// back stays as it is.
     pub fn reverse_keys(&mut self) {
         let mut first_of_key = HashMap::new();
         let mut ranked = Vec::new();
-        while let Some(stored) = self.pop() {
+        for stored in self.waiting.split_off(&(RETURNED, u64::MAX)).into_values() {
             // A key's messages all have the rank of its first.
             let position = ranked.len();
             let rank = match stored.message.headers.text(header::ORDERING_KEY) {
@@ -230,12 +249,24 @@ impl Queue {
         for (_, mut stored) in ranked {
             self.arrivals += 1;
             stored.place.1 = self.arrivals;
-            self.put_back(stored);
+            self.waiting.insert(stored.place, stored);
         }
     }
 
-    /// The place in `consumers` of the one that gets the next message.
-    pub fn consumer_with_room(&self) -> Option<usize> {
+    pub fn add_consumer(&mut self, consumer: Consumer) {
+        let mut standbys = self.consumers.iter().enumerate().skip(1);
+        let outranked = standbys.find(|(_, standby)| standby.priority < consumer.priority);
+        let place = outranked.map_or(self.consumers.len(), |(place, _)| place);
+        self.consumers.insert(place, consumer);
+    }
+
+    /// The place in `consumers` of the one that gets the next message. An active consumer that a
+    /// standby outranks gets no more, and stands by itself once it has nothing unacked.
+    pub fn consumer_with_room(&mut self) -> Option<usize> {
+        if self.consumers.get(1).is_some_and(|next| next.priority > self.consumers[0].priority) {
+            let outranked = self.consumers.pop_front_if(|active| active.unacked == 0)?;
+            self.add_consumer(outranked);
+        }
         let active = if self.settings.has_single_active_consumer { 1 } else { usize::MAX };
         let has_room = |one: &Consumer| one.prefetch == 0 || one.unacked < one.prefetch.into();
         self.consumers.iter().take(active).position(has_room)

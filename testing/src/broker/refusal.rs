@@ -1,3 +1,4 @@
+use surehop_core::HeaderValue;
 use surehop_core::internal::amqp::{Error, ErrorKind};
 
 /// Why the server closes a channel.
@@ -20,8 +21,19 @@ impl Refusal {
         Self::AsRabbit(ErrorKind::NotFound, format!("NOT_FOUND - no exchange '{name}'"))
     }
 
-    pub fn inequivalent(setting: &str, name: &str) -> Self {
-        let text = format!("PRECONDITION_FAILED - inequivalent arg '{setting}' for '{name}'");
+    /// In RabbitMQ's words, from which surehop reads how something was declared.
+    pub fn inequivalent(setting: &str, name: &str, current: Option<&HeaderValue>) -> Self {
+        let current = match current {
+            Some(HeaderValue::Text(text)) => format!("the value '{text}' of type 'longstr'"),
+            Some(HeaderValue::Bool(value)) => format!("the value '{value}' of type 'bool'"),
+            other => match other.and_then(HeaderValue::as_i64) {
+                Some(number) => format!("the value '{number}' of type 'long'"),
+                None => "none".to_owned(),
+            },
+        };
+        let text = format!(
+            "PRECONDITION_FAILED - inequivalent arg '{setting}' for '{name}': received another but current is {current}"
+        );
         Self::AsRabbit(ErrorKind::Inequivalent, text)
     }
 

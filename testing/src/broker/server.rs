@@ -7,6 +7,7 @@ use std::time::Duration;
 use surehop_core::Message;
 use surehop_core::internal::amqp::{Error, Incoming, Verdict};
 
+use super::alarms::Blocked;
 use super::exchange::{Exchange, Kind};
 use super::queue::{Queue, Stored};
 use super::refusal::{Refusal, Result};
@@ -22,6 +23,8 @@ pub struct Server {
     pub(super) exchanges: BTreeMap<String, Exchange>,
     pub(super) queues: BTreeMap<String, Queue>,
     pub(super) channels: BTreeMap<ChannelId, Channel>,
+    pub(super) has_alarm: bool,
+    pub(super) blocked: BTreeMap<ConnectionId, Blocked>,
     pub(super) listener: Box<dyn FnMut(Happening<'_>) + Send>,
 }
 
@@ -38,6 +41,10 @@ pub struct Switches {
     pub longest_ttl: Duration,
     /// How long a dead letter that no queue took waits for its next try.
     pub stranded_retry: Duration,
+    /// How long a consumer of a quorum queue may keep a delivery, unless it asks for another time.
+    pub consumer_timeout: Duration,
+    /// A nack counts towards the delivery limit, and the consumer timeout closes the channel.
+    pub is_before_4_3: bool,
 }
 
 /// What the server tells its listener. Each message comes with the queues that it was routed to.
@@ -68,10 +75,13 @@ pub(super) struct Channel {
     pub send: Box<dyn Fn(Notice) + Send>,
 }
 
+#[derive(Clone)]
 pub(super) struct Unacked {
+    /// Empty if no queue waits for its settlement any more.
     pub queue: String,
     /// `None` after a `get`.
     pub consumer_tag: Option<String>,
+    pub overdue_at: Option<Duration>,
     pub stored: Stored,
 }
 
@@ -92,18 +102,23 @@ impl Server {
                 nacks: false,
                 longest_ttl: Duration::MAX,
                 stranded_retry: Duration::from_secs(180),
+                consumer_timeout: Duration::MAX,
+                is_before_4_3: false,
             },
             now,
             exchanges: standard.map(|(name, kind)| (name.into(), Exchange::of_kind(kind))).into(),
             queues: BTreeMap::new(),
             channels: BTreeMap::new(),
+            has_alarm: false,
+            blocked: BTreeMap::new(),
             listener: Box::new(listener),
         }
     }
 
     /// When something next happens by itself.
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.queues.values().filter_map(Queue::next_deadline).min()
+        let timeout = self.next_timeout().map(|(at, _)| at);
+        self.queues.values().filter_map(Queue::next_deadline).chain(timeout).min()
     }
 
     /// Does all that falls due until `now`, each thing at its own time. So a message that passes
@@ -115,6 +130,9 @@ impl Server {
             self.serve(&name);
         }
         self.now = now;
+        while let Some((_, channel)) = self.next_timeout().filter(|&(at, _)| at <= now) {
+            self.time_out(channel);
+        }
     }
 
     fn first_due(&self, now: Duration) -> Option<(Duration, String)> {
@@ -173,25 +191,25 @@ impl Server {
         self.close_with(id, error);
     }
 
-    fn close_with(&mut self, id: ChannelId, error: Error) {
+    pub(super) fn close_with(&mut self, id: ChannelId, error: Error) {
         (self.channel(id).send)(Notice::Closed(error));
         self.close_channel(id);
     }
 
-    /// Its deliveries are back in their places before another consumer gets any.
+    /// Its deliveries are back before another consumer gets any.
     pub(super) fn close_channel(&mut self, id: ChannelId) {
         let Some(channel) = self.channels.remove(&id) else { return };
         let mut touched = self.remove_consumers(|consumer| consumer.channel == id);
-        for mut unacked in channel.unacked.into_values() {
-            unacked.stored.delivery_count += 1;
+        for unacked in channel.unacked.into_values() {
             touched.push(unacked.queue.clone());
-            self.put_back(unacked);
+            self.take_back(unacked, true);
         }
         touched.dedup();
         touched.iter().for_each(|queue| self.serve(queue));
     }
 
     pub(super) fn disconnect(&mut self, connection: ConnectionId) {
+        self.blocked.remove(&connection);
         let own = self.channels.iter().filter(|(_, channel)| channel.connection == connection);
         for id in own.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.close_channel(id);

@@ -27,9 +27,10 @@ impl Server {
     ) -> Result<()> {
         let new = Exchange::new(kind, with)?;
         match self.exchanges.get(name) {
-            Some(old) if old.kind != new.kind => Err(Refusal::inequivalent("type", name)),
+            Some(old) if old.kind != new.kind => Err(Refusal::inequivalent("type", name, None)),
             Some(old) if old.alternate != new.alternate => {
-                Err(Refusal::inequivalent("alternate-exchange", name))
+                let current = old.alternate.clone().map(Into::into);
+                Err(Refusal::inequivalent("alternate-exchange", name, current.as_ref()))
             }
             Some(_) => Ok(()),
             None => check_unreserved(name).map(|()| drop(self.exchanges.insert(name.into(), new))),
@@ -60,9 +61,10 @@ impl Server {
         }
         let mut names = new.arguments.iter().chain(old.arguments.iter()).map(|(name, _)| name);
         let differing = names.find(|name| old.arguments.get(name) != new.arguments.get(name));
-        match differing.or((old.auto_delete != auto_delete).then_some("auto_delete")) {
-            Some(setting) => Err(Refusal::inequivalent(setting, &name)),
-            None => Ok(()),
+        match differing {
+            Some(setting) => Err(Refusal::inequivalent(setting, &name, old.arguments.get(setting))),
+            None if old.auto_delete == auto_delete => Ok(()),
+            None => Err(Refusal::inequivalent("auto_delete", &name, Some(&old.auto_delete.into()))),
         }
     }
 
@@ -78,7 +80,9 @@ impl Server {
 
     pub(super) fn count(&mut self, channel: ChannelId, name: &str) -> Result<QueueCounts> {
         let queue = self.queue_for(channel, name)?;
-        Ok(QueueCounts { messages: queue.depth(), consumers: queue.consumers.len() as u32 })
+        let hides_standbys = queue.settings.is_quorum && queue.settings.has_single_active_consumer;
+        let consumers = queue.consumers.len().min(if hides_standbys { 1 } else { usize::MAX });
+        Ok(QueueCounts { messages: queue.depth(), consumers: consumers as u32 })
     }
 
     pub(super) fn purge(&mut self, channel: ChannelId, name: &str) -> Result<u32> {
