@@ -53,7 +53,7 @@ def main(exchange: str, routing_key: str) -> None:
         "message_id": "timeout-7",
         "content_type": "application/json",
         "headers": json.dumps({"tenant": "acme", "attempt": 1}),
-        "properties": json.dumps({"correlation_id": "checkout-7", "priority": 2}),
+        "properties": json.dumps({"correlation_id": "checkout-7", "app_id": "shop"}),
         "mandatory": True,
         "ordering_key": "order-7",
         "deliver_at": in_a_second.strftime("%Y-%m-%d %H:%M:%S.%f"),

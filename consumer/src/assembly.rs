@@ -29,19 +29,18 @@ impl Assembly {
             handler,
             time_limit: settings.batch_size.is_none().then(|| settings.time_for_handler()),
             breaker: settings.breaker,
-            holds: None,
             meters: Arc::new(Meters::new(settings.queue.name())),
         };
         let Settings { broker, queue, control, ladder, tag, on_dead_letter, grace, .. } = settings;
         control.tune(|tuning| tuning.prefetch_is_fixed = queue.has_single_active_consumer());
         let producer = Producer::builder(&broker).ladder(ladder.clone()).forwarding().build();
+        let holding = settings.holding.map(|open| open(broker.server().vhost(), queue.name()));
+        let holds = holding.as_ref().map(|holding| holding.store.clone());
         let wiring =
-            Wiring { broker, queue, control, producer, ladder, tag, on_dead_letter, grace };
+            Wiring { broker, queue, control, producer, ladder, tag, on_dead_letter, grace, holds };
 
         let mut replaying = None;
-        if let Some(open) = settings.holding {
-            let holding = open(wiring.broker.server().vhost(), wiring.queue.name());
-            job.holds = Some(holding.store);
+        if let Some(holding) = holding {
             replaying = Some((holding.replay)(wiring.replays(&job)));
             // Only deliveries pass this gate. It would stop every replay, whose key is always held.
             job.gates.insert(0, holding.gate);

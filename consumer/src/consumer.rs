@@ -84,20 +84,28 @@ impl Consumer {
 
     /// Handles one message at a time for each ordering key, and different keys in parallel.
     ///
-    /// The queue gets a single active consumer. A failed message is retried in place, so its key
-    /// waits. After a dead letter the key goes on, unless you add `hold_key`. To share the work
-    /// among instances, give the queue [partitions](Queue::partitions).
+    /// It gives the queue a single active consumer, and any queue that has one is consumed so. A failed
+    /// message is retried in place, and its key waits. For a message that is parked, add `hold_key` or
+    /// [`skip_dead_letters`](Self::skip_dead_letters): with neither, the consumer refuses to start. To
+    /// share the work among instances, give the queue [partitions](Queue::partitions).
     pub fn ordered(mut self) -> Self {
-        self.settings.ordered = true;
         self.settings.queue = self.settings.queue.single_active_consumer();
         self
+    }
+
+    /// Is [ordered](Self::ordered), and lets a key go on after its dead letter. If that is replayed,
+    /// it runs after the later messages of its key.
+    pub fn skip_dead_letters(mut self) -> Self {
+        self.settings.skips_dead_letters = true;
+        self.ordered()
     }
 
     /// Is [ordered](Self::ordered), and keeps a key from going on past a message that is parked.
     ///
     /// That message and all later ones of its key wait in the database, until an operator replays
     /// or discards it. So does a key whose next try is over 2 s away. Pass a sqlx pool, a `Database`
-    /// or [`HeldKeys`](crate::HeldKeys). Every consumer of the queue must have this setting.
+    /// or [`HeldKeys`](crate::HeldKeys). The queue then refuses consumers without this setting,
+    /// or with another database.
     #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
     pub fn hold_key(mut self, database: impl Into<crate::HeldKeys>) -> Self {
         let table = database.into();

@@ -33,6 +33,7 @@ struct Shared {
     stopping: Arc<CancellationToken>,
     /// Whether the broker is known to deliver to this subscription.
     is_active: AtomicBool,
+    has_deliveries: AtomicBool,
     partitions: Mutex<Vec<u16>>,
     /// Told of each change of the status or of `is_active`.
     watcher: Option<Arc<Notify>>,
@@ -74,9 +75,9 @@ pub enum ConsumerStatus {
     Paused,
     /// `run` has ended.
     Stopped,
-    /// It is subscribed, and messages wait: for a dependency that is
-    /// [unavailable](crate::Failure::unavailable), for the inbox's database, for Redis, or for room
-    /// in the dead-letter queue.
+    /// Messages wait: for a dependency that is
+    /// [unavailable](crate::Failure::unavailable), for the database of the inbox or of held keys,
+    /// for Redis, or for room in the dead-letter queue.
     Waiting,
     /// It is ready to take over: another instance is the queue's single active consumer, or others
     /// have all the partitions. AMQP does not announce a takeover, so on a queue without partitions
@@ -106,6 +107,7 @@ impl Control {
             reported: Mutex::new(Reported { status: ConsumerStatus::Connecting, replays: 0 }),
             stopping: Arc::default(),
             is_active: AtomicBool::new(false),
+            has_deliveries: AtomicBool::new(false),
             partitions: Mutex::default(),
             watcher,
         }))
@@ -235,6 +237,14 @@ impl Control {
             self.0.is_active.store(is_active, Relaxed);
             self.tell_watcher();
         }
+    }
+
+    pub(crate) fn has_deliveries(&self) -> bool {
+        self.0.has_deliveries.load(Relaxed)
+    }
+
+    pub(crate) fn report_deliveries(&self, has_any: bool) {
+        self.0.has_deliveries.store(has_any, Relaxed);
     }
 
     pub(crate) fn report_partitions(&self, numbers: Vec<u16>) {

@@ -23,3 +23,13 @@ pub enum ConsumeError {
     #[error("the connection was closed while the consumer ran; stop consumers first")]
     Closed,
 }
+
+impl ConsumeError {
+    pub(crate) fn undecided_on_stuck_keys(queue: &str) -> Self {
+        Self::Invalid(format!(
+            "{queue:?} is an ordered queue, as it has a single active consumer; say what becomes of a \
+             key whose message is parked: with hold_key (--hold-key) it waits in a database, and with \
+             skip_dead_letters (--skip-dead-letters) it goes on without that message"
+        ))
+    }
+}

@@ -14,7 +14,7 @@ use crate::{ConsumeError, Consumer, ConsumerStatus, Control, Handler, Payload};
 /// # async fn run(broker: Broker) -> Result<(), Box<dyn std::error::Error>> {
 /// let group = ConsumerGroup::new()
 ///     .with(Consumer::new(&broker, "mail"), async |_: Delivery<String>| Ok(()))
-///     .with(Consumer::new(&broker, "ledger").ordered(), async |_: Delivery<i64>| Ok(()));
+///     .with(Consumer::new(&broker, "ledger").skip_dead_letters(), async |_: Delivery<i64>| Ok(()));
 /// let is_ready = group.readiness(); // For the application's health endpoint.
 /// group.run(shutdown_signal()?).await?;
 /// # Ok(()) }

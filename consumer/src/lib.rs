@@ -48,6 +48,7 @@ mod partitions;
 mod rate_limit;
 mod received;
 mod retry;
+mod returns;
 mod router;
 #[cfg(feature = "adapter")]
 mod saga;
@@ -58,7 +59,9 @@ mod tenants;
 mod waits;
 
 #[cfg(feature = "admin")]
-pub use admin::{AdminError, Filter, Pass, QueueAdmin, QueueSettings, QueueStats, Queued, Tally};
+pub use admin::{AdminError, Filter, Pass, QueueAdmin, QueueStats, Queued, Tally};
+#[cfg(feature = "admin")]
+pub use surehop_core::QueueSettings;
 
 pub use attempt::Attempt;
 pub use batch::BatchResult;

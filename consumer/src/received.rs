@@ -24,6 +24,8 @@ pub(crate) struct Received {
     pub is_booked: bool,
     /// How often it came back to the broker unsettled.
     pub returns: u32,
+    /// When its expiration ends, in milliseconds since the Unix epoch, if its sender has said so.
+    pub expires_at: Option<i64>,
     /// How long before the end of its delay it came.
     pub early_by: Duration,
     pub dead_letter: Option<Box<DeadLetter>>,
@@ -64,6 +66,7 @@ impl Received {
         let postponed_at = postponed_at.and_then(DateTime::from_timestamp_millis);
         let is_booked = own(header::BOOKED).is_some();
         let returns = count(headers, DELIVERY_COUNTS[0]);
+        let expires_at = headers.integer(header::EXPIRES_AT);
         let dead_letter =
             DeadLetter::read(&message, deaths.first(), origin.is_some(), retries).map(Box::new);
         let early_by = if dead_letter.is_none() { early_by(headers) } else { Duration::ZERO };
@@ -78,6 +81,7 @@ impl Received {
             postponed_at,
             is_booked,
             returns,
+            expires_at,
             early_by,
             dead_letter,
             deaths,
@@ -132,12 +136,13 @@ impl Received {
 fn is_trace(name: &str) -> bool {
     const PREFIXES: [&str; 4] =
         [header::DELAY_PREFIX, "surehop-dead-", "x-first-death-", "x-last-death-"];
-    const NAMES: [&str; 8] = [
+    const NAMES: [&str; 9] = [
         "x-death",
         header::RETRY_COUNT,
         header::RETRY_QUEUE,
         header::POSTPONED_AT,
         header::BOOKED,
+        header::EXPIRES_AT,
         header::PUBLISH_NUMBER,
         header::ORIGIN_EXCHANGE,
         header::ORIGIN_ROUTING_KEY,

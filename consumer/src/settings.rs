@@ -18,7 +18,7 @@ pub(crate) struct Settings {
     pub control: Control,
     pub retry: Retry,
     pub max_postponement: Duration,
-    pub ordered: bool,
+    pub skips_dead_letters: bool,
     pub ladder: Ladder,
     pub grace: Duration,
     pub ack_timeout: Duration,
@@ -50,11 +50,11 @@ impl Settings {
     pub fn new(broker: &Broker, queue: Queue) -> Self {
         Self {
             broker: broker.clone(),
-            ordered: queue.partition_count().is_some(),
             queue,
             control: Control::new(None),
             retry: Retry::default(),
             max_postponement: Duration::from_secs(86_400),
+            skips_dead_letters: false,
             ladder: Ladder::default(),
             grace: Duration::from_secs(20),
             ack_timeout: Duration::from_secs(30 * 60),
@@ -77,7 +77,7 @@ impl Settings {
     pub fn rules(&self) -> Rules {
         Rules {
             queue: self.queue.name().to_owned(),
-            is_ordered: self.ordered,
+            is_ordered: self.queue.has_single_active_consumer(),
             holds_keys: self.holding.is_some(),
             is_temporary: self.queue.is_temporary(),
             delivery_limit: self.queue.counted_deliveries(),
@@ -100,7 +100,14 @@ impl Settings {
         if let Some(tenants) = &self.tenants {
             tenants.check()?;
         }
-        self.conflict().map_or(Ok(()), |problem| Err(ConsumeError::Invalid(problem)))
+        if let Some(problem) = self.conflict() {
+            return Err(ConsumeError::Invalid(problem));
+        }
+        let has_decided = self.skips_dead_letters || self.holding.is_some();
+        if self.queue.has_single_active_consumer() && !has_decided {
+            return Err(ConsumeError::undecided_on_stuck_keys(self.queue.name()));
+        }
+        Ok(())
     }
 
     /// The first two settings that do not go together, and what to do about it.
@@ -113,7 +120,14 @@ impl Settings {
                  {ack_timeout:?}; if the broker allows more, say so with ack_timeout"
             ));
         }
-        if self.ordered && self.tenants.is_some() {
+        if self.skips_dead_letters && self.holding.is_some() {
+            return Some(
+                "a key cannot both wait behind its dead letter and go on; use hold_key or \
+                 skip_dead_letters"
+                    .to_owned(),
+            );
+        }
+        if self.queue.has_single_active_consumer() && self.tenants.is_some() {
             return Some(
                 "limits for each tenant move messages out of the way, and ordered mode keeps them \
                  in place; use one of the two, or hold_key with Failure::postpone"

@@ -31,5 +31,5 @@ pub use crate::{
     reasons::{matches_reason, reason_group},
     tls::install_crypto_provider,
     toml_file::{any_case, parse_toml},
-    topology::{Destination, Lane, Piece, Route, topic_matches},
+    topology::{Destination, Lane, Piece, Route, StuckKeys, topic_matches},
 };

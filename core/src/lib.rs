@@ -49,7 +49,7 @@ pub use redis_link::{Redis, RedisError};
 #[cfg(feature = "amqp")]
 pub use {
     backoff::Backoff,
-    broker::{Broker, BrokerBuilder, ConnectError},
+    broker::{Broker, BrokerBuilder, ConnectError, QueueSettings},
     shutdown::shutdown_signal,
     topology::{
         Binding, DeadLetters, Difference, Exchange, Ladder, Overflow, Queue, Topology,

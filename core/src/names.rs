@@ -19,7 +19,9 @@ pub mod header {
     pub const BOOKED: &str = "surehop-booked";
     /// Messages with the same value are kept in order.
     pub const ORDERING_KEY: &str = "surehop-ordering-key";
-    /// Tells apart publishes that are in flight with the same message id.
+    /// When its `expiration` ends, in milliseconds since the Unix epoch on the sender's clock.
+    pub const EXPIRES_AT: &str = "surehop-expires-at";
+    /// Tells a publish from others of the same message.
     pub const PUBLISH_NUMBER: &str = "surehop-publish-number";
     /// Marks a saga's timeout with the timer key of the instance that set it.
     pub const SAGA_TIMEOUT: &str = "surehop-saga-timeout";

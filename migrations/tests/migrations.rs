@@ -104,6 +104,7 @@ async fn each_file_is_a_step_and_makes_its_tables(engine: Engine) {
     assert_eq!(migrated.steps[1].to_string(), "0002_inbox.sql (the inbox)");
 
     let mut tables = vec!["inbox", "inbox_held", "inbox_sagas", "outbox", "outbox_fired"];
+    tables.extend(["inbox_held_queues", "inbox_held_parts"]);
     tables.extend(["outbox_schedules", "outbox_sent", "outbox_sent_keys"]);
     if engine != Engine::Sqlite {
         tables.extend(["outbox_log", "outbox_backfills"]);
@@ -186,7 +187,10 @@ async fn a_database_with_any_of_the_files_migrates_whole(engine: Engine) {
         let db = with_files(engine, |number| applied.contains(&number)).await;
         db.execute(INSERT).await;
         let too_old = check_schema(&db.database, &Table::default()).await.unwrap_err().to_string();
-        assert!(too_old.contains("needs 10; run `outbox-relay migrate"), "{too_old}");
+        assert!(
+            too_old.contains(&format!("needs {SCHEMA_VERSION}; run `outbox-relay migrate")),
+            "{too_old}"
+        );
         migrate_as(&db.url).await.unwrap();
         assert_is_like_a_fresh_one(&db).await;
         assert_eq!(db.count("1 = 1").await, 1);

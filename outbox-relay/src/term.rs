@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use surehop_core::Broker;
 use surehop_migrations::DatabaseError;
 use tokio::sync::{Notify, watch};
@@ -90,14 +91,16 @@ impl Terms {
         let news = watch::Sender::new(News::default());
         let pace = Pace::new(self.pacing, self.nudges.clone(), news.subscribe());
         #[cfg(feature = "log")]
-        let _follower = self.captures.clone().map(|captures| {
+        let follower = self.captures.clone().map(|captures| {
             let (vitals, nudges) = (self.vitals.clone(), self.nudges.clone());
             crate::log::follow(self.outbox.clone(), captures, lease.token, news, vitals, nudges)
         });
 
         let scheduler = Scheduler::new(&self.outbox, self.pacing, self.nudges.clone());
         let scheduling = scheduler.run(self.scheduler_nudges.clone()).in_current_span();
-        let _scheduling = AbortOnDropHandle::new(tokio::spawn(scheduling));
+        let mut endless = vec![AbortOnDropHandle::new(tokio::spawn(scheduling))];
+        #[cfg(feature = "log")]
+        endless.extend(follower);
 
         let relay = async {
             let turns = stop.run_until_cancelled(self.take_turns(&mut cycle, pace));
@@ -111,6 +114,10 @@ impl Terms {
         tokio::select! {
             result = relay => result,
             result = self.keep_lease(lease, &sender, &stop) => result,
+            (Err(ended), ..) = select_all(&mut endless) => match ended.try_into_panic() {
+                Ok(panic) => std::panic::resume_unwind(panic),
+                Err(_runtime_shuts_down) => Ok(()),
+            },
             never = history::clean(&self.outbox, self.history) => match never {},
         }
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
-use surehop_core::internal::Limits;
+use surehop_core::internal::{Limits, header, millis, simulation};
 use surehop_core::{Broker, Due, InvalidMessage, Message};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::confirms::{Confirms, Flow, Reply};
 use crate::delay::{DelaySettings, Delays};
@@ -20,6 +20,8 @@ use crate::{Limiter, OverLimit, ProducerBuilder, PublishError, Stagger};
 
 /// How long a new quorum queue may refuse messages.
 const QUEUE_START: Duration = Duration::from_secs(2);
+/// What the header with the end of an expiration takes on the wire.
+const EXPIRY_BYTES: usize = header::EXPIRES_AT.len() + 10;
 const RESEND_PAUSE: Duration = Duration::from_millis(100);
 
 /// Publishes with confirms. Clones share one channel, and many tasks may use them at once.
@@ -129,13 +131,13 @@ impl Producer {
 
     /// Like [`publish_batch`](Self::publish_batch), but the broker delivers the messages spread
     /// over time, starting after the longest delay among them. The call returns once all are
-    /// confirmed, and the process may then exit.
+    /// confirmed, and the process may then exit. It refuses a message with an ordering key.
     pub async fn publish_staggered(
         &self,
         messages: impl IntoIterator<Item = Message>,
         stagger: &Stagger,
     ) -> Vec<Result<(), PublishError>> {
-        let mut batch: Vec<_> = self.check_all(messages).collect();
+        let mut batch: Vec<_> = self.check_all(messages).map(|one| one?.for_stagger()).collect();
         let not_before = batch.iter().flatten().filter_map(|checked| checked.due).max();
         match stagger.reserve(batch.iter().flatten().count(), not_before).await {
             Ok(slots) => {
@@ -253,7 +255,12 @@ impl Producer {
         gate: &mut Gate<'_>,
     ) -> Result<Pending, PublishError> {
         if self.limit.is_some() {
-            checked.follow_permit(gate.pass().await?);
+            let mut slot = gate.pass().await?;
+            // Deferred messages can overtake each other, so one that has a turn in its key waits here.
+            if let Some(slot) = slot.take_if(|_| checked.has_a_turn()) {
+                sleep_until(slot).await;
+            }
+            checked.follow_permit(slot);
         }
         let deadline = Instant::now() + self.shared.flow.timeout;
         if checked.due.is_some() {
@@ -268,11 +275,35 @@ impl Producer {
             let verdict = self.shared.clone().with_delay_header(sent, reply, deadline);
             return Ok(Pending::Right(verdict.boxed()));
         }
+        checked.note_expiry();
         Ok(Pending::Left(self.shared.submit(checked, deadline).await?))
     }
 }
 
 impl Checked {
+    /// A delayed message joins its key only when it is due.
+    fn has_a_turn(&self) -> bool {
+        self.message.ordering_key.is_some() && self.due.is_none()
+    }
+
+    fn for_stagger(self) -> Result<Self, PublishError> {
+        if self.message.ordering_key.is_none() {
+            return Ok(self);
+        }
+        let problem = "staggered messages can overtake each other; leave the key out, or pace them \
+                       with a limit";
+        Err(InvalidMessage::new("ordering key", problem).into()).inspect_err(Meters::count_failure)
+    }
+
+    /// An intake passes the message on with the time that it has left, which the broker does not tell.
+    fn note_expiry(&mut self) {
+        if let Some(expiration) = self.message.properties.expiration {
+            let expires_at = simulation::now().timestamp_millis() + millis(expiration);
+            self.message.headers.insert(header::EXPIRES_AT, expires_at);
+            self.header_bytes += EXPIRY_BYTES;
+        }
+    }
+
     /// `slot` is the later time that a limiter has booked for the message, if it is deferred.
     fn follow_permit(&mut self, slot: Option<Instant>) {
         // A delay counts from the permit, or messages that waited would fall due together.

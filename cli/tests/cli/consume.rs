@@ -110,7 +110,7 @@ async fn a_message_that_kills_the_process_is_parked_and_its_neighbours_are_handl
 async fn in_ordered_mode_it_does_not_take_the_rest_of_its_key_along() {
     let dead = kill_until_parked(
         |name| Queue::new(name).single_active_consumer(),
-        "--ordered --prefetch 50",
+        "--skip-dead-letters --prefetch 50",
     )
     .await;
     assert_eq!(dead.headers.text("surehop-dead-cause"), Some("delivery_limit"));

@@ -78,6 +78,20 @@ async fn an_operator_sees_held_keys_and_replays_or_discards_their_heads() {
     consumer.until_output("ran d2").await;
     assert!(!consumer.output().contains("ran b1") && !consumer.output().contains("ran d1"));
     assert!(!problems(&json(&mut command("doctor")).await).contains(&"held keys"));
+
+    eventually("none is held", async || {
+        db.integers("SELECT COUNT(*) FROM surehop_inbox_held").await == [0]
+    })
+    .await;
+    let skipping = format!("consume {queue} --skip-dead-letters -- echo skips");
+    let forget = format!("held forget {queue} --yes");
+    assert!(refusal(&mut command(&skipping)).await.contains("held forget"));
+    assert!(refusal(&mut command(&forget)).await.contains(&queue));
+    drop(consumer);
+    eventually("it is forgotten", async || Process::run(&mut command(&forget)).await.0 == Some(0))
+        .await;
+    sandbox.send([entry(&queue, "e2")]).await;
+    Process::spawn(&mut command(&skipping)).until_output("skips").await;
 }
 
 #[tokio::test]
@@ -100,7 +114,7 @@ async fn a_partitioned_queue_is_one_queue_to_an_operator() {
         refusal(&mut surehop(&sandbox, &format!("queue purge {queue}"))).await.contains("now 3")
     );
 
-    let consume = format!("consume {queue} --partitions 3 -- sh -c");
+    let consume = format!("consume {queue} --partitions 3 --skip-dead-letters -- sh -c");
     assert!(refusal(surehop(&sandbox, &consume).arg("true")).await.contains("queue repartition"));
     let changed = json(&mut surehop(&sandbox, &format!("queue repartition {queue} 3"))).await;
     assert_eq!(changed["done"], 2);

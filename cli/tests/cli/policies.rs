@@ -134,8 +134,10 @@ async fn order_holds_under_a_delayed_retry_or_ordered_mode_refuses() {
         .send((0..100).map(|n| Message::bytes("x").id(n).to_queue(&queue).ordering_key("k")))
         .await;
     let consume = |queue: &str| {
-        let mut command =
-            managed(&broker, &format!("consume {queue} --ordered --prefetch 40 -- sh -c"));
+        let mut command = managed(
+            &broker,
+            &format!("consume {queue} --skip-dead-letters --prefetch 40 -- sh -c"),
+        );
         command.arg("echo ran $SUREHOP_MESSAGE_ID; sleep 0.02");
         command
     };

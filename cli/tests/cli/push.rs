@@ -219,7 +219,8 @@ async fn a_worker_that_is_down_or_restarts_costs_no_retry_and_no_order() {
     let cut_off = answered(&queue, "cut", "silence,200 Ok").ordering_key("k");
     let behind = (0..50).map(|n| answered(&queue, n, "200 Ok").ordering_key("k"));
     sandbox.send([cut_off].into_iter().chain(behind)).await;
-    let process = consume(&sandbox, &queue, &url, "--ordered --max-retries 0 --concurrency 4");
+    let process =
+        consume(&sandbox, &queue, &url, "--skip-dead-letters --max-retries 0 --concurrency 4");
     first.until_asked("cut").await;
     let requests = first.requests.clone();
     drop(first);

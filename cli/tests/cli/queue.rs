@@ -13,15 +13,15 @@ fn numbered(queue: &str, count: u32) -> Vec<Message> {
 async fn an_export_comes_back_exactly_however_the_file_was_saved() {
     let (sandbox, folder) = (Sandbox::new().await, tempfile::tempdir().unwrap());
     let (queue, path) = (sandbox.queue("work").await, folder.path().join("out.jsonl"));
-    let mut binary =
+    let binary =
         (Message::bytes((0..=255).collect::<Vec<u8>>()).to_queue(&queue).ordering_key("k"))
             .header("small", 7_i16)
             .header("float", 0.1_f32)
             .header("bytes", vec![0_u8, 255])
             .header("time", HeaderValue::Timestamp(5))
             .header("list", vec![HeaderValue::from(true), i64::MAX.into()]);
-    binary.properties.priority = Some(4);
-    let sent = [binary, Message::bytes("two\r\nlines é").to_queue(&queue).correlation_id("c")];
+    let text = Message::bytes("two\r\nlines é").to_queue(&queue).correlation_id("c").priority(4);
+    let sent = [binary, text];
     sandbox.send(sent.clone()).await;
     let export = format!("queue export {queue} {} --remove", path.display());
     assert!(refusal(&mut surehop(&sandbox, &export)).await.contains("add --yes"));

@@ -9,6 +9,7 @@ use surehop_core::Headers;
 use surehop_core::internal::amqp::{Channel, Deliveries, Incoming};
 use tokio::time::{Instant, timeout};
 
+use super::in_order::InOrder;
 use super::unacked::Unacked;
 use super::{AdminError, QueueAdmin, Queued};
 
@@ -24,20 +25,20 @@ pub(super) struct Batches {
     pub admin: QueueAdmin,
     pub queue: String,
     pub channel: Box<dyn Channel>,
-    fetch: Fetch,
+    pub fetch: Fetch,
     /// Whether the last message that was taken had been given back before.
     ends_on_a_return: AtomicBool,
 }
 
 /// How messages are taken from the queue.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fetch {
     Consume,
     /// One at a time, for a queue that may be auto-delete and so would vanish with our consumer.
     Get,
+    InOrder(Box<InOrder>),
 }
 
-/// Messages, and their delivery tags in the same order. The tags ascend.
+/// Messages, and their delivery tags in the same order.
 pub(super) struct Batch {
     pub tags: Vec<u64>,
     pub messages: Vec<Queued>,
@@ -65,23 +66,22 @@ impl Batch {
 }
 
 impl Batches {
-    pub async fn open(admin: &QueueAdmin, queue: &str, fetch: Fetch) -> Result<Self, AdminError> {
-        let channel = admin.channel().await?;
-        Ok(Self {
+    pub fn new(admin: &QueueAdmin, queue: &str, channel: Box<dyn Channel>, fetch: Fetch) -> Self {
+        Self {
             admin: admin.clone(),
             queue: queue.to_owned(),
             channel,
             fetch,
             ends_on_a_return: AtomicBool::new(false),
-        })
+        }
     }
 
-    /// Fewer than `count` only if the queue has run empty.
+    /// Empty only if the queue has run empty, or `count` is 0.
     pub async fn take(&self, count: u16) -> Result<Vec<Incoming>, AdminError> {
-        let batch = if self.fetch == Fetch::Consume && count > 0 {
-            self.consume(count).await?
-        } else {
-            self.get(count).await?
+        let batch = match &self.fetch {
+            Fetch::InOrder(in_order) => in_order.take(&self.admin, count).await?,
+            Fetch::Consume if count > 0 => self.consume(count).await?,
+            Fetch::Consume | Fetch::Get => self.get(count).await?,
         };
         if let Some(last) = batch.last() {
             self.ends_on_a_return.store(last.redelivered, Ordering::Relaxed);
@@ -113,28 +113,15 @@ impl Batches {
     async fn consume(&self, count: u16) -> Result<Vec<Incoming>, AdminError> {
         let Self { admin, channel, queue, .. } = self;
         admin.ask(channel.set_prefetch(count)).await?;
-        let Deliveries { consumer_tag, stream: mut deliveries } =
-            admin.ask(channel.consume(queue, "", &Headers::default())).await?;
+        let mut deliveries = admin.ask(channel.consume(queue, "", &Headers::default())).await?;
         let mut batch = Vec::with_capacity(count.into());
-        let mut progress_at = Instant::now();
-        while batch.len() < count.into() {
-            match timeout(QUIET, deliveries.next()).await {
-                Ok(Some(delivery)) => {
-                    batch.push(delivery.map_err(AdminError::amqp)?);
-                    progress_at = Instant::now();
-                }
-                Ok(None) => return Err(AdminError::NoQueue(queue.clone())),
-                Err(_) if admin.existing(queue).await?.messages == 0 => break,
-                Err(_) if progress_at.elapsed() < STARVED => {}
-                Err(_) => {
-                    return Err(AdminError::Broker(format!(
-                        "{queue:?} holds messages and delivers none; if it has a single active consumer, stop that first"
-                    )));
-                }
-            }
+        while batch.len() < count.into()
+            && let Some(delivery) = admin.next_delivery(queue, &mut deliveries).await?
+        {
+            batch.push(delivery);
         }
-        admin.ask(channel.cancel(&consumer_tag)).await?;
-        while let Some(late) = admin.call(deliveries.next()).await? {
+        admin.ask(channel.cancel(&deliveries.consumer_tag)).await?;
+        while let Some(late) = admin.call(deliveries.stream.next()).await? {
             batch.push(late.map_err(AdminError::amqp)?);
         }
         Ok(batch)
@@ -151,20 +138,24 @@ impl Batches {
         Ok(batch)
     }
 
-    /// Acks the tags in `done`, which ascend, and leaves the rest of `batch` unacked.
+    /// Acks the tags in `done`, and leaves the rest of `batch` unacked.
     pub async fn settle(
         &self,
         batch: &Batch,
         done: &[u64],
         unacked: &mut Unacked,
     ) -> Result<(), AdminError> {
+        let mut done = done.to_vec();
+        done.sort_unstable();
         let stays = |tag: &u64| done.binary_search(tag).is_err();
         unacked.add_batch(batch.tags.iter().copied().filter(stays).collect());
-        // A multiple ack would also cover the messages that must stay unacked.
-        if unacked.batches.is_empty() {
-            self.ack_up_to_last(done).await?;
+        // A multiple ack would also cover the messages that must stay unacked, or whose turn is later.
+        let is_among_sorted = matches!(&self.fetch, Fetch::InOrder(in_order)
+            if done.first().is_some_and(|&tag| tag <= in_order.last_sorted_tag));
+        if unacked.batches.is_empty() && !is_among_sorted {
+            self.ack_up_to_last(&done).await?;
         } else {
-            self.ack_each(done, unacked).await?;
+            self.ack_each(&done, unacked).await?;
         }
         unacked.acked += done.len() as u32;
         if let Some(backup) = &mut unacked.backup {
@@ -186,6 +177,30 @@ impl Batches {
         match tags.last() {
             Some(&last) => self.admin.ask(self.channel.ack(last, true)).await,
             None => Ok(()),
+        }
+    }
+}
+
+impl QueueAdmin {
+    /// `None` if the queue has run empty.
+    pub(super) async fn next_delivery(
+        &self,
+        queue: &str,
+        deliveries: &mut Deliveries,
+    ) -> Result<Option<Incoming>, AdminError> {
+        let asked_at = Instant::now();
+        loop {
+            match timeout(QUIET, deliveries.stream.next()).await {
+                Ok(Some(delivery)) => return delivery.map(Some).map_err(AdminError::amqp),
+                Ok(None) => return Err(AdminError::NoQueue(queue.to_owned())),
+                Err(_) if self.existing(queue).await?.messages == 0 => return Ok(None),
+                Err(_) if asked_at.elapsed() < STARVED => {}
+                Err(_) => {
+                    return Err(AdminError::Broker(format!(
+                        "{queue:?} holds messages and delivers none; if it has a single active consumer, stop that first"
+                    )));
+                }
+            }
         }
     }
 }

@@ -7,17 +7,16 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::backup::{Backup, Entry};
-use super::batches::Batches;
+use super::batches::{Batches, Fetch};
 use super::unacked::Unacked;
 use super::{AdminError, QueueStats, Queued};
 use crate::ack_burst;
+use crate::returns::RETURNS_IN_ORDER;
 
 /// How long a queue may take to count what was given back, and as long again for each 10,000.
 const TIME_TO_COUNT_RETURNS: Duration = Duration::from_secs(3);
 /// A rise in depth that takes longer may be a new message, and not the one that was given back.
 const PROMPT_RETURN: Duration = Duration::from_millis(500);
-/// Before RabbitMQ 4.3, a quorum queue may shuffle the returns of one command if they are more.
-const RETURNS_IN_ORDER: usize = 32;
 /// A channel that has too many commands under way keeps further ones back, and then joins them into
 /// one, which would be shuffled. So a pass waits for the queue well before that.
 const COMMANDS_BETWEEN_WAITS: usize = ack_burst::UNDER_WAY * 3 / 4;
@@ -42,9 +41,14 @@ impl Batches {
 
         let depth_before = self.depth().await?;
         let given_back = unacked.count();
-        self.requeue(&unacked, depth_before, at_start.consumers == 0).await?;
-        unacked.burst.until_stored().await;
-        self.admin.ask(self.channel.close()).await?;
+        if let Fetch::InOrder(in_order) = &self.fetch {
+            unacked.burst.until_stored().await;
+            in_order.close(&self.admin, &*self.channel, given_back > 0).await?;
+        } else {
+            self.requeue(&unacked, depth_before, at_start.consumers == 0).await?;
+            unacked.burst.until_stored().await;
+            self.admin.ask(self.channel.close()).await?;
+        }
         // Other consumers take the messages at once, so the depth would never show them. The count
         // of consumers is from before the pass, as the broker still counts our cancelled ones.
         let all_returned = at_start.consumers > 0

@@ -2,7 +2,7 @@
 //!
 //! AMQP has no peek, so every tool is a `pass`: it takes messages in `batches`, lets `actions` work
 //! on those that the `filter` picks, and gives the others back (`give_back`). A message is acked
-//! only after its action has succeeded.
+//! only after its action has succeeded. On an ordered queue, `in_order` takes and gives back.
 
 mod actions;
 mod backup;
@@ -12,6 +12,7 @@ pub(crate) mod escapes;
 mod export;
 mod filter;
 mod give_back;
+mod in_order;
 mod partitions;
 mod pass;
 mod purge;
@@ -26,14 +27,13 @@ use futures_util::FutureExt;
 use serde::Serialize;
 use surehop_core::internal::amqp::{self, Call, Channel, ErrorKind, QueueCounts};
 use surehop_core::internal::check_name;
-use surehop_core::{Broker, InvalidMessage};
+use surehop_core::{Broker, InvalidMessage, Queue, TopologyError};
 
 pub use filter::Filter;
 pub use pass::{Pass, Tally};
 #[doc(hidden)]
 pub use purge::PurgeMethod;
 pub use queued::Queued;
-pub use settings::QueueSettings;
 
 use settings::LastSettings;
 
@@ -116,6 +116,10 @@ impl From<std::io::Error> for AdminError {
 }
 
 impl AdminError {
+    fn topology(error: TopologyError) -> Self {
+        Self::Broker(error.to_string())
+    }
+
     fn amqp(error: amqp::Error) -> Self {
         Self::Broker(if error.is_refusal() {
             format!("the broker refused: {error}")
@@ -186,9 +190,22 @@ impl QueueAdmin {
         } else if messages > most_messages {
             format!("{messages} messages by now, which is more than {most_messages}")
         } else {
-            return self.ask(self.channel().await?.delete_queue(queue)).await;
+            self.ask(self.channel().await?.delete_queue(queue)).await?;
+            // Most queues have no such stamp, and so the login may have no right to its name.
+            let _ = self.broker.declarer().forget_stuck_keys(&Queue::new(queue)).await;
+            return Ok(());
         };
         Err(AdminError::Broker(format!("{queue:?} is not deleted, as it has {obstacle}")))
+    }
+
+    /// Lets an ordered queue have consumers that hold keys in another database, or none. Messages that
+    /// are still held in the old one may then be overtaken. It refuses a queue that has a consumer.
+    pub async fn forget_held_keys(&self, queue: &str) -> Result<(), AdminError> {
+        if self.existing(queue).await?.consumers > 0 {
+            return Err(AdminError::Broker(format!("{queue:?} has consumers; stop them first")));
+        }
+        let forgetting = self.broker.declarer().forget_stuck_keys(&Queue::new(queue)).boxed().await;
+        forgetting.map_err(AdminError::topology)
     }
 
     async fn purge_one(&self, queue: &str) -> Result<u32, AdminError> {

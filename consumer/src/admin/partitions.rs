@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use surehop_core::{Message, Queue, Topology, TopologyError};
+use futures_util::StreamExt;
+use surehop_core::internal::amqp::{Channel, Deliveries, QueueDeclaration};
+use surehop_core::{Headers, Message, Queue, Topology, TopologyError};
 use surehop_producer::Producer;
 use tokio::time::{Instant, sleep};
 
@@ -45,35 +47,67 @@ impl QueueAdmin {
     /// Gives a queue the number of [partitions](Queue::partitions) that `queue` describes, and moves
     /// the messages that wait in the old ones, in their keys' order. Says how many that were.
     ///
-    /// Its consumers must be stopped, and none starts until this has ended. Senders can go on. If it is
-    /// cut short, call it again: nothing is lost, and a message may then come twice.
+    /// Its consumers must be stopped, and none starts until this has ended, nor does a second change.
+    /// Senders can go on. If it is cut short, call it again: nothing is lost, and a message may then come twice.
     pub async fn repartition(&self, queue: &Queue) -> Result<u32, AdminError> {
-        let declarer = self.broker.declarer();
-        Topology::new().queue(queue.clone()).check().map_err(failed)?;
+        Topology::new().queue(queue.clone()).check().map_err(AdminError::topology)?;
         self.existing(queue.name()).await?;
+        let lock = format!("{}.lock", queue.repartitioning().name());
+        let channel = self.channel().await?;
+        let mut held = self.take_lock(&lock, &*channel).await?;
+        let moved = tokio::select! {
+            biased;
+            _ = held.stream.next() => refuse("the connection to the broker was lost; run it again"),
+            moved = Box::pin(self.change_partitions(queue)) => moved,
+        };
+        // It also goes with the channel, but a moment later.
+        let _ = self.ask(channel.delete_queue(&lock)).await;
+        moved
+    }
+
+    /// The lock is a queue that goes with its consumer. To another connection it is exclusive, and
+    /// another call on this one declares it with other settings.
+    async fn take_lock(&self, name: &str, channel: &dyn Channel) -> Result<Deliveries, AdminError> {
+        let arguments = &Queue::classic(name).max_length(fastrand::u32(..)).all_arguments();
+        let lock = QueueDeclaration { name, arguments, exclusive: true, auto_delete: true };
+        match self.call(channel.declare_queue(lock)).await? {
+            Ok(()) => self.ask(channel.consume(name, "", &Headers::default())).await,
+            Err(error) if error.is_refusal() && !error.is_access_refused() => {
+                refuse("another change is running; let that one finish")
+            }
+            Err(error) => Err(AdminError::amqp(error)),
+        }
+    }
+
+    async fn change_partitions(&self, queue: &Queue) -> Result<u32, AdminError> {
+        let declarer = self.broker.declarer();
         let transit = queue.repartitioning();
         let transit_topology = Topology::new().queue(transit.clone());
-        let is_resumed = declarer.is_being_repartitioned(queue).await.map_err(failed)?;
-        if !self.declare_transit_queue(queue).await.map_err(failed)? {
+        let is_resumed =
+            declarer.is_being_repartitioned(queue).await.map_err(AdminError::topology)?;
+        if !self.declare_transit_queue(queue).await.map_err(AdminError::topology)? {
             return refuse("a change to another number was cut short; finish that one first");
         }
         sleep(TIME_TO_SUBSCRIBE).await;
         if let Some(obstacle) = self.obstacle(queue, is_resumed).await? {
             if !is_resumed {
-                declarer.delete(&transit_topology).await.map_err(failed)?;
+                declarer.delete(&transit_topology).await.map_err(AdminError::topology)?;
             }
             return refuse(obstacle);
         }
 
         self.remove_old_partitions(queue, transit.name()).await?;
         if queue.partition_count().is_some() {
-            declarer.stamp_partition_count(queue).await.map_err(failed)?;
-            declarer.declare_once(&queue.partition_topology()).await.map_err(failed)?;
+            declarer.stamp_partition_count(queue).await.map_err(AdminError::topology)?;
+            declarer
+                .declare_once(&queue.partition_topology())
+                .await
+                .map_err(AdminError::topology)?;
         }
         let by_key =
             |queued: &Queued| queue.partition_for(queued.message().ordering_key.as_deref());
         let moved = self.empty(transit.name(), "its partitions", by_key).await?;
-        declarer.delete(&transit_topology).await.map_err(failed)?;
+        declarer.delete(&transit_topology).await.map_err(AdminError::topology)?;
         Ok(moved)
     }
 
@@ -121,8 +155,8 @@ impl QueueAdmin {
     async fn remove_old_partitions(&self, queue: &Queue, transit: &str) -> Result<(), AdminError> {
         let declarer = self.broker.declarer();
         let roll_call = queue.roll_call();
-        let has_old_number = declarer.has(&roll_call).await.map_err(failed)?
-            && !declarer.stamp_partition_count(queue).await.map_err(failed)?;
+        let has_old_number = declarer.has(&roll_call).await.map_err(AdminError::topology)?
+            && !declarer.stamp_partition_count(queue).await.map_err(AdminError::topology)?;
         if !has_old_number {
             return Ok(());
         }
@@ -132,7 +166,7 @@ impl QueueAdmin {
             let channel = self.channel().await?;
             self.ask(channel.delete_queue(name)).await?;
         }
-        declarer.delete(&roll_call).await.map_err(failed)?;
+        declarer.delete(&roll_call).await.map_err(AdminError::topology)?;
         Ok(())
     }
 
@@ -191,8 +225,4 @@ impl QueueAdmin {
 
 fn refuse<T>(problem: &str) -> Result<T, AdminError> {
     Err(AdminError::Broker(format!("cannot change the queue's partitions: {problem}")))
-}
-
-fn failed(error: TopologyError) -> AdminError {
-    AdminError::Broker(error.to_string())
 }

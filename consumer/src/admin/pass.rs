@@ -3,14 +3,18 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde::Serialize;
+use surehop_core::QueueSettings;
 use surehop_core::internal::Listed;
 use surehop_producer::Rate;
 use tracing::warn;
 
 use super::backup::Backup;
 use super::batches::{Batch, Batches, Fetch, size_after};
+use super::in_order::{InOrder, MOST_KEPT, WINDOW};
+use super::settings::{may_auto_delete, risk_of_looking};
 use super::unacked::Unacked;
 use super::{AdminError, Filter, QueueAdmin, QueueStats, Queued};
+use crate::returns::{Line, can_turn};
 
 /// At a set rate, a batch is no more than is sent in this time.
 const PACED_BATCH: Duration = Duration::from_secs(2);
@@ -299,7 +303,7 @@ impl Pass {
             let listed = self.listing().await;
             let policy_limit =
                 listed.as_ref().and_then(|listed| listed.by_policy("delivery-limit").as_u64());
-            let risk = settings.risk_of_looking(policy_limit.map(u64::cast_signed));
+            let risk = risk_of_looking(&settings, policy_limit.map(u64::cast_signed));
             let is_safe = risk.is_none() && listed.is_some_and(|listed| listed.knows_policies());
             needs_backup = !is_safe && settings.dead_letter_route().is_none();
             mends_order = risk.is_none();
@@ -310,8 +314,43 @@ impl Pass {
                 return Err(AdminError::DeliveryLimit { queue: queue.clone(), risk });
             }
         }
-        let fetch = if settings.may_auto_delete() { Fetch::Get } else { Fetch::Consume };
-        Ok(Opened { batches: Batches::open(admin, queue, fetch).await?, needs_backup, mends_order })
+        if settings.is_single_active() {
+            return self.open_in_order(&settings, takes_all, needs_backup).await;
+        }
+        let fetch = if may_auto_delete(&settings) { Fetch::Get } else { Fetch::Consume };
+        let batches = Batches::new(admin, queue, admin.channel().await?, fetch);
+        Ok(Opened { batches, needs_backup, mends_order })
+    }
+
+    /// It refuses what it cannot do without a risk to the order.
+    async fn open_in_order(
+        &self,
+        settings: &QueueSettings,
+        takes_all: bool,
+        needs_backup: bool,
+    ) -> Result<Opened, AdminError> {
+        let Self { admin, queue, .. } = self;
+        let refuse =
+            |why: &str| Err(AdminError::Broker(format!("{queue:?} is an ordered queue, {why}")));
+        let most_taken =
+            if self.filter == Filter::new() { self.first.min(self.count) } else { self.first };
+        let limit = if takes_all { WINDOW } else { MOST_KEPT };
+        if settings.auto_delete {
+            return refuse("and would vanish with a consumer that only looks");
+        } else if needs_backup && !takes_all {
+            return refuse("and has no dead-letter route, so a look could make it drop messages");
+        } else if most_taken > limit.into() && !takes_all {
+            return refuse(&format!(
+                "so a look can take only its first {limit} messages; add --first {limit}"
+            ));
+        }
+        let prefetch = most_taken.clamp(1, limit.into()) as u16;
+        let can_turn = can_turn(settings, admin.broker.server()).await;
+        let line = Line { queue: queue.clone(), prefetch, can_turn };
+        let (in_order, channel) =
+            InOrder::open(admin, line, settings.kind() == Some("quorum")).await?;
+        let batches = Batches::new(admin, queue, channel, Fetch::InOrder(in_order.into()));
+        Ok(Opened { batches, needs_backup: false, mends_order: false })
     }
 
     /// What the management API says of the queue, if there is one and it answers.

@@ -1,4 +1,4 @@
-use super::settings::QueueSettings;
+use surehop_core::QueueSettings;
 
 /// How a queue is emptied.
 ///

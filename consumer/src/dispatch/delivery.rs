@@ -72,6 +72,8 @@ pub(super) struct Delivery {
     pub arrived_at: Instant,
     /// When its turn last came, or else when it arrived.
     pub last_turn_at: Instant,
+    /// When its last run failed.
+    pub failed_at: Option<Instant>,
     /// When its delay ends, if it came before that.
     pub not_before: Option<Instant>,
     /// Whether it has yet to run alone.
@@ -92,6 +94,7 @@ impl Delivery {
             tag,
             arrived_at: now,
             last_turn_at: now,
+            failed_at: None,
             not_before: (!received.early_by.is_zero()).then(|| now + received.early_by),
             is_suspect: received.is_suspect(),
             is_poison: false,

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use surehop_core::internal::Blame;
 use tokio::time::Instant;
 
 use super::Dispatcher;
 use super::delivery::Settlement;
-use super::messages::{CopyTo, Id, Until, Work};
+use super::messages::{CopyTo, Hold, Id, Until};
 
 /// A key that waits no longer than this stays in the process, which is much cheaper than storing it.
 const LONGEST_IN_PLACE: Duration = Duration::from_secs(2);
@@ -16,9 +17,33 @@ impl Dispatcher {
         self.rules.holds_keys && self.rules.key_of(&self.deliveries[&id].received).is_some()
     }
 
-    pub(super) fn waits_in_database(&self, id: Id, wait: Duration, now: Instant) -> bool {
+    pub(super) fn waits_in_database(
+        &self,
+        id: Id,
+        wait: Duration,
+        blame: Blame,
+        now: Instant,
+    ) -> bool {
         let in_process = now - self.deliveries[&id].arrived_at;
-        self.can_hold(id) && in_process.saturating_add(wait) > LONGEST_IN_PLACE
+        // Under a short ack timeout, it would be handed back before it had waited that long.
+        let longest = LONGEST_IN_PLACE.min(self.rules.ack_timeout / 6);
+        let waits_long = in_process.saturating_add(wait) > longest;
+        self.can_hold(id) && waits_long && (blame == Blame::Message || self.may_be_sick_alone(id))
+    }
+
+    /// In a real outage, keys stay in the process. But the dependency may be down only for some. That
+    /// shows when others succeed, and may be so when a full prefetch keeps the others from being tried.
+    fn may_be_sick_alone(&self, id: Id) -> bool {
+        let failed_at = self.deliveries[&id].failed_at;
+        failed_at.is_some_and(|at| self.outage.has_succeeded_since(at)) || self.has_full_prefetch()
+    }
+
+    /// Whether it has come back so often that the broker may dead-letter it, and its key go on. In the
+    /// table, only its own runs count against it.
+    pub(super) fn must_leave_the_queue(&self, id: Id) -> bool {
+        let delivery = &self.deliveries[&id];
+        let is_worn = self.rules.has_used_half_the_limit(delivery.received.returns);
+        is_worn && self.can_hold(id) && delivery.not_before.is_none()
     }
 
     /// The deliveries behind it are stored in the same statement. One by one, a key with a long
@@ -33,11 +58,12 @@ impl Dispatcher {
             .take_while(|(_, delivery)| delivery.not_before.is_none())
             .map(|(id, delivery)| delivery.work(id))
             .collect();
-        self.copy(id, CopyTo::HeldKey { until, behind });
+        let is_urgent = self.must_leave_the_queue(id);
+        self.copy(id, CopyTo::HeldKey(Hold { until, behind, is_urgent }));
     }
 
     /// The database has the delivery, and those that were behind it.
-    pub(super) fn stored(&mut self, id: Id, until: Until, behind: &[Work]) {
+    pub(super) fn stored(&mut self, id: Id, Hold { until, behind, .. }: Hold) {
         // If the subscription was lost, those behind it are forgotten already, and the deliveries
         // that are behind it now are newer ones.
         if self.link.subscription_of(id).is_some() {

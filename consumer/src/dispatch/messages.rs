@@ -45,6 +45,8 @@ pub(crate) enum Event {
     TimedOut {
         reason: String,
     },
+    /// The subscription has delivered nothing, and the next one needs this prefetch to keep the order.
+    NeedsPrefetch(u16),
     /// Answers `HandBack`.
     HandedBack,
 
@@ -148,11 +150,18 @@ pub(crate) enum CopyTo {
         after: Duration,
     },
     DeadLetters(Box<DeadLetter>),
-    /// Into the database, with the deliveries that wait behind it in its key.
-    HeldKey {
-        until: Until,
-        behind: Vec<Work>,
-    },
+    HeldKey(Hold),
+}
+
+/// A delivery on its way into the database.
+#[derive(Debug, Clone)]
+#[cfg_attr(not(any(feature = "postgres", feature = "mysql", feature = "sqlite")), allow(dead_code))]
+pub(crate) struct Hold {
+    pub until: Until,
+    /// The deliveries that wait behind it in its key, and go with it.
+    pub behind: Vec<Work>,
+    /// Whether it nears the delivery limit, and so cannot wait for room.
+    pub is_urgent: bool,
 }
 
 /// How long a held message waits.
@@ -173,6 +182,12 @@ pub(crate) enum CopyEnd {
     Confirmed,
     /// The subscription began to drain, or was lost, before a confirm came.
     GivenUp,
+    /// Its key is no longer held, so it can run.
+    #[cfg_attr(
+        not(any(feature = "postgres", feature = "mysql", feature = "sqlite")),
+        allow(dead_code)
+    )]
+    Unneeded,
     /// No try could ever work, for this reason.
     Impossible(String),
 }

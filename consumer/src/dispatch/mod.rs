@@ -32,12 +32,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use breaker::Breaker;
-pub(crate) use messages::{Command, CopyEnd, CopyTo, Event, Id, RunEnd, Until, Work};
+pub(crate) use messages::{Command, CopyEnd, CopyTo, Event, Hold, Id, RunEnd, Until, Work};
 pub(crate) use outage::Outage;
 pub(crate) use rules::{PREFETCH_PER_HANDLER, Rules};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) use {
     history::History,
+    outage::BETWEEN_TRIALS,
     verdict::{Case, SHORT_WAIT, Verdict},
 };
 
@@ -81,6 +82,8 @@ pub(crate) struct Dispatcher {
     suspect_is_running: bool,
     /// Whether the handlers are too slow for the usual prefetch.
     handlers_are_slow: bool,
+    /// What the next subscription needs to put the queue's returns in order.
+    least_prefetch: u16,
     /// How long the broker had waited for an ack when it last took deliveries back.
     broker_ack_timeout: Option<Duration>,
     breaker: Option<Breaker>,
@@ -108,6 +111,7 @@ impl Dispatcher {
             blocked: 0,
             suspect_is_running: false,
             handlers_are_slow: false,
+            least_prefetch: 0,
             broker_ack_timeout: None,
             breaker,
             outage: Outage::default(),
@@ -132,6 +136,7 @@ impl Dispatcher {
             Event::Cancelled => self.cancelled(),
             Event::Lost { reason } => self.lose_subscription(&reason),
             Event::TimedOut { reason } => self.time_out(&reason, now),
+            Event::NeedsPrefetch(messages) => self.subscribe_again_with(messages),
             Event::HandedBack => self.link = Link::Unsubscribed,
 
             Event::Delivered { tag, received } => self.admit(tag, received, now),
@@ -173,6 +178,10 @@ impl Dispatcher {
         self.running == 0 && self.settling == 0
     }
 
+    pub fn has_deliveries(&self) -> bool {
+        !self.deliveries.is_empty()
+    }
+
     pub fn into_result(self) -> Result<(), ConsumeError> {
         self.error.map_or(Ok(()), Err)
     }
@@ -186,6 +195,7 @@ impl Dispatcher {
         let Link::Open(subscription) = &mut self.link else { return };
         subscription.is_active = true;
         subscription.order_watch.note(&received);
+        self.least_prefetch = 0;
         let id = self.next_id;
         self.next_id += 1;
         let mut delivery = Delivery::new(tag, received, now);
@@ -198,7 +208,8 @@ impl Dispatcher {
         let is_next_in_key = key.is_none_or(|key| self.backlog.join_key(key, id));
         let heads_a_key = key.is_some() && is_next_in_key;
         let nears_limit = self.rules.nears_delivery_limit(delivery.received.returns);
-        delivery.is_poison = delivery.is_suspect && heads_a_key && nears_limit;
+        delivery.is_poison =
+            delivery.is_suspect && heads_a_key && nears_limit && !self.rules.holds_keys;
         self.deliveries.insert(id, delivery);
         if is_next_in_key {
             self.make_ready(id);
@@ -206,7 +217,9 @@ impl Dispatcher {
     }
 
     fn make_ready(&mut self, id: Id) {
-        if self.delivery(id).is_suspect {
+        if self.must_leave_the_queue(id) {
+            self.hold(id, Until::ItsTurn);
+        } else if self.delivery(id).is_suspect {
             self.set_state(id, State::Suspect);
             self.backlog.push_suspect(id);
         } else {
@@ -231,7 +244,7 @@ impl Dispatcher {
         let key = self.rules.key_of(&delivery.received);
         if let Some(next) = key.and_then(|key| self.backlog.leave_key(key)) {
             self.make_ready(next);
-            if self.delivery(next).is_suspect {
+            if matches!(self.delivery(next).state, State::Suspect) {
                 self.backlog.prefer_last_suspect();
             }
         }

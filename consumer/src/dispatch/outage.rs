@@ -9,15 +9,21 @@ use super::messages::RunEnd;
 use crate::Failure;
 
 /// Without it, a whole backlog would circle through the ladder as fast as it can fail.
-const BETWEEN_TRIALS: Duration = Duration::from_millis(100);
+pub(crate) const BETWEEN_TRIALS: Duration = Duration::from_millis(100);
 /// If nothing has failed for this long, the messages that did have gone elsewhere.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
+/// So soon after a success, a failure is taken for that of some messages, unless so many come in a row.
+const TRUST_LASTS: Duration = Duration::from_secs(1);
+const FAILURES_TO_END_TRUST: u32 = 64;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
-/// A spell in which handlers cannot do their work, from its first failure to the next success.
+/// A spell in which handlers cannot do their work, from a failure with no success beside it to the
+/// next success.
 #[derive(Default)]
 pub(crate) struct Outage {
     failed_at: Option<Instant>,
+    succeeded_at: Option<Instant>,
+    failures_in_a_row: u32,
     warned_at: Option<Instant>,
 }
 
@@ -25,21 +31,33 @@ impl Outage {
     /// Learns from the end of a run whether an outage has begun, goes on or is over.
     pub fn note(&mut self, end: &RunEnd, now: Instant) {
         match end {
-            RunEnd::Done => self.failed_at = None,
+            RunEnd::Done => {
+                self.failed_at = None;
+                self.succeeded_at = Some(now);
+                self.failures_in_a_row = 0;
+            }
             RunEnd::Failed(failure) if failure.is_outage => self.failed(failure, now),
             _ => {}
         }
     }
 
     fn failed(&mut self, failure: &Failure, now: Instant) {
-        self.failed_at = Some(now);
+        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        let others_succeed = self.succeeded_at.is_some_and(|at| now - at < TRUST_LASTS);
+        if !others_succeed || self.failures_in_a_row >= FAILURES_TO_END_TRUST {
+            self.failed_at = Some(now);
+        }
         if self.warned_at.is_none_or(|at| now - at > WARN_EVERY) {
-            self.warned_at = self.failed_at;
+            self.warned_at = Some(now);
             warn!(
                 reason = failure.to_string(),
                 "messages wait for an outage to end, and use no retries"
             );
         }
+    }
+
+    pub fn has_succeeded_since(&self, time: Instant) -> bool {
+        self.succeeded_at.is_some_and(|at| at > time)
     }
 
     /// When the next handler may start, if that is not at once.

@@ -54,24 +54,31 @@ impl Dispatcher {
     fn after_run(&mut self, id: Id, end: RunEnd, blame: Blame, now: Instant) {
         let delivery = self.deliveries.get_mut(&id).expect(STAYS);
         delivery.overran = None;
+        let took = now - delivery.last_turn_at;
         let case = Case {
             rules: &self.rules,
             received: &delivery.received,
             history: &mut delivery.history,
             blame,
             is_stopping: self.is_stopping,
-            took: now - delivery.last_turn_at,
+            took,
         };
         match case.verdict(end) {
             Verdict::Finished => self.settle(id, Settlement::Ack),
-            Verdict::Parked(letter) => self.park(id, letter),
-            // Only for a fault of its own. An outage would send every key to the database.
-            Verdict::Later { wait, reason, blame: Blame::Message }
-                if self.waits_in_database(id, wait, now) =>
+            Verdict::Parked(letter) => {
+                // The ack timeout may cut the parking short, and would after each such run.
+                self.remember_overrun(id, took);
+                self.park(id, letter);
+            }
+            Verdict::Later { wait, reason, blame }
+                if self.waits_in_database(id, wait, blame, now) =>
             {
                 self.hold(id, Until::After(wait, reason));
             }
-            Verdict::Later { wait, .. } => self.try_again(id, wait, now),
+            Verdict::Later { wait, .. } => {
+                self.delivery(id).failed_at = Some(now);
+                self.try_again(id, wait, now);
+            }
             Verdict::WaitsForRoom(wait) => self.rest(id, wait, now),
             Verdict::BehindHeldKey => self.hold(id, Until::ItsTurn),
             Verdict::Untried => self.give_up(id),
@@ -82,6 +89,7 @@ impl Dispatcher {
     fn remember_overrun(&mut self, id: Id, ran: Duration) {
         if self.broker_ack_timeout.is_some_and(|timeout| ran > timeout.mul_f64(0.75)) {
             self.tries.remember(&self.deliveries[&id], Some(ran));
+            self.delivery(id).is_remembered = true;
         }
     }
 
@@ -164,10 +172,11 @@ impl Dispatcher {
             (CopyTo::DeadLetters(letter), CopyEnd::Impossible(error)) => {
                 self.park_without_a_copy(id, letter, error);
             }
-            (CopyTo::HeldKey { until, behind }, CopyEnd::Confirmed) => {
-                self.stored(id, until, &behind)
+            (CopyTo::HeldKey(hold), CopyEnd::Confirmed) => self.stored(id, hold),
+            (_, CopyEnd::Unneeded) if self.link.subscription_of(id).is_some() => {
+                self.make_ready(id)
             }
-            (CopyTo::HeldKey { .. }, _) | (_, CopyEnd::GivenUp) => self.give_up(id),
+            (CopyTo::HeldKey(_), _) | (_, CopyEnd::GivenUp | CopyEnd::Unneeded) => self.give_up(id),
         }
     }
 

@@ -63,11 +63,15 @@ impl Rules {
         self.delivery_limit.is_some_and(|limit| returns >= limit.saturating_sub(2))
     }
 
-    /// Whether a message that has come back so often is published anew instead of being handed
-    /// back. Each hand-back counts towards the delivery limit, so many pauses would otherwise
-    /// dead-letter a message that never ran.
-    pub(super) fn needs_renewal(&self, returns: u32) -> bool {
-        !self.retries_in_place() && self.delivery_limit.is_some_and(|limit| returns >= limit / 2)
+    pub(super) fn has_used_half_the_limit(&self, returns: u32) -> bool {
+        self.delivery_limit.is_some_and(|limit| returns >= (limit / 2).max(1))
+    }
+
+    /// Whether a message is published anew instead of being handed back. A hand-back counts towards
+    /// the delivery limit, so many pauses would otherwise dead-letter a message that never ran.
+    pub(super) fn needs_renewal(&self, received: &Received) -> bool {
+        let can_move = self.key_of(received).is_none() && !self.is_temporary;
+        can_move && self.has_used_half_the_limit(received.returns)
     }
 
     /// The prefetch for handlers of the usual speed.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::Dispatcher;
-use super::delivery::State;
+use super::delivery::{Delivery, State};
 use super::messages::{Command, CopyTo, Id};
 use super::order_watch::OrderWatch;
 use crate::ConsumerStatus;
@@ -75,6 +75,7 @@ impl Dispatcher {
             return Draining;
         }
         match &self.link {
+            Link::Subscribing { .. } if self.blocked > 0 => Waiting,
             Link::Subscribing { .. } => Connecting,
             Link::HandingBack if self.tuning.paused => Draining,
             _ if self.tuning.paused && self.is_idle() => Paused,
@@ -99,10 +100,23 @@ impl Dispatcher {
     }
 
     fn wanted_prefetch(&self) -> u16 {
-        if self.handlers_are_slow {
+        let for_handlers = if self.handlers_are_slow {
             self.rules.lowered_prefetch(&self.tuning)
         } else {
             self.rules.usual_prefetch(&self.tuning)
+        };
+        for_handlers.max(self.least_prefetch)
+    }
+
+    pub(super) fn has_full_prefetch(&self) -> bool {
+        matches!(&self.link, Link::Open(open) if self.deliveries.len() >= open.prefetch.into())
+    }
+
+    pub(super) fn subscribe_again_with(&mut self, prefetch: u16) {
+        if self.link.open().is_some() {
+            info!(prefetch, "fetching more for once, to put the messages that came back in order");
+            self.least_prefetch = prefetch;
+            self.hand_back(false);
         }
     }
 
@@ -197,12 +211,16 @@ impl Dispatcher {
     /// Renews the waiting messages that need it. Once none is left, it hands the others back.
     /// Nothing starts during a drain, so the backlog is not kept up to date until that clears it.
     fn finish_draining(&mut self, now: Instant) {
+        let wait_left = |delivery: &Delivery| match delivery.state {
+            State::Ready | State::Suspect => Some(delivery.delay_left(now)),
+            State::Resting { until } => Some(until - now),
+            _ => None,
+        };
         let to_renew: Vec<(Id, Duration)> = self
             .deliveries
             .iter()
-            .filter(|(_, delivery)| matches!(delivery.state, State::Ready | State::Suspect))
-            .filter(|(_, delivery)| self.rules.needs_renewal(delivery.received.returns))
-            .map(|(&id, delivery)| (id, delivery.delay_left(now)))
+            .filter(|(_, delivery)| self.rules.needs_renewal(&delivery.received))
+            .filter_map(|(&id, delivery)| Some((id, wait_left(delivery)?)))
             .collect();
         if to_renew.is_empty() {
             self.hand_back(false);
@@ -238,9 +256,8 @@ impl Dispatcher {
         }
     }
 
-    /// At its timeout, RabbitMQ 4.3 gives a standby the overdue deliveries and new ones, but not
-    /// those between. So an ordered consumer asks the broker for a longer timeout, and keeps the
-    /// real one itself by handing all its deliveries back.
+    /// An ordered consumer asks the broker for no timeout, as that would break the order. It keeps
+    /// the timeout itself, by handing all its deliveries back.
     pub(super) fn enforce_ack_timeout(&mut self, now: Instant) {
         if self.ack_deadline().is_some_and(|deadline| deadline <= now) {
             self.time_out("this consumer's ack_timeout has passed", now);

@@ -25,6 +25,11 @@ impl Acks {
         self.highest_seen = self.highest_seen.max(tag);
     }
 
+    /// Every delivery before this one has been requeued.
+    pub fn start_at(&mut self, tag: u64) {
+        *self = Self { highest_seen: tag - 1, ..Self::default() };
+    }
+
     pub fn ack(&mut self, tag: u64) {
         self.unfinished.remove(&tag);
         self.finished.push(tag);

@@ -14,7 +14,7 @@ use tracing::{error, warn};
 
 use super::meters::Meters;
 use super::session::Session;
-use crate::dispatch::{CopyEnd, CopyTo, Until, Work};
+use crate::dispatch::{CopyEnd, CopyTo, Hold, Work};
 use crate::handler::catching;
 use crate::waits::Waits;
 use crate::{Attempt, DeadLetter, slim};
@@ -26,16 +26,19 @@ pub(crate) type DeadLetterHook =
 
 /// Where the messages of held keys are stored.
 pub(crate) trait Holds: Send + Sync {
+    /// Gives the database's token for the queue, once messages can be stored. It counts in `waits`
+    /// meanwhile.
+    fn until_usable<'a>(&'a self, waits: &'a Waits) -> BoxFuture<'a, i64>;
+
     /// Stores messages of one key, in order. It waits through any outage, and counts in `waits`
-    /// meanwhile. False if it still had to wait at `give_up`.
+    /// meanwhile. It gives up if it still has to wait at `give_up`.
     fn hold<'a>(
         &'a self,
         first: &'a Work,
-        until: &'a Until,
-        behind: &'a [Work],
+        hold: &'a Hold,
         waits: &'a Waits,
         give_up: &'a CancellationToken,
-    ) -> BoxFuture<'a, bool>;
+    ) -> BoxFuture<'a, CopyEnd>;
 }
 
 pub(crate) struct Copier {
@@ -56,9 +59,7 @@ impl Copier {
         let published = match to {
             CopyTo::OwnQueue { after } => self.retry(copy(), work, after, session).await,
             CopyTo::DeadLetters(letter) => self.park(copy(), &letter, session).await,
-            CopyTo::HeldKey { until, behind } => {
-                Ok(self.hold(work, &until, &behind, session).await)
-            }
+            CopyTo::HeldKey(hold) => Ok(self.hold(work, &hold, session).await),
         };
         published.unwrap_or_else(|error| CopyEnd::Impossible(error.to_string()))
     }
@@ -110,19 +111,10 @@ impl Copier {
         }
     }
 
-    async fn hold(
-        &self,
-        first: &Work,
-        until: &Until,
-        behind: &[Work],
-        session: &Session,
-    ) -> CopyEnd {
+    async fn hold(&self, first: &Work, hold: &Hold, session: &Session) -> CopyEnd {
         let Some(holds) = &self.holds else { return CopyEnd::GivenUp };
-        let holding = holds.hold(first, until, behind, &self.waits, &session.draining);
-        if session.lost.run_until_cancelled(holding).await != Some(true) {
-            return CopyEnd::GivenUp;
-        }
-        CopyEnd::Confirmed
+        let holding = holds.hold(first, hold, &self.waits, &session.draining);
+        session.lost.run_until_cancelled(holding).await.unwrap_or(CopyEnd::GivenUp)
     }
 
     /// A dead letter whose headers are too large to publish goes without some of them.

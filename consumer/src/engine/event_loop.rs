@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tracing::{Instrument, warn};
 
 use super::copier::Copier;
@@ -113,6 +113,7 @@ impl EventLoop {
         if self.dispatcher.is_stopping() {
             self.control.stop();
         }
+        self.control.report_deliveries(self.dispatcher.has_deliveries());
         self.control.report_active(self.dispatcher.is_active());
         self.control.report(self.dispatcher.status());
         let send_at = match &mut self.channel {
@@ -245,7 +246,7 @@ impl EventLoop {
         self.runs.abort_all();
         match std::mem::replace(&mut self.channel, Channel::Closed) {
             Channel::Open(subscription) => subscription.close().await,
-            Channel::Closing(closing) => drop(timeout(Duration::from_secs(1), closing).await),
+            Channel::Closing(closing) => closing.await,
             Channel::Closed | Channel::Opening(_) => {}
         }
     }
@@ -260,7 +261,8 @@ fn poll_subscription(
     while let Poll::Ready(event) = subscription.poll_event(context) {
         progress = true;
         let Some(event) = event else { continue };
-        let is_last = matches!(event, Event::Lost { .. } | Event::TimedOut { .. });
+        let is_last =
+            matches!(event, Event::Lost { .. } | Event::TimedOut { .. } | Event::NeedsPrefetch(_));
         dispatcher.handle(event, Instant::now());
         if is_last {
             break;

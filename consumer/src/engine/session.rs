@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,6 +18,8 @@ pub(crate) struct Session {
     pub can_reject: bool,
     /// Whether it counts as the queue's active consumer before a delivery shows that.
     pub begins_active: bool,
+    /// For one that bypasses the partitions: those that it has found empty.
+    pub empty_partitions: Mutex<BTreeSet<String>>,
     places_left: AtomicUsize,
 }
 

@@ -1,19 +1,24 @@
 //! Declares the queue and subscribes, at the start and after each loss.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use surehop_core::internal::{Listed, Presence, Role, millis};
-use surehop_core::{Backoff, Broker, Headers, Ladder, Queue, Topology, TopologyError};
+use surehop_core::internal::{Listed, Presence, Role, StuckKeys};
+use surehop_core::{
+    Backoff, Broker, Headers, Ladder, Queue, QueueSettings, Topology, TopologyError,
+};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::copier::Holds;
 use super::session::Session;
 use super::subscription::{Source, Subscription};
 use crate::ConsumeError;
+use crate::returns::{Line, can_turn, without_timeout};
+use crate::waits::Waits;
 
 const POLICY_TIMEOUT: Duration = Duration::from_secs(10);
-const LONGEST_CONSUMER_TIMEOUT: Duration = Duration::from_secs(49 * 86_400);
 const MAX_TAG_BYTES: usize = 200;
 
 pub(super) struct Subscriber {
@@ -23,9 +28,19 @@ pub(super) struct Subscriber {
     /// The queue that `queue` is one partition of. Its consumer checks the policies that they share.
     pub whole: Option<Queue>,
     pub ladder: Ladder,
-    pub ack_timeout: Duration,
     /// The start of the consumer tag, if the user chose one.
     pub tag: Option<String>,
+    /// Where the user's consumer holds keys. An intake has it too, to check it with the queue.
+    pub holds: Option<Arc<dyn Holds>>,
+    pub waits: Waits,
+    pub kind: OnceLock<Kind>,
+}
+
+/// What the queue really is, which need not be what the user has described.
+#[derive(Clone, Copy)]
+pub(super) struct Kind {
+    is_quorum: bool,
+    can_turn: bool,
 }
 
 type Subscribed = Result<Option<Subscription>, ConsumeError>;
@@ -73,9 +88,18 @@ impl Subscriber {
             );
         }
         self.check_for_partitions(is_as_described).await?;
+        let kind = match self.kind.get() {
+            Some(&known) => known,
+            None => self.find_kind(is_as_described).boxed().await?,
+        };
+        self.kind.get_or_init(|| kind);
         if is_first {
             self.warn_of_weak_queue(is_as_described);
             self.check_policies().await?;
+        }
+        // A partition that starts paused has nothing to add to its intake's check.
+        if self.is_ordered && (prefetch.is_some() || self.whole.is_none()) {
+            self.check_stuck_keys().boxed().await?;
         }
         let Some(prefetch) = prefetch else { return Ok(None) };
 
@@ -84,9 +108,10 @@ impl Subscriber {
         let mut session =
             Session::new(self.queue.broker_dead_letters() && is_as_described, prefetch);
         session.begins_active = self.begins_active().boxed().await?;
-        let subscription = Subscription::start(channel, self.source(), session, prefetch)
-            .await
-            .map_err(|error| error.about(format!("consuming {:?}", self.queue.name())))?;
+        let subscription =
+            Subscription::start(channel, self.source(kind, prefetch), session, prefetch)
+                .await
+                .map_err(|error| error.about(format!("consuming {:?}", self.queue.name())))?;
         info!(prefetch, "subscribed");
         Ok(Some(subscription))
     }
@@ -146,6 +171,44 @@ impl Subscriber {
         )))
     }
 
+    /// Refuses a queue whose order does not go with this consumer's.
+    async fn find_kind(&self, is_as_described: bool) -> Result<Kind, ConsumeError> {
+        let Self { broker, queue, is_ordered, .. } = self;
+        let settings = match is_as_described && !queue.is_existing() {
+            true => QueueSettings::with_arguments(queue.all_arguments()),
+            false => broker.declarer().learn_settings(queue.name()).await?,
+        };
+        if settings.is_single_active() && !is_ordered {
+            return Err(ConsumeError::undecided_on_stuck_keys(queue.name()));
+        }
+        if *is_ordered && !settings.may_be_single_active() {
+            return Err(ConsumeError::Invalid(format!(
+                "{:?} has no single active consumer, so it keeps no order; declare a new queue with one",
+                queue.name()
+            )));
+        }
+        Ok(Kind {
+            is_quorum: settings.kind().map_or(queue.is_quorum(), |kind| kind == "quorum"),
+            can_turn: *is_ordered && can_turn(&settings, broker.server()).await,
+        })
+    }
+
+    /// It also waits until keys can be held. Messages that it took meanwhile could only wait, and
+    /// come nearer to their delivery limit.
+    async fn check_stuck_keys(&self) -> Result<(), ConsumeError> {
+        let queue = self.whole.as_ref().unwrap_or(&self.queue);
+        let own = match &self.holds {
+            Some(holds) => StuckKeys::HeldIn(holds.until_usable(&self.waits).await),
+            None => StuckKeys::Skipped,
+        };
+        // It has no other consumer, and its stamp would outlive it.
+        if queue.is_temporary() {
+            return Ok(());
+        }
+        let obstacle = self.broker.declarer().stuck_keys_obstacle(queue, own).await?;
+        obstacle.map_or(Ok(()), |obstacle| Err(ConsumeError::Invalid(obstacle)))
+    }
+
     fn warn_of_weak_queue(&self, is_as_described: bool) {
         if !self.queue.is_quorum() {
             warn!(
@@ -181,17 +244,14 @@ impl Subscriber {
         }
     }
 
-    fn source(&self) -> Source {
+    fn source(&self, Kind { is_quorum, can_turn }: Kind, prefetch: u16) -> Source {
         let default_tag = || format!("{}-{}", self.broker.links().name(), std::process::id());
         let mut tag = self.tag.clone().unwrap_or_else(default_tag).replace('\0', "");
         tag.truncate(tag.floor_char_boundary(MAX_TAG_BYTES));
-        let mut arguments = Headers::default();
-        if self.is_ordered {
-            // The dispatcher keeps the real timeout, as the broker's own would break the order.
-            let longer = self.ack_timeout.saturating_mul(2).min(LONGEST_CONSUMER_TIMEOUT);
-            arguments.insert("x-consumer-timeout", millis(longer));
-        }
-        let (queue, is_quorum) = (self.queue.name().to_owned(), self.queue.is_quorum());
-        Source { queue, is_quorum, tag, arguments }
+        let arguments = if self.is_ordered { without_timeout() } else { Headers::default() };
+        let queue = self.queue.name().to_owned();
+        let has_line = self.is_ordered && is_quorum;
+        let line = has_line.then(|| Line { queue: queue.clone(), prefetch, can_turn });
+        Source { broker: self.broker.clone(), queue, is_quorum, tag, arguments, line }
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::{FutureExt, StreamExt};
-use surehop_core::Headers;
 use surehop_core::internal::amqp::{self, Call, Channel, Deliveries, ErrorKind, Incoming};
 use surehop_core::internal::with_ordering_key;
+use surehop_core::{Broker, Headers};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
@@ -17,18 +17,32 @@ use super::acks::{Acks, Flush};
 use super::session::Session;
 use crate::ack_burst::AckBurst;
 use crate::dispatch::Event;
-use crate::received::Received;
+use crate::received::{DELIVERY_COUNTS, Received};
+use crate::returns::{Line, Unsorted, close_uncounted, times_returned};
 
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(2500);
 /// Each ack costs a quorum queue a log entry, however many messages it covers.
 const GATHER_ACKS: Duration = Duration::from_millis(1);
 
 /// What to consume, and as whom.
 pub(super) struct Source {
+    pub broker: Broker,
     pub queue: String,
     pub is_quorum: bool,
     pub tag: String,
     pub arguments: Headers,
+    /// For an ordered quorum queue.
+    pub line: Option<Line>,
+}
+
+/// How far the messages that came back from earlier subscriptions are put in order.
+enum Returns {
+    /// The first delivery will show whether there are any.
+    Unknown(Line),
+    /// It has the consumer meanwhile.
+    Sorting(BoxFuture<'static, (Deliveries, Result<Vec<Incoming>, Unsorted>)>),
+    /// These go before any further delivery.
+    Sorted(std::vec::IntoIter<Incoming>),
 }
 
 pub(super) struct Subscription {
@@ -37,8 +51,11 @@ pub(super) struct Subscription {
     pub wanted_prefetch: u16,
     /// Whether the dispatcher waits to hear that the broker has every ack.
     pub wants_sync: bool,
-    channel: Box<dyn Channel>,
+    channel: Arc<dyn Channel>,
     source: Source,
+    returns: Returns,
+    /// The highest tag of a delivery that a close should not count again, where it need not.
+    last_counted_tag: u64,
     prefetch: u16,
     /// A change of prefetch takes a new consumer. The old ones are cancelled, and read to their end.
     consumers: VecDeque<Deliveries>,
@@ -68,8 +85,10 @@ impl Subscription {
             acks: Acks::default(),
             wanted_prefetch: prefetch,
             wants_sync: false,
-            channel,
+            channel: channel.into(),
+            returns: source.line.clone().map_or(Returns::Sorted(<_>::default()), Returns::Unknown),
             source,
+            last_counted_tag: 0,
             prefetch,
             consumers: VecDeque::new(),
             consumers_started: 0,
@@ -170,7 +189,7 @@ impl Subscription {
         }
     }
 
-    /// `None` means that a call has ended, so that the next may be due.
+    /// `None` means that it has come a step further, so that the next call may be due.
     pub fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Option<Event>> {
         if let Some(Poll::Ready(result)) = self.call.as_mut().map(|call| call.poll_unpin(context)) {
             self.call = None;
@@ -182,9 +201,22 @@ impl Subscription {
             self.wants_sync = false;
             return Poll::Ready(Some(Event::AcksArrived));
         }
+        match &mut self.returns {
+            Returns::Unknown(_) => {}
+            Returns::Sorting(sorting) => {
+                let (consumer, sorted) = ready!(sorting.poll_unpin(context));
+                self.consumers.push_front(consumer);
+                return Poll::Ready(self.end_sorting(sorted));
+            }
+            Returns::Sorted(sorted) => {
+                if let Some(incoming) = sorted.next() {
+                    return Poll::Ready(Some(self.delivered(incoming)));
+                }
+            }
+        }
         while let Some(consumer) = self.consumers.front_mut() {
             let event = match ready!(consumer.stream.poll_next_unpin(context)) {
-                Some(Ok(incoming)) => self.delivered(incoming),
+                Some(Ok(incoming)) => return Poll::Ready(self.arrived(incoming)),
                 Some(Err(error)) if error.kind == ErrorKind::AckTimeout => {
                     Event::TimedOut { reason: error.text }
                 }
@@ -200,7 +232,48 @@ impl Subscription {
         if self.call.is_some() { Poll::Pending } else { Poll::Ready(Some(self.explain_cancel())) }
     }
 
-    fn delivered(&mut self, Incoming { tag, redelivered, message }: Incoming) -> Event {
+    fn arrived(&mut self, incoming: Incoming) -> Option<Event> {
+        let Returns::Unknown(line) = &self.returns else { return Some(self.delivered(incoming)) };
+        if times_returned(&incoming) == 0 {
+            self.returns = Returns::Sorted(<_>::default());
+            return Some(self.delivered(incoming));
+        }
+        let (line, channel) = (line.clone(), self.channel.clone());
+        self.note_count(&incoming);
+        self.acks.delivered(incoming.tag);
+        let mut consumer = self.consumers.pop_front()?;
+        self.returns = Returns::Sorting(Box::pin(async move {
+            let sorted = line.sort(incoming, &*channel, &mut consumer).await;
+            (consumer, sorted)
+        }));
+        None
+    }
+
+    fn end_sorting(&mut self, sorted: Result<Vec<Incoming>, Unsorted>) -> Option<Event> {
+        self.returns = Returns::Sorted(<_>::default());
+        match sorted {
+            Ok(sorted) => {
+                self.acks.start_at(sorted.iter().map(|incoming| incoming.tag).min()?);
+                self.returns = Returns::Sorted(sorted.into_iter());
+                None
+            }
+            Err(Unsorted::NeedsPrefetch(messages)) => Some(Event::NeedsPrefetch(messages)),
+            Err(error) => Some(Event::Lost { reason: error.to_string() }),
+        }
+    }
+
+    /// One counted return does no harm, so the usual handover can be a plain close. Only RabbitMQ 4.3
+    /// has both counts.
+    fn note_count(&mut self, Incoming { tag, redelivered, message }: &Incoming) {
+        let has_both = || DELIVERY_COUNTS.iter().all(|name| message.headers.get(name).is_some());
+        if *redelivered && self.source.line.is_some() && has_both() {
+            self.last_counted_tag = self.last_counted_tag.max(*tag);
+        }
+    }
+
+    fn delivered(&mut self, incoming: Incoming) -> Event {
+        self.note_count(&incoming);
+        let Incoming { tag, redelivered, message } = incoming;
         self.acks.delivered(tag);
         let received = Received::new(with_ordering_key(message), &self.source.queue, redelivered);
         Event::Delivered { tag, received: Arc::new(received) }
@@ -233,7 +306,10 @@ impl Subscription {
             if self.source.is_quorum {
                 self.burst.until_stored().await;
             }
-            self.channel.close().await
+            if self.was_cancelled || self.acks.is_finished_through(self.last_counted_tag) {
+                return self.channel.close().await;
+            }
+            close_uncounted(&self.source.broker, &*self.channel, &self.source.queue).await
         };
         let is_clean = matches!(timeout(CLOSE_TIMEOUT, close).await, Ok(Ok(())));
         if !is_clean && !self.session.lost.is_cancelled() {

@@ -1,7 +1,7 @@
 //! Makes event loops. A plain queue has one. A partitioned queue has one for each partition, which
 //! all do the user's job, and one for its intake, which has a job of its own.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use surehop_core::{Broker, Ladder, Queue};
@@ -29,9 +29,11 @@ pub(crate) struct Wiring {
     pub tag: Option<String>,
     pub on_dead_letter: Option<DeadLetterHook>,
     pub grace: Duration,
+    pub holds: Option<Arc<dyn Holds>>,
 }
 
 /// What an event loop does with its messages.
+#[derive(Clone)]
 pub(crate) struct Job {
     /// The queue's name in traces.
     pub name: String,
@@ -41,7 +43,6 @@ pub(crate) struct Job {
     pub handler: AnyHandler,
     /// As [`Runner::time_limit`].
     pub time_limit: Option<Duration>,
-    pub holds: Option<Arc<dyn Holds>>,
     pub meters: Arc<Meters>,
 }
 
@@ -60,16 +61,18 @@ impl Wiring {
         let tuning = control.tuning().borrow().clone();
         let dispatcher = Dispatcher::new(job.rules.clone(), job.breaker.clone(), tuning);
         let is_partition = queue.name() != self.queue.name();
+        let runner = job.runner(&control);
         let subscriber = Subscriber {
             broker: self.broker.clone(),
             whole: is_partition.then(|| self.queue.clone()),
             queue: queue.clone(),
             is_ordered: job.rules.is_ordered,
             ladder: self.ladder.clone(),
-            ack_timeout: job.rules.ack_timeout,
             tag: self.tag.clone(),
+            holds: self.holds.clone(),
+            waits: runner.waits.clone(),
+            kind: OnceLock::new(),
         };
-        let runner = job.runner(&control);
         let copier = self.copier(job, queue, runner.waits.clone());
         let workers =
             Workers { subscriber: subscriber.into(), runner: runner.into(), copier: copier.into() };
@@ -89,7 +92,7 @@ impl Wiring {
             queue,
             retry_queue: self.queue.name().to_owned(),
             on_dead_letter: self.on_dead_letter.clone(),
-            holds: job.holds.clone(),
+            holds: self.holds.clone().filter(|_| job.rules.holds_keys),
             meters: job.meters.clone(),
             waits,
         }

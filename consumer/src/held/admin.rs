@@ -7,6 +7,7 @@ use surehop_migrations::DatabaseError;
 use surehop_migrations::internal::{Draft, Row, Rows, sql};
 
 use super::envelope::Stored;
+use super::parts;
 use super::table::{HeldKeys, key_hash};
 
 /// A key that waits, and the message at its head.
@@ -121,8 +122,9 @@ impl HeldKeys {
         let Some(key) = next.filter(|key| key.id == id) else { return Ok(None) };
         let Some(row) = self.load(id).await? else { return Ok(None) };
         let unreadable = |reason: String| sqlx::Error::Decode(reason.into());
-        let message = Stored::read(&*row)?.message.map_err(unreadable)?;
-        Ok(Some((key, message)))
+        let mut stored = Stored::read(&*row)?;
+        parts::load(self, &mut self.database.session(), &mut stored).await?;
+        Ok(Some((key, stored.message.map_err(unreadable)?)))
     }
 
     /// Gives a parked head a fresh allowance of retries. A consumer then runs the key's messages in
@@ -137,7 +139,7 @@ impl HeldKeys {
         let Some(row) = self.load(id).await? else { return Ok(false) };
         let mut session = self.database.session();
         let deleted = session.execute(self.draft(sql!("discard")).with("id", id).once()).await?;
-        let (queue, key) = (row.integer(6)?, row.integer(7)?);
+        let (queue, key) = (row.integer(7)?, row.integer(8)?);
         let wake = self.draft(sql!("wake_head")).with("queue", queue).with("key", key);
         session.execute(wake.once()).await?;
         Ok(deleted > 0)

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tokio::time::sleep;
 
 use super::lookups::Lookups;
-use super::store::{Store, backoff};
+use super::store::Store;
 use super::table::key_hash;
 use crate::dispatch::{RunEnd, Work};
 use crate::engine::{Ended, Gate, Run};
@@ -21,17 +20,7 @@ impl HeldKeyGate {
     /// It waits through any outage, and counts in `waits` meanwhile.
     async fn is_held(&self, key: &str, waits: &Waits) -> bool {
         let key = key_hash(key);
-        let mut failures = 0;
-        let mut waiting = None;
-        loop {
-            match self.lookups.is_held(key).await {
-                Ok(is_held) => return is_held,
-                Err(reason) => self.store.warn(&reason).await,
-            }
-            waiting.get_or_insert_with(|| waits.begin());
-            sleep(backoff().wait(failures)).await;
-            failures = failures.saturating_add(1);
-        }
+        self.store.keep_trying(|| self.lookups.is_held(key), waits).await
     }
 }
 
@@ -43,6 +32,7 @@ impl Gate for HeldKeyGate {
     fn pass<'a>(&'a self, run: Run<'a>) -> BoxFuture<'a, Ended> {
         Box::pin(async move {
             let key = run.work.received.message.ordering_key.as_deref().unwrap_or_default();
+            let _counted = Counted::new(&self.store);
             let lookup = self.is_held(key, &run.runner.waits);
             match run.session.draining.run_until_cancelled(lookup).await {
                 Some(false) => run.proceed().await,
@@ -50,5 +40,21 @@ impl Gate for HeldKeyGate {
                 None => RunEnd::NotRun.into(),
             }
         })
+    }
+}
+
+/// Tells the replays that the queue has work, until it is dropped.
+struct Counted<'a>(&'a Store);
+
+impl<'a> Counted<'a> {
+    fn new(store: &'a Store) -> Self {
+        store.pace().deliveries += 1;
+        Self(store)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.pace().deliveries -= 1;
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use surehop_migrations::internal::{Draft, Sql, sql};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::envelope::{self, Stored};
 use super::store::{Result, Store, progress};
 use crate::dispatch::{Until, Work};
 
@@ -56,12 +57,12 @@ impl<'a> Lease<'a> {
     }
 
     /// Leaves the message at the head of its key. False if the lease was lost.
-    pub async fn put_back(self, work: &Work, until: &Until) -> Result<bool> {
-        let mut update = self.draft(sql!("put_back"));
-        for (name, value) in progress(work, until) {
-            update = update.with(name, value);
-        }
-        self.execute(update).await
+    pub async fn put_back(self, head: &Stored, work: &Work, until: &Until) -> Result<bool> {
+        // The envelope has the attempts. One that cannot be read stays as it is.
+        let has_news = head.message.is_ok() && head.attempts != work.history.attempts;
+        let envelope = if has_news { envelope::write(work, head.parts) } else { Vec::new() };
+        let update = self.draft(sql!("put_back")).with("envelope", envelope);
+        self.execute(update.with_all(progress(work, until))).await
     }
 
     fn draft(&self, sql: Sql) -> Draft {

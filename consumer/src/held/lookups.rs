@@ -40,7 +40,8 @@ impl Lookups {
     pub async fn is_held(&self, key: i64) -> Result<bool, String> {
         let (answer, answered) = oneshot::channel();
         let _ = self.questions.send((key, answer));
-        answered.await.unwrap_or_else(|ended| Err(ended.to_string()))
+        // Otherwise every keyed message would wait for ever.
+        answered.await.expect("the task that looks keys up has ended")
     }
 }
 

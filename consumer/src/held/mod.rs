@@ -3,13 +3,16 @@
 //! The `table` is a queue for each key, and a key is held while it has a row. The `gate` stops each
 //! arrival of such a key, and the `store` adds it at the key's end. Any instance may `replay` a key's
 //! first row, its *head*, under a `lease`, and deletes it when it is handled. So releasing a key is no
-//! step of its own, and cannot race with an arrival. `admin` is the operator's side.
+//! step of its own, and cannot race with an arrival. `pace` shares the work between
+//! replays and the queue, and `admin` is the operator's side.
 
 mod admin;
 mod envelope;
 mod gate;
 mod lease;
 mod lookups;
+mod pace;
+mod parts;
 mod replay;
 mod store;
 mod table;

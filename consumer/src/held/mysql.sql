@@ -33,12 +33,20 @@ GROUP BY key_hash HAVING MIN(id) = MIN(CASE WHEN state = 'behind' THEN id END)
 -- name: find_waiting_heads
 SELECT key_hash, due_at - TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))
 FROM surehop_inbox_held AS head
-WHERE queue_hash = :queue AND state = 'waiting' AND id = (
+WHERE queue_hash = :queue AND state = 'waiting' AND (reason IS NULL OR :with_failed = 1) AND id = (
     SELECT MIN(id) FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = head.key_hash)
 ORDER BY due_at LIMIT :limit
 
 -- name: load_head
-SELECT id, envelope, body, retries, postponed_at, starts FROM surehop_inbox_held
+SELECT id, envelope, body, retries, postponed_at, starts, CASE WHEN reason IS NULL THEN 0 ELSE 1 END
+FROM surehop_inbox_held
+WHERE id = (SELECT MIN(id) FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = :key)
+
+-- name: is_head_due
+-- Whether it runs, or only waits for a runner.
+SELECT CASE WHEN state = 'behind' OR state = 'waiting' AND (runner IS NOT NULL
+    OR due_at <= TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))) THEN 1 ELSE 0 END
+FROM surehop_inbox_held
 WHERE id = (SELECT MIN(id) FROM surehop_inbox_held WHERE queue_hash = :queue AND key_hash = :key)
 
 -- name: take
@@ -56,6 +64,7 @@ WHERE id = :id AND runner = :runner
 UPDATE surehop_inbox_held
 SET state = :state, due_at = TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) + :wait,
     retries = :retries, postponed_at = :postponed_at, reason = COALESCE(:reason, reason),
+    envelope = CASE WHEN LENGTH(:envelope) > 0 THEN :envelope ELSE envelope END,
     runner = NULL, starts = 0
 WHERE id = :id AND runner = :runner
 
@@ -82,7 +91,8 @@ WHERE id > :after AND (state = 'parked' OR state = 'waiting' AND :parked_only = 
 ORDER BY id LIMIT :limit
 
 -- name: load
-SELECT id, envelope, body, retries, postponed_at, starts, queue_hash, key_hash
+SELECT id, envelope, body, retries, postponed_at, starts, CASE WHEN reason IS NULL THEN 0 ELSE 1 END,
+    queue_hash, key_hash
 FROM surehop_inbox_held WHERE id = :id
 
 -- name: replay
@@ -93,3 +103,29 @@ WHERE id = :id AND state = 'parked'
 
 -- name: discard
 DELETE FROM surehop_inbox_held WHERE id = :id AND state = 'parked'
+
+-- name: add_queue
+INSERT INTO surehop_inbox_held_queues (queue_hash, token) VALUES (:queue, :token)
+ON DUPLICATE KEY UPDATE token = token
+
+-- name: load_queue
+-- With the most bytes that one statement may have.
+SELECT token, CAST(@@max_allowed_packet AS SIGNED) FROM surehop_inbox_held_queues WHERE queue_hash = :queue
+
+-- name: append_part
+INSERT INTO surehop_inbox_held_parts (queue_hash, key_hash, copy_hash, number, bytes, held_at)
+VALUES (:queue, :key, :copy, :number, :bytes, TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)))
+ON DUPLICATE KEY UPDATE held_at = VALUES(held_at)
+
+-- name: load_parts
+SELECT bytes FROM surehop_inbox_held JOIN surehop_inbox_held_parts USING (queue_hash, key_hash, copy_hash)
+WHERE id = :id ORDER BY number
+
+-- name: sweep_parts
+-- Those whose row has gone, or has not come in ten minutes.
+DELETE FROM surehop_inbox_held_parts
+WHERE queue_hash = :queue AND held_at < TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) - 600000000
+    AND NOT EXISTS (
+        SELECT 1 FROM surehop_inbox_held AS held
+        WHERE held.queue_hash = :queue AND held.key_hash = surehop_inbox_held_parts.key_hash
+            AND held.copy_hash = surehop_inbox_held_parts.copy_hash)

@@ -24,7 +24,12 @@ use crate::{Cause, ConsumerStatus, Failure, FailureKind, Message};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(15);
 /// A message is parked when so many of its runs never ended, as a queue's delivery limit would do.
-const MOST_STARTS: i64 = 20;
+/// It may have used the other half of that limit in its queue.
+const MOST_STARTS: i64 = 10;
+/// After so long, a key goes to the end of those that are due.
+const TURN: Duration = Duration::from_millis(500);
+/// It then leaves the instance that stores its arrivals a moment to take it.
+const BETWEEN_TURNS: Duration = Duration::from_millis(20);
 
 struct Replayer {
     store: Arc<Store>,
@@ -47,16 +52,18 @@ pub(super) async fn run(store: Arc<Store>, with: Replays) {
     let mut running_keys = HashSet::new();
     let mut next_sweep = Instant::now();
     while !control.stopping().is_cancelled() {
+        let rest = replayer.store.pace().rest_left(Instant::now());
         let look = async {
             if next_sweep <= Instant::now() {
                 replayer.sweep().await?;
                 next_sweep = Instant::now() + between_chores(SWEEP_EVERY);
             }
-            let free = control.concurrency().saturating_sub(running_keys.len());
-            replayer.waiting_keys(if replayer.may_start() { free } else { 0 }).await
+            let free = replayer.store.pace().free_places(control.concurrency());
+            replayer.waiting_keys(if replayer.may_start() { free } else { 0 }, rest.is_zero()).await
         };
         let Some(found) = control.stopping().run_until_cancelled(look).await else { break };
-        let mut pause = between_chores(LOOK_EVERY);
+        let mut pause =
+            if rest.is_zero() { between_chores(LOOK_EVERY) } else { rest.min(LOOK_EVERY) };
         match found {
             Err(error) => {
                 replayer.store.warn(&explain(&error)).await;
@@ -67,7 +74,7 @@ pub(super) async fn run(store: Arc<Store>, with: Replays) {
                     if !due_in.is_zero() {
                         pause = pause.min(due_in);
                     } else if running_keys.insert(hash) {
-                        control.report_replays(running_keys.len());
+                        replayer.report_running(running_keys.len());
                         running.spawn(replayer.clone().run_key(hash).in_current_span());
                     }
                 }
@@ -80,7 +87,7 @@ pub(super) async fn run(store: Arc<Store>, with: Replays) {
             Some(ended) = running.join_next() => match ended {
                 Ok(key) => {
                     running_keys.remove(&key);
-                    control.report_replays(running_keys.len());
+                    replayer.report_running(running_keys.len());
                 }
                 Err(ended) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
                 Err(_runtime_shuts_down) => return,
@@ -97,18 +104,25 @@ impl Replayer {
         !control.stopping().is_cancelled() && !control.tuning().borrow().paused
     }
 
+    fn report_running(&self, keys: usize) {
+        self.store.pace().replays = keys;
+        self.with.control.report_replays(keys);
+    }
+
     /// Wakes each head that still waits for its turn, as after a crash just behind the row before it.
     async fn sweep(&self) -> Result<()> {
         let store = &self.store;
         for row in store.query(store.draft(sql!("find_sleeping_heads"))).await? {
             store.wake_head(row.integer(0)?).await?;
         }
+        store.execute(store.draft(sql!("sweep_parts"))).await?;
         store.count().await
     }
 
     /// Those that are due soonest.
-    async fn waiting_keys(&self, limit: usize) -> Result<Vec<WaitingKey>> {
+    async fn waiting_keys(&self, limit: usize, with_failed: bool) -> Result<Vec<WaitingKey>> {
         let query = self.store.draft(sql!("find_waiting_heads")).with("limit", limit);
+        let query = query.with("with_failed", i64::from(with_failed));
         let mut keys = Vec::new();
         for row in self.store.query(query).await? {
             let micros = row.integer(1)?.max(0).unsigned_abs();
@@ -120,13 +134,15 @@ impl Replayer {
     /// Gives the key back, so that the caller knows which one has ended.
     async fn run_key(self: Arc<Self>, key: i64) -> i64 {
         let run_all = async {
-            while self.may_start() {
+            let turn_ends_at = Instant::now() + TURN;
+            while self.may_start() && Instant::now() < turn_ends_at {
                 if !self.run_head(key).await? {
                     return Ok(());
                 }
             }
-            // This instance pauses or stops, so another must find the next message due.
-            self.store.wake_head(key).await
+            self.store.wake_head(key).await?;
+            sleep(BETWEEN_TURNS).await;
+            Result::Ok(())
         };
         // After an error, the head's lease runs out, and the head is then run again.
         if let Err(error) = run_all.await {
@@ -139,9 +155,8 @@ impl Replayer {
     /// Says whether the key's next message may go.
     async fn run_head(&self, key: i64) -> Result<bool> {
         let store = &self.store;
-        let mut rows = store.query(store.draft(sql!("load_head")).with("key", key)).await?;
-        let Some(row) = rows.pop() else { return Ok(false) };
-        let head = Stored::read(&*row)?;
+        let started_at = Instant::now();
+        let Some(head) = store.head(key).await? else { return Ok(false) };
         let Some(lease) = Lease::take(store, head.id).await? else { return Ok(false) };
 
         let mut work = work_for(&head);
@@ -153,14 +168,20 @@ impl Replayer {
                 return Ok(false);
             }
         };
+        let is_outage = matches!(verdict, Verdict::Later { blame: Blame::Surroundings, .. });
         let until = match verdict {
-            Verdict::Finished => return lease.finish().await,
+            Verdict::Finished => {
+                store.pace().succeeded(head.has_failed, Instant::now());
+                return lease.finish().await;
+            }
             Verdict::Parked(letter) => Until::Mended(letter),
             Verdict::Later { wait, reason, .. } => Until::After(wait, reason),
             Verdict::WaitsForRoom(wait) => Until::After(wait, String::new()),
             Verdict::BehindHeldKey | Verdict::Untried => Until::After(SHORT_WAIT, String::new()),
         };
-        let is_recorded = lease.put_back(&work, &until).await?;
+        let is_recorded = lease.put_back(&head, &work, &until).await?;
+        let handlers = self.with.control.concurrency() as f64;
+        store.pace().failed(started_at.elapsed().div_f64(handlers), is_outage, Instant::now());
         if is_recorded && let Until::Mended(letter) = until {
             self.with.copier.announce(&work, *letter).await;
         }
@@ -224,11 +245,14 @@ impl Replayer {
 fn work_for(head: &Stored) -> Work {
     // One that cannot be read is parked without a run. An empty one stands in for it until then.
     let message = head.message.clone().unwrap_or_else(|_| Message::bytes("").id(""));
-    let was_started_before = head.starts > 0;
+    let mut received = Received::new(message, "", head.starts > 0);
+    // As in a queue, one that may have killed the process runs alone.
+    received.returns = head.starts.try_into().unwrap_or(u32::MAX);
     Work {
         id: 0,
-        received: Arc::new(Received::new(message, "", was_started_before)),
+        received: Arc::new(received),
         history: History {
+            attempts: head.attempts.clone(),
             retries: head.retries,
             postponed_at: head.postponed_at,
             ..History::default()

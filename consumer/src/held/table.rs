@@ -63,5 +63,8 @@ pub(super) fn key_hash(key: &str) -> i64 {
 
 /// The error, and what to do about it.
 pub(super) fn explain(error: &DatabaseError) -> String {
-    explained::<Sqlx>(error, "SELECT, INSERT, UPDATE and DELETE on surehop_inbox_held")
+    explained::<Sqlx>(
+        error,
+        "SELECT, INSERT, UPDATE and DELETE on surehop_inbox_held, and on its _queues and _parts",
+    )
 }

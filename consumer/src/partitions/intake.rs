@@ -6,10 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use surehop_core::internal::header;
+use surehop_core::internal::{header, simulation};
 use surehop_core::{Message, Queue};
 use surehop_producer::{Producer, PublishError};
+use tokio::sync::watch;
 
+use super::bypass::Alarm;
 use crate::control::Tuning;
 use crate::dispatch::Rules;
 use crate::engine::{EventLoop, Job, Meters, Wiring};
@@ -20,9 +22,15 @@ use crate::{Attempt, Control, Delivery, Failure, Raw, with_state};
 const KEYS_AT_ONCE: u16 = 256;
 
 /// `users_rules` are those of the partitions.
-pub(super) fn event_loop(wiring: &Wiring, users_rules: &Rules, control: Control) -> EventLoop {
+pub(super) fn event_loop(
+    wiring: &Wiring,
+    users_rules: &Rules,
+    control: Control,
+    alarm: watch::Receiver<Alarm>,
+) -> EventLoop {
     let name = format!("{}.intake", wiring.queue.name());
-    let route = Arc::new(Route { producer: wiring.producer.clone(), queue: wiring.queue.clone() });
+    let route =
+        Arc::new(Route { producer: wiring.producer.clone(), queue: wiring.queue.clone(), alarm });
     let job = Job {
         rules: Rules { holds_keys: false, batch_size: 1, ..users_rules.clone() },
         breaker: None,
@@ -30,7 +38,6 @@ pub(super) fn event_loop(wiring: &Wiring, users_rules: &Rules, control: Control)
         handler: erase(with_state(route, pass_on)),
         // The producer's own timeout bounds each publish.
         time_limit: Some(Duration::MAX),
-        holds: None,
         meters: Arc::new(Meters::new(&name)),
         name,
     };
@@ -51,11 +58,31 @@ pub(super) fn tuning(paused: bool) -> Tuning {
 struct Route {
     producer: Producer,
     queue: Queue,
+    alarm: watch::Receiver<Alarm>,
+}
+
+impl Route {
+    async fn until(&self, holds: fn(&Alarm) -> bool) {
+        drop(self.alarm.clone().wait_for(holds).await);
+    }
 }
 
 async fn pass_on(route: Arc<Route>, delivery: Delivery<Raw>) -> Result<(), Failure> {
     let copy = for_partition(delivery.received(), &route.queue);
-    route.producer.publish(copy).await.map_err(|error| {
+    // A copy that an alarm catches arrives when that ends, and by then it may be a duplicate.
+    tokio::select! {
+        biased;
+        () = route.until(|alarm| *alarm != Alarm::Unknown) => {}
+        () = delivery.shutdown_requested() => return Err(Failure::unavailable("it stops")),
+    }
+    let verdict = tokio::select! {
+        biased;
+        () = route.until(|alarm| *alarm == Alarm::On) => {
+            return Err(Failure::unavailable("the broker has a memory or disk alarm"));
+        }
+        verdict = route.producer.publish(copy) => verdict,
+    };
+    verdict.map_err(|error| {
         let reason = format!("cannot pass it on to its partition: {error}");
         match error {
             PublishError::Invalid(_) => Failure::fatal(reason),
@@ -72,6 +99,12 @@ fn for_partition(received: &Received, queue: &Queue) -> Message {
     }
     Attempt::write_all(&received.attempts, &mut copy.headers);
     copy.mandatory = true;
+    // The partition would let it overtake its key.
+    copy.properties.priority.take_if(|_| received.message.ordering_key.is_some());
+    if let (Some(expiration), Some(at)) = (&mut copy.properties.expiration, received.expires_at) {
+        let left = at.saturating_sub(simulation::now().timestamp_millis()).max(0);
+        *expiration = Duration::from_millis(left.unsigned_abs()).min(*expiration);
+    }
     let partition = queue.partition_for(received.message.ordering_key.as_deref());
     if received.retries > 0 || received.postponed_at.is_some() {
         copy.headers.insert(header::RETRY_QUEUE, &*partition);

@@ -2,8 +2,10 @@
 //!
 //! Instances hear of each other by a `roll_call`, and each works out the same `shares` from that. It
 //! subscribes to its own share and pauses the rest. That only spreads the work: order rests on the
-//! broker, which gives a partition to one consumer at a time however the instances disagree.
+//! broker, which gives a partition to one consumer at a time however the instances disagree. During
+//! an alarm, the `bypass` takes the intake's place.
 
+mod bypass;
 mod intake;
 mod roll_call;
 mod shares;
@@ -12,17 +14,19 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::FusedFuture;
+use futures_util::future::{Fuse, FusedFuture};
 use metrics::{Gauge, gauge};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tracing::{Instrument, info, info_span};
+use tokio::time::sleep;
+use tracing::{Instrument, info, info_span, warn};
 
 use crate::control::Tuning;
 use crate::dispatch::PREFETCH_PER_HANDLER;
 use crate::engine::{Job, Wiring};
-use crate::{ConsumeError, ConsumerStatus, Control};
-use roll_call::RollCall;
+use crate::{ConsumeError, ConsumerStatus, Control, Queue};
+use bypass::Alarm;
+use roll_call::{Roll, RollCall};
 
 type Running = JoinSet<Result<(), ConsumeError>>;
 
@@ -34,6 +38,10 @@ struct Partitions<'a> {
     controls: Vec<Control>,
     /// The partitions that this instance should have. `None` until the first roll call has ended.
     share: Option<Vec<u16>>,
+    /// It takes the place of the share during an alarm: the partitions that still have messages.
+    unemptied: Option<Vec<u16>>,
+    /// From the first alarm on.
+    bypass: Option<Control>,
     /// How many it has.
     gauge: Gauge,
 }
@@ -48,18 +56,22 @@ pub(crate) async fn run(wiring: &Wiring, job: &Job, count: u16) -> Result<(), Co
         intake: new_control(),
         controls: (0..count).map(|_| new_control()).collect(),
         share: None,
+        unemptied: None,
+        bypass: None,
         gauge: gauge!("surehop_partitions_held", "queue" => wiring.queue.name().to_owned()),
     };
     let mut tuning = whole.tuning();
     partitions.steer(&tuning.borrow_and_update());
     let mut running = Running::new();
-    let intake = intake::event_loop(wiring, &job.rules, partitions.intake.clone());
+    let alarm_sender = watch::Sender::new(Alarm::Unknown);
+    let mut alarm = alarm_sender.subscribe();
+    let intake = intake::event_loop(wiring, &job.rules, partitions.intake.clone(), alarm.clone());
     running.spawn(intake.run(wiring.grace).instrument(info_span!("intake")));
 
-    let me = fastrand::u64(..);
-    let (roll_sender, mut roll) = watch::channel(Vec::new());
-    let roll_call = RollCall::new(wiring, me, roll_sender);
+    let (roll_sender, mut roll) = watch::channel(Roll::default());
+    let roll_call = RollCall::new(wiring, roll_sender, alarm_sender.clone());
     let mut roll_call = pin!(roll_call.run(partitions.intake.clone()).fuse());
+    let mut looking = pin!(Fuse::terminated());
     let mut first_error = None;
     let mut is_stopping = false;
     loop {
@@ -80,13 +92,29 @@ pub(crate) async fn run(wiring: &Wiring, job: &Job, count: u16) -> Result<(), Co
             },
             _ = tuning.changed() => partitions.steer(&tuning.borrow_and_update()),
             Ok(()) = roll.changed(), if !is_stopping => {
-                let share = shares::of(me, &roll.borrow_and_update(), count);
-                info!(instances = roll.borrow().len(), ?share, "the partitions are shared out");
+                let Roll { me, all } = roll.borrow_and_update().clone();
+                let share = shares::of(me, &all, count);
+                info!(instances = all.len(), ?share, "the partitions are shared out");
                 let is_first = partitions.share.replace(share).is_none();
                 partitions.steer(&tuning.borrow());
                 if is_first {
                     partitions.start(&mut running);
                 }
+            }
+            Ok(()) = alarm.changed(), if !is_stopping => {
+                if *alarm.borrow_and_update() == Alarm::On {
+                    partitions.begin_bypass(new_control, &mut running);
+                    looking.set(find_unemptied(wiring, partitions.controls.clone()).fuse());
+                } else {
+                    partitions.unemptied = None;
+                    looking.set(Fuse::terminated());
+                }
+                partitions.steer(&tuning.borrow());
+            }
+            unemptied = &mut looking => {
+                partitions.unemptied = Some(unemptied);
+                partitions.steer(&tuning.borrow());
+                looking.set(find_unemptied(wiring, partitions.controls.clone()).fuse());
             }
             () = changed.notified() => {}
         }
@@ -100,9 +128,23 @@ pub(crate) async fn run(wiring: &Wiring, job: &Job, count: u16) -> Result<(), Co
     first_error.map_or(Ok(()), Err)
 }
 
+/// The partitions in which messages wait, or of which this instance has some unacked.
+async fn find_unemptied(wiring: &Wiring, controls: Vec<Control>) -> Vec<u16> {
+    sleep(bypass::LOOK_EVERY).await;
+    let mut unemptied = Vec::new();
+    for (number, control) in (1..).zip(controls) {
+        let name = Queue::partition_name(wiring.queue.name(), number);
+        let counts = bypass::counts(&wiring.broker, &name).await;
+        if counts.is_none_or(|counts| counts.messages > 0) || control.has_deliveries() {
+            unemptied.push(number);
+        }
+    }
+    unemptied
+}
+
 impl Partitions<'_> {
     fn all(&self) -> impl Iterator<Item = &Control> {
-        self.controls.iter().chain([&self.intake])
+        self.controls.iter().chain([&self.intake]).chain(&self.bypass)
     }
 
     fn numbered(&self) -> impl Iterator<Item = (u16, &Control)> {
@@ -120,10 +162,29 @@ impl Partitions<'_> {
         }
     }
 
+    fn begin_bypass(&mut self, new_control: impl Fn() -> Control, running: &mut Running) {
+        warn!(
+            "the broker has an alarm, so one instance handles the intake's messages until that ends"
+        );
+        self.unemptied = Some(self.share.clone().unwrap_or_default());
+        if self.bypass.is_none() {
+            let control = self.bypass.insert(new_control());
+            control.pause();
+            let event_loop = bypass::event_loop(self.wiring, self.job, control.clone());
+            running.spawn(event_loop.run(self.wiring.grace).instrument(info_span!("bypass")));
+        }
+    }
+
     /// Passes the user's settings on, and pauses each partition that is not in the share.
     fn steer(&self, whole: &Tuning) {
-        self.intake.tune(|tuning| *tuning = intake::tuning(whole.paused));
-        let share = self.share.as_deref().unwrap_or_default();
+        let has_alarm = self.unemptied.is_some();
+        self.intake.tune(|tuning| *tuning = intake::tuning(whole.paused || has_alarm));
+        if let Some(bypass) = &self.bypass {
+            bypass.tune(|tuning| {
+                *tuning = Tuning { paused: whole.paused || !has_alarm, ..whole.clone() }
+            });
+        }
+        let share = self.unemptied.as_deref().or(self.share.as_deref()).unwrap_or_default();
         let prefetch = whole.prefetch.or_else(|| Some(self.default_prefetch(whole)));
         // A partition may run twice its even part of the handlers. With more, its messages would wait
         // at the `Slots`, where its dispatcher cannot see them wait, and would not lower the prefetch.
@@ -159,6 +220,8 @@ impl Partitions<'_> {
         let any = |status| self.all().any(|control| control.status() == status);
         if whole.stopping().is_cancelled() {
             Draining
+        } else if self.share.is_none() && self.intake.status() == Waiting {
+            Waiting
         } else if self.share.is_none() || self.intake.status() == Connecting {
             Connecting
         } else if whole.tuning().borrow().paused {
@@ -167,7 +230,7 @@ impl Partitions<'_> {
             BreakerOpen
         } else if any(Waiting) {
             Waiting
-        } else if has_a_partition {
+        } else if has_a_partition || self.bypass.as_ref().is_some_and(Control::is_active) {
             Consuming
         } else if any(Connecting) {
             Connecting

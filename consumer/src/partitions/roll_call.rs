@@ -1,5 +1,9 @@
-//! How the instances of a consumer hear of each other: each says so every second, on an exchange that
-//! gives every instance a copy. There is no leader, and nothing is stored.
+//! How the instances of a consumer hear of each other. There is no leader, and nothing is stored.
+//!
+//! An instance that joins, or has a doubt, *calls* the roll on an exchange that gives everyone a copy.
+//! All answer there, and whoever does not is gone. Between calls they stand in a circle, and each
+//! sends a *beat* only to the next. So an idle consumer's traffic grows with its instances, and not with
+//! their square. A beat that is late, or that tells of another roll, is a doubt.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,48 +11,66 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use surehop_core::internal::amqp::{Channel, Deliveries};
 use surehop_core::internal::simulation::between_chores;
+use surehop_core::internal::stable_hash;
 use surehop_core::{Backoff, Broker, Headers, Message, Queue, Topology};
 use surehop_producer::Producer;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::warn;
 
+use super::bypass::Alarm;
 use crate::engine::Wiring;
 use crate::{ConsumerStatus, Control};
 
 const EVERY: Duration = Duration::from_secs(1);
-const GONE_AFTER: Duration = Duration::from_millis(3500);
-/// The time that the others get to answer a newcomer.
-const ANSWERS_WITHIN: Duration = Duration::from_millis(150);
+const LATE_AFTER: Duration = Duration::from_secs(2);
+/// Whoever has not answered a call by then is gone.
+const ANSWER_WITHIN: Duration = Duration::from_millis(1500);
+/// The time that a newcomer gives the others to answer, before it takes a share.
+const MOST_ANSWER_WITHIN: Duration = Duration::from_millis(150);
 const MOST_INSTANCES: usize = 1000;
+const CALL: &str = "call";
 const HERE: &str = "here";
 const GONE: &str = "gone";
+
+/// Who takes part.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Roll {
+    pub me: u64,
+    /// In order, with this instance.
+    pub all: Vec<u64>,
+}
 
 pub(super) struct RollCall {
     broker: Broker,
     producer: Producer,
     exchange: String,
     control: Control,
+    /// It is also the end of its own queue's name.
     me: u64,
-    /// The end of its own queue's name.
-    listens_as: u64,
-    /// When each other instance counts as gone.
+    /// When each other instance was last heard.
     others: BTreeMap<u64, Instant>,
-    /// Everyone, this instance too.
-    roll: watch::Sender<Vec<u64>>,
+    /// When the roll was called, until all have had their time to answer.
+    called_at: Option<Instant>,
+    /// Unless the instance before this one is heard by then, this one calls the roll.
+    doubts_at: Instant,
+    roll: watch::Sender<Roll>,
+    alarm: watch::Sender<Alarm>,
 }
 
 impl RollCall {
-    pub fn new(wiring: &Wiring, me: u64, roll: watch::Sender<Vec<u64>>) -> Self {
+    pub fn new(wiring: &Wiring, roll: watch::Sender<Roll>, alarm: watch::Sender<Alarm>) -> Self {
         Self {
             broker: wiring.broker.clone(),
             producer: Producer::builder(&wiring.broker).timeout(EVERY).resend(false).build(),
             exchange: wiring.queue.roll_call_name(),
             control: wiring.control.clone(),
-            me,
-            listens_as: me,
+            me: fastrand::u64(..),
             others: BTreeMap::new(),
+            called_at: None,
+            doubts_at: Instant::now(),
             roll,
+            alarm,
         }
     }
 
@@ -56,16 +78,15 @@ impl RollCall {
     pub async fn run(mut self, intake: Control) {
         let stopping = self.control.stopping().clone();
         let take_part = async {
-            let is_declared =
-                |status| !matches!(status, ConsumerStatus::Connecting | ConsumerStatus::Draining);
-            intake.until_status(is_declared).await;
-            let backoff = Backoff::exponential(ANSWERS_WITHIN).cap(GONE_AFTER);
+            use ConsumerStatus::*;
+            intake.until_status(|status| matches!(status, Consuming | Standby | Paused)).await;
+            let backoff = Backoff::exponential(MOST_ANSWER_WITHIN).cap(LATE_AFTER);
             let mut failures = 0_u32;
             loop {
                 match self.listen().await {
-                    Ok((channel, calls)) => {
+                    Ok((channel, words)) => {
                         failures = 0;
-                        self.answer(&*channel, calls).await;
+                        self.take_part(&*channel, words).await;
                     }
                     Err(error) => {
                         warn!(
@@ -74,6 +95,8 @@ impl RollCall {
                         );
                         self.others.clear();
                         self.publish_roll();
+                        // It must not be heard, but it must learn of an alarm.
+                        self.tell_all(GONE).await;
                         sleep(backoff.wait(failures)).await;
                         failures = failures.saturating_add(1);
                     }
@@ -82,19 +105,23 @@ impl RollCall {
         };
         stopping.run_until_cancelled(take_part).await;
         if !self.others.is_empty() {
-            self.say(GONE).await;
+            self.tell_all(GONE).await;
         }
     }
 
+    fn queue_of(&self, instance: u64) -> String {
+        format!("{}.{instance:016x}", self.exchange)
+    }
+
     async fn listen(&mut self) -> Result<(Box<dyn Channel>, Deliveries), String> {
-        let own = Queue::classic(format!("{}.{:016x}", self.exchange, self.listens_as));
-        let own = own.exclusive().auto_delete().ttl(GONE_AFTER);
+        let own = Queue::classic(self.queue_of(self.me));
+        let own = own.exclusive().auto_delete().ttl(LATE_AFTER + ANSWER_WITHIN);
         if let Err(error) =
             self.broker.declarer().declare_once(&Topology::new().queue(own.clone())).await
         {
             // An earlier connection may still own it. After any other failure the name stays, or
             // each attempt would leave a queue.
-            self.listens_as = fastrand::u64(..);
+            self.me = fastrand::u64(..);
             return Err(error.to_string());
         }
         let binding = Topology::new().bind(&self.exchange, "", own.name());
@@ -105,70 +132,165 @@ impl RollCall {
             channel.set_prefetch(256).await?;
             channel.consume(own.name(), "", &Headers::default()).await
         };
-        let calls = subscribe.await.map_err(|error| error.text)?;
-        Ok((channel, calls))
+        let words = subscribe.await.map_err(|error| error.text)?;
+        Ok((channel, words))
     }
 
     /// Until the subscription ends. An instance that cannot listen cannot consume either, and so
     /// must not be heard.
-    async fn answer(&mut self, channel: &dyn Channel, mut calls: Deliveries) {
+    async fn take_part(&mut self, channel: &dyn Channel, mut words: Deliveries) {
         let mut tuning = self.control.tuning();
-        let mut next_call = Instant::now();
-        // The roll is complete only once the others have had time to answer the first call.
-        let mut settles_at = None;
+        let mut is_paused = tuning.borrow_and_update().paused;
+        self.join_or_leave(is_paused).await;
+        let mut settles_at = Some(Instant::now() + MOST_ANSWER_WITHIN);
+        let mut next_beat = Instant::now() + between_chores(EVERY);
+        let mut must_answer = false;
         loop {
-            let now = Instant::now();
-            if next_call <= now {
-                let is_paused = tuning.borrow_and_update().paused;
-                self.say(if is_paused { GONE } else { HERE }).await;
-                next_call = Instant::now() + between_chores(EVERY);
-            }
-            let settles_at = *settles_at.get_or_insert_with(|| Instant::now() + ANSWERS_WITHIN);
-            let is_settled = settles_at <= now;
+            let call_ends_at = self.called_at.map(|at| at + ANSWER_WITHIN);
+            let has_doubts = !is_paused && !self.others.is_empty() && self.called_at.is_none();
+            let times = [
+                must_answer.then(Instant::now),
+                settles_at,
+                call_ends_at,
+                has_doubts.then_some(self.doubts_at),
+            ];
             tokio::select! {
+                // Silence counts only when no word waits to be read. Otherwise a process that was
+                // frozen itself would take all the others for gone.
                 biased;
-                call = calls.stream.next() => {
-                    let Some(Ok(call)) = call else { return };
-                    if self.heard_a_newcomer(&call.message) {
-                        next_call = now;
-                    }
-                    let _ = channel.ack(call.tag, false).await;
+                word = words.stream.next() => {
+                    let Some(Ok(word)) = word else { return };
+                    must_answer |= self.hear(&word.message);
+                    let _ = channel.ack(word.tag, false).await;
                 }
-                _ = tuning.changed() => next_call = now,
-                () = sleep_until(if is_settled { next_call } else { settles_at }) => {
-                    // Silence counts only when no call waits to be read. Otherwise a process that was
-                    // frozen itself would take all the others for gone.
-                    self.others.retain(|_, gone_at| *gone_at > Instant::now());
+                _ = tuning.changed() => {
+                    let was_paused = std::mem::replace(&mut is_paused, tuning.borrow().paused);
+                    if is_paused != was_paused {
+                        self.join_or_leave(is_paused).await;
+                    }
+                }
+                () = sleep_until(times.into_iter().flatten().fold(next_beat, Instant::min)) => {
+                    let now = Instant::now();
+                    settles_at.take_if(|at| *at <= now);
+                    if let Some(called_at) = self.called_at.take_if(|at| *at + ANSWER_WITHIN <= now) {
+                        self.others.retain(|_, heard_at| *heard_at >= called_at);
+                        self.expect_a_beat();
+                    }
+                    if has_doubts && self.doubts_at <= now {
+                        self.call().await;
+                    } else if std::mem::take(&mut must_answer) && !is_paused {
+                        self.tell_all(HERE).await;
+                    } else if next_beat <= now {
+                        next_beat = now + between_chores(EVERY);
+                        if !is_paused {
+                            self.beat().await;
+                        }
+                    }
                 }
             }
-            if settles_at <= Instant::now() {
+            if settles_at.is_none() {
                 self.publish_roll();
             }
         }
     }
 
-    /// Notes the call, and says whether its instance is new to the roll.
-    fn heard_a_newcomer(&mut self, call: &Message) -> bool {
-        let instance = str::from_utf8(&call.body).ok().and_then(|text| text.parse::<u64>().ok());
+    async fn join_or_leave(&mut self, is_paused: bool) {
+        if is_paused { self.tell_all(GONE).await } else { self.call().await }
+    }
+
+    async fn call(&mut self) {
+        self.called_at = Some(Instant::now());
+        self.tell_all(CALL).await;
+    }
+
+    /// Says whether this instance should answer.
+    fn hear(&mut self, word: &Message) -> bool {
+        let instance = str::from_utf8(&word.body).ok().and_then(|text| text.parse::<u64>().ok());
         let Some(instance) = instance.filter(|&instance| instance != self.me) else { return false };
-        if call.routing_key != HERE || self.others.len() >= MOST_INSTANCES {
-            self.others.remove(&instance);
-            return false;
+        let now = Instant::now();
+        let is_news = match &*word.routing_key {
+            GONE => self.others.remove(&instance).is_some(),
+            _ if self.others.len() >= MOST_INSTANCES => false,
+            CALL | HERE => self.others.insert(instance, now).is_none(),
+            // A beat, which has its sender's roll as its id.
+            _ if word.id == self.fingerprint() => {
+                self.others.entry(instance).and_modify(|heard_at| *heard_at = now);
+                false
+            }
+            _ => return false,
+        };
+        if is_news || self.previous() == Some(instance) {
+            self.expect_a_beat();
         }
-        self.others.insert(instance, Instant::now() + between_chores(GONE_AFTER)).is_none()
+        if word.routing_key == CALL {
+            self.called_at.get_or_insert(now);
+        }
+        // All are heard during a call, but one that speaks up later may not know this one.
+        word.routing_key == CALL || word.routing_key == HERE && is_news && self.called_at.is_none()
+    }
+
+    fn expect_a_beat(&mut self) {
+        self.doubts_at = Instant::now() + between_chores(LATE_AFTER);
+    }
+
+    fn previous(&self) -> Option<u64> {
+        let before = self.others.range(..self.me).next_back();
+        before.or(self.others.last_key_value()).map(|(&instance, _)| instance)
+    }
+
+    fn next(&self) -> Option<u64> {
+        let after = self.others.range(self.me..).next();
+        after.or(self.others.first_key_value()).map(|(&instance, _)| instance)
+    }
+
+    fn everyone(&self) -> Vec<u64> {
+        let mut all = Vec::from_iter(self.others.keys().copied().chain([self.me]));
+        all.sort();
+        all
+    }
+
+    fn fingerprint(&self) -> String {
+        let bytes = Vec::from_iter(self.everyone().into_iter().flat_map(u64::to_be_bytes));
+        stable_hash(&[&bytes]).to_string()
     }
 
     fn publish_roll(&self) {
-        let roll: Vec<_> = self.others.keys().copied().chain([self.me]).collect();
+        let roll = Roll { me: self.me, all: self.everyone() };
         self.roll.send_if_modified(|old| std::mem::replace(old, roll) != *old);
     }
 
-    /// A failure is ignored: an instance that is not heard only loses its share for a while.
-    async fn say(&self, word: &str) {
-        let me = self.me.to_string();
-        let mut call = Message::with_id(me.clone(), me.into()).to(&self.exchange, word);
-        call.mandatory = false;
-        call.properties.transient = true;
-        let _ = timeout(EVERY, self.producer.publish(call)).await;
+    /// An instance that is alone tells everyone, as others may have missed its call.
+    async fn beat(&self) {
+        match self.next() {
+            Some(next) => self.send(self.word().to_queue(self.queue_of(next))).await,
+            None => self.tell_all(HERE).await,
+        }
+    }
+
+    async fn tell_all(&self, word: &str) {
+        self.send(self.word().to(&self.exchange, word)).await;
+    }
+
+    fn word(&self) -> Message {
+        let mut word = Message::with_id(self.fingerprint(), self.me.to_string().into());
+        word.mandatory = false;
+        word.properties.transient = true;
+        word
+    }
+
+    /// An instance that is not heard only loses its share for a while. But the broker tells of an alarm
+    /// only those who publish, so this is also how the consumer learns of one.
+    async fn send(&self, word: Message) {
+        let is_confirmed = matches!(timeout(EVERY, self.producer.publish(word)).await, Ok(Ok(())));
+        let is_blocked = self.broker.links().publishing().is_blocked();
+        self.alarm.send_if_modified(|alarm| {
+            let found = match *alarm {
+                _ if is_confirmed => Alarm::Off,
+                _ if is_blocked => Alarm::On,
+                Alarm::Unknown => Alarm::Off,
+                known => known,
+            };
+            std::mem::replace(alarm, found) != found
+        });
     }
 }

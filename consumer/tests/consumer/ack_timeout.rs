@@ -64,7 +64,7 @@ async fn a_keys_order_holds_beside_a_standby_and_the_queue_goes_on() {
         let runs = Runs::default();
         let _both = [(); 2].map(|()| {
             let tuned = consumer(&sandbox, &queue)
-                .ordered()
+                .skip_dead_letters()
                 .prefetch(3)
                 .retry(Retry::fixed(millis(1)).max_retries(1));
             let handler = runs.of(async |job| {

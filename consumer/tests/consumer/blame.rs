@@ -128,7 +128,7 @@ async fn a_breaker_tells_one_bad_message_from_an_outage() {
         let tuned = consumer(&sandbox, &queue)
             .concurrency(1)
             .breaker(Breaker::after(threshold).cool_down(millis(50)));
-        let running = start(if ordered { tuned.ordered() } else { tuned }, handler);
+        let running = start(if ordered { tuned.skip_dead_letters() } else { tuned }, handler);
         running.until(ConsumerStatus::Consuming).await;
         sandbox.send((0..=20).map(|n| message(&queue, n).ordering_key("k"))).await;
         runs.until_done(20).await;

@@ -144,7 +144,7 @@ async fn the_breaker_keeps_an_outage_out_of_the_dead_letters() {
         let tuned = consumer(&sandbox, &queue)
             .retry(Retry::fixed(millis(10)).max_retries(2))
             .breaker(breaker);
-        let running = start(if ordered { tuned.ordered() } else { tuned }, handler);
+        let running = start(if ordered { tuned.skip_dead_letters() } else { tuned }, handler);
         running.until(ConsumerStatus::Consuming).await;
         sandbox.send((0..5).map(|n| message(&queue, n).ordering_key(n))).await;
 
@@ -168,9 +168,9 @@ async fn a_setting_that_cannot_work_is_refused_at_the_start() {
         (fresh().concurrency(0), "concurrency"),
         (fresh().prefetch(0), "prefetch"),
         (fresh().handler_timeout(seconds(3600)), "ack timeout"),
-        (fresh().ordered().retry(Retry::fixed(seconds(600))), "hold the delivery"),
+        (fresh().skip_dead_letters().retry(Retry::fixed(seconds(600))), "hold the delivery"),
         (fresh().dedupe(Dedupe::new(&redis().await).lease(millis(0))), "lease"),
-        (consumer(&sandbox, &plain).ordered(), "single active consumer"),
+        (consumer(&sandbox, &plain).skip_dead_letters(), "single active consumer"),
         (consumer(&sandbox, "q".repeat(256)), "255"),
         (consumer(&sandbox, Queue::existing(sandbox.name("missing"))), "NOT_FOUND"),
     ] {

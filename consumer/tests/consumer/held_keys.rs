@@ -217,9 +217,8 @@ async fn with_its_table_full_or_missing_the_consumer_waits_and_says_so() {
     let (queue, held) = (sandbox.name("ledger"), HeldKeys::new(&db.database).max_messages(1));
     let (runs, broken) = (Runs::default(), Broken::with(["a-0"]));
     let running = start(consumer(&sandbox, &*queue).hold_key(held.clone()), broken.handler(&runs));
-    running.until(ConsumerStatus::Consuming).await;
-    sandbox.send([keyed(&queue, "a", 0)]).await;
     running.until(ConsumerStatus::Waiting).await;
+    sandbox.send([keyed(&queue, "a", 0)]).await;
     assert!(runs.now().started.is_empty());
 
     migrate(&db.database, &Table::default()).await.unwrap();

@@ -23,7 +23,7 @@ async fn a_retry_keeps_its_place_other_keys_go_on_and_so_does_its_own_after_a_de
             ("a2", _) => Err("never".into()),
             _ => Ok(()),
         });
-    let running = start(consumer(&sandbox, &queue).ordered().concurrency(1), handler);
+    let running = start(consumer(&sandbox, &queue).skip_dead_letters().concurrency(1), handler);
 
     let record = runs.until_done(4).await;
     let order: Vec<_> = record.started.iter().map(|(run, _)| run.message().id.as_str()).collect();
@@ -38,7 +38,7 @@ async fn a_handler_that_hangs_is_parked_before_its_retries_reach_the_ack_timeout
     let (queue, runs) = (ordered_queue(&sandbox).await, Runs::default());
     sandbox.send([message(&queue, "a").ordering_key("k")]).await;
     let tuned = consumer(&sandbox, &queue)
-        .ordered()
+        .skip_dead_letters()
         .ack_timeout(seconds(3))
         .retry(Retry::fixed(millis(1)).max_retries(50));
     let _running = start(tuned, runs.gated().0);
@@ -65,8 +65,10 @@ async fn order_holds_through_failures_pauses_handovers_and_a_lost_link() {
         })
     };
     let (behind_proxy, proxy) = consumer_behind_proxy(&sandbox, &queue).await;
-    let (first, second) =
-        (start(consumer(&sandbox, &queue).ordered(), handler()), behind_proxy.ordered());
+    let (first, second) = (
+        start(consumer(&sandbox, &queue).skip_dead_letters(), handler()),
+        behind_proxy.skip_dead_letters(),
+    );
     first.until(ConsumerStatus::Consuming).await;
     let second = start(second, handler());
 

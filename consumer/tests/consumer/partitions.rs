@@ -17,6 +17,7 @@ async fn instance(sandbox: &Sandbox, queue: &Queue) -> (Consumer, Proxy) {
     let proxy = Proxy::to(&sandbox.url).await;
     let broker = Broker::builder(&proxy.url).heartbeat(seconds(2)).connect_timeout(seconds(2));
     let consumer = Consumer::new(&broker.connect().await.unwrap(), queue.clone());
+    let consumer = consumer.skip_dead_letters();
     (consumer.ladder(sandbox.ladder.clone()).retry(Retry::fixed(millis(10))), proxy)
 }
 
@@ -97,8 +98,9 @@ async fn the_share_of_an_instance_that_dies_or_goes_silent_is_taken_over() {
 async fn an_instance_with_nothing_to_do_says_that_it_stands_by() {
     let sandbox = Sandbox::new().await;
     let queue = declared(&sandbox, 1).await;
-    let both =
-        [(); 2].map(|()| start(consumer(&sandbox, queue.clone()), Runs::default().succeeding()));
+    let both = [(); 2].map(|()| {
+        start(consumer(&sandbox, queue.clone()).skip_dead_letters(), Runs::default().succeeding())
+    });
     eventually("one consumes and one stands by", async || {
         let statuses = both.each_ref().map(|one| one.control.status());
         statuses.contains(&ConsumerStatus::Consuming) && statuses.contains(&ConsumerStatus::Standby)
@@ -108,7 +110,7 @@ async fn an_instance_with_nothing_to_do_says_that_it_stands_by() {
 
     let plain = sandbox.name("plain");
     let first = Runs::default();
-    let ordered = || start(consumer(&sandbox, &*plain).ordered(), first.succeeding());
+    let ordered = || start(consumer(&sandbox, &*plain).skip_dead_letters(), first.succeeding());
     let active = ordered();
     active.until(ConsumerStatus::Consuming).await;
     let spare = ordered();
@@ -144,14 +146,15 @@ async fn every_route_finds_the_partition_and_a_dead_letter_replays_to_it() {
             message(name, "none-0"),
         ])
         .await;
-    let refusing = start(consumer(&sandbox, queue.clone()), async |_: Delivery<Raw>| {
-        Err(Failure::fatal("no"))
-    });
+    let refusing =
+        start(consumer(&sandbox, queue.clone()).skip_dead_letters(), async |_: Delivery<Raw>| {
+            Err(Failure::fatal("no"))
+        });
     sandbox.until_depth(&dlq(name), 4).await;
     refusing.stop().await;
 
     assert_eq!(QueueAdmin::new(&sandbox.broker).pass(dlq(name)).replay().await.unwrap().done, 4);
-    let _running = start(consumer(&sandbox, queue.clone()), runs.succeeding());
+    let _running = start(consumer(&sandbox, queue.clone()).skip_dead_letters(), runs.succeeding());
     until_all_done(&runs, 4).await;
     let started = runs.now().started;
     let routed =
@@ -167,7 +170,7 @@ async fn a_plain_queue_gets_partitions_and_their_number_changes_with_keys_in_ord
     let refusal = async |consumer: Consumer| {
         start(consumer, runs.succeeding()).result().await.unwrap_err().to_string()
     };
-    let plain = start(consumer(&sandbox, name).ordered(), runs.succeeding());
+    let plain = start(consumer(&sandbox, name).skip_dead_letters(), runs.succeeding());
     plain.until(ConsumerStatus::Consuming).await;
     sandbox.send(round(&three, 0..5)).await;
     assert!(refusal(instance_of(&sandbox, &three).await).await.contains("stop those first"));
@@ -189,15 +192,10 @@ async fn a_plain_queue_gets_partitions_and_their_number_changes_with_keys_in_ord
     })
     .await;
     assert!(refusal(instance_of(&sandbox, &five).await).await.contains("queue repartition"));
-    assert!(
-        refusal(instance_of(&sandbox, &Queue::new(name)).await.ordered())
-            .await
-            .contains("partitions")
-    );
+    assert!(refusal(instance_of(&sandbox, &Queue::new(name)).await).await.contains("partitions"));
 
-    assert!(
-        refusal(instance_of(&sandbox, &Queue::new(name)).await).await.contains("has partitions")
-    );
+    let unordered = Consumer::new(&Broker::connect(&sandbox.url).await.unwrap(), name);
+    assert!(refusal(unordered).await.contains("has partitions"));
     let for_a_sender =
         sandbox.broker.declarer().declare_once(&Topology::new().queue(five.clone())).await;
     assert_eq!(for_a_sender.unwrap().len(), 1);
@@ -213,6 +211,7 @@ async fn a_plain_queue_gets_partitions_and_their_number_changes_with_keys_in_ord
 async fn instance_of(sandbox: &Sandbox, queue: &Queue) -> Consumer {
     Consumer::new(&Broker::connect(&sandbox.url).await.unwrap(), queue.clone())
         .ladder(sandbox.ladder.clone())
+        .skip_dead_letters()
 }
 
 #[tokio::test]
@@ -225,7 +224,9 @@ async fn a_change_that_was_cut_short_stops_consumers_until_it_is_finished() {
     sandbox
         .send([to(transit.name(), 0), to(&old.partition_for(Some("a")), 1), to(old.name(), 2)])
         .await;
-    let refused = start(consumer(&sandbox, old.clone()), runs.succeeding()).result().await;
+    let refused = start(consumer(&sandbox, old.clone()).skip_dead_letters(), runs.succeeding())
+        .result()
+        .await;
     assert!(refused.unwrap_err().to_string().contains("being changed"));
 
     let admin = QueueAdmin::new(&sandbox.broker);
@@ -239,7 +240,7 @@ async fn a_change_that_was_cut_short_stops_consumers_until_it_is_finished() {
 async fn an_instance_that_was_paused_through_a_change_does_not_resume() {
     let (sandbox, runs) = (Sandbox::new().await, Runs::default());
     let (old, admin) = (declared(&sandbox, 3).await, QueueAdmin::new(&sandbox.broker));
-    let paused = start(consumer(&sandbox, old.clone()), runs.succeeding());
+    let paused = start(consumer(&sandbox, old.clone()).skip_dead_letters(), runs.succeeding());
     until_shared(&[&paused], 3).await;
     paused.control.pause();
     paused.until(ConsumerStatus::Paused).await;
@@ -250,7 +251,6 @@ async fn an_instance_that_was_paused_through_a_change_does_not_resume() {
 
     admin.repartition(&Queue::new(old.name())).await.unwrap();
     sandbox.send([keyed(old.name(), "a", 0)]).await;
-    let _plain =
-        start(instance_of(&sandbox, &Queue::new(old.name())).await.ordered(), runs.succeeding());
+    let _plain = start(instance_of(&sandbox, &Queue::new(old.name())).await, runs.succeeding());
     runs.until_done(1).await;
 }

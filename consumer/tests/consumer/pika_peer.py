@@ -11,6 +11,7 @@ channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
 
 if action == "receive":
     _, got, body = next(channel.consume(queue, auto_ack=True, inactivity_timeout=60))
+    assert isinstance(got.headers.pop("surehop-publish-number"), int)
     print(body, got.message_id, got.content_type, got.type, got.delivery_mode, ascii(got.headers))
 else:
     typed = {

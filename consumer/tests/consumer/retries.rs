@@ -191,7 +191,7 @@ async fn a_delay_that_a_policy_cuts_short_is_not_run_early() {
     broker.set_policy(r"\.(level|tier)\.", r#"{"message-ttl": 300}"#).await;
     let (sandbox, runs, wait) = (&broker.sandbox, Runs::default(), millis(5120));
     let (plain, ordered) = (sandbox.name("plain"), sandbox.name("ordered"));
-    let running = [consumer(sandbox, &plain), consumer(sandbox, &ordered).ordered()]
+    let running = [consumer(sandbox, &plain), consumer(sandbox, &ordered).skip_dead_letters()]
         .map(|consumer| start(consumer, runs.succeeding()));
     for one in &running {
         one.until(ConsumerStatus::Consuming).await;

@@ -100,7 +100,7 @@ async fn limits_that_cannot_hold_are_refused() {
     let sandbox = Sandbox::new().await;
     let (queue, tenants) = (sandbox.name("work"), Tenants::by_header("tenant"));
     for (consumer, named) in [
-        (consumer(&sandbox, &*queue).ordered().tenants(tenants.clone()), "ordered mode"),
+        (consumer(&sandbox, &*queue).skip_dead_letters().tenants(tenants.clone()), "ordered mode"),
         (
             consumer(&sandbox, &*queue).tenants(tenants.concurrency_for("a", 0)),
             "a tenant's concurrency",

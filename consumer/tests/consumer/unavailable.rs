@@ -106,7 +106,8 @@ async fn batches_wait() {
 async fn ordered_messages_keep_their_turn() {
     let (sandbox, dependency) = (Sandbox::new().await, Dependency::default());
     let queue = sandbox.name("work");
-    let running = start(without_retries(&sandbox, &queue).ordered(), dependency.handler());
+    let running =
+        start(without_retries(&sandbox, &queue).skip_dead_letters(), dependency.handler());
     assert_in_key_order(&wait_out(&dependency, &sandbox, &queue, running).await);
 }
 

@@ -14,7 +14,7 @@ async fn a_postponement_uses_no_retry_and_ends_at_its_age() {
             .retry(Retry::default().max_retries(0))
             .max_postponement(seconds(3));
         let handler = runs.of(async |_| Err(Failure::postpone(millis(100), "HTTP 429")));
-        let running = start(if is_ordered { strict.ordered() } else { strict }, handler);
+        let running = start(if is_ordered { strict.skip_dead_letters() } else { strict }, handler);
         running.until(ConsumerStatus::Consuming).await;
         sandbox.send([keyed(&queue, "a", 0)]).await;
         let letter = dead_letters(&sandbox, &queue, 1).await[0].dead_letter().unwrap().clone();

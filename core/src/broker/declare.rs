@@ -10,9 +10,15 @@ use crate::amqp::{self, BindingTarget, ErrorKind, QueueDeclaration};
 use crate::topology::Object;
 use crate::{Binding, Difference, Exchange, Headers, Overflow, Queue, TopologyError};
 
-/// On RabbitMQ 4.3, a policy can delay the messages that a consumer requeues, so that later ones
-/// overtake them. The lower of the policy's least delay and this argument counts, and zero is off.
-const LEAST_RETRY_DELAY: &str = "x-delayed-retry-min";
+/// What an ordered quorum queue is declared with beyond its description, with the start of the names
+/// by which a user chooses otherwise. Only RabbitMQ 4.3 reads these, and the lower of one and a
+/// policy's counts.
+const SHIELDS: [(&str, i64, &str); 2] = [
+    // A policy can delay what a consumer requeues, so that later messages overtake it. Zero is off.
+    ("x-delayed-retry-min", 0, "x-delayed-retry-"),
+    // By default, a consumer whose node is lost stays the active one for a minute.
+    ("x-consumer-disconnected-timeout", 5000, "x-consumer-disconnected-timeout"),
+];
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 type Result<T> = std::result::Result<T, TopologyError>;
@@ -99,7 +105,7 @@ impl DeclaringChannel<'_> {
         }
     }
 
-    async fn declare_exchange(&mut self, exchange: &Exchange) -> Result<Answer> {
+    pub async fn declare_exchange(&mut self, exchange: &Exchange) -> Result<Answer> {
         let Exchange { name, existing, .. } = exchange;
         if *existing {
             return self.call(|on| on.find_exchange(name)).await;
@@ -117,21 +123,22 @@ impl DeclaringChannel<'_> {
         if queue.is_existing() {
             return self.find_queue(queue).await;
         }
-        let arguments = queue.all_arguments();
-        let chose_delay = arguments.iter().any(|(name, _)| name.starts_with("x-delayed-retry-"));
-        if queue.has_single_active_consumer() && queue.is_quorum() && !chose_delay {
-            let mut shielded = arguments.clone();
-            shielded.insert(LEAST_RETRY_DELAY, 0_i64);
-            let answer = self.declare_queue_with(queue, &shielded).await?;
-            // A queue that was declared without that argument is the same queue to the user.
-            let differs_in_the_shield = answer.as_ref().is_err_and(|error| {
-                error.kind == ErrorKind::Inequivalent && error.text.contains(LEAST_RETRY_DELAY)
-            });
-            if !differs_in_the_shield {
+        let mut arguments = queue.all_arguments();
+        let is_ordered = queue.has_single_active_consumer() && queue.is_quorum();
+        let is_chosen = |start| arguments.iter().any(|(name, _)| name.starts_with(start));
+        let mut shields = SHIELDS.to_vec();
+        shields.retain(|&(_, _, chosen_by)| is_ordered && !is_chosen(chosen_by));
+        shields.iter().for_each(|&(name, value, _)| arguments.insert(name, value));
+        loop {
+            let answer = self.declare_queue_with(queue, &arguments).await?;
+            // A queue that was declared without a shield is the same queue to the user.
+            let differing = answer.as_ref().err().filter(|one| one.kind == ErrorKind::Inequivalent);
+            let names = |shield| differing.is_some_and(|error| error.text.contains(shield));
+            let Some(lacking) = shields.iter().position(|&(name, ..)| names(name)) else {
                 return Ok(answer);
-            }
+            };
+            arguments.remove(shields.remove(lacking).0);
         }
-        self.declare_queue_with(queue, &arguments).await
     }
 
     async fn declare_queue_with(&mut self, queue: &Queue, arguments: &Headers) -> Result<Answer> {

@@ -83,6 +83,11 @@ impl Link {
         self.state().live().is_some_and(|connection| !connection.amqp.is_blocked())
     }
 
+    /// Whether the connection is up, and blocked by an alarm.
+    pub fn is_blocked(&self) -> bool {
+        self.state().live().is_some_and(|connection| connection.amqp.is_blocked())
+    }
+
     /// The likeliest reason why the broker does not answer.
     pub fn trouble(&self) -> String {
         describe(&self.state())

@@ -16,6 +16,8 @@ mod links;
 mod partitions;
 mod refusals;
 mod server;
+mod settings;
+mod stuck_keys;
 mod supervisor;
 mod version;
 
@@ -29,6 +31,7 @@ pub use link::Link;
 pub use links::Links;
 pub use refusals::{Refusal, Refusals};
 pub use server::Server;
+pub use settings::QueueSettings;
 pub use version::Version;
 
 use crate::amqp::lapin::into_lapin_channel;

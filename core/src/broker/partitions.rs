@@ -4,6 +4,7 @@
 
 use super::Presence;
 use super::declarer::Declarer;
+use crate::amqp::QueueCounts;
 use crate::{Difference, Queue, Topology, TopologyError};
 
 impl Declarer<'_> {
@@ -55,6 +56,11 @@ impl Declarer<'_> {
 
     /// False for a queue that is missing, or that this login may not see.
     pub async fn has_consumers(self, queue: &str) -> Result<bool, TopologyError> {
+        Ok(self.counts(queue).await?.is_some_and(|counts| counts.consumers > 0))
+    }
+
+    /// `None` for a queue that is missing, or that this login may not see.
+    pub async fn counts(self, queue: &str) -> Result<Option<QueueCounts>, TopologyError> {
         let (count, mut counted) = tokio::sync::oneshot::channel();
         let mut channel = self.declaring_channel();
         let answer = channel.call(|on| {
@@ -63,7 +69,7 @@ impl Declarer<'_> {
         });
         match answer.await? {
             Err(error) if !error.is_refusal() => Err(TopologyError::Unavailable(error.text)),
-            _ => Ok(counted.try_recv().is_ok_and(|counts| counts.consumers > 0)),
+            _ => Ok(counted.try_recv().ok()),
         }
     }
 }

@@ -14,6 +14,11 @@ impl Version {
         !self.is_at_least([4, 3])
     }
 
+    /// Whether a quorum queue has a delivery limit that nobody has set.
+    pub fn has_default_delivery_limit(&self) -> bool {
+        self.is_at_least([4, 0])
+    }
+
     /// Whether a purge also deletes the dead letters that a queue holds for their target.
     pub fn purges_held_dead_letters(&self) -> bool {
         self.is_at_least([4, 3])

@@ -91,6 +91,11 @@ impl Limits {
         if message.properties.expiration.is_some_and(|ttl| ttl > MAX_TTL) {
             return Err(InvalidMessage::new("expiration", "over the limit of 3650 days"));
         }
+        if message.ordering_key.is_some() && message.properties.priority.is_some() {
+            let problem = "it would let the message overtake others of its ordering key; leave one \
+                           of the two out, or give urgent keys a queue of their own";
+            return Err(InvalidMessage::new("priority", problem));
+        }
         check_name("exchange", &message.exchange)?;
         check_name("routing key", &message.routing_key)?;
         check_name("timer key", message.timer_key.as_deref().unwrap_or_default())?;

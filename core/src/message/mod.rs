@@ -224,7 +224,8 @@ impl Message {
         self
     }
 
-    /// Sets the priority, which counts in a queue that has priorities.
+    /// Sets the priority, which counts in a queue that has priorities. A message with an
+    /// [ordering key](Self::ordering_key) can have none.
     #[must_use]
     pub fn priority(mut self, priority: u8) -> Self {
         self.properties.priority = Some(priority);

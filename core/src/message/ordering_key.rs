@@ -20,3 +20,11 @@ fn key_text(value: &HeaderValue) -> Option<String> {
         other => other.as_i64().map(|number| number.to_string()),
     }
 }
+
+#[doc(hidden)]
+impl Message {
+    /// Whether it has an ordering key, which a copy keeps in its header.
+    pub fn is_keyed(&self) -> bool {
+        self.ordering_key.is_some() || self.headers.get(header::ORDERING_KEY).is_some()
+    }
+}

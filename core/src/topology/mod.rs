@@ -7,6 +7,7 @@ mod ladder;
 mod object;
 mod partitions;
 mod queue;
+mod stuck_keys;
 mod topic;
 
 use std::collections::HashSet;
@@ -19,6 +20,7 @@ pub use exchange::Exchange;
 pub use ladder::{Destination, Ladder, Lane, Piece, Route};
 pub(crate) use object::Object;
 pub use queue::{Overflow, Queue};
+pub use stuck_keys::StuckKeys;
 pub use topic::topic_matches;
 
 use crate::message::{check_name, table_size};

@@ -55,7 +55,7 @@ pub fn consumer(
         if settings.holds_keys {
             consumer = consumer.hold_key(held);
         } else if settings.is_ordered {
-            consumer = consumer.ordered();
+            consumer = consumer.skip_dead_letters();
         }
         let has_breaker = fastrand::u8(..4) == 0;
         if has_breaker {

@@ -140,7 +140,9 @@ impl World {
         trace::step("settings", settings);
         let mut broker = Server::new(START, |happening| match happening {
             Happening::Published(message, verdict, _) => {
-                trace::step("publish", (&message.id, &message.routing_key, format!("{verdict:?}")));
+                // The marker of a repartition has an id that the seed does not choose.
+                let id = message.id.parse::<i64>().ok();
+                trace::step("publish", (id, &message.routing_key, format!("{verdict:?}")));
             }
             Happening::DeadLettered(message, _) => trace::step("passed on", &message.id),
             Happening::NotModelled(error) => panic!("{error}"),

@@ -190,7 +190,9 @@ impl Drop for Sandbox {
         if self.url != amqp_url() {
             return;
         }
-        let names = self.all_names();
+        let mut names = self.all_names();
+        let stamp = |name: &String| Queue::new(name).stuck_keys_stamp_name();
+        names.extend(self.names.lock().unwrap().iter().map(stamp));
         clean_up(async move {
             let mut channel = open_channel(&amqp_url()).await;
             for name in names {

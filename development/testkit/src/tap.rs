@@ -25,7 +25,7 @@ pub struct Tap {
 /// A message as it came off the wire.
 #[derive(Debug)]
 pub struct Arrival {
-    /// The message, with all its headers.
+    /// The message, with all its headers but the number of its publish.
     pub message: Message,
     /// When it came.
     pub at: Instant,
@@ -56,7 +56,8 @@ impl Tap {
         let (sender, arrivals) = mpsc::unbounded_channel();
         let reader = tokio::spawn(async move {
             while let Some(Ok(delivery)) = deliveries.next().await {
-                let (at, message) = (Instant::now(), with_ordering_key(wire::read(delivery)));
+                let (at, mut message) = (Instant::now(), with_ordering_key(wire::read(delivery)));
+                message.headers.remove(surehop_core::internal::header::PUBLISH_NUMBER);
                 let _ = sender.send(Arrival { at, message });
             }
         });

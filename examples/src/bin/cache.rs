@@ -60,8 +60,9 @@ async fn fill_and_follow(stage: &Stage, pool: &PgPool, log: &LogAdmin) -> anyhow
     let relay = tokio::spawn(
         Relay::new(pool, &stage.broker).capture(capture).run(stop.clone().cancelled_owned()),
     );
-    let consumer =
-        tokio::spawn(stage.consumer(queue).ordered().run(handler, stop.clone().cancelled_owned()));
+    let consumer = tokio::spawn(
+        stage.consumer(queue).skip_dead_letters().run(handler, stop.clone().cancelled_owned()),
+    );
 
     for statement in THE_APPLICATION {
         raw_sql(statement).execute(pool).await?;

@@ -34,8 +34,10 @@ async fn main() -> anyhow::Result<()> {
         // The count is in Redis, so it holds through a handover. The API counts by its own clock,
         // and the longer window leaves room for calls that take unequal times to reach it.
         let (redis, rate) = (stage.redis().await?, "5/1250ms".parse()?);
-        let consumer =
-            || stage.consumer(&queue).concurrency(1).limit(Limiter::shared(&redis, &queue, rate));
+        let consumer = || {
+            let one_at_a_time = stage.consumer(&queue).skip_dead_letters().concurrency(1);
+            one_at_a_time.limit(Limiter::shared(&redis, &queue, rate))
+        };
         let (first, second) = (consumer(), consumer());
         let first_control = first.control();
         let script = async {

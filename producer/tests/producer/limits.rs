@@ -198,3 +198,21 @@ async fn with_redis_down_a_limit_fails_unless_it_has_a_fallback() {
     proxy.restore();
     strict.acquire().await.unwrap();
 }
+
+#[tokio::test]
+async fn nothing_lets_a_message_overtake_its_key() {
+    let sandbox = Sandbox::new().await;
+    let (queue, producer) = (sandbox.queue("ledger").await, sandbox.producer());
+    let keyed = |number: u32| Message::bytes(number.to_string()).to_queue(&queue).ordering_key("k");
+    let urgent = producer.publish(keyed(0).priority(9)).await;
+    let staggered = producer.publish_staggered([keyed(0)], &Stagger::every(millis(5))).await;
+    for verdict in staggered.into_iter().chain([urgent]) {
+        let error = verdict.unwrap_err().to_string();
+        assert!(error.contains("overtake"), "{error}");
+    }
+
+    let deferring = producer.limited(Limiter::paced(rate("200/1s")), OverLimit::Defer);
+    assert!(deferring.publish_batch((0..200).map(keyed)).await.iter().all(Result::is_ok));
+    let arrived = sandbox.tap(&queue).await.texts(200).await;
+    assert_eq!(arrived, Vec::from_iter((0..200).map(|number| number.to_string())));
+}

@@ -6,8 +6,7 @@ use surehop_testkit::*;
 async fn a_message_arrives_with_all_that_it_was_given() {
     let sandbox = Sandbox::new().await;
     let (exchange, queue) = sandbox.route("created").await;
-    let mut message =
-        Message::json(&[1, 2]).unwrap().to(&exchange, "created").ordering_key(7).priority(3);
+    let mut message = Message::json(&[1, 2]).unwrap().to(&exchange, "created").ordering_key(7);
     message = message
         .header("n", 1u8)
         .header("bytes", vec![0, 255])
@@ -20,6 +19,7 @@ async fn a_message_arrives_with_all_that_it_was_given() {
     sandbox.producer().publish(message.clone()).await.unwrap();
     let mut arrived = sandbox.tap(&queue).await.next().await.message;
     arrived.headers.remove("x-delivery-count");
+    assert!(arrived.headers.remove("surehop-expires-at").is_some());
     assert_eq!(arrived, message);
     assert_eq!(&message.id[14..15], "7", "the id is a UUIDv7");
 }

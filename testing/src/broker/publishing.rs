@@ -6,6 +6,7 @@ use surehop_core::internal::amqp::{ErrorKind, Verdict};
 use surehop_core::internal::header;
 use surehop_core::{Message, Overflow};
 
+use super::client::new_id;
 use super::dead_letters::Reason;
 use super::exchange::Target;
 use super::refusal::{Refusal, Result};
@@ -20,7 +21,7 @@ impl Server {
         if !message.exchange.is_empty() {
             self.exchange(&message.exchange)?;
         }
-        let (mandatory, message) = (message.mandatory, as_on_the_wire(message));
+        let (mandatory, mut message) = (message.mandatory, as_on_the_wire(message));
         let queues = self.route(&message);
         let is_refused = |name: &String| self.queues[name].refuses(&message);
         let verdict = if queues.is_empty() {
@@ -31,6 +32,10 @@ impl Server {
             Verdict::Confirmed
         };
         (self.listener)(Happening::Published(&message, verdict, &queues));
+        if message.is_keyed() {
+            // As surehop's client for RabbitMQ does.
+            message.headers.insert(header::PUBLISH_NUMBER, new_id().cast_signed());
+        }
         if !self.switches.nacks {
             queues.iter().for_each(|queue| self.enqueue(queue, message.clone()));
         }

@@ -5,7 +5,7 @@ use futures_util::future::poll_fn;
 use surehop_consumer::*;
 use surehop_core::internal::amqp::{Channel, Deliveries, Error, ErrorKind, Incoming, Verdict};
 use surehop_testing::internal::LocalBroker;
-use surehop_testkit::{Sandbox, eventually, millis, soon};
+use surehop_testkit::{Sandbox, Servers, eventually, millis, soon};
 
 macro_rules! on_both_brokers {
     ($($test:ident),+ $(,)?) => {$(
@@ -34,6 +34,8 @@ on_both_brokers!(
     the_prefetch_bounds_what_is_unacked,
     a_closed_channel_puts_deliveries_back_in_order_until_the_delivery_limit,
     a_standby_takes_over_from_a_single_active_consumer,
+    what_comes_back_goes_behind_earlier_returns_and_before_the_rest,
+    a_nack_counts_as_a_delivery_only_before_4_3,
     a_deleted_queue_cancels_its_consumers_and_loses_its_bindings,
     temporary_queues_go_with_their_consumer_or_connection,
     each_kind_of_dead_letter_says_why,
@@ -62,6 +64,10 @@ impl Subject {
         let local = LocalBroker::start(|_| {});
         local.with(|server| server.switches.stranded_retry = millis(100));
         Self { broker: local.connect(), place: Place::InMemory(local) }
+    }
+
+    async fn is_from_4_3(&self) -> bool {
+        !self.broker.server().version().await.unwrap().counts_nacks()
     }
 
     fn name(&self, label: &str) -> String {
@@ -292,8 +298,9 @@ async fn a_message_arrives_as_it_was_sent(subject: Subject) {
     let sent = sent.ordering_key("k").content_type("text/plain");
     subject.publish(sent.clone()).await.unwrap();
     let channel = subject.channel().await;
-    let got = channel.get(&queue).await.unwrap().unwrap();
+    let mut got = channel.get(&queue).await.unwrap().unwrap();
     assert_eq!((got.tag, got.redelivered), (1, false));
+    assert!(got.message.headers.remove("surehop-publish-number").is_some());
     assert_eq!(surehop_core::internal::with_ordering_key(got.message), sent);
     assert!(channel.get(&queue).await.unwrap().is_none());
     channel.requeue(1, false).await.unwrap();
@@ -348,6 +355,47 @@ async fn a_standby_takes_over_from_a_single_active_consumer(subject: Subject) {
     assert_eq!(ids(&mut second, 2).await, "2 3");
 }
 
+async fn what_comes_back_goes_behind_earlier_returns_and_before_the_rest(subject: Subject) {
+    let queue = subject.queue("q", Queue::new).await;
+    subject.fill(&queue, 1..=6).await;
+    for (prefetch, expected) in [(4, "1 2 3 4"), (1, "1"), (6, "2 3 4 1 5 6")] {
+        subject.until_counts(&queue, Ok((6, 0))).await;
+        let (channel, mut deliveries) = subject.consume(&queue, prefetch).await;
+        assert_eq!(ids(&mut deliveries, prefetch.into()).await, expected);
+        channel.close().await.unwrap();
+    }
+}
+
+async fn counts_of_next(deliveries: &mut Deliveries) -> (String, [Option<i64>; 2]) {
+    let message = next(deliveries).await.message;
+    let counts = ["x-delivery-count", "x-acquired-count"].map(|name| message.headers.integer(name));
+    (message.id, counts)
+}
+
+/// From 4.3 on, neither does a consumer timeout, for which a consumer of a higher priority takes over.
+async fn a_nack_counts_as_a_delivery_only_before_4_3(subject: Subject) {
+    let queue = subject.queue("q", |name| Queue::new(name).single_active_consumer()).await;
+    subject.fill(&queue, 1..=3).await;
+    let (channel, mut deliveries) = subject.consume(&queue, 2).await;
+    assert_eq!(ids(&mut deliveries, 2).await, "1 2");
+    channel.requeue(1, false).await.unwrap();
+    if !subject.is_from_4_3().await {
+        return assert_eq!(counts_of_next(&mut deliveries).await, ("1".into(), [Some(1), None]));
+    }
+    assert_eq!(counts_of_next(&mut deliveries).await, ("1".into(), [None, Some(1)]));
+
+    let impatient = subject.channel().await;
+    impatient.set_prefetch(1).await.unwrap();
+    let arguments = Headers::from_iter([("x-priority", 1_i64), ("x-consumer-timeout", 100)]);
+    let mut timing_out = impatient.consume(&queue, "", &arguments).await.unwrap();
+    impatient.set_prefetch(1).await.unwrap();
+    channel.requeue(0, true).await.unwrap();
+    assert_eq!(ids(&mut timing_out, 1).await, "2");
+    assert!(soon("the timeout", timing_out.stream.next()).await.is_none());
+    assert_eq!(counts_of_next(&mut deliveries).await, ("1".into(), [None, Some(2)]));
+    assert_eq!(counts_of_next(&mut deliveries).await, ("2".into(), [None, Some(2)]));
+}
+
 async fn a_deleted_queue_cancels_its_consumers_and_loses_its_bindings(subject: Subject) {
     let (queue, exchange) = (subject.queue("q", Queue::new).await, subject.name("exchange"));
     let topology = Topology::new().exchange(Exchange::fanout(&exchange));
@@ -357,6 +405,44 @@ async fn a_deleted_queue_cancels_its_consumers_and_loses_its_bindings(subject: S
     assert!(soon("the end", deliveries.stream.next()).await.is_none() && channel.is_open());
     subject.queue("q", Queue::new).await;
     assert_eq!(subject.publish(message(0).to(&exchange, "")).await, Ok(Verdict::Returned));
+}
+
+/// Only a broker of its own can have an alarm.
+mod an_alarm_blocks_a_connection_at_its_next_publish {
+    use super::*;
+
+    async fn check(subject: &Subject, set_alarm: impl AsyncFn(bool)) {
+        let queue = subject.queue("q", Queue::new).await;
+        subject.fill(&queue, [1]).await;
+        set_alarm(true).await;
+        let link = subject.broker.links().publishing();
+        let producer = Producer::new(&subject.broker);
+        assert!(!link.is_blocked());
+        let verdict = producer.pipeline(message(2).to_queue(&queue)).await.unwrap();
+        eventually("it is blocked", async || link.is_blocked()).await;
+        let (_channel, mut deliveries) = subject.consume(&queue, 2).await;
+        assert_eq!(ids(&mut deliveries, 1).await, "1");
+        set_alarm(false).await;
+        verdict.await.unwrap();
+        assert_eq!(ids(&mut deliveries, 1).await, "2");
+    }
+
+    #[tokio::test]
+    async fn rabbitmq() {
+        let servers = Servers::take_turn().await;
+        let rabbit = servers.start("rabbitmq", &[]).await;
+        let sandbox = Sandbox::on(&rabbit.url()).await;
+        let subject =
+            Subject { broker: sandbox.broker.clone(), place: Place::Rabbitmq(sandbox.into()) };
+        check(&subject, async |is_raised| rabbit.memory_alarm(is_raised).await).await;
+    }
+
+    #[tokio::test]
+    async fn in_memory() {
+        let subject = Subject::in_memory();
+        let Place::InMemory(local) = &subject.place else { unreachable!() };
+        check(&subject, async |is_raised| local.with(|server| server.set_alarm(is_raised))).await;
+    }
 }
 
 async fn temporary_queues_go_with_their_consumer_or_connection(subject: Subject) {

@@ -78,7 +78,7 @@ async fn retries_keep_their_waits_through_the_ladder_and_in_place() {
     for is_ordered in [false, true] {
         let harness = Harness::new();
         let retrying = consumer(&harness).retry(Retry::steps([seconds(10), 5 * MINUTE]));
-        let retrying = if is_ordered { retrying.ordered() } else { retrying };
+        let retrying = if is_ordered { retrying.skip_dead_letters() } else { retrying };
         harness.consume(retrying, async |_: Delivery<u32>| Err("no stock".into())).await;
         send(&harness, [job(1)]).await;
 

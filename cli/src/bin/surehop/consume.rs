@@ -58,12 +58,15 @@ pub struct Consume {
     /// Skip a message id that was handled in the last 24 hours; needs REDIS_URL
     #[arg(long)]
     dedupe: bool,
-    /// One message at a time for each ordering key
+    /// One message at a time for each ordering key; needs --hold-key or --skip-dead-letters
     #[arg(long)]
     ordered: bool,
     /// As --ordered, and a key waits in the database behind a dead letter; needs DATABASE_URL
     #[arg(long)]
     hold_key: bool,
+    /// As --ordered, and a key goes on after its dead letter
+    #[arg(long, conflicts_with = "hold_key")]
+    skip_dead_letters: bool,
     /// As --ordered, with the keys shared among all instances in so many partitions
     #[arg(long, value_name = "N")]
     partitions: Option<u16>,
@@ -127,6 +130,9 @@ impl Consume {
         }
         if self.ordered {
             consumer = consumer.ordered();
+        }
+        if self.skip_dead_letters {
+            consumer = consumer.skip_dead_letters();
         }
         if self.hold_key {
             let held = servers.held_keys()?;

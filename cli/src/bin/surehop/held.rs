@@ -3,7 +3,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use surehop::internal::{Detail, counted, held_state, relative};
 use surehop::{Action, HeadChange, Heads};
-use surehop_consumer::{HeldFilter, HeldKey};
+use surehop_consumer::{HeldFilter, HeldKey, HeldKeys, QueueAdmin};
 
 use crate::operator::Operator;
 use crate::servers::Servers;
@@ -53,6 +53,12 @@ pub enum Held {
         #[arg(value_name = "ROW", required = true)]
         rows: Vec<i64>,
     },
+    /// Let a queue have consumers that hold keys in another database, or none
+    #[command(after_help = "Example:\n  surehop held forget ledger")]
+    Forget {
+        /// The queue, which must have no consumer
+        queue: String,
+    },
 }
 
 #[derive(Args)]
@@ -80,16 +86,15 @@ impl Which {
 
 impl Held {
     pub async fn run(self, servers: &Servers, terminal: &Terminal) -> anyhow::Result<()> {
-        let held = servers.held_keys()?;
-        let operator = Operator::new(servers.tables()?, terminal);
+        let operator = || anyhow::Ok(Operator::new(servers.tables()?, terminal));
         match self {
             Self::List { which, parked, count } => {
                 let filter = if parked { which.filter().parked() } else { which.filter() };
-                let keys = held.list(&filter, count).await?;
+                let keys = servers.held_keys()?.list(&filter, count).await?;
                 terminal.report(&keys, || describe(&keys, count))
             }
             Self::Show { row } => {
-                let found = held.find(row).await?;
+                let found = servers.held_keys()?.find(row).await?;
                 let (key, message) =
                     found.with_context(|| format!("row {row} is no key's head"))?;
                 let detail = Detail::of_held(&key, &message, terminal.body_bytes());
@@ -102,16 +107,32 @@ impl Held {
                 } else {
                     Heads::Numbered(rows)
                 };
+                let operator = operator()?;
                 let question = operator.ask(Action::Heads(heads, HeadChange::Replay)).await?;
                 ensure!(question.count() > 0 || which.key.is_none(), "that key is not parked");
                 operator.answer(question).await
             }
             Self::Discard { rows } => {
                 let discard = Action::Heads(Heads::Numbered(rows), HeadChange::Discard);
-                operator.confirm_and_run(discard).await
+                operator()?.confirm_and_run(discard).await
             }
+            Self::Forget { queue } => forget(servers, &queue, terminal).await,
         }
     }
+}
+
+/// It needs no database, as the old one may be lost.
+async fn forget(servers: &Servers, queue: &str, terminal: &Terminal) -> anyhow::Result<()> {
+    if let Some((database, table)) = servers.outbox()? {
+        let held = HeldKeys::new(database).beside(table);
+        let keys = held.list(&HeldFilter::new().queue(queue), 1).await?;
+        ensure!(keys.is_empty(), "{queue} still has held keys; replay or discard them first");
+    }
+    terminal.agree(&format!(
+        "this lets the messages of {queue} overtake any that its old database still holds"
+    ))?;
+    QueueAdmin::new(servers.broker().await?).forget_held_keys(queue).await?;
+    terminal.report(json!({"done": 1}), || format!("the next consumer of {queue} chooses anew"))
 }
 
 fn describe(keys: &[HeldKey], limit: usize) -> String {

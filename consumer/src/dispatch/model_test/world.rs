@@ -436,7 +436,7 @@ impl World {
                 });
             }
             CopyTo::DeadLetters(_) => drop(self.finished.insert(number)),
-            CopyTo::HeldKey { .. } => unreachable!("these rules hold no keys"),
+            CopyTo::HeldKey(_) => unreachable!("these rules hold no keys"),
         }
         self.allow_ack(work.id);
         CopyEnd::Confirmed

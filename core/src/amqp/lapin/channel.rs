@@ -1,5 +1,5 @@
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::{StreamExt, TryFutureExt};
 use lapin::ExchangeKind;
@@ -22,6 +22,31 @@ pub(super) struct LapinChannel {
     /// Each call holds a clone, and lapin's own `Clone` is much slower than an `Arc`'s.
     lapin: Arc<lapin::Channel>,
     frame_max: usize,
+    consumers: Arc<Consumers>,
+}
+
+/// Keeps a channel's consumers until it is closed. lapin cancels one that is dropped, and a standby
+/// would then get later messages while this channel still has the earlier ones.
+#[derive(Debug)]
+struct Consumers {
+    channel: Arc<lapin::Channel>,
+    started: Mutex<Vec<lapin::Consumer>>,
+}
+
+impl Drop for Consumers {
+    fn drop(&mut self) {
+        let started = self.started.get_mut().map(std::mem::take).unwrap_or_default();
+        if !started.is_empty()
+            && self.channel.status().connected()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let channel = self.channel.clone();
+            runtime.spawn(async move {
+                let _ = channel.close(200, "dropped".into()).await;
+                drop(started);
+            });
+        }
+    }
 }
 
 /// `None` if another client than lapin is behind `channel`.
@@ -32,7 +57,9 @@ pub(crate) fn into_lapin_channel(channel: Box<dyn Channel>) -> Option<lapin::Cha
 
 impl LapinChannel {
     pub fn new(lapin: lapin::Channel, frame_max: usize) -> Self {
-        Self { lapin: Arc::new(lapin), frame_max }
+        let lapin = Arc::new(lapin);
+        let consumers = Arc::new(Consumers { channel: lapin.clone(), started: Mutex::default() });
+        Self { lapin, frame_max, consumers }
     }
 
     fn call<T, Answer>(&self, request: impl FnOnce(Arc<lapin::Channel>) -> Answer) -> Call<T>
@@ -169,8 +196,10 @@ impl Channel for LapinChannel {
         let queue = short(queue);
         let tag = short(consumer_tag);
         let arguments = table(arguments);
-        self.call(async |on| {
+        let consumers = self.consumers.clone();
+        self.call(async move |on| {
             let consumer = on.basic_consume(queue, tag, Default::default(), arguments).await?;
+            consumers.started.lock().unwrap_or_else(PoisonError::into_inner).push(consumer.clone());
             Ok(Deliveries {
                 consumer_tag: consumer.tag().to_string(),
                 stream: consumer.map(|delivery| delivery.map(incoming).map_err(sorted)).boxed(),

@@ -35,7 +35,8 @@ pub(super) struct LapinPublisher {
 enum Identity {
     /// The hash of the message id, which needs no header on the wire.
     Id(u64),
-    /// For a message whose id is in flight already.
+    /// For a message whose id is in flight already. One with an ordering key has it too, as an ordered
+    /// consumer must be able to tell it from its duplicates.
     Number(i64),
 }
 
@@ -53,7 +54,8 @@ impl LapinPublisher {
             hasher: RandomState::new(),
             ids_in_flight: HashSet::new(),
             returned: HashSet::new(),
-            published: 0,
+            // So that no other channel's publish has the same number.
+            published: fastrand::i64(0..i64::MAX / 2),
         }
     }
 
@@ -96,8 +98,8 @@ impl Publisher for LapinPublisher {
     fn publish(&mut self, message: &Message) {
         self.published += 1;
         let id = self.hasher.hash_one(message.id.as_str());
-        let id_is_in_flight = !self.ids_in_flight.insert(id);
-        let number = id_is_in_flight.then_some(self.published);
+        let needs_number = message.is_keyed() || !self.ids_in_flight.insert(id);
+        let number = needs_number.then_some(self.published);
 
         let lapin = self.lapin.clone();
         let body = message.body.clone();

@@ -120,6 +120,8 @@ pub(crate) fn message(row: &dyn Row) -> Result<Message, InvalidMessage> {
     if let Some(content_type) = text("content_type", Column::ContentType)? {
         message.properties.content_type = Some(content_type);
     }
+    // A row has committed, so it is too late to refuse the two together. Its key's order comes first.
+    message.properties.priority.take_if(|_| message.ordering_key.is_some());
     // Parsed headers take many times their text, so those that will be refused are not kept.
     let headers_json = row.bytes(Column::Headers as usize).ok().flatten().unwrap_or_default();
     if headers_json.len() > HARMLESS_JSON {

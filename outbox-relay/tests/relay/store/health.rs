@@ -195,3 +195,41 @@ async fn a_relay_whose_broker_confirms_nothing_is_not_ready() {
     proxy.restore();
     relay.until_ready(true, "once it confirms").await;
 }
+
+/// Only MariaDB comes with Galera. Gaps in the ids do no harm on a single server.
+#[tokio::test]
+async fn a_cluster_whose_nodes_count_ids_by_themselves_is_refused() {
+    let servers = Servers::take_turn().await;
+    let mut server = servers.prepare("mysql");
+    let shared = TestDatabase::empty(Engine::MySql).await;
+    let is_galera = shared.texts("SELECT VERSION()").await[0].contains("Maria");
+    let listen = format!(
+        "--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{}",
+        server.spare_port()
+    );
+    let galera = [
+        "--wsrep-on",
+        "--wsrep-provider=/usr/lib/galera/libgalera_smm.so",
+        "--wsrep-cluster-address=gcomm://",
+        "--wsrep-node-address=127.0.0.1",
+        &listen,
+    ];
+    server.start_with(if is_galera { &galera } else { &["--auto-increment-increment=2"] }).await;
+    let is_up = async || {
+        Database::from_url(&server.url())
+            .unwrap()
+            .session()
+            .execute(Statement::once("SELECT 1 FROM user"))
+            .await
+            .is_ok()
+    };
+    eventually("it takes statements", is_up).await;
+    let db = TestDatabase::on(Engine::MySql, &server.url()).await.migrate().await;
+    let obstacles =
+        async || OutboxAdmin::new(&db.database, Table::default()).obstacles(false).await.unwrap();
+    if is_galera {
+        assert!(obstacles().await[0].fix.contains("wsrep_auto_increment_control = OFF"));
+        db.execute("SET GLOBAL wsrep_auto_increment_control = OFF").await;
+    }
+    assert_eq!(obstacles().await, []);
+}

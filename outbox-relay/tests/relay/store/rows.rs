@@ -61,6 +61,7 @@ pub async fn send_odd_messages(f: &Fixture) {
 
     for (mut arrival, sent) in f.tap().await.take(5).await.into_iter().zip(messages) {
         arrival.message.headers.remove("x-delivery-count");
+        arrival.message.headers.remove("surehop-expires-at");
         assert!(arrival.message == sent, "{:?} {:?}", arrival.headers, arrival.properties);
     }
     assert!(f.until_parked(1).await[0].reason.contains("🐢 'quoted' ? $1"));
@@ -85,8 +86,8 @@ async fn a_plain_insert_from_python_is_sent(engine: Engine) {
         (Some("acme"), Some(1))
     );
     assert_eq!(
-        (full.properties.priority, full.properties.content_type.as_deref()),
-        (Some(2), Some("application/json"))
+        (full.properties.app_id.as_deref(), full.properties.content_type.as_deref()),
+        (Some("shop"), Some("application/json"))
     );
 }
 
@@ -137,4 +138,13 @@ async fn a_badly_typed_row_is_parked_with_what_is_wrong(engine: Engine) {
     f.admin().retry(&Vec::from_iter(parked.iter().map(|row| row.id))).await.unwrap();
     f.until_parked(cases.len()).await;
     tap.assert_empty().await;
+}
+
+#[tokio::test]
+async fn a_row_with_a_key_is_sent_without_its_priority() {
+    let f = Fixture::new(Engine::Sqlite).await;
+    f.db.enqueue([f.message("keyed").priority(9)]).await;
+    f.db.execute("UPDATE surehop_outbox SET ordering_key = 'k'").await;
+    let _relay = start(f.relay());
+    assert_eq!(f.tap().await.next().await.properties.priority, None);
 }

@@ -1,6 +1,7 @@
 //! Finds out whether a committed row would really be seen, sent and deleted, with this login and on
 //! the table as it is. A DBA can change either in more ways than a catalog tells, so it also tries.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use surehop_migrations::internal::{Cause, Dialect, Fault, Session, Sql, Statement, Value, sql};
@@ -59,7 +60,33 @@ impl Inspector {
             let text = |column| row.lossy_text(column).map(Option::unwrap_or_default);
             obstacles.push(Obstacle::new(text(0)?, text(1)?));
         }
+        if self.statements.dialect == Dialect::MySql {
+            obstacles.extend(self.in_cluster().await?);
+        }
         Ok(obstacles)
+    }
+
+    /// Where each node of a cluster counts ids by itself, a later commit can have a lower id.
+    async fn in_cluster(&mut self) -> Result<Option<Obstacle>> {
+        let query = self.statements.draft(sql!("find_cluster_settings" in mysql)).once();
+        let mut settings = HashMap::new();
+        for row in self.session.query(query).await? {
+            settings.extend(row.lossy_text(0)?.zip(row.lossy_text(1)?));
+        }
+        let is = |name, value| settings.get(name).is_some_and(|found| found == value);
+        let leaves_gaps = !is("auto_increment_increment", "1");
+        let fix =
+            if is("wsrep_on", "ON") && (leaves_gaps || is("wsrep_auto_increment_control", "ON")) {
+                "write through one node, and on each set wsrep_auto_increment_control = OFF and \
+             auto_increment_increment = 1"
+            } else if is("group_replication_single_primary_mode", "OFF") {
+                "run the group in single-primary mode"
+            } else {
+                return Ok(None);
+            };
+        let found = "each node of this cluster counts row ids by itself, so a key's rows that are \
+                     written through two nodes would be sent out of order";
+        Ok(Some(Obstacle::new(found, fix)))
     }
 
     fn about_the_table(&self, sql: Sql) -> Statement {

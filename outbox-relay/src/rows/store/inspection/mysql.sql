@@ -10,6 +10,11 @@ WHERE table_schema = COALESCE(:schema, DATABASE())
     AND table_name IN (:name, CONCAT(:name, '_lease'))
     AND transactions <> 'YES'
 
+-- name: find_cluster_settings
+-- Each server has only some of these.
+SHOW GLOBAL VARIABLES WHERE Variable_name IN ('wsrep_on', 'wsrep_auto_increment_control',
+    'auto_increment_increment', 'group_replication_single_primary_mode')
+
 -- name: find_triggers
 SELECT 1 FROM information_schema.triggers
 WHERE event_object_schema = COALESCE(:schema, DATABASE()) AND event_object_table = :name

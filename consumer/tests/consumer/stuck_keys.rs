@@ -1,0 +1,70 @@
+//! No key goes on past its dead letter unless someone has said that it may.
+
+use surehop_consumer::*;
+use surehop_testkit::*;
+
+use crate::fixture::*;
+
+async fn refusal(consumer: Consumer) -> String {
+    start(consumer, Runs::default().succeeding()).result().await.unwrap_err().to_string()
+}
+
+#[tokio::test]
+async fn a_consumer_of_an_ordered_queue_must_say_what_becomes_of_a_stuck_key() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::empty(Engine::Sqlite).await);
+    let queue =
+        sandbox.queue_with("ledger", |name| Queue::new(name).single_active_consumer()).await;
+    sandbox.send([keyed(&queue, "a", 0)]).await;
+    let knows_nothing = Broker::connect(&sandbox.url).await.unwrap();
+    for undecided in [
+        consumer(&sandbox, &*queue),
+        consumer(&sandbox, sandbox.name("new")).ordered(),
+        consumer(&sandbox, sandbox.partitioned("partitioned", 2)),
+        Consumer::new(&knows_nothing, &*queue),
+        Consumer::new(&knows_nothing, Queue::existing(&*queue)),
+    ] {
+        let error = refusal(undecided).await;
+        assert!(error.contains("hold_key") && error.contains("skip_dead_letters"), "{error}");
+    }
+    let both = consumer(&sandbox, &*queue).hold_key(&db.database).skip_dead_letters();
+    assert!(refusal(both).await.contains("cannot both"));
+    let unordered = Queue::existing(sandbox.queue("plain").await);
+    assert!(
+        refusal(consumer(&sandbox, unordered).skip_dead_letters()).await.contains("keeps no order")
+    );
+    assert_eq!(sandbox.depth(&queue).await, 1);
+}
+
+#[tokio::test]
+async fn a_queue_remembers_whether_keys_are_held_and_in_which_database() {
+    let sandbox = Sandbox::new().await;
+    let (db, other) = tokio::join!(
+        TestDatabase::migrated(Engine::Sqlite),
+        TestDatabase::migrated(Engine::Sqlite)
+    );
+    let admin = QueueAdmin::new(&sandbox.broker);
+    for queue in [Queue::new(sandbox.name("plain")), sandbox.partitioned("partitioned", 2)] {
+        let instance = || consumer(&sandbox, queue.clone());
+        let run = async |consumer| {
+            let running = start(consumer, Runs::default().succeeding());
+            running.until(ConsumerStatus::Consuming).await;
+            running
+        };
+        let stop = async |running: Running| {
+            running.stop().await;
+            eventually("it has gone", async || sandbox.stats(queue.name()).await.1 == 0).await;
+        };
+        let skipping = run(instance().skip_dead_letters()).await;
+        assert!(refusal(instance().hold_key(&db.database)).await.contains("stop those first"));
+        stop(skipping).await;
+
+        let holding = run(instance().hold_key(&db.database)).await;
+        assert!(admin.forget_held_keys(queue.name()).await.is_err());
+        stop(holding).await;
+        assert!(refusal(instance().skip_dead_letters()).await.contains("its consumers hold keys"));
+        assert!(refusal(instance().hold_key(&other.database)).await.contains("another database"));
+
+        admin.forget_held_keys(queue.name()).await.unwrap();
+        stop(run(instance().hold_key(&other.database)).await).await;
+    }
+}
