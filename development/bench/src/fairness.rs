@@ -55,9 +55,14 @@ async fn beside(sandbox: &Sandbox, stuck: Stuck) -> Speed {
     let queue = sandbox
         .queue_with(&unique("queue"), |name| Queue::new(name).single_active_consumer())
         .await;
-    let ordered = || Consumer::new(&sandbox.broker, &*queue).ordered();
-    let consumer =
-        || if stuck == Stuck::NotHeld { ordered() } else { ordered().hold_key(&db.database) };
+    let ordered = || Consumer::new(&sandbox.broker, &*queue);
+    let consumer = || {
+        if stuck == Stuck::NotHeld {
+            ordered().skip_dead_letters()
+        } else {
+            ordered().hold_key(&db.database)
+        }
+    };
     let keyed = |key: &dyn ToString| message(&queue).ordering_key(key.to_string());
     let held = async || db.integers("SELECT COUNT(*) FROM surehop_inbox_held").await[0];
     if stuck == Stuck::Before {
@@ -92,6 +97,58 @@ pub async fn held_keys() {
     report_ratio("hold_key, with no key held", &free, "ordered mode", &ordered);
     report_ratio("beside 10,000 that are held", &before, "no key held", &free);
     report_ratio("while those 10,000 arrive among them", &among, "no key held", &free);
+}
+
+/// The rate of the healthy keys, beside so many whose dependency is down.
+async fn beside_sick_keys(sandbox: &Sandbox, sick_keys: u32, concurrency: usize) -> Speed {
+    const WORK: Duration = millis(2);
+    let db = TestDatabase::migrated(Engine::Postgres).await;
+    let queue = sandbox
+        .queue_with(&unique("queue"), |name| Queue::new(name).single_active_consumer())
+        .await;
+    let healthy = 1500 * concurrency as u32;
+    let done = Arc::new(watch::Sender::new(0));
+    let handler =
+        with_state(done.clone(), async |done: Arc<watch::Sender<u32>>, delivery: Delivery<Raw>| {
+            sleep(WORK).await;
+            if delivery.message().ordering_key.as_ref().is_some_and(|key| key.starts_with(STUCK)) {
+                return Err(Failure::unavailable("HTTP 503"));
+            }
+            done.send_modify(|done| *done += 1);
+            Ok(())
+        });
+    let consumer = Consumer::new(&sandbox.broker, &*queue).hold_key(&db.database);
+    let (consumer, mut speed) = (consumer.concurrency(concurrency), None);
+    let keyed = |key: String| message(&queue).ordering_key(key);
+    let control = consumer.control();
+    let measure = async {
+        // The sick keys come first, and one healthy message shows when the way is free.
+        let sick =
+            (0..10 * sick_keys).map(|number| keyed(format!("{STUCK}-{}", number % sick_keys)));
+        sandbox.send(sick.chain([keyed("first".into())])).await;
+        drop(done.subscribe().wait_for(|&done| done > 0).await);
+        control.pause();
+        sandbox.send((0..healthy).map(|number| keyed((number % 1000).to_string()))).await;
+        control.resume();
+        let watch = Stopwatch::start();
+        drop(done.subscribe().wait_for(|&done| done > healthy).await);
+        speed = Some(watch.stop(healthy));
+    };
+    consumer.run(handler, measure).await.unwrap();
+    sandbox.delete_queue(&queue).await;
+    speed.unwrap()
+}
+
+pub async fn sick_keys() {
+    let sandbox = Sandbox::new().await;
+    for concurrency in [1, 16] {
+        let [alone, beside] = side_by_side!(FEW_ROUNDS =>
+            beside_sick_keys(&sandbox, 0, concurrency),
+            beside_sick_keys(&sandbox, 30, concurrency),
+        );
+        let what = format!("beside 30 sick keys, concurrency {concurrency}");
+        report_ratio(&what, &beside, "no sick key", &alone);
+    }
 }
 
 async fn behind_a_noisy_tenant(tenants: Tenants, place: &str, backlog: u32) {

@@ -36,7 +36,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Group = fn() -> LocalBoxFuture<'static, ()>;
 
-const GROUPS: [(&str, Group); 22] = [
+const GROUPS: [(&str, Group); 24] = [
     ("publish", || publish::run().boxed_local()),
     ("drain", || drain::run().boxed_local()),
     ("burdened", || drain::burdened().boxed_local()),
@@ -52,6 +52,8 @@ const GROUPS: [(&str, Group); 22] = [
     ("consume", || consume::run().boxed_local()),
     ("inbox", || inbox::run().boxed_local()),
     ("partitions", || partitions::run().boxed_local()),
+    ("idle", || partitions::idle().boxed_local()),
+    ("sick", || fairness::sick_keys().boxed_local()),
     ("held", || fairness::held_keys().boxed_local()),
     ("tenants", || fairness::tenants().boxed_local()),
     ("push", || push::run().boxed_local()),

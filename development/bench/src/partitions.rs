@@ -19,7 +19,8 @@ const FOR_EACH_PROCESS: u32 = 4000;
 /// For each message, it prints when that was sent and when it was handled, in microseconds.
 pub async fn process(queue: &str) {
     let broker = Broker::connect(&amqp_url()).await.unwrap();
-    let consumer = Consumer::new(&broker, Queue::new(queue).partitions(PARTITIONS));
+    let consumer =
+        Consumer::new(&broker, Queue::new(queue).partitions(PARTITIONS)).skip_dead_letters();
     let handler = async |delivery: Delivery<Raw>| {
         sleep(WORK).await;
         let sent = delivery.message().headers.get("sent").and_then(HeaderValue::as_i64);
@@ -124,6 +125,21 @@ async fn handovers(sandbox: &Sandbox) {
     let times = finish(processes, count).await.into_iter();
     let waits = times.map(|(sent, done)| Duration::from_micros((done - sent).unsigned_abs()));
     report_times("publish to handler, through 5 joins and 5 stops", waits.collect());
+}
+
+/// What instances that have nothing to do cost, by hearing of each other.
+pub async fn idle() {
+    const INSTANCES: usize = 50;
+    const WATCHED_SECONDS: u32 = 20;
+    let sandbox = Sandbox::new().await;
+    let queue = declare(&sandbox).await;
+    let _processes = Vec::from_iter((0..INSTANCES).map(|_| start(&queue)));
+    until_shared(&sandbox, &queue).await;
+    sleep(seconds(10)).await;
+    let watch = Stopwatch::start();
+    sleep(seconds(WATCHED_SECONDS.into())).await;
+    let [client, broker, _] = watch.stop(WATCHED_SECONDS).micros.map(|micros| micros / 1e4);
+    println!("{INSTANCES} idle instances take {client:.1}% of a core, and the broker {broker:.1}%");
 }
 
 pub async fn run() {

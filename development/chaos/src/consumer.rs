@@ -71,9 +71,14 @@ async fn consume<DB: SqlDatabase>(url: &str, notes: File, in_batches: bool) -> R
         tokio::time::sleep(millis(100)).await;
     }
     let redis = Redis::connect_on_use(&std::env::var("REDIS_URL")?)?;
+    // Instances differ, and each differs anew after a kill.
+    let concurrency = fastrand::usize(CONCURRENCY as usize / 2..=CONCURRENCY as usize);
+    let prefetch = fastrand::u16(4..=128) * if in_batches { 8 } else { 1 };
+    println!("this instance has a concurrency of {concurrency} and a prefetch of {prefetch}");
     let consumer = Consumer::new(&broker, QUEUE)
+        .prefetch(prefetch)
         .hold_key(&pool)
-        .concurrency(CONCURRENCY as usize)
+        .concurrency(concurrency)
         .handler_timeout(seconds(10))
         .retry(Retry::fixed(millis(100)).max_retries(20))
         .limit(Limiter::shared(&redis, "handling", "50000/1s".parse()?));

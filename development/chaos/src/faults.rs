@@ -25,6 +25,7 @@ pub enum Fault {
     DeletedQueue,
     FullQueue,
     LeaderLost,
+    ConsumersNodeLost,
     RedisFailover,
     PostgresFailover,
 }
@@ -52,7 +53,7 @@ pub fn schedule(plan: &Plan, random: &mut Rng) -> Vec<Blow> {
         .flat_map(|role| [Kill(role), Freeze(role)])
         .collect();
     if plan.cluster {
-        kinds.extend([LeaderLost, LeaderLost, RedisFailover, CutLink(Target::Broker)]);
+        kinds.extend([LeaderLost, ConsumersNodeLost, RedisFailover, CutLink(Target::Broker)]);
     } else {
         for target in [Target::Broker, Target::Database] {
             kinds
@@ -130,7 +131,7 @@ impl Fault {
             CutLink(target) | SlowLink(target) | SilentLink(target) => Some(Victim::Server(target)),
             MemoryAlarm => Some(Victim::Server(Target::Broker)),
             PostgresFailover => Some(Victim::Server(Target::Database)),
-            DeletedQueue | FullQueue | LeaderLost | RedisFailover => None,
+            DeletedQueue | FullQueue | LeaderLost | ConsumersNodeLost | RedisFailover => None,
         }
     }
 
@@ -199,11 +200,14 @@ impl Fault {
                 consumers().for_each(|consumer| consumer.process.signal(Signal::SIGCONT));
                 broker.rabbitmqctl(&["clear_policy", "full"]).await;
             }
-            Self::LeaderLost => {
-                let leader = world.machines.leader_of(QUEUE).await?;
-                take_down(world, Target::Broker, leader, true).await;
+            Self::LeaderLost | Self::ConsumersNodeLost => {
+                let node = match self {
+                    Self::LeaderLost => world.machines.leader_of(QUEUE).await?,
+                    _ => world.machines.node_that_consumes(QUEUE).await?,
+                };
+                take_down(world, Target::Broker, node, true).await;
                 until_effects_go_on(world).await;
-                world.machines.brokers[leader].start().await;
+                world.machines.brokers[node].start().await;
             }
             Self::RedisFailover => {
                 world.machines.until_redis_can_fail_over().await;

@@ -109,6 +109,24 @@ impl Machines {
             .context("no leader")
     }
 
+    /// The index of the node that the active consumer of `queue` is connected to.
+    pub async fn node_that_consumes(&self, queue: &str) -> Result<usize> {
+        self.leader_of(queue).await?;
+        let list = ["list_consumers", "queue_name", "channel_pid", "activity_status"];
+        let mut node = None;
+        eventually("the queue has an active consumer", async || {
+            let listing = self.brokers[0].rabbitmqctl(&list).await;
+            let is_active = |line: &&str| {
+                line.split('\t').next() == Some(queue) && line.ends_with("single_active")
+            };
+            let active = listing.lines().find(is_active).unwrap_or_default();
+            node = self.brokers.iter().position(|node| active.contains(&node_name(node)));
+            node.is_some()
+        })
+        .await;
+        node.context("no consumer")
+    }
+
     /// The index of Redis's primary, as Sentinel has it.
     pub async fn redis_primary(&self) -> Result<usize> {
         let address: (String, u16) = self.ask_sentinel("get-master-addr-by-name").await?;
