@@ -1,7 +1,7 @@
 use surehop_consumer::*;
 use surehop_testkit::*;
 
-use crate::databases::restored;
+use crate::databases::{dumped, restored};
 use crate::{assert_is_rich, handled};
 
 #[tokio::test]
@@ -15,6 +15,26 @@ async fn a_stored_key_still_holds_and_replays_in_order() {
     for engine in [Engine::Postgres, Engine::MySql] {
         holds_and_replays(&restored(engine, "2/later-").await, &broker.sandbox).await;
     }
+}
+
+#[tokio::test]
+async fn a_stored_token_is_recognised_and_a_body_in_parts_comes_whole() {
+    let db = dumped(TestDatabase::empty(Engine::MySql).await, "3/").await;
+    db.execute(include_str!("../../../../migrations/mysql/0011_held_queues.sql")).await;
+    db.execute(include_str!("../../stored/3/held-mysql.sql")).await;
+    let db = db.migrate().await;
+    let broker = ManagedBroker::start(&[]).await;
+    let stamp = Exchange::fanout("stored.ledger.keys")
+        .alternate("stored.ledger.keys.held-in-0898e800fa41a441");
+    broker.sandbox.declare(Topology::new().exchange(stamp)).await;
+
+    let held = HeldKeys::new(&db.database);
+    let parked = held.list(&HeldFilter::new().parked(), 1).await.unwrap();
+    assert!(held.replay(parked[0].id).await.unwrap());
+    let queue = Queue::new("stored.ledger").single_active_consumer();
+    let deliveries = handled(Consumer::new(&broker.sandbox.broker, queue).hold_key(held), 2).await;
+    let bodies = Vec::from_iter(deliveries.iter().map(|delivery| &delivery.message().body));
+    assert_eq!(bodies, ["aabbccddee", "x"]);
 }
 
 async fn holds_and_replays(db: &TestDatabase, sandbox: &Sandbox) {
