@@ -68,10 +68,12 @@ impl Migrator {
         }
         // Another process may have migrated while this one waited for the lock.
         let found = version::read(&mut self.session, &self.table).await?;
+        // A dump may have left the routines out. Those of a newer schema are not known here.
+        let lacks_routines = (1..=SCHEMA_VERSION).contains(&found)
+            && routines::need_restoring(&mut self.session, &self.table).await?;
         for (step, script) in steps::of(self.dialect()) {
             let is_missing = step.version > found && !self.applied.contains(&MigrationStep(step));
-            // A dump may have left the routines out. Those of a newer schema are not known here.
-            let may_be_lost = step.kind == Kind::Routines && found == SCHEMA_VERSION;
+            let may_be_lost = step.kind == Kind::Routines && lacks_routines;
             if !is_missing && !may_be_lost {
                 continue;
             }
