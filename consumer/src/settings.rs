@@ -79,6 +79,7 @@ impl Settings {
             queue: self.queue.name().to_owned(),
             is_ordered: self.queue.has_single_active_consumer(),
             holds_keys: self.holding.is_some(),
+            runs_users_code: true,
             is_temporary: self.queue.is_temporary(),
             delivery_limit: self.queue.counted_deliveries(),
             retry: self.retry.clone(),

@@ -201,6 +201,7 @@ impl Dispatcher {
         let mut delivery = Delivery::new(tag, received, now);
         self.tries.recall(&mut delivery);
 
+        delivery.is_suspect &= self.rules.runs_users_code;
         if delivery.is_suspect {
             self.backlog.suspect_arrived(now);
         }

@@ -17,6 +17,8 @@ pub(crate) struct Rules {
     pub is_ordered: bool,
     /// Whether a key that cannot go on waits in the database.
     pub holds_keys: bool,
+    /// Whether the handler is the user's. Only then may a message that came back have killed the process.
+    pub runs_users_code: bool,
     /// Whether the queue is exclusive or auto-delete.
     pub is_temporary: bool,
     /// How often a message may come back unacked, on a queue that counts that.

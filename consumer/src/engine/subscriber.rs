@@ -112,6 +112,10 @@ impl Subscriber {
             Subscription::start(channel, self.source(kind, prefetch), session, prefetch)
                 .await
                 .map_err(|error| error.about(format!("consuming {:?}", self.queue.name())))?;
+        // A consumer that holds keys takes over the stamp of a queue that has no consumer yet.
+        if self.is_ordered && self.holds.is_none() {
+            self.check_stuck_keys().boxed().await?;
+        }
         info!(prefetch, "subscribed");
         Ok(Some(subscription))
     }

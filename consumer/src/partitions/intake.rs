@@ -32,7 +32,12 @@ pub(super) fn event_loop(
     let route =
         Arc::new(Route { producer: wiring.producer.clone(), queue: wiring.queue.clone(), alarm });
     let job = Job {
-        rules: Rules { holds_keys: false, batch_size: 1, ..users_rules.clone() },
+        rules: Rules {
+            holds_keys: false,
+            runs_users_code: false,
+            batch_size: 1,
+            ..users_rules.clone()
+        },
         breaker: None,
         gates: Vec::new(),
         handler: erase(with_state(route, pass_on)),

@@ -25,6 +25,7 @@ fn any_world(seed: u64) -> World {
         queue: "queue".into(),
         is_ordered,
         holds_keys: false,
+        runs_users_code: true,
         is_temporary: rng.u8(..6) == 0,
         delivery_limit: rng.bool().then(|| rng.u32(4..12)),
         retry: Retry::exponential(Duration::from_millis(rng.u64(..300))).max_retries(rng.u32(..4)),

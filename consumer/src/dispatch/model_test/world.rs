@@ -75,7 +75,7 @@ pub struct World {
     awaited: Vec<Awaited>,
     /// The numbers of the messages that were handled, discarded or parked.
     finished: BTreeSet<usize>,
-    /// The numbers of the messages whose handler was stopped at the ack timeout.
+    /// The numbers of the messages whose handler, or whose parking, the ack timeout may have cut short.
     timed_out: BTreeSet<usize>,
 }
 
@@ -242,6 +242,9 @@ impl World {
             Command::Copy(work, to) => {
                 assert!(self.unacked(work.id).is_some(), "a copy of a message that comes again");
                 assert!(work.history.retries <= self.rules.retry.max_retries, "too many retries");
+                if matches!(to, CopyTo::DeadLetters(_)) {
+                    self.timed_out.insert(number_of(&work));
+                }
                 self.awaited.push(Awaited::Copy(work, to));
             }
             Command::Announce(work, _) => self.awaited.push(Awaited::Announce(work.id)),

@@ -54,4 +54,6 @@ async fn holds_and_replays(db: &TestDatabase, sandbox: &Sandbox) {
     let ids = Vec::from_iter(deliveries.iter().map(|delivery| &delivery.message().id));
     assert_eq!(ids, ["rich", "behind", "new"]);
     assert_is_rich(deliveries[0].message());
+    // The next database has the same queue.
+    QueueAdmin::new(&sandbox.broker).forget_held_keys("stored.ledger").await.unwrap();
 }

@@ -53,7 +53,6 @@ pub async fn send_odd_messages(f: &Fixture) {
         .header("bytes", all_bytes);
     typed = typed
         .header("list", vec![HeaderValue::Null, HeaderValue::Timestamp(5)])
-        .priority(1)
         .expires_after(PATIENCE);
     messages.push(typed);
     f.db.enqueue(messages.clone()).await;
