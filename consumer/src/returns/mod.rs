@@ -22,7 +22,9 @@ use surehop_core::internal::{Server, millis};
 use surehop_core::{Headers, QueueSettings};
 use tokio::time::{sleep, timeout};
 
-pub(crate) use ring::{RETURNS_IN_ORDER, times_returned};
+#[cfg(feature = "admin")]
+pub(crate) use ring::RETURNS_IN_ORDER;
+pub(crate) use ring::times_returned;
 pub(crate) use uncounted::close_uncounted;
 
 use ring::{Ring, Step};

@@ -85,7 +85,13 @@ async fn order_holds_when_slow_handlers_lower_the_prefetch_before_a_restart() {
         .await;
     let instance =
         || consumer(&sandbox, &*queue).skip_dead_letters().concurrency(1).ack_timeout(seconds(3));
-    let slow = start(instance(), runs.of(async |_| Ok(sleep(millis(150)).await)));
+    let slow = start(
+        instance(),
+        runs.of(async |_| {
+            sleep(millis(150)).await;
+            Ok(())
+        }),
+    );
     runs.until_done(10).await;
     slow.stop().await;
     assert_all_run_in_order(instance(), &runs, 60).await;
@@ -98,7 +104,12 @@ async fn a_look_that_is_cut_off_or_meets_a_consumer_reorders_nothing() {
     let admin = QueueAdmin::new(&sandbox.broker);
     let search = || admin.pass(&*queue).despite_delivery_limit();
     let (seen, mut has_seen) = tokio::sync::watch::channel(0);
-    let look = |pass: Pass| pass.look(|_| Ok(seen.send_modify(|seen| *seen += 1)));
+    let look = |pass: Pass| {
+        pass.look(|_| {
+            seen.send_modify(|seen| *seen += 1);
+            Ok(())
+        })
+    };
 
     assert_eq!(look(search()).await.unwrap().seen, 600);
     tokio::select! {

@@ -90,7 +90,13 @@ async fn replayed_keys_take_turns() {
     replay_all(&db).await;
 
     let one_at_a_time = consumer(&sandbox, &*queue).hold_key(&db.database).concurrency(1);
-    let _running = start(one_at_a_time, runs.of(async |_| Ok(sleep(millis(10)).await)));
+    let _running = start(
+        one_at_a_time,
+        runs.of(async |_| {
+            sleep(millis(10)).await;
+            Ok(())
+        }),
+    );
     let record =
         runs.until("the short key is done", |all| all.done.contains(&"short-0".into())).await;
     assert!(record.done.len() < 500 && record.done[0] == "long-0");
@@ -122,7 +128,10 @@ async fn a_head_that_a_replay_parks_has_all_its_attempts() {
     let holding = consumer(&sandbox, &*queue)
         .hold_key(&db.database)
         .retry(Retry::steps([millis(2001), millis(1)]).max_retries(2))
-        .on_dead_letter(move |letter, _| std::future::ready(parked.send(letter).unwrap()));
+        .on_dead_letter(move |letter, _| {
+            parked.send(letter).unwrap();
+            std::future::ready(())
+        });
     let _running = start(holding, Runs::default().failing());
     let attempts = soon("it is parked", letters.recv()).await.unwrap().attempts;
     assert_eq!(Vec::from_iter(attempts.iter().map(|attempt| attempt.number)), [1, 2, 3]);

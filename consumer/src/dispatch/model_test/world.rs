@@ -242,9 +242,6 @@ impl World {
             Command::Copy(work, to) => {
                 assert!(self.unacked(work.id).is_some(), "a copy of a message that comes again");
                 assert!(work.history.retries <= self.rules.retry.max_retries, "too many retries");
-                if matches!(to, CopyTo::DeadLetters(_)) {
-                    self.timed_out.insert(number_of(&work));
-                }
                 self.awaited.push(Awaited::Copy(work, to));
             }
             Command::Announce(work, _) => self.awaited.push(Awaited::Announce(work.id)),
@@ -394,7 +391,7 @@ impl World {
             10 if self.is_ending(work.id) => RunEnd::NotRun,
             _ => RunEnd::Done,
         };
-        if is_stopped {
+        if is_stopped || matches!(end, RunEnd::Failed(_)) {
             self.timed_out.insert(number_of(work));
         }
         let is_finished = match &end {

@@ -59,18 +59,20 @@ async fn due_timers_that_were_stored_behind_a_key_can_be_cancelled(engine: Engin
 async fn a_capture_goes_on_from_its_gtids_on_another_server() {
     let (settings, take_over): (&[_], _) =
         if is_mariadb(&TestDatabase::empty(Engine::MySql).await).await {
-            (&["--server-id=2"], "RESET MASTER; SET GLOBAL gtid_binlog_state = '0-1-70'")
+            (&["--server-id=2"], "SET GLOBAL gtid_binlog_state = '0-1-70'")
         } else {
             (
                 &["--gtid-mode=ON", "--enforce-gtid-consistency=ON"],
-                "RESET BINARY LOGS AND GTIDS;
-                 SET GLOBAL gtid_purged = 'e5b3be4f-06d7-11f2-8120-02fc00000001:1-11275'",
+                "SET GLOBAL gtid_purged = 'e5b3be4f-06d7-11f2-8120-02fc00000001:1-11275'",
             )
         };
     let servers = Servers::take_turn().await;
     let server = servers.start("mysql", settings).await;
     let db = dumped(TestDatabase::on(Engine::MySql, &server.url()).await, "2/bookmark-").await;
     db.execute("CREATE DATABASE shop; RENAME TABLE items TO shop.items").await;
+    let version = db.texts("SELECT VERSION()").await.remove(0);
+    let has_old_name = version.starts_with("8.0") || version.contains("Maria");
+    db.execute(if has_old_name { "RESET MASTER" } else { "RESET BINARY LOGS AND GTIDS" }).await;
     db.execute(take_over).await;
 
     db.execute("INSERT INTO shop.items VALUES (2)").await;
