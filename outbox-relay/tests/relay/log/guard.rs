@@ -99,11 +99,15 @@ async fn without_a_superuser_migrate_warns_and_the_relay_guards() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_publication_that_someone_has_narrowed_is_a_gap() {
-    for change in [
-        "SET (publish = 'insert, update, delete')",
-        "SET TABLE surehop_outbox, items WHERE (id > 5)",
+    for (since_version, change) in [
+        (14, "SET (publish = 'insert, update, delete')"),
+        (15, "SET TABLE surehop_outbox, items WHERE (id > 5)"),
     ] {
         let f = Fixture::capturing(Engine::Postgres, ITEMS).await;
+        let version = "SELECT current_setting('server_version_num')::bigint / 10000";
+        if f.db.integers(version).await[0] < since_version {
+            continue;
+        }
         let name = f.db.texts("SELECT pubname::text FROM pg_publication").await.remove(0);
         f.db.execute(&format!("ALTER PUBLICATION {name} {change}")).await;
         assert!(

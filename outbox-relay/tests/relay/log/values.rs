@@ -85,7 +85,6 @@ async fn mysql() {
             ("JSON", r#"'{"n": 0.10000000000000000001}'"#, r#""{\"n\": 0.10000000000000000001}""#),
         ],
         false => vec![
-            ("VECTOR(1)", "STRING_TO_VECTOR('[1]')", r#""AACAPw==""#),
             (
                 "JSON",
                 "JSON_ARRAY(0.10000000000000000001, 18446744073709551615, JSON_OBJECT('é', NULL), TRUE, 1.5e0)",
@@ -95,6 +94,10 @@ async fn mysql() {
             ("JSON", "'null'", r#""null""#),
         ],
     };
+    let version = f.db.texts("SELECT VERSION()").await.remove(0);
+    if !f.is_mariadb().await && !version.starts_with("8.") {
+        cases.push(("VECTOR(1)", "STRING_TO_VECTOR('[1]')", r#""AACAPw==""#));
+    }
     cases.extend([
         ("POINT", "POINT(0, 0)", r#""AAAAAAEBAAAAAAAAAAAAAAAAAAAAAAAAAA==""#),
         ("YEAR", "2026", "2026"),
