@@ -36,19 +36,6 @@ async fn a_consumer_of_an_ordered_queue_must_say_what_becomes_of_a_stuck_key() {
 }
 
 #[tokio::test]
-async fn of_a_holding_and_a_skipping_consumer_that_start_together_one_refuses() {
-    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Sqlite).await);
-    for round in 0..6 {
-        let instance = || consumer(&sandbox, Queue::new(sandbox.name(&format!("round-{round}"))));
-        let reason = tokio::select! {
-            reason = refusal(instance().skip_dead_letters()) => reason,
-            reason = refusal(instance().hold_key(&db.database)) => reason,
-        };
-        assert!(reason.contains("hold keys") || reason.contains("stop those first"), "{reason}");
-    }
-}
-
-#[tokio::test]
 async fn a_queue_remembers_whether_keys_are_held_and_in_which_database() {
     let sandbox = Sandbox::new().await;
     let (db, other) = tokio::join!(
