@@ -24,18 +24,11 @@ struct Browser {
 impl Browser {
     async fn open(url: &str, width: u32) -> Self {
         let profile = tempfile::tempdir().unwrap();
-        let driver =
-            Process::spawn(Process::command("chromedriver").arg("--port=0").process_group(0));
+        // Left to itself, it takes a port that is free for IPv6, and ends if IPv4 has that in use.
+        let (port, _claim) = claim_ports();
+        let mut driver = Process::command("chromedriver");
+        let driver = Process::spawn(driver.arg(format!("--port={port}")).process_group(0));
         driver.until_output("successfully on port ").await;
-        let port = driver
-            .output()
-            .rsplit("on port ")
-            .next()
-            .unwrap()
-            .split('.')
-            .next()
-            .unwrap()
-            .to_owned();
         let flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update \
                      disable-sync disable-dev-shm-usage window-size=1280,900";
         let mut flags: Vec<_> = flags.split(' ').map(str::to_owned).collect();

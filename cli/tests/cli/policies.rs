@@ -43,7 +43,8 @@ async fn apply_fix(broker: &ManagedBroker, finding: &Value) {
 async fn doctor_names_each_harmful_key_and_its_fix_works() {
     let broker = ManagedBroker::vhost().await;
     let (exchange, queue) = broker.sandbox.route("work").await;
-    broker.sandbox.send([Message::bytes("x").to(&exchange, "work").delay(seconds(20))]).await;
+    // It must not move on under the policy, which would leave it with no route.
+    broker.sandbox.send([Message::bytes("x").to(&exchange, "work").delay(seconds(3600))]).await;
     let definition = r#"{"message-ttl": 5000, "expires": 600000, "delivery-limit": 3,
         "dead-letter-routing-key": "other", "max-length": 9, "max-in-memory-length": 5}"#;
     broker.set_policy(".*", definition).await;

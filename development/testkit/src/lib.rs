@@ -24,7 +24,7 @@ pub use nix::sys::signal::Signal;
 pub use process::{Process, memory, node, python};
 pub use proxy::{Link, Proxy};
 pub use sandbox::Sandbox;
-pub use server::{Server, Servers};
+pub use server::{Server, Servers, claim_ports};
 pub use tap::{Arrival, Tap};
 
 /// How long a test waits for something that should happen. It bounds a failure, and measures nothing.

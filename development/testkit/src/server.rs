@@ -87,7 +87,7 @@ impl Servers {
 
 /// The first of four free ports, below those that the system hands to clients. A listener on the
 /// fifth keeps other processes' tests off them, also while the server is down.
-fn claim_ports() -> (u16, TcpListener) {
+pub fn claim_ports() -> (u16, TcpListener) {
     let listen = |port| TcpListener::bind(("127.0.0.1", port)).ok();
     let claim = |first: u16| {
         let claim = listen(first + 4)?;
