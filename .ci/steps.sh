@@ -44,3 +44,10 @@ use_lasting_target_folder() {
   # Cargo goes by the files' times, and could take another checkout's build of our crates for this one's.
   rm -rf "$CARGO_TARGET_DIR"/*/.fingerprint/surehop*
 }
+
+# The tests' servers then wait for no disk. No test loses power, so none can tell.
+use_memory_for_temporary_files() {
+  local free_gib
+  free_gib=$(df --output=avail --block-size=1G /dev/shm | tail -1)
+  if [ "$free_gib" -ge 16 ] && ! findmnt --options noexec /dev/shm >/dev/null; then export TMPDIR=/dev/shm; fi
+}
