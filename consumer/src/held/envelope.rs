@@ -63,9 +63,12 @@ impl Stored {
     pub fn read(row: &dyn Row) -> sqlx::Result<Self> {
         let body = Bytes::copy_from_slice(row.bytes(2)?.unwrap_or_default());
         let json = row.bytes(1)?.unwrap_or_default();
-        let (parts, envelope) = match serde_json::from_slice(json) {
-            Ok(InParts { parts, envelope }) => (parts, Ok(envelope)),
-            Err(_) => (0, serde_json::from_slice::<Envelope>(json)),
+        let (parts, envelope) = match serde_json::from_slice::<Envelope>(json) {
+            Ok(envelope) => (0, Ok(envelope)),
+            Err(error) => match serde_json::from_slice(json) {
+                Ok(InParts { parts, envelope }) => (parts, Ok(envelope)),
+                Err(_) => (0, Err(error)),
+            },
         };
         let attempts = envelope.as_ref().map(|envelope| Attempt::read_all(&envelope.history));
         let attempts = attempts.unwrap_or_default();

@@ -1,5 +1,5 @@
 use std::any::Any;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::{StreamExt, TryFutureExt};
 use lapin::ExchangeKind;
@@ -25,7 +25,7 @@ pub(super) struct LapinChannel {
     consumers: Arc<Consumers>,
 }
 
-/// Keeps a channel's consumers until it is closed. lapin cancels one that is dropped, and a standby
+/// Keeps each consumer until its cancel, or the close. lapin cancels one that is dropped, and a standby
 /// would then get later messages while this channel still has the earlier ones.
 #[derive(Debug)]
 struct Consumers {
@@ -33,9 +33,15 @@ struct Consumers {
     started: Mutex<Vec<lapin::Consumer>>,
 }
 
+impl Consumers {
+    fn started(&self) -> MutexGuard<'_, Vec<lapin::Consumer>> {
+        self.started.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 impl Drop for Consumers {
     fn drop(&mut self) {
-        let started = self.started.get_mut().map(std::mem::take).unwrap_or_default();
+        let started = std::mem::take(&mut *self.started());
         if !started.is_empty()
             && self.channel.status().connected()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
@@ -199,7 +205,7 @@ impl Channel for LapinChannel {
         let consumers = self.consumers.clone();
         self.call(async move |on| {
             let consumer = on.basic_consume(queue, tag, Default::default(), arguments).await?;
-            consumers.started.lock().unwrap_or_else(PoisonError::into_inner).push(consumer.clone());
+            consumers.started().push(consumer.clone());
             Ok(Deliveries {
                 consumer_tag: consumer.tag().to_string(),
                 stream: consumer.map(|delivery| delivery.map(incoming).map_err(sorted)).boxed(),
@@ -208,8 +214,12 @@ impl Channel for LapinChannel {
     }
 
     fn cancel(&self, consumer_tag: &str) -> Call<()> {
-        let tag = short(consumer_tag);
-        self.call(async |on| on.basic_cancel(tag, Default::default()).await)
+        let (tag, consumers) = (short(consumer_tag), self.consumers.clone());
+        self.call(async move |on| {
+            on.basic_cancel(tag.clone(), Default::default()).await?;
+            consumers.started().retain(|consumer| consumer.tag() != tag);
+            Ok(())
+        })
     }
 
     fn get(&self, queue: &str) -> Call<Option<Incoming>> {
