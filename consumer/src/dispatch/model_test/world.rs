@@ -52,8 +52,8 @@ enum Awaited {
     Subscribe(Option<u16>),
     SyncAcks,
     HandBack,
-    Run { work: Work, is_stopped: bool, is_alone: bool },
-    Claim(Id),
+    Run { work: Work, started_at: Instant, is_stopped: bool, is_alone: bool },
+    Claim { work: Work, started_at: Instant },
     Copy(Work, CopyTo),
     Announce(Id),
 }
@@ -287,7 +287,7 @@ impl World {
             assert!(earlier.all(|other| self.finished.contains(&other)), "{number} overtook");
             assert!(!self.runs().any(|(other, _)| has_key(&number_of(other))), "a key ran twice");
         }
-        self.awaited.push(Awaited::Run { work, is_stopped: false, is_alone });
+        self.awaited.push(Awaited::Run { work, started_at: self.now, is_stopped: false, is_alone });
     }
 
     /// The broker puts what was not acked back at the head of the queue, in order.
@@ -365,8 +365,14 @@ impl World {
                 Event::AcksArrived
             }
             Awaited::HandBack => Event::HandedBack,
-            Awaited::Run { work, is_stopped, .. } => self.end_run(&work, is_stopped),
-            Awaited::Claim(id) => Event::ClaimEnded(id),
+            Awaited::Run { work, started_at, is_stopped, .. } => {
+                self.note_overrun(&work, started_at);
+                self.end_run(&work, started_at, is_stopped)
+            }
+            Awaited::Claim { work, started_at } => {
+                self.note_overrun(&work, started_at);
+                Event::ClaimEnded(work.id)
+            }
             Awaited::Copy(work, to) => Event::CopyEnded(work.id, self.end_copy(&work, &to)),
             Awaited::Announce(id) => Event::Announced(id),
         }
@@ -376,7 +382,15 @@ impl World {
         self.unacked(id).is_none() || self.channel().is_draining
     }
 
-    fn end_run(&mut self, work: &Work, is_stopped: bool) -> Event {
+    /// After so long a run, the ack timeout may cut the parking short.
+    fn note_overrun(&mut self, work: &Work, started_at: Instant) {
+        let took = self.now - started_at;
+        if self.dispatcher.broker_ack_timeout.is_some_and(|timeout| took > timeout.mul_f64(0.75)) {
+            self.timed_out.insert(number_of(work));
+        }
+    }
+
+    fn end_run(&mut self, work: &Work, started_at: Instant, is_stopped: bool) -> Event {
         let wait = [Duration::ZERO, Duration::from_secs(1), Duration::MAX][self.rng.usize(..3)];
         let end = match self.rng.u8(..20) {
             _ if is_stopped => RunEnd::Stopped { ran: Duration::from_millis(self.rng.u64(..2000)) },
@@ -391,7 +405,7 @@ impl World {
             10 if self.is_ending(work.id) => RunEnd::NotRun,
             _ => RunEnd::Done,
         };
-        if is_stopped || matches!(end, RunEnd::Failed(_)) {
+        if is_stopped {
             self.timed_out.insert(number_of(work));
         }
         let is_finished = match &end {
@@ -404,7 +418,7 @@ impl World {
         }
         let has_claim = self.rng.u8(..4) == 0;
         if has_claim {
-            self.awaited.push(Awaited::Claim(work.id));
+            self.awaited.push(Awaited::Claim { work: work.clone(), started_at });
         }
         Event::RunEnded { id: work.id, end, has_claim }
     }
