@@ -29,6 +29,8 @@ const ANSWER_WITHIN: Duration = Duration::from_millis(1500);
 /// The time that a newcomer gives the others to answer, before it takes a share.
 const MOST_ANSWER_WITHIN: Duration = Duration::from_millis(150);
 const MOST_INSTANCES: usize = 1000;
+/// An ack costs about as much as a beat. So many beats come well within any broker's ack timeout.
+const WORDS_PER_ACK: u64 = 16;
 const CALL: &str = "call";
 const HERE: &str = "here";
 const GONE: &str = "gone";
@@ -161,7 +163,10 @@ impl RollCall {
                 word = words.stream.next() => {
                     let Some(Ok(word)) = word else { return };
                     must_answer |= self.hear(&word.message);
-                    let _ = channel.ack(word.tag, false).await;
+                    // A paused instance gets no beats, so its next word may be long in coming.
+                    if is_paused || word.tag.is_multiple_of(WORDS_PER_ACK) {
+                        let _ = channel.ack(word.tag, true).await;
+                    }
                 }
                 _ = tuning.changed() => {
                     let was_paused = std::mem::replace(&mut is_paused, tuning.borrow().paused);
