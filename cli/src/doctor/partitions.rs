@@ -23,7 +23,7 @@ pub(super) async fn check(
             == surehop_core::internal::Presence::There
         {
             let fix = format!(
-                "let it finish, or run it again: surehop queue repartition {} N",
+                "let it finish, or run it again with the same number: surehop queue repartition {} NUMBER",
                 shell_quote(name)
             );
             findings.problem(

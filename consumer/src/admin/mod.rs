@@ -198,8 +198,8 @@ impl QueueAdmin {
         Err(AdminError::Broker(format!("{queue:?} is not deleted, as it has {obstacle}")))
     }
 
-    /// Lets an ordered queue have consumers that hold keys in another database, or none. Messages that
-    /// are still held in the old one may then be overtaken. It refuses a queue that has a consumer.
+    /// Lets an ordered queue's next consumer choose anew whether keys are held, and where. Messages that
+    /// are still held may then be overtaken. It refuses a queue that has a consumer.
     pub async fn forget_held_keys(&self, queue: &str) -> Result<(), AdminError> {
         if self.existing(queue).await?.consumers > 0 {
             return Err(AdminError::Broker(format!("{queue:?} has consumers; stop them first")));

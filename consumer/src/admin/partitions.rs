@@ -86,7 +86,10 @@ impl QueueAdmin {
         let is_resumed =
             declarer.is_being_repartitioned(queue).await.map_err(AdminError::topology)?;
         if !self.declare_transit_queue(queue).await.map_err(AdminError::topology)? {
-            return refuse("a change to another number was cut short; finish that one first");
+            let stamp = self.settings(transit.name()).await?.delivery_limit();
+            let number = stamp.and_then(Queue::partitions_after_change);
+            let number = number.map_or("another number".into(), |number| number.to_string());
+            return refuse(&format!("a change to {number} was cut short; finish that one first"));
         }
         sleep(TIME_TO_SUBSCRIBE).await;
         if let Some(obstacle) = self.obstacle(queue, is_resumed).await? {

@@ -32,6 +32,9 @@ pub(super) fn risk_of_looking(
     // The lower of the two limits applies.
     let by_policy = policy_limit.filter(|limit| own.is_none_or(|own| *limit < own));
     match (settings.kind(), by_policy.or(own)) {
+        (_, Some(HARMLESS_LIMIT..)) if settings.is_single_active() => {
+            Some("its consumers may dead-letter a message that comes back too often".into())
+        }
         (Some("classic"), _) | (_, Some(HARMLESS_LIMIT..)) => None,
         (_, Some(limit)) => {
             let who = if by_policy.is_some() { "by a policy, the queue" } else { "the queue" };

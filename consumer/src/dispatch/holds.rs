@@ -38,8 +38,8 @@ impl Dispatcher {
         failed_at.is_some_and(|at| self.outage.has_succeeded_since(at)) || self.has_full_prefetch()
     }
 
-    /// Whether it has come back so often that the broker may dead-letter it, and its key go on. In the
-    /// table, only its own runs count against it.
+    /// Whether it has come back so often that it may be what kills the process. In the table, only its
+    /// own runs count against it.
     pub(super) fn must_leave_the_queue(&self, id: Id) -> bool {
         let delivery = &self.deliveries[&id];
         let is_worn = self.rules.has_used_half_the_limit(delivery.received.returns);

@@ -207,10 +207,9 @@ impl Dispatcher {
         }
         let key = self.rules.key_of(&delivery.received);
         let is_next_in_key = key.is_none_or(|key| self.backlog.join_key(key, id));
-        let heads_a_key = key.is_some() && is_next_in_key;
-        let nears_limit = self.rules.nears_delivery_limit(delivery.received.returns);
-        delivery.is_poison =
-            delivery.is_suspect && heads_a_key && nears_limit && !self.rules.holds_keys;
+        delivery.is_poison = delivery.is_suspect
+            && is_next_in_key
+            && self.rules.has_come_back_too_often(&delivery.received);
         self.deliveries.insert(id, delivery);
         if is_next_in_key {
             self.make_ready(id);

@@ -58,11 +58,13 @@ impl Rules {
         received.message.ordering_key.as_deref().filter(|_| self.is_ordered)
     }
 
-    /// Whether the broker is about to dead-letter a message that has come back so often. The
-    /// consumer then parks the first message of the key itself. The broker would take the rest of
-    /// the key too, as those came back just as often without ever running.
-    pub(super) fn nears_delivery_limit(&self, returns: u32) -> bool {
-        self.delivery_limit.is_some_and(|limit| returns >= limit.saturating_sub(2))
+    /// Whether an ordered consumer should dead-letter a message for its returns. The broker would take
+    /// the rest of the key too, as those came back just as often without ever running. A queue may have
+    /// been declared with the limit, so this stays short of it. A held key counts its runs in the table.
+    pub(super) fn has_come_back_too_often(&self, received: &Received) -> bool {
+        let can_be_held = self.holds_keys && self.key_of(received).is_some();
+        let nears = |limit: u32| received.returns >= limit.saturating_sub(2);
+        self.is_ordered && !can_be_held && self.delivery_limit.is_some_and(nears)
     }
 
     pub(super) fn has_used_half_the_limit(&self, returns: u32) -> bool {

@@ -112,10 +112,6 @@ impl Subscriber {
             Subscription::start(channel, self.source(kind, prefetch), session, prefetch)
                 .await
                 .map_err(|error| error.about(format!("consuming {:?}", self.queue.name())))?;
-        // A consumer that holds keys takes over the stamp of a queue that has no consumer yet.
-        if self.is_ordered && self.holds.is_none() {
-            self.check_stuck_keys().boxed().await?;
-        }
         info!(prefetch, "subscribed");
         Ok(Some(subscription))
     }
@@ -145,11 +141,11 @@ impl Subscriber {
         {
             return Err(ConsumeError::Invalid(obstacle.detail.clone()));
         }
+        let has_partitions = self.whole.is_some() || queue.partition_count().is_some();
         match differences.iter().find(|difference| difference.name == queue.name()) {
-            Some(difference) if self.is_ordered => Err(ConsumeError::Invalid(format!(
-                "ordered mode needs a queue with a single active consumer, and this one exists with other settings: {}; \
-                 a queue's settings are fixed, so use a new one, or empty and delete this one; set single_active_consumer \
-                 wherever it is declared; or, if it has that already, pass Queue::existing",
+            Some(difference) if has_partitions => Err(ConsumeError::Invalid(format!(
+                "partitions need a queue with a single active consumer and the described settings, and this one has \
+                 others: {}; a queue's settings are fixed, so describe it as it is, or use a new one",
                 difference.detail
             ))),
             difference => Ok(difference.is_none()),
@@ -187,7 +183,8 @@ impl Subscriber {
         }
         if *is_ordered && !settings.may_be_single_active() {
             return Err(ConsumeError::Invalid(format!(
-                "{:?} has no single active consumer, so it keeps no order; declare a new queue with one",
+                "{:?} has no single active consumer, so it keeps no order; a queue's settings are fixed, so use a new \
+                 one, or empty and delete this one, and set single_active_consumer wherever it is declared",
                 queue.name()
             )));
         }

@@ -72,6 +72,35 @@ async fn returns_that_another_client_has_shuffled_are_put_in_order() {
 }
 
 #[tokio::test]
+async fn no_number_of_crashes_lets_a_held_key_go_on() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Sqlite).await);
+    for queue in [ordered(&sandbox), sandbox.partitioned("partitioned", 2)] {
+        let name = filled(&sandbox, queue.clone(), 30).await;
+        for _ in 0..25 {
+            take_and_give_back(&sandbox, &name, 10).await;
+        }
+        let holding = consumer(&sandbox, queue).hold_key(&db.database);
+        assert_all_run_in_order(holding, &Runs::default(), 30).await;
+        assert_eq!(sandbox.depth(&dlq(&name)).await, 0);
+    }
+}
+
+#[tokio::test]
+async fn an_ordered_consumer_keeps_the_delivery_limit_for_a_message_with_no_key() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Sqlite).await);
+    let queue = filled(&sandbox, ordered(&sandbox).delivery_limit(4), 0).await;
+    sandbox.send([Message::bytes("x").to_queue(&queue)]).await;
+    for _ in 0..6 {
+        take_and_give_back(&sandbox, &queue, 1).await;
+    }
+    let holding = consumer(&sandbox, &*queue).hold_key(&db.database);
+    let running = start(holding, Runs::default().succeeding());
+    let dead = sandbox.tap(&dlq(&queue)).await.next().await;
+    assert_eq!(dead.headers.text("surehop-dead-cause"), Some("delivery_limit"));
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn order_holds_when_slow_handlers_lower_the_prefetch_before_a_restart() {
     let (sandbox, runs) = (Sandbox::new().await, Runs::default());
     let queue =

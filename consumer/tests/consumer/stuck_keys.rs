@@ -36,6 +36,32 @@ async fn a_consumer_of_an_ordered_queue_must_say_what_becomes_of_a_stuck_key() {
 }
 
 #[tokio::test]
+async fn of_a_holding_and_a_skipping_consumer_that_start_together_one_refuses() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Sqlite).await);
+    for round in 0..6 {
+        let instance = || consumer(&sandbox, Queue::new(sandbox.name(&format!("round-{round}"))));
+        let reason = tokio::select! {
+            reason = refusal(instance().skip_dead_letters()) => reason,
+            reason = refusal(instance().hold_key(&db.database)) => reason,
+        };
+        assert!(reason.contains("surehop held forget"), "{reason}");
+    }
+}
+
+#[tokio::test]
+async fn an_ordered_queue_that_was_declared_with_other_settings_is_consumed_in_order() {
+    let (sandbox, runs) = (Sandbox::new().await, Runs::default());
+    let other = |name| Queue::new(name).single_active_consumer().max_length(500);
+    let queue = sandbox.queue_with("ledger", other).await;
+    sandbox.send((0..50).map(|number| keyed(&queue, "a", number))).await;
+    let knows_nothing = Broker::connect(&sandbox.url).await.unwrap();
+    let consumer = Consumer::new(&knows_nothing, &*queue).skip_dead_letters();
+    let running = start(consumer, runs.succeeding());
+    assert_in_key_order(&runs.until_done(50).await);
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn a_queue_remembers_whether_keys_are_held_and_in_which_database() {
     let sandbox = Sandbox::new().await;
     let (db, other) = tokio::join!(
@@ -55,9 +81,10 @@ async fn a_queue_remembers_whether_keys_are_held_and_in_which_database() {
             eventually("it has gone", async || sandbox.stats(queue.name()).await.1 == 0).await;
         };
         let skipping = run(instance().skip_dead_letters()).await;
-        assert!(refusal(instance().hold_key(&db.database)).await.contains("stop those first"));
         stop(skipping).await;
+        assert!(refusal(instance().hold_key(&db.database)).await.contains("skip dead letters"));
 
+        admin.forget_held_keys(queue.name()).await.unwrap();
         let holding = run(instance().hold_key(&db.database)).await;
         assert!(admin.forget_held_keys(queue.name()).await.is_err());
         stop(holding).await;

@@ -10,15 +10,6 @@ use crate::amqp::{self, BindingTarget, ErrorKind, QueueDeclaration};
 use crate::topology::Object;
 use crate::{Binding, Difference, Exchange, Headers, Overflow, Queue, TopologyError};
 
-/// What an ordered quorum queue is declared with beyond its description, with the start of the names
-/// by which a user chooses otherwise. Only RabbitMQ 4.3 reads these, and the lower of one and a
-/// policy's counts.
-const SHIELDS: [(&str, i64, &str); 2] = [
-    // A policy can delay what a consumer requeues, so that later messages overtake it. Zero is off.
-    ("x-delayed-retry-min", 0, "x-delayed-retry-"),
-    // By default, a consumer whose node is lost stays the active one for a minute.
-    ("x-consumer-disconnected-timeout", 5000, "x-consumer-disconnected-timeout"),
-];
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 type Result<T> = std::result::Result<T, TopologyError>;
@@ -123,21 +114,18 @@ impl DeclaringChannel<'_> {
         if queue.is_existing() {
             return self.find_queue(queue).await;
         }
-        let mut arguments = queue.all_arguments();
-        let is_ordered = queue.has_single_active_consumer() && queue.is_quorum();
-        let is_chosen = |start| arguments.iter().any(|(name, _)| name.starts_with(start));
-        let mut shields = SHIELDS.to_vec();
-        shields.retain(|&(_, _, chosen_by)| is_ordered && !is_chosen(chosen_by));
-        shields.iter().for_each(|&(name, value, _)| arguments.insert(name, value));
+        let mut shields = queue.shields();
         loop {
+            let mut arguments = queue.all_arguments();
+            shields.iter().for_each(|&(name, value)| arguments.insert(name, value));
             let answer = self.declare_queue_with(queue, &arguments).await?;
             // A queue that was declared without a shield is the same queue to the user.
             let differing = answer.as_ref().err().filter(|one| one.kind == ErrorKind::Inequivalent);
             let names = |shield| differing.is_some_and(|error| error.text.contains(shield));
-            let Some(lacking) = shields.iter().position(|&(name, ..)| names(name)) else {
+            let Some(lacking) = shields.iter().position(|&(name, _)| names(name)) else {
                 return Ok(answer);
             };
-            arguments.remove(shields.remove(lacking).0);
+            shields.remove(lacking);
         }
     }
 

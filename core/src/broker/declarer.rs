@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use super::declaring_channel::DeclaringChannel;
 use super::{Broker, Presence, Refusals};
-use crate::{Difference, Queue, Topology, TopologyError};
+use crate::amqp::ErrorKind;
+use crate::{Difference, Exchange, Queue, Topology, TopologyError};
 
 /// While one connection creates a quorum queue, the broker may tell another that its node is down.
 const QUEUE_STARTS_WITHIN: Duration = Duration::from_secs(5);
@@ -79,6 +80,15 @@ impl<'a> Declarer<'a> {
     /// The declared bindings that a queue loses if it is deleted.
     pub fn declared_bindings(self, queue: &str) -> Topology {
         self.broker.0.declared.with(|declared| declared.bindings_of(queue))
+    }
+
+    /// Declares an exchange whose settings stand for a value. False if it exists with another.
+    pub(super) async fn stamp(self, stamp: &Exchange) -> Result<bool, TopologyError> {
+        match self.declaring_channel().declare_exchange(stamp).await? {
+            Ok(()) => Ok(true),
+            Err(error) if error.kind == ErrorKind::Inequivalent => Ok(false),
+            Err(error) => Err(error.about(format!("exchange {:?}", stamp.name))),
+        }
     }
 
     pub(super) async fn declare_objects(

@@ -39,7 +39,7 @@ impl Declarer<'_> {
     /// Declares the roll call with the number of partitions that `queue` describes. False if it exists
     /// with another.
     pub async fn stamp_partition_count(self, queue: &Queue) -> Result<bool, TopologyError> {
-        Ok(self.declare_objects(&queue.roll_call()).await?.is_empty())
+        self.stamp(&queue.roll_call_exchange()).await
     }
 
     /// Whether a change of its number of partitions runs, or was cut short.

@@ -7,6 +7,7 @@ mod ladder;
 mod object;
 mod partitions;
 mod queue;
+mod shields;
 mod stuck_keys;
 mod topic;
 

@@ -84,11 +84,8 @@ impl Queue {
         format!("{}.partitions", self.name)
     }
 
-    /// That exchange, stamped with the number of partitions. So no consumer starts with another.
     pub fn roll_call(&self) -> Topology {
-        let name = self.roll_call_name();
-        let stamp = self.count_stamp().as_alternate_of(&name);
-        Topology::new().exchange(Exchange::fanout(name).alternate(stamp))
+        Topology::new().exchange(self.roll_call_exchange())
     }
 
     /// The *transit queue*, through which the partitions' messages go while their number changes to
@@ -98,6 +95,11 @@ impl Queue {
         Self::terminal(format!("{}.repartitioning", self.name))
             .delivery_limit(self.count_stamp().as_delivery_limit())
             .single_active_consumer()
+    }
+
+    /// The number that a transit queue with this delivery limit is stamped with.
+    pub fn partitions_after_change(delivery_limit: i64) -> Option<u16> {
+        delivery_limit.checked_sub(NO_DELIVERY_LIMIT.into())?.try_into().ok()
     }
 
     /// The partitions, without the intake.
@@ -119,6 +121,13 @@ impl Topology {
 }
 
 impl Queue {
+    /// It is stamped with the number of partitions, so no consumer starts with another.
+    pub(crate) fn roll_call_exchange(&self) -> Exchange {
+        let name = self.roll_call_name();
+        let stamp = self.count_stamp().as_alternate_of(&name);
+        Exchange::fanout(name).alternate(stamp)
+    }
+
     fn count_stamp(&self) -> CountStamp {
         CountStamp(self.partitions.unwrap_or(0))
     }

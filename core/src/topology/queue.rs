@@ -139,7 +139,7 @@ impl Queue {
     }
 
     /// Dead-letters a message that came back unsettled this often. Quorum queues only.
-    /// Default: 20.
+    /// On an ordered queue, its consumer does that and not the broker. Default: 20.
     pub fn delivery_limit(mut self, limit: u32) -> Self {
         self.delivery_limit = Some(limit);
         self

@@ -46,9 +46,7 @@ impl Settings {
         };
         // Such a broker counts every return, and only a held key can wait elsewhere. The manual says
         // to raise the limit.
-        let Self { holds_keys, partitions, has_looks, .. } = settings;
-        let waits_elsewhere = holds_keys && partitions.is_none() && !has_looks;
-        if settings.is_before_4_3 && !waits_elsewhere {
+        if settings.is_before_4_3 && !settings.holds_keys {
             settings.delivery_limit = 1000;
         }
         settings

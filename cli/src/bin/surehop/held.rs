@@ -53,7 +53,7 @@ pub enum Held {
         #[arg(value_name = "ROW", required = true)]
         rows: Vec<i64>,
     },
-    /// Let a queue have consumers that hold keys in another database, or none
+    /// Let a queue's next consumer choose anew whether keys are held, and where
     #[command(after_help = "Example:\n  surehop held forget ledger")]
     Forget {
         /// The queue, which must have no consumer
