@@ -230,7 +230,14 @@ async fn a_change_that_was_cut_short_stops_consumers_until_it_is_finished() {
     assert!(refused.unwrap_err().to_string().contains("being changed"));
 
     let admin = QueueAdmin::new(&sandbox.broker);
-    assert!(admin.repartition(&old).await.unwrap_err().to_string().contains("finish that one"));
+    assert!(
+        admin
+            .repartition(&old)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("a change to 3 was cut short")
+    );
     assert_eq!(admin.repartition(&new).await.unwrap(), 2);
     let _running = start(instance_of(&sandbox, &new).await, runs.succeeding());
     until_all_done(&runs, 3).await;

@@ -55,5 +55,6 @@ async fn holds_and_replays(db: &TestDatabase, sandbox: &Sandbox) {
     assert_eq!(ids, ["rich", "behind", "new"]);
     assert_is_rich(deliveries[0].message());
     // The next database has the same queue.
+    eventually("the consumer has gone", async || sandbox.stats("stored.ledger").await.1 == 0).await;
     QueueAdmin::new(&sandbox.broker).forget_held_keys("stored.ledger").await.unwrap();
 }
