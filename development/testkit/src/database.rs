@@ -1,6 +1,8 @@
+use std::sync::Mutex;
+
 use futures_util::future::BoxFuture;
 use sqlx::{MySql, MySqlPool, PgPool, Postgres, Sqlite, SqlitePool};
-use surehop_migrations::internal::{Dialect, Rows, Statement};
+use surehop_migrations::internal::{Dialect, Rows, Session, Statement};
 use surehop_producer::{Database, Message, Outbox, SqlConnection, Table, migrate};
 use tempfile::TempDir;
 
@@ -45,9 +47,10 @@ pub struct TestDatabase {
     /// It, as surehop takes it.
     pub database: Database,
     pool: Pool,
+    idle_session: Mutex<Option<Session>>,
     /// The shared server's URL and the statement that removes this database from it.
     removal: Option<(String, String)>,
-    logins: std::sync::Mutex<Vec<String>>,
+    logins: Mutex<Vec<String>>,
     _folder: TempDir,
 }
 
@@ -151,6 +154,7 @@ impl TestDatabase {
             url,
             engine,
             pool,
+            idle_session: Mutex::default(),
             removal,
             logins: Default::default(),
             _folder: folder,
@@ -210,13 +214,28 @@ impl TestDatabase {
 
     /// The first column of a query's rows.
     pub async fn integers(&self, sql: &str) -> Vec<i64> {
-        self.database.session().integers(Statement::once(sql)).await.unwrap()
+        let rows = self.query(sql).await;
+        rows.iter().filter_map(|row| row.optional_integer(0).unwrap()).collect()
     }
 
     /// The first column of a query's rows.
     pub async fn texts(&self, sql: &str) -> Vec<String> {
-        let rows = self.database.session().query(Statement::once(sql)).await.unwrap();
+        let rows = self.query(sql).await;
         rows.iter().map(|row| row.lossy_text(0).unwrap().unwrap_or_default()).collect()
+    }
+
+    /// Tests poll with queries, and a connection for each would cost more than all their other work.
+    async fn query(&self, sql: &str) -> Rows {
+        let idle = self.idle_session.lock().unwrap().take();
+        let was_idle = idle.is_some();
+        let mut session = idle.unwrap_or_else(|| self.database.session());
+        let rows = match session.query(Statement::once(sql)).await {
+            // The test may have restarted the server since.
+            Err(_) if was_idle => session.query(Statement::once(sql)).await,
+            rows => rows,
+        };
+        *self.idle_session.lock().unwrap() = Some(session);
+        rows.unwrap()
     }
 
     /// How many outbox rows meet a condition.
