@@ -375,8 +375,8 @@ impl World {
         };
         let shop_is_busy = self.settings.has_shop
             && !self.shop.as_ref().is_some_and(|shop| shop.is_settled(&self.inbox));
-        let waiting = self.broker.waiting().filter(|(queue, _)| is_work(queue));
-        let (waiting, unacked) = (waiting.count(), self.broker.unacked());
+        let waiting = self.broker.waiting().filter(|(queue, _)| is_work(queue)).count();
+        let unacked = self.broker.unacked().filter(|queue| is_work(queue)).count();
         let stopping =
             self.processes.iter().flatten().filter(|one| one.stop.is_cancelled()).count();
         let is_settled = rows.len() + held.len() + waiting + unacked + stopping == 0

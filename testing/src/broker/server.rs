@@ -146,9 +146,9 @@ impl Server {
         self.queues.iter().flat_map(|(name, queue)| queue.messages().map(move |one| (&**name, one)))
     }
 
-    /// How many messages consumers hold.
-    pub fn unacked(&self) -> usize {
-        self.channels.values().map(|channel| channel.unacked.len()).sum()
+    /// The queue of each message that a consumer holds.
+    pub fn unacked(&self) -> impl Iterator<Item = &str> {
+        self.channels.values().flat_map(|channel| channel.unacked.values()).map(|one| &*one.queue)
     }
 
     /// Closes the channel that `pick` chooses from so many, as the crash of its process does.
