@@ -83,6 +83,9 @@ fn gates(settings: &Settings) -> Vec<Arc<dyn Gate>> {
     let tenant_limits = settings.tenants.clone().map(limits_for);
 
     let mut gates: Vec<Arc<dyn Gate>> = Vec::new();
+    if queue.partition_count().is_some() {
+        gates.push(Arc::new(partitions::ParksStandIns));
+    }
     if let Some(limits) = &tenant_limits {
         gates.push(Arc::new(TenantEntry(limits.clone())));
     }

@@ -21,6 +21,8 @@ pub mod header {
     pub const ORDERING_KEY: &str = "surehop-ordering-key";
     /// When its `expiration` ends, in milliseconds since the Unix epoch on the sender's clock.
     pub const EXPIRES_AT: &str = "surehop-expires-at";
+    /// On a message that holds a key in place of another: which one, and why.
+    pub const STANDS_IN: &str = "surehop-stands-in";
     /// Tells a publish from others of the same message.
     pub const PUBLISH_NUMBER: &str = "surehop-publish-number";
     /// Marks a saga's timeout with the timer key of the instance that set it.

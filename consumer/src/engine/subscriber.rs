@@ -112,6 +112,10 @@ impl Subscriber {
             Subscription::start(channel, self.source(kind, prefetch), session, prefetch)
                 .await
                 .map_err(|error| error.about(format!("consuming {:?}", self.queue.name())))?;
+        // An intake that subscribed first may have made its roll call since the check above.
+        if self.is_ordered {
+            self.check_for_partitions(is_as_described).boxed().await?;
+        }
         info!(prefetch, "subscribed");
         Ok(Some(subscription))
     }

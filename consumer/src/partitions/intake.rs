@@ -12,12 +12,13 @@ use surehop_producer::{Producer, PublishError};
 use tokio::sync::watch;
 
 use super::bypass::Alarm;
+use super::stand_in;
 use crate::control::Tuning;
 use crate::dispatch::Rules;
 use crate::engine::{EventLoop, Job, Meters, Wiring};
 use crate::handler::erase;
 use crate::received::Received;
-use crate::{Attempt, Control, Delivery, Failure, Raw, with_state};
+use crate::{Attempt, Control, Delivery, Failure, FailureKind, Raw, with_state};
 
 const KEYS_AT_ONCE: u16 = 256;
 
@@ -29,8 +30,12 @@ pub(super) fn event_loop(
     alarm: watch::Receiver<Alarm>,
 ) -> EventLoop {
     let name = format!("{}.intake", wiring.queue.name());
-    let route =
-        Arc::new(Route { producer: wiring.producer.clone(), queue: wiring.queue.clone(), alarm });
+    let route = Arc::new(Route {
+        producer: wiring.producer.clone(),
+        queue: wiring.queue.clone(),
+        holds_keys: users_rules.holds_keys,
+        alarm,
+    });
     let job = Job {
         rules: Rules {
             holds_keys: false,
@@ -63,6 +68,7 @@ pub(super) fn tuning(paused: bool) -> Tuning {
 struct Route {
     producer: Producer,
     queue: Queue,
+    holds_keys: bool,
     alarm: watch::Receiver<Alarm>,
 }
 
@@ -70,30 +76,45 @@ impl Route {
     async fn until(&self, holds: fn(&Alarm) -> bool) {
         drop(self.alarm.clone().wait_for(holds).await);
     }
+
+    /// The failure is fatal only if the message can never be published.
+    async fn publish(&self, message: Message) -> Result<(), Failure> {
+        let verdict = tokio::select! {
+            biased;
+            () = self.until(|alarm| *alarm == Alarm::On) => {
+                return Err(Failure::unavailable("the broker has a memory or disk alarm"));
+            }
+            verdict = self.producer.publish(message) => verdict,
+        };
+        verdict.map_err(|error| {
+            let reason = format!("cannot pass it on to its partition: {error}");
+            match error {
+                PublishError::Invalid(_) => Failure::fatal(reason),
+                _ => Failure::unavailable(reason),
+            }
+        })
+    }
 }
 
 async fn pass_on(route: Arc<Route>, delivery: Delivery<Raw>) -> Result<(), Failure> {
-    let copy = for_partition(delivery.received(), &route.queue);
     // A copy that an alarm catches arrives when that ends, and by then it may be a duplicate.
     tokio::select! {
         biased;
         () = route.until(|alarm| *alarm != Alarm::Unknown) => {}
         () = delivery.shutdown_requested() => return Err(Failure::unavailable("it stops")),
     }
-    let verdict = tokio::select! {
-        biased;
-        () = route.until(|alarm| *alarm == Alarm::On) => {
-            return Err(Failure::unavailable("the broker has a memory or disk alarm"));
-        }
-        verdict = route.producer.publish(copy) => verdict,
+    let received = delivery.received();
+    let Err(failure) = route.publish(for_partition(received, &route.queue)).await else {
+        return Ok(());
     };
-    verdict.map_err(|error| {
-        let reason = format!("cannot pass it on to its partition: {error}");
-        match error {
-            PublishError::Invalid(_) => Failure::fatal(reason),
-            _ => Failure::unavailable(reason),
-        }
-    })
+    if route.holds_keys
+        && failure.kind() == FailureKind::Fatal
+        && let Some(stand_in) = stand_in::for_message(received, &failure.to_string())
+    {
+        let partition = route.queue.partition_for(received.message.ordering_key.as_deref());
+        route.publish(stand_in.to_queue(partition)).await?;
+    }
+    Err(failure)
 }
 
 /// The copy keeps what the message has been through, which now counts in its partition.

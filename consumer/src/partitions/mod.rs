@@ -9,6 +9,7 @@ mod bypass;
 mod intake;
 mod roll_call;
 mod shares;
+mod stand_in;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use crate::engine::{Job, Wiring};
 use crate::{ConsumeError, ConsumerStatus, Control, Queue};
 use bypass::Alarm;
 use roll_call::{Roll, RollCall};
+pub(crate) use stand_in::ParksStandIns;
 
 type Running = JoinSet<Result<(), ConsumeError>>;
 

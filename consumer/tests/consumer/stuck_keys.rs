@@ -62,6 +62,54 @@ async fn an_ordered_queue_that_was_declared_with_other_settings_is_consumed_in_o
 }
 
 #[tokio::test]
+async fn of_a_plain_and_a_partitioned_consumer_that_start_together_the_plain_one_never_follows() {
+    let sandbox = Sandbox::new().await;
+    for round in 0..4 {
+        let partitioned = sandbox.partitioned(&format!("round-{round}"), 2);
+        let plain = Queue::new(partitioned.name());
+        let [plain, partitioned] = [plain, partitioned].map(|queue| {
+            start(consumer(&sandbox, queue).skip_dead_letters(), Runs::default().succeeding())
+        });
+        let status = |running: &Running| running.control.status();
+        let has_decided = |running: &Running| status(running) != ConsumerStatus::Connecting;
+        eventually("both have decided", async || has_decided(&plain) && has_decided(&partitioned))
+            .await;
+        assert_ne!(status(&plain), ConsumerStatus::Standby);
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_the_intake_cannot_pass_on_holds_its_key() {
+    let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Sqlite).await);
+    let (queue, runs) = (sandbox.partitioned("ledger", 2), Runs::default());
+    let name = queue.name().to_owned();
+    sandbox.declare(Topology::new().queue(queue.clone())).await;
+    sandbox.send([keyed(&name, "a", 0)]).await;
+    let key = Headers::from_iter([("surehop-ordering-key", "a")]);
+    let with_a_nul = lapin::BasicProperties::default()
+        .with_message_id("odd".into())
+        .with_correlation_id("a\0b".into())
+        .with_headers(surehop_core::internal::wire::table(&key));
+    let channel = sandbox.channel().await;
+    let (exchange, options) = ("".into(), Default::default());
+    channel.basic_publish(exchange, name.as_str().into(), options, b"", with_a_nul).await.unwrap();
+    sandbox.until_depth(&name, 2).await;
+    sandbox.send([keyed(&name, "a", 1)]).await;
+
+    let running = start(consumer(&sandbox, queue).hold_key(&db.database), runs.succeeding());
+    let held = HeldKeys::new(&db.database);
+    let parked = async || held.list(&HeldFilter::new().parked(), 1).await.unwrap();
+    let is_behind = async || parked().await.first().is_some_and(|key| key.messages == 2);
+    eventually("the later message waits behind a stand-in", is_behind).await;
+    assert_eq!(sandbox.tap(&dlq(&name)).await.next().await.id, "odd");
+    assert_eq!(runs.until_done(1).await.distinct_done(), 1);
+
+    assert!(held.discard(parked().await[0].id).await.unwrap());
+    assert_in_key_order(&runs.until_done(2).await);
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn a_queue_remembers_whether_keys_are_held_and_in_which_database() {
     let sandbox = Sandbox::new().await;
     let (db, other) = tokio::join!(
