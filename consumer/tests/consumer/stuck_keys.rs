@@ -85,14 +85,14 @@ async fn a_message_that_the_intake_cannot_pass_on_holds_its_key() {
     let name = queue.name().to_owned();
     sandbox.declare(Topology::new().queue(queue.clone())).await;
     sandbox.send([keyed(&name, "a", 0)]).await;
-    let key = Headers::from_iter([("surehop-ordering-key", "a")]);
-    let with_a_nul = lapin::BasicProperties::default()
+    let filler = "x".repeat(130_930);
+    let headers = Headers::from_iter([("surehop-ordering-key", "a"), ("filler", &filler)]);
+    let full_frame = lapin::BasicProperties::default()
         .with_message_id("odd".into())
-        .with_correlation_id("a\0b".into())
-        .with_headers(surehop_core::internal::wire::table(&key));
+        .with_headers(surehop_core::internal::wire::table(&headers));
     let channel = sandbox.channel().await;
     let (exchange, options) = ("".into(), Default::default());
-    channel.basic_publish(exchange, name.as_str().into(), options, b"", with_a_nul).await.unwrap();
+    channel.basic_publish(exchange, name.as_str().into(), options, b"", full_frame).await.unwrap();
     sandbox.until_depth(&name, 2).await;
     sandbox.send([keyed(&name, "a", 1)]).await;
 
