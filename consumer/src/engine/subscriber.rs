@@ -149,7 +149,7 @@ impl Subscriber {
         match differences.iter().find(|difference| difference.name == queue.name()) {
             Some(difference) if has_partitions => Err(ConsumeError::Invalid(format!(
                 "partitions need a queue with a single active consumer and the described settings, and this one has \
-                 others: {}; a queue's settings are fixed, so describe it as it is, or use a new one",
+                 others: {}; a queue's settings are fixed, so describe it as it is, by Queue or --topology, or move to a new one",
                 difference.detail
             ))),
             difference => Ok(difference.is_none()),

@@ -16,8 +16,8 @@ use crate::received::Received;
 pub(super) fn for_message(received: &Received, reason: &str) -> Option<Message> {
     let Message { id, ordering_key, .. } = &received.message;
     let reason = format!(
-        "this stands in for the message {id:?}, which is in the dead-letter queue: {reason}; \
-         discard it to let the key go on"
+        "discard this stand-in to let the key go on; its message {id:?} is in the dead-letter \
+         queue: {reason}"
     );
     let stand_in = Message::bytes("").id(format!("stand-in-{:016x}", received.identity()));
     let stand_in = stand_in.header(header::ORDERING_KEY, ordering_key.as_deref()?);

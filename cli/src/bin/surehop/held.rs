@@ -126,7 +126,11 @@ async fn forget(servers: &Servers, queue: &str, terminal: &Terminal) -> anyhow::
     if let Some((database, table)) = servers.outbox()? {
         let held = HeldKeys::new(database).beside(table);
         let keys = held.list(&HeldFilter::new().queue(queue), 1).await?;
-        ensure!(keys.is_empty(), "{queue} still has held keys; replay or discard them first");
+        ensure!(
+            keys.is_empty(),
+            "{queue} still has held keys; replay or discard them first, or, if its next consumer \
+             will hold keys in this database, run this without the database"
+        );
     }
     terminal.agree(&format!(
         "this lets the messages of {queue} overtake any that its old database still holds"
