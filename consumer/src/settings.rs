@@ -93,6 +93,7 @@ impl Settings {
         let tuning = self.control.tuning().borrow().clone();
         check_positive("concurrency", tuning.concurrency)?;
         check_positive("prefetch", tuning.prefetch.unwrap_or(1).into())?;
+        check_positive("partitions", self.queue.partition_count().unwrap_or(1).into())?;
         check_positive("the batch size", self.batch_size.unwrap_or(1))?;
         #[cfg(feature = "redis")]
         if let Some(dedupe) = &self.dedupe {

@@ -21,7 +21,7 @@ pub use crate::redis_link::RedisFailure;
 #[cfg(feature = "renewal")]
 pub use crate::renewal::Renewal;
 pub use crate::spans::{enqueue_span, process_span, record_error, send_span};
-pub use crate::time::millis;
+pub use crate::time::{millis, optional_duration, parse_duration};
 #[cfg(feature = "amqp")]
 pub use crate::{
     amqp::lapin::wire,

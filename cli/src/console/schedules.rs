@@ -141,7 +141,8 @@ impl Form {
         let timing = match (self.cron.trim(), self.every.trim()) {
             (expression, "") if !expression.is_empty() => Timing::cron(expression, &self.zone)?,
             ("", interval) if !interval.is_empty() => {
-                Timing::every(humantime::parse_duration(interval).context("invalid interval")?)?
+                let interval = surehop_core::internal::parse_duration(interval);
+                Timing::every(interval.map_err(anyhow::Error::msg).context("invalid interval")?)?
             }
             _ => bail!("give either a cron expression or an interval"),
         };

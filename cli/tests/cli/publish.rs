@@ -152,3 +152,16 @@ async fn an_x_delay_header_that_delays_nothing_is_called_out() {
     assert!(said.contains("delivered at once") && said.contains("--delay"), "{said}");
     assert!(!plain.contains("x-delay"), "{plain}");
 }
+
+#[tokio::test]
+async fn a_flag_that_would_not_do_what_it_says_is_refused() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    for (flags, named) in
+        [("--limit 1/1s --limit-key mail", "REDIS_URL"), ("--delay 5M", "minutes or months")]
+    {
+        let words = format!("publish --exchange= --key {queue} --body x {flags}");
+        let output = crate::refusal(surehop(&sandbox, &words).env_remove("REDIS_URL")).await;
+        assert!(output.contains(named), "{output}");
+    }
+}

@@ -171,6 +171,7 @@ async fn a_setting_that_cannot_work_is_refused_at_the_start() {
         (fresh().skip_dead_letters().retry(Retry::fixed(seconds(600))), "hold the delivery"),
         (fresh().dedupe(Dedupe::new(&redis().await).lease(millis(0))), "lease"),
         (consumer(&sandbox, &plain).skip_dead_letters(), "single active consumer"),
+        (consumer(&sandbox, Queue::new(&plain).partitions(0)).skip_dead_letters(), "partitions"),
         (consumer(&sandbox, "q".repeat(256)), "255"),
         (consumer(&sandbox, Queue::existing(sandbox.name("missing"))), "NOT_FOUND"),
     ] {

@@ -1,6 +1,7 @@
 use serde::Deserialize;
 
-use super::{TopologyError, check_object};
+use super::exchange::Kind;
+use super::{Exchange, TopologyError, check_object};
 use crate::message::check_name;
 use crate::{HeaderValue, Headers};
 
@@ -60,6 +61,24 @@ impl Binding {
                 .insert("x-match", if with_x { format!("{mode}-with-x") } else { mode.into() });
         }
         arguments
+    }
+
+    /// Refuses a filter that its exchange would ignore, so that more would pass than it says.
+    pub(super) fn check_filter(&self, from: &Exchange) -> Result<(), TopologyError> {
+        let filters_by_key = !["", "#"].contains(&&*self.key);
+        let problem = match from.kind {
+            Kind::Fanout | Kind::Headers if filters_by_key => {
+                "ignores its key; leave that out, or use a direct or topic exchange"
+            }
+            Kind::Direct | Kind::Topic | Kind::Fanout if !self.headers.is_empty() => {
+                "ignores its headers; leave those out, or use a headers exchange"
+            }
+            _ => return Ok(()),
+        };
+        let (from, to) = (&self.exchange, self.target());
+        Err(TopologyError::Invalid(format!(
+            "the binding from {from:?} to {to:?}: this type of exchange {problem}"
+        )))
     }
 
     pub(super) fn check(&self) -> Result<(), TopologyError> {

@@ -21,7 +21,7 @@ pub struct DeadLetters {
     exchange: Option<String>,
     key: Option<String>,
     pub(super) max_length: Option<u32>,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "crate::time::optional_duration")]
     pub(super) ttl: Option<Duration>,
 }
 

@@ -11,7 +11,7 @@ use crate::message::check_name;
 pub struct Exchange {
     pub(crate) name: String,
     #[serde(rename = "type", deserialize_with = "crate::toml_file::any_case")]
-    kind: Kind,
+    pub(super) kind: Kind,
     alternate: Option<String>,
     park_delayed: Option<Ladder>,
     #[serde(skip)]
@@ -24,7 +24,7 @@ pub struct Exchange {
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+pub(super) enum Kind {
     Direct,
     Topic,
     Fanout,

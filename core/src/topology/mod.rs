@@ -223,7 +223,12 @@ impl Topology {
         let all = self.expanded();
         all.exchanges.iter().try_for_each(Exchange::check)?;
         all.queues.iter().try_for_each(Queue::check)?;
-        all.bindings.iter().try_for_each(Binding::check)
+        all.bindings.iter().try_for_each(Binding::check)?;
+        for exchange in self.exchanges.iter().filter(|one| !one.existing && !one.own) {
+            let mut bindings = self.bindings.iter().filter(|one| one.exchange == exchange.name);
+            bindings.try_for_each(|binding| binding.check_filter(exchange))?;
+        }
+        Ok(())
     }
 }
 

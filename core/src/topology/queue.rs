@@ -20,7 +20,7 @@ pub struct Queue {
     pub(crate) name: String,
     #[serde(rename = "type", deserialize_with = "crate::toml_file::any_case")]
     pub(super) kind: Kind,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "crate::time::optional_duration")]
     pub(super) ttl: Option<Duration>,
     pub(super) max_length: Option<u32>,
     pub(super) max_bytes: Option<u64>,

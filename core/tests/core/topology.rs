@@ -114,6 +114,29 @@ async fn priorities_byte_limits_and_overflow_to_a_named_dead_letter_queue_work()
     );
 }
 
+#[test]
+fn a_file_that_would_not_do_what_it_says_is_refused() {
+    let bound = |kind: &str, filter: &str| {
+        format!(
+            "[[exchange]]\nname = 'e'\ntype = '{kind}'\n\
+             [[binding]]\nexchange = 'e'\nqueue = 'q'\n{filter}"
+        )
+    };
+    for (file, reason) in [
+        (bound("fanout", "key = 'order.*'"), "ignores its key"),
+        (bound("headers", "key = 'order.*'"), "ignores its key"),
+        (bound("topic", "headers = { region = 'eu' }"), "ignores its headers"),
+        (bound("fanout", "headers = { region = 'eu' }"), "ignores its headers"),
+        ("[[queue]]\nname = 'q'\nttl = '5M'".into(), "minutes or months"),
+        (String::new(), "no settings"),
+        ("\u{feff}# to do\r\n\r\n".into(), "no settings"),
+    ] {
+        let error = Topology::from_toml(&file).unwrap_err().to_string();
+        assert!(error.contains(reason), "{file}: {error}");
+    }
+    assert!(Topology::from_toml(&bound("fanout", "key = '#'")).is_ok());
+}
+
 const FILE: &str = r#"[[exchange]]
 name = "orders"
 type = "topic"

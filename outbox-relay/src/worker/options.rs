@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Args, ValueEnum};
-use humantime::parse_duration;
 use serde::Deserialize;
 use surehop_core::Redis;
-use surehop_core::internal::any_case;
+use surehop_core::internal::{any_case, optional_duration, parse_duration};
 use surehop_outbox_relay::internal::{Secret, with_tls_files};
 use surehop_outbox_relay::{Backoff, Broker, Capture, Database, DestinationLimit, Relay, Table};
 use surehop_producer::Limiter;
@@ -67,7 +66,7 @@ pub struct Outbox {
     max_attempts: Option<u32>,
     /// The first wait between attempts, doubling to 15s [default: 1s]
     #[arg(long, env = "SUREHOP_FIRST_BACKOFF", value_name = "D", value_parser = parse_duration)]
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "optional_duration")]
     first_backoff: Option<Duration>,
     /// The most rows published and not yet deleted [default: 4000]
     #[arg(long, env = "SUREHOP_MAX_IN_FLIGHT", value_name = "N")]
@@ -77,19 +76,19 @@ pub struct Outbox {
     max_body: Option<usize>,
     /// How long a standby waits for a silent relay [default: 6s]
     #[arg(long, env = "SUREHOP_LEASE", value_name = "D", value_parser = parse_duration)]
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "optional_duration")]
     lease: Option<Duration>,
     /// The time between polls when idle [default: 50ms]
     #[arg(long, env = "SUREHOP_IDLE_POLL", value_name = "D", value_parser = parse_duration)]
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "optional_duration")]
     idle_poll: Option<Duration>,
     /// How long a stop waits for confirms [default: 10s]
     #[arg(long, env = "SUREHOP_GRACE", value_name = "D", value_parser = parse_duration)]
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "optional_duration")]
     grace: Option<Duration>,
     /// Record sent ids for this long [default: not at all]
     #[arg(long, env = "SUREHOP_HISTORY", value_name = "D", value_parser = parse_duration)]
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "optional_duration")]
     history: Option<Duration>,
     /// Also wake on PostgreSQL's NOTIFY
     #[arg(long, env = "SUREHOP_NOTIFY", value_parser = clap::builder::BoolishValueParser::new())]

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
+use surehop_core::internal::optional_duration;
 use surehop_outbox_relay::{CatchUp, Headers, Message, Relay, Schedule, ScheduleChange, Timing};
 
 use crate::options::optional_any_case;
@@ -15,7 +16,7 @@ pub struct ScheduleEntry {
     name: String,
     cron: Option<String>,
     zone: Option<String>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "optional_duration")]
     every: Option<Duration>,
     catch_up: Option<WordOrNumber>,
     /// Without it, an operator's pause outlasts a restart.

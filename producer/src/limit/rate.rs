@@ -55,7 +55,7 @@ impl FromStr for Rate {
         let count = count.trim().parse().map_err(|error| invalid(format!("the count: {error}")))?;
         let window = window.trim();
         let one = if window.starts_with(char::is_alphabetic) { "1" } else { "" };
-        let window = humantime::parse_duration(&format!("{one}{window}"))
+        let window = surehop_core::internal::parse_duration(&format!("{one}{window}"))
             .map_err(|error| invalid(format!("the window: {error}")))?;
         Self::new(count, window)
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use humantime::parse_duration;
 use surehop_consumer::{
     Breaker, Consumer, HeldFilter, Queue, Retry, Topology, shutdown_signal, with_state,
 };
+use surehop_core::internal::parse_duration;
 use surehop_outbox_relay::internal::exit_after_signal;
 
 use crate::command::Command;

@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use chrono::SecondsFormat;
 use clap::Args;
-use humantime::parse_duration;
 use surehop::internal::printable;
 use surehop::{BlindSpot, Event, Story};
+use surehop_core::internal::parse_duration;
 
 use crate::parsers::not_blank;
 use crate::servers::{Servers, Watched};

@@ -1,8 +1,8 @@
 //! The flags for a rate limit, which `publish` and `consume` share.
 
+use anyhow::Context;
 use clap::Args;
 use surehop_consumer::{Limiter, Rate, Redis};
-use tracing::warn;
 
 use crate::servers::Servers;
 
@@ -25,10 +25,7 @@ pub struct Sharing<'a> {
 impl Limit {
     pub async fn sharing(&self, servers: &Servers) -> anyhow::Result<Option<Sharing<'_>>> {
         let Some(name) = &self.limit_key else { return Ok(None) };
-        let Some(redis) = servers.redis().await? else {
-            warn!("without REDIS_URL, {name:?} counts in this process only");
-            return Ok(None);
-        };
+        let redis = servers.redis().await?.context("--limit-key needs REDIS_URL or --redis-url")?;
         Ok(Some(Sharing { redis, name }))
     }
 

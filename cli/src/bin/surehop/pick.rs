@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use clap::Args;
-use humantime::{format_duration, parse_duration};
+use humantime::format_duration;
 use surehop_consumer::{Filter, Rate};
+use surehop_core::internal::parse_duration;
 
 use crate::parsers::{not_blank, parse_header, parse_limit};
 

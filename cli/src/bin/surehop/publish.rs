@@ -2,8 +2,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, ValueEnum};
-use humantime::parse_duration;
 use surehop_consumer::{Message, OverLimit, Producer, PublishError, Stagger};
+use surehop_core::internal::parse_duration;
 
 use crate::limit::{Limit, Sharing};
 use crate::parsers::parse_header;

@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Subcommand;
-use humantime::parse_duration;
 use surehop::internal::{Detail, counted, relative, saga_progress};
 use surehop_consumer::{SagaFilter, SagaInstance, Sagas};
+use surehop_core::internal::parse_duration;
 
 use crate::servers::Servers;
 use crate::terminal::{Terminal, detail_text, excerpt, table};

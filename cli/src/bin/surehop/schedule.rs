@@ -3,9 +3,9 @@ use std::time::Duration;
 use anyhow::bail;
 use chrono::{DateTime, SecondsFormat, Utc};
 use clap::{ArgGroup, Args, Subcommand};
-use humantime::parse_duration;
 use surehop::Action;
 use surehop::internal::{address, counted, last_run, next_run, timing};
+use surehop_core::internal::parse_duration;
 use surehop_outbox_relay::{
     CatchUp, Message, OutboxAdmin, Schedule, ScheduleChange, ScheduleStatus, Timing,
 };
