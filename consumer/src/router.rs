@@ -1,6 +1,8 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use surehop_core::internal::topic_matches;
+
 use crate::handler::{AnyHandler, erase};
 use crate::{Delivery, Failure, Handler, Payload, Raw};
 
@@ -18,6 +20,8 @@ use crate::{Delivery, Failure, Handler, Payload, Raw};
 pub struct Router {
     by_type: HashMap<String, AnyHandler>,
     by_key: HashMap<String, AnyHandler>,
+    /// The keys of `by_key` that have a wildcard, in the order in which they were added.
+    patterns: Vec<String>,
     fallback: Option<AnyHandler>,
 }
 
@@ -28,22 +32,35 @@ impl Router {
     }
 
     /// Handles the messages whose AMQP `type` property is exactly this.
+    ///
+    /// # Panics
+    /// If it has a handler for that type already.
+    #[track_caller]
     pub fn message_type<T: Payload>(
         mut self,
         name: impl Into<String>,
         handler: impl Handler<T>,
     ) -> Self {
-        self.by_type.insert(name.into(), erase(handler));
+        add_route(&mut self.by_type, name.into(), erase(handler));
         self
     }
 
-    /// Handles the messages that were published with exactly this routing key.
+    /// Handles the messages that were published with this routing key. `*` and `#` match as on a topic
+    /// exchange. An exact key goes before any pattern, and of two patterns the one that was added first.
+    ///
+    /// # Panics
+    /// If it has a handler for that key already.
+    #[track_caller]
     pub fn routing_key<T: Payload>(
         mut self,
         key: impl Into<String>,
         handler: impl Handler<T>,
     ) -> Self {
-        self.by_key.insert(key.into(), erase(handler));
+        let key = key.into();
+        if key.split('.').any(|word| ["*", "#"].contains(&word)) {
+            self.patterns.push(key.clone());
+        }
+        add_route(&mut self.by_key, key, erase(handler));
         self
     }
 
@@ -52,6 +69,17 @@ impl Router {
         self.fallback = Some(erase(handler));
         self
     }
+
+    fn handler_for_key(&self, key: &str) -> Option<&AnyHandler> {
+        let by_pattern = || self.patterns.iter().find(|pattern| topic_matches(pattern, key));
+        self.by_key.get(key).or_else(|| self.by_key.get(by_pattern()?))
+    }
+}
+
+#[track_caller]
+fn add_route(routes: &mut HashMap<String, AnyHandler>, name: String, handler: AnyHandler) {
+    assert!(!routes.contains_key(&name), "the router has two handlers for {name:?}; keep one");
+    routes.insert(name, handler);
 }
 
 impl Handler<Raw> for Router {
@@ -59,7 +87,7 @@ impl Handler<Raw> for Router {
         let (key, message_type) =
             (&delivery.message().routing_key, &delivery.message().properties.message_type);
         let by_type = message_type.as_ref().and_then(|name| self.by_type.get(name));
-        match by_type.or(self.by_key.get(key)).or(self.fallback.as_ref()) {
+        match by_type.or_else(|| self.handler_for_key(key)).or(self.fallback.as_ref()) {
             Some(handler) => handler(delivery).await,
             None => {
                 let message_type = message_type.as_deref().unwrap_or_default();

@@ -34,6 +34,28 @@ async fn a_router_chooses_by_type_then_by_key_and_needs_no_broker() {
     assert_eq!(*seen.lock().unwrap(), [("key", 1, 2), ("type", 1, 2), ("fallback", 1, 2)]);
 }
 
+#[tokio::test]
+async fn a_router_matches_patterns_after_exact_keys() {
+    let named =
+        |name: &'static str| move |_: Delivery<Raw>| async move { Err(Failure::fatal(name)) };
+    let router = Router::new()
+        .routing_key("sub.*", named("one word"))
+        .routing_key("sub.#", named("any words"))
+        .routing_key("sub.ended", named("exact"));
+    for (key, name) in [("sub.ended", "exact"), ("sub.paid", "one word"), ("sub.a.b", "any words")]
+    {
+        let delivery = Delivery::<Raw>::new(Message::bytes("").to("subs", key)).unwrap();
+        assert_eq!(router.handle(delivery).await.unwrap_err().to_string(), name);
+    }
+}
+
+#[test]
+#[should_panic(expected = "two handlers for \"created\"")]
+fn a_router_refuses_a_second_handler_for_one_key() {
+    let handler = async |_: Delivery<Raw>| Ok(());
+    drop(Router::new().routing_key("created", handler).routing_key("created", handler));
+}
+
 #[test]
 fn a_delivery_gives_up_its_decoded_body() {
     let delivery = Delivery::<Vec<u32>>::new(Message::json(&[1, 2]).unwrap()).unwrap();

@@ -34,9 +34,15 @@ impl Timing {
     /// An expression that never fires is refused.
     ///
     /// A time that a clock change skips fires at the end of the gap, and one that comes twice fires
-    /// once. With a `*` in the hours, it follows elapsed time.
+    /// once. With a `*` in the hours, or with every hour, it follows elapsed time.
     pub fn cron(expression: &str, zone: &str) -> Result<Self, InvalidMessage> {
         let timing = Self::stored_cron(expression, zone)?;
+        if may_count_days_as_quartz(expression) {
+            let problem = format!(
+                "in {expression:?}, 1 could be Sunday, as in Quartz, or Monday; name the days, as in MON-FRI"
+            );
+            return Err(InvalidMessage::new(EXPRESSION, problem));
+        }
         let now = simulation::now();
         match timing.next(now, now) {
             Some(_) => Ok(timing),
@@ -100,19 +106,38 @@ impl Timing {
     }
 }
 
-fn parse_cron(expression: &str) -> Result<Cron, InvalidMessage> {
+/// Quartz demands a `?` for the day of the month beside a day of the week.
+fn may_count_days_as_quartz(expression: &str) -> bool {
     let fields = Vec::from_iter(expression.split_whitespace());
-    let has_fixed_hours = match fields[..] {
-        [_, hours, _, _, _] | [_, _, hours, _, _, _] => !hours.contains(['*', '?']),
+    let [.., "?", _month, weekdays] = fields[..] else { return false };
+    // What follows these signs is a count, and no day.
+    let mut days = weekdays.split(',').filter_map(|item| item.split(['#', '/']).next());
+    days.any(|day| day.contains(|c: char| c.is_ascii_digit()))
+}
+
+fn parse_cron(expression: &str) -> Result<Cron, InvalidMessage> {
+    let mut fields = Vec::from_iter(expression.split_whitespace());
+    let hours = match fields.len() {
+        count @ (5 | 6) => count - 4,
         // A name, such as `@daily`.
-        _ if expression.starts_with('@') => false,
+        _ if expression.starts_with('@') => return parse_by(FixedTimeRule::NoWildcard, expression),
         _ => {
             let problem =
                 format!("{expression:?} needs five fields, or six with the seconds first");
             return Err(InvalidMessage::new(EXPRESSION, problem));
         }
     };
-    let rule = if has_fixed_hours { FixedTimeRule::All } else { FixedTimeRule::NoWildcard };
+    let at_fixed_times = parse_by(FixedTimeRule::All, expression)?;
+    if (0..24).all(|hour| at_fixed_times.pattern.hour_match(hour).unwrap_or(false)) {
+        fields[hours] = "*";
+    }
+    if fields[hours].contains(['*', '?']) {
+        return parse_by(FixedTimeRule::NoWildcard, &fields.join(" "));
+    }
+    Ok(at_fixed_times)
+}
+
+fn parse_by(rule: FixedTimeRule, expression: &str) -> Result<Cron, InvalidMessage> {
     let parser = CronParser::builder()
         .year(Year::Disallowed)
         .sloppy_ranges(true)
@@ -168,6 +193,25 @@ mod tests {
             let times = [1, 2, 3].map(|hour| format!("2027-{day}T0{hour}:00")).join(" ");
             assert_fires(cron, "Europe/Berlin", &format!("2027-{day}T00:00"), &times);
         }
+    }
+
+    #[test]
+    fn every_hour_is_the_wildcard_however_it_is_written() {
+        for cron in ["0 0/1 * * *", "0 0-23 * * *", "0 0 0-11,12-23 * * *"] {
+            let times = "2027-10-31T01:00 2027-10-31T02:00";
+            assert_fires(cron, "Europe/Berlin", "2027-10-31T00:00", times);
+        }
+    }
+
+    #[test]
+    fn numbered_days_in_the_form_of_quartz_are_refused_unless_they_are_stored() {
+        for days in ["2-6", "6#3", "6L", "MON,3"] {
+            let cron = format!("0 0 9 ? * {days}");
+            assert!(Timing::cron(&cron, "UTC").unwrap_err().to_string().contains("Quartz"));
+            assert!(Timing::stored_cron(&cron, "UTC").is_ok());
+        }
+        assert_fires("0 0 9 ? * FRI#3", "UTC", "2027-01-01T00:00", "2027-01-15T09:00");
+        assert_fires("0 9 * * 1", "UTC", "2027-01-01T00:00", "2027-01-04T09:00");
     }
 
     #[test]
