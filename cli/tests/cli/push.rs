@@ -166,6 +166,51 @@ async fn the_status_decides() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_gateways_answer_costs_a_retry_only_while_others_get_through() {
+    let (sandbox, worker) = (Sandbox::new().await, Worker::start().await);
+    let queue = sandbox.queue("work").await;
+    let _process = consume(&sandbox, &queue, &worker.url, "--max-retries 0");
+    sandbox.send([answered(&queue, "outage", "502 Down,504 Slow,401 Stale,200 Ok")]).await;
+    eventually("it is through", async || worker.retry_counts("outage") == ["0"; 4]).await;
+
+    sandbox.send([answered(&queue, "culprit", "502 Down")]).await;
+    worker.until_asked("culprit").await;
+    sandbox.send([answered(&queue, "good", "200 Ok")]).await;
+    let dead = dead_letters(&sandbox, &queue, 1).await;
+    assert!(dead["culprit"].starts_with("retries_exhausted: HTTP 502"), "{dead:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_is_told_of_a_compressed_body_and_not_of_a_charset() {
+    let (sandbox, worker) = (Sandbox::new().await, Worker::start().await);
+    let queue = sandbox.queue("work").await;
+    let _process = consume(&sandbox, &queue, &worker.url, "");
+    for (encoding, told) in [("GZIP", Some("gzip")), ("utf-8", None)] {
+        let mut message = answered(&queue, encoding, "200 Ok");
+        message.properties.content_encoding = Some(encoding.into());
+        sandbox.send([message]).await;
+        let Request { headers, .. } = worker.until_asked(encoding).await;
+        assert_eq!(headers.get("content-encoding").map(String::as_str), told);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_port_that_accepts_nothing_is_an_outage_under_a_short_timeout() {
+    let sandbox = Sandbox::new().await;
+    let queue = sandbox.queue("work").await;
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let listener = socket.listen(0).unwrap();
+    let address = listener.local_addr().unwrap();
+    let _fills_the_backlog = TcpStream::connect(address).await.unwrap();
+    sandbox.send([answered(&queue, "waits", "200 Ok")]).await;
+    let process =
+        consume(&sandbox, &queue, &format!("http://{address}"), "--timeout 4s --max-retries 0");
+    process.until_output("cannot reach the worker").await;
+    assert_eq!(sandbox.depth(&format!("{queue}.dlq")).await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_worker_gets_headers_as_text_and_a_token_that_is_rotated() {
     let (sandbox, worker) = (Sandbox::new().await, Worker::start().await);
     let (exchange, queue) = sandbox.route("work").await;

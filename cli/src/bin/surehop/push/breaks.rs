@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use reqwest::Url;
 use surehop_consumer::{Delivery, Failure, Raw};
-use surehop_core::internal::stable_hash;
 use tokio::net::TcpStream;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::timeout;
 
+use super::{MOST_REMEMBERED, identity};
+
 /// How often a message's request may break before that uses a retry.
 const FREE_BREAKS: u32 = 3;
-const MOST_REMEMBERED: usize = 10_000;
 /// A TCP proxy, such as Docker's, accepts a connection even if the worker is down, and then closes
 /// it. So the worker counts as up only if a connection stays open for this long.
 const STAYS_OPEN: Duration = Duration::from_millis(200);
@@ -108,8 +108,4 @@ impl Turn<'_> {
         let reason = format!("the worker gave no answer: {why}");
         if *count > FREE_BREAKS { Failure::transient(reason) } else { Failure::unavailable(reason) }
     }
-}
-
-fn identity(delivery: &Delivery<Raw>) -> i64 {
-    stable_hash(&[delivery.message().id.as_bytes(), &delivery.0])
 }

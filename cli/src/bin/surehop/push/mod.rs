@@ -1,7 +1,8 @@
 //! A user's HTTP worker as a handler. `request` says what it gets, `reply` what its answer means,
-//! and `breaks` whose fault it is when there is none.
+//! `gateway` whose fault a proxy's answer is, and `breaks` whose it is when there is none.
 
 mod breaks;
+mod gateway;
 mod reply;
 mod request;
 
@@ -15,17 +16,21 @@ use clap::Args;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::{Certificate, Client, StatusCode, Url};
 use surehop_consumer::{Delivery, Failure, Raw};
+use surehop_core::internal::stable_hash;
 use surehop_outbox_relay::internal::{Secret, read_settings_file};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use breaks::Breaks;
+use gateway::Gateway;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the 2 s after which Gunicorn, the quickest of the usual servers, closes an idle connection.
 const KEEP_IDLE: Duration = Duration::from_millis(1500);
 /// So many 503s in a row are an outage, in which the consumer slows down.
 const OUTAGE_FROM: u32 = 20;
+/// How many messages are told apart by what they have been through.
+const MOST_REMEMBERED: usize = 10_000;
 const TOKEN_LASTS: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
@@ -50,6 +55,7 @@ pub struct Worker {
     url: Url,
     token: Option<Token>,
     breaks: Breaks,
+    gateway: Gateway,
     /// How long a request may take. It may wait as long again for its turn.
     timeout: Duration,
     unavailable_in_a_row: AtomicU32,
@@ -68,7 +74,8 @@ impl Push {
             .redirect(reqwest::redirect::Policy::none())
             // HTTP_PROXY is meant for the internet, and a worker is usually on the local network.
             .no_proxy()
-            .connect_timeout(CONNECT_TIMEOUT)
+            // It must end before the request does, or the message would be blamed.
+            .connect_timeout(CONNECT_TIMEOUT.min(timeout / 2))
             .pool_idle_timeout(KEEP_IDLE);
         if let Some(path) = &self.ca {
             let pem = read_settings_file(path)?;
@@ -80,6 +87,7 @@ impl Push {
         Ok(Some(Worker {
             client: client.build()?,
             breaks: Breaks::new(&url),
+            gateway: Gateway::default(),
             url,
             token,
             timeout,
@@ -111,7 +119,9 @@ impl Worker {
             Err(error) => return Err(turn.broke(describe(error))),
         };
         turn.answered();
-        let is_outage = self.is_outage(response.status());
+        let status = response.status();
+        let turns_all_away = self.gateway.turns_all_away(status, &delivery);
+        let is_outage = self.is_outage(status) || turns_all_away;
         reply::outcome(response, is_outage).await
     }
 
@@ -123,6 +133,10 @@ impl Worker {
         }
         self.unavailable_in_a_row.fetch_add(1, Relaxed) >= OUTAGE_FROM
     }
+}
+
+fn identity(delivery: &Delivery<Raw>) -> i64 {
+    stable_hash(&[delivery.message().id.as_bytes(), &delivery.0])
 }
 
 /// Without the URL, which may hold a password.

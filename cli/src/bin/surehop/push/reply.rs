@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDateTime, Utc};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Response, StatusCode};
 use surehop_consumer::Failure;
@@ -13,8 +13,10 @@ const MOST_READ: usize = 64 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
 const REASON_BYTES: usize = 2048;
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+/// The two older forms of a date, which RFC 9110 has a recipient accept.
+const OLDER_DATES: [&str; 2] = ["%A, %d-%b-%y %T GMT", "%a %b %e %T %Y"];
 
-/// `is_outage` says that the worker's 503 is for every message, and not for this one alone.
+/// `is_outage` says that the answer is for every message, and not for this one alone.
 pub async fn outcome(mut response: Response, is_outage: bool) -> Result<(), Failure> {
     let status = response.status();
     let asked = response.headers().get(RETRY_AFTER).and_then(|value| wait(value.to_str().ok()?));
@@ -30,9 +32,7 @@ pub async fn outcome(mut response: Response, is_outage: bool) -> Result<(), Fail
     };
     Err(match status {
         StatusCode::UNPROCESSABLE_ENTITY => Failure::fatal(reason),
-        StatusCode::SERVICE_UNAVAILABLE if is_outage => {
-            Failure::unavailable(reason).postponed_by(wait)
-        }
+        _ if is_outage => Failure::unavailable(reason).postponed_by(wait),
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
             Failure::postpone(wait, reason)
         }
@@ -55,14 +55,23 @@ async fn beginning_of(response: &mut Response) -> Vec<u8> {
     body
 }
 
-/// `Retry-After` is a number of seconds or a date.
+/// `Retry-After` is a number of seconds or a date. Some servers count from the Unix epoch, which is
+/// plain to see, as nobody asks for a wait of decades.
 fn wait(text: &str) -> Option<Duration> {
-    match text.trim().parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => {
-            (DateTime::parse_from_rfc2822(text.trim()).ok()?.to_utc() - Utc::now()).to_std().ok()
-        }
-    }
+    let text = text.trim();
+    let until = match text.parse::<f64>() {
+        Ok(millis @ 1e12..) => DateTime::from_timestamp_millis(millis as i64)?,
+        Ok(seconds @ 1e9..) => DateTime::from_timestamp(seconds as i64, 0)?,
+        Ok(seconds) => return Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => date(text)?,
+    };
+    (until - Utc::now()).to_std().ok()
+}
+
+fn date(text: &str) -> Option<DateTime<Utc>> {
+    let in_form = |form| Some(NaiveDateTime::parse_from_str(text, form).ok()?.and_utc());
+    let usual = DateTime::parse_from_rfc2822(text).ok().map(|date| date.to_utc());
+    usual.or_else(|| OLDER_DATES.into_iter().find_map(in_form))
 }
 
 #[cfg(test)]
@@ -72,8 +81,12 @@ mod tests {
     #[test]
     fn retry_after_is_seconds_or_a_date_and_nothing_else() {
         assert_eq!(wait(" 120 "), Some(Duration::from_secs(120)));
-        let in_an_hour = (Utc::now() + Duration::from_secs(3600)).format("%a, %d %b %Y %T GMT");
-        assert!((3000..=3600).contains(&wait(&in_an_hour.to_string()).unwrap().as_secs()));
+        let in_an_hour = Utc::now() + Duration::from_secs(3600);
+        for form in ["%a, %d %b %Y %T GMT", "%A, %d-%b-%y %T GMT", "%a %b %e %T %Y", "%s", "%s000"]
+        {
+            let text = in_an_hour.format(form).to_string();
+            assert!((3000..=3600).contains(&wait(&text).unwrap().as_secs()), "{text}");
+        }
         for text in ["", "-1", "NaN", "1e99", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"] {
             assert_eq!(wait(text), None, "{text}");
         }

@@ -9,6 +9,7 @@ use crate::plain_headers::with_plain_numbers;
 
 /// A space too, as servers trim those. All beyond ASCII is always encoded.
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+const CODINGS: [&str; 4] = ["gzip", "deflate", "br", "zstd"];
 
 pub fn headers(delivery: &Delivery<Raw>) -> HeaderMap {
     let message = delivery.message();
@@ -37,6 +38,11 @@ pub fn headers(delivery: &Delivery<Raw>) -> HeaderMap {
     let content_type = message.properties.content_type.as_deref();
     let content_type = content_type.filter(|text| !text.is_empty() && is_printable(text));
     add("content-type", content_type.unwrap_or("application/octet-stream"));
+    // Some clients put a charset in this property, for which a framework would refuse the request.
+    let encoding = message.properties.content_encoding.as_deref().unwrap_or_default();
+    if let Some(coding) = CODINGS.iter().find(|coding| coding.eq_ignore_ascii_case(encoding)) {
+        add("content-encoding", coding);
+    }
     headers
 }
 
