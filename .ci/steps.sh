@@ -47,7 +47,8 @@ use_lasting_target_folder() {
 
 # The tests' servers then wait for no disk. No test loses power, so none can tell.
 use_memory_for_temporary_files() {
-  local free_gib
+  local free_gib options
+  options=$(findmnt --noheadings --output OPTIONS /dev/shm) || return 0
   free_gib=$(df --output=avail --block-size=1G /dev/shm | tail -1)
-  if [ "$free_gib" -ge 16 ] && ! findmnt --options noexec /dev/shm >/dev/null; then export TMPDIR=/dev/shm; fi
+  if [ "$free_gib" -ge 16 ] && [[ $options != *noexec* ]]; then export TMPDIR=/dev/shm; fi
 }
