@@ -184,7 +184,7 @@ async fn a_gateways_answer_costs_a_retry_only_while_others_get_through() {
 async fn a_worker_is_told_of_a_compressed_body_and_not_of_a_charset() {
     let (sandbox, worker) = (Sandbox::new().await, Worker::start().await);
     let queue = sandbox.queue("work").await;
-    let _process = consume(&sandbox, &queue, &worker.url, "");
+    let _process = consume(&sandbox, &queue, &worker.url, "--max-retries 0");
     for (encoding, told) in [("GZIP", Some("gzip")), ("utf-8", None)] {
         let mut message = answered(&queue, encoding, "200 Ok");
         message.properties.content_encoding = Some(encoding.into());

@@ -85,7 +85,8 @@ async fn a_mistake_in_the_settings_is_named_without_a_password() {
         (format!("{outbox}{outbox}"), "give each a `name`"),
         (outbox.replace(":1'", ":port'"), "invalid AMQP URL"),
         ("#".repeat(2 << 20), "1 MiB"),
-        (String::new(), "set DATABASE_URL"),
+        (String::new(), "no settings"),
+        ("[[outbox]]".into(), "set DATABASE_URL"),
     ] {
         let output = refusal(worker("run --config").arg(file(&text).path())).await;
         assert!(output.contains(named), "{named}: {output}");
