@@ -74,7 +74,9 @@ impl<S> Network<S> {
         rng.shuffle(&mut links);
         links.iter().for_each(|link| link.carry(server, rng));
         drop(links);
-        lock(&self.0).open.retain(|link| !link.is_over());
+        let over = Vec::from_iter(lock(&self.0).open.extract_if(.., |link| link.is_over()));
+        // A connection with no channel may still own an exclusive queue.
+        over.iter().for_each(|link| link.tell_server_of_loss(server));
     }
 
     /// What is on its way holds its own connection, and so would never be freed.
@@ -160,13 +162,17 @@ impl<S> Link<S> {
         if server_at <= now {
             lock(&self.0).is_closed_at_the_server = true;
             self.lose_requests();
-            let loss = lock(&self.0).loss_at_the_server.take();
-            loss.into_iter().for_each(|loss| loss(server));
+            self.tell_server_of_loss(server);
         }
         if client_at <= now {
             let loss = lock(&self.0).loss_at_the_client.take();
             loss.into_iter().for_each(|loss| loss());
         }
+    }
+
+    fn tell_server_of_loss(&self, server: &mut S) {
+        let loss = lock(&self.0).loss_at_the_server.take();
+        loss.into_iter().for_each(|loss| loss(server));
     }
 
     /// Whether both ends have let go of it.
