@@ -18,7 +18,7 @@ use crate::settings::millis;
 use crate::transaction::{Connections, Optimistic};
 
 pub const SHOP: &str = "shop";
-const EVENTS: &str = "shop.events";
+pub const EVENTS: &str = "shop.events";
 /// Nobody consumes it.
 pub const COMMANDS: &str = "shop.commands";
 const ORDERS: i64 = 6;

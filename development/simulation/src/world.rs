@@ -301,7 +301,8 @@ impl World {
         match &mut self.shop {
             Some(shop) if rng.u8(..6) == 0 => shop.step(&mut self.inbox, rng),
             None if self.settings.has_shop
-                && self.broker.set_binding(shop::SHOP, "*.*", shop::COMMANDS, true) =>
+                && self.broker.set_binding(shop::SHOP, "*.*", shop::COMMANDS, true)
+                && self.broker.set_binding(shop::SHOP, "order", shop::EVENTS, true) =>
             {
                 self.shop = Some(Shop::open(&mut self.inbox, rng));
             }
