@@ -5,7 +5,7 @@
 pub mod amqp {
     pub use crate::amqp::{
         BindingTarget, Call, Channel, ConnectOptions, Connection, Deliveries, Error, ErrorKind,
-        Incoming, Node, Publisher, QueueCounts, QueueDeclaration, Verdict,
+        Incoming, Node, Publisher, QueueCounts, QueueDeclaration, SUBSTITUTE, Verdict,
     };
 }
 
@@ -22,14 +22,15 @@ pub use crate::redis_link::RedisFailure;
 pub use crate::renewal::Renewal;
 pub use crate::spans::{enqueue_span, process_span, record_error, send_span};
 pub use crate::time::{millis, optional_duration, parse_duration};
+pub use crate::typed::{JsonStrings, maybe_quoted, optional_id, optional_maybe_quoted, parse_json};
 #[cfg(feature = "amqp")]
 pub use crate::{
     amqp::lapin::wire,
     blame::Blame,
-    broker::{Declarer, Link, Links, Presence, Refusal, Server, Version},
+    broker::{Declarer, Link, Links, Presence, PrivateLink, Refusal, Server, Version},
     management::{Api, Harm, Listed, Policy, Role, Severity, harms},
     reasons::{matches_reason, reason_group},
     tls::install_crypto_provider,
     toml_file::{any_case, parse_toml},
-    topology::{Destination, Lane, Piece, Route, StuckKeys, topic_matches},
+    topology::{Destination, Lane, Piece, Route, StuckKeys, is_pattern, topic_matches},
 };

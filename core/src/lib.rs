@@ -16,6 +16,7 @@ mod renewal;
 mod simulation;
 mod spans;
 mod time;
+mod typed;
 
 pub use message::{Due, HeaderValue, Headers, InvalidMessage, Message, Properties};
 pub use occurrence::Occurrence;

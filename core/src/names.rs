@@ -21,6 +21,8 @@ pub mod header {
     pub const ORDERING_KEY: &str = "surehop-ordering-key";
     /// When its `expiration` ends, in milliseconds since the Unix epoch on the sender's clock.
     pub const EXPIRES_AT: &str = "surehop-expires-at";
+    /// When it was sent or, if it was delayed, due. In milliseconds since the Unix epoch.
+    pub const SENT_AT: &str = "surehop-sent-at";
     /// On a message that holds a key in place of another: which one, and why.
     pub const STANDS_IN: &str = "surehop-stands-in";
     /// Tells a publish from others of the same message.

@@ -74,3 +74,7 @@ impl fmt::Debug for Tls {
         f.debug_struct("Tls").finish_non_exhaustive()
     }
 }
+
+/// ASCII's substitute character. In a delivery's names and properties, it stands for each byte that was
+/// not UTF-8.
+pub const SUBSTITUTE: u8 = 0x1a;

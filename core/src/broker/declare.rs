@@ -73,14 +73,16 @@ impl DeclaringChannel<'_> {
         answer.await?.map_err(|error| error.about(object))
     }
 
-    /// Declares the exchange as a direct one: if it is not, the broker's refusal names its type.
-    pub async fn is_delay_exchange(&mut self, name: &str) -> Result<Option<bool>> {
-        Ok(match self.declare_exchange(&Exchange::direct(name)).await? {
-            Ok(()) => Some(false),
-            Err(error) if error.kind == ErrorKind::Inequivalent => {
-                Some(error.text.trim_end_matches('\'').ends_with("'x-delayed-message"))
+    /// Declares `guess`: if the exchange has another type, the broker's refusal names that. `None` if
+    /// this login may not ask.
+    pub async fn exchange_type(&mut self, guess: &Exchange) -> Result<Option<String>> {
+        Ok(match self.declare_exchange(guess).await? {
+            Err(error) if error.kind != ErrorKind::Inequivalent => None,
+            Err(error) if error.text.contains("inequivalent arg 'type'") => {
+                let current = error.text.rsplit_once(" but current is ").unwrap_or_default().1;
+                Some(current.trim_matches('\'').to_owned())
             }
-            Err(_) => None,
+            _ => Some(guess.amqp_type().to_owned()),
         })
     }
 
@@ -101,7 +103,17 @@ impl DeclaringChannel<'_> {
         if *existing {
             return self.call(|on| on.find_exchange(name)).await;
         }
-        self.call(|on| on.declare_exchange(name, exchange.amqp_type(), &exchange.arguments())).await
+        let kind = exchange.amqp_type();
+        let answer = self.call(|on| on.declare_exchange(name, kind, &exchange.arguments())).await?;
+        // One that exists without the default alternate exchange is the same to the user, who may also
+        // have no permission on that name.
+        let is_about_alternate = |error: &amqp::Error| {
+            error.is_access_refused() || error.text.contains("arg 'alternate-exchange'")
+        };
+        if exchange.parks_by_default() && answer.as_ref().is_err_and(is_about_alternate) {
+            return self.call(|on| on.declare_exchange(name, kind, &Headers::default())).await;
+        }
+        Ok(answer)
     }
 
     async fn declare_queue(&mut self, queue: &Queue) -> Result<Answer> {

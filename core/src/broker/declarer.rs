@@ -57,11 +57,6 @@ impl<'a> Declarer<'a> {
         Ok(())
     }
 
-    /// Whether an exchange that exists is one of the x-delay plugin's, if this login may ask.
-    pub async fn is_delay_exchange(self, name: &str) -> Result<Option<bool>, TopologyError> {
-        self.declaring_channel().is_delay_exchange(name).await
-    }
-
     /// The destinations that the broker has lately refused. Declaring one takes it off the list.
     pub fn refusals(self) -> &'a Refusals {
         &self.broker.0.refusals
@@ -70,11 +65,6 @@ impl<'a> Declarer<'a> {
     /// The declared description of a queue.
     pub fn declared_queue(self, name: &str) -> Option<Queue> {
         self.broker.0.declared.with(|declared| declared.queue_named(name))
-    }
-
-    /// Whether the exchange was declared with an alternate exchange.
-    pub fn has_alternate(self, exchange: &str) -> bool {
-        self.broker.0.declared.with(|declared| declared.has_alternate(exchange))
     }
 
     /// The declared bindings that a queue loses if it is deleted.

@@ -78,6 +78,13 @@ impl Link {
         self.state().live().is_some()
     }
 
+    /// Gives a way to ask later whether the connection that is up now still is.
+    pub fn watch_connection(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let state = self.supervisor.state.subscribe();
+        let watched = self.state().live().map(Arc::downgrade).unwrap_or_default();
+        move || state.borrow().live().is_some_and(|live| Arc::as_ptr(live) == watched.as_ptr())
+    }
+
     /// Whether the connection is up, and not blocked by an alarm.
     pub fn takes_publishes(&self) -> bool {
         self.state().live().is_some_and(|connection| !connection.amqp.is_blocked())

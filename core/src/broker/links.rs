@@ -10,10 +10,18 @@ use super::supervisor::Supervisor;
 /// A broker's two connections. Dropping this closes them.
 #[derive(Debug)]
 pub struct Links {
-    name: String,
+    dialer: Arc<Dialer>,
     publishing: Link,
     consuming: Link,
     closing: CancellationToken,
+    _close_on_drop: DropGuard,
+}
+
+/// A connection that nothing else uses. Dropping this closes it.
+#[derive(Debug)]
+pub struct PrivateLink {
+    /// The connection.
+    pub link: Link,
     _close_on_drop: DropGuard,
 }
 
@@ -24,7 +32,7 @@ impl Links {
             Link::new(Supervisor::new(role, dialer.clone(), declared.clone(), closing.clone()))
         };
         Self {
-            name: dialer.name.clone(),
+            dialer: dialer.clone(),
             publishing: link(Role::Publishing),
             consuming: link(Role::Consuming),
             _close_on_drop: closing.clone().drop_guard(),
@@ -34,7 +42,7 @@ impl Links {
 
     /// Their name in the broker's list of connections.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.dialer.name
     }
 
     /// The connection that a memory or disk alarm blocks.
@@ -45,6 +53,18 @@ impl Links {
     /// The connection for subscriptions and declarations.
     pub fn consuming(&self) -> &Link {
         &self.consuming
+    }
+
+    /// A further connection, for a subscription that may bring its connection down.
+    pub fn private(&self) -> PrivateLink {
+        let closing = self.closing.child_token();
+        let supervisor = Supervisor::new(
+            Role::Consuming,
+            self.dialer.clone(),
+            Declared::default(),
+            closing.clone(),
+        );
+        PrivateLink { link: Link::new(supervisor), _close_on_drop: closing.drop_guard() }
     }
 
     /// Whether the application has closed them.

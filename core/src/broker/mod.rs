@@ -11,6 +11,7 @@ mod declared;
 mod declarer;
 mod declaring_channel;
 mod dialer;
+mod exchange_types;
 mod link;
 mod links;
 mod partitions;
@@ -28,7 +29,7 @@ pub use builder::BrokerBuilder;
 pub use declare::Presence;
 pub use declarer::Declarer;
 pub use link::Link;
-pub use links::Links;
+pub use links::{Links, PrivateLink};
 pub use refusals::{Refusal, Refusals};
 pub use server::Server;
 pub use settings::QueueSettings;
@@ -104,9 +105,12 @@ impl Broker {
     /// Declares `topology` now, and again after each reconnect.
     ///
     /// A queue or exchange that exists with other arguments is used as it is. Each such
-    /// difference is logged and returned. If the future is dropped, a part may be declared, and
-    /// repeating the call is harmless.
+    /// difference is logged and returned. It is an error if that would make a binding pass other
+    /// messages than it says. If the future is dropped, a part may be declared, and repeating the call
+    /// is harmless.
     pub async fn declare(&self, topology: &Topology) -> Result<Vec<Difference>, TopologyError> {
+        topology.check()?;
+        Box::pin(self.declarer().check_bindings(topology)).await?;
         let differences = self.declarer().declare_once(topology).await?;
         self.0.declared.with(|declared| declared.merge(topology));
         Ok(differences)

@@ -1,12 +1,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::dialer::Dialer;
 use super::version::Version;
-use crate::management::{self, Api, Harm, Listed, Role};
+use crate::Topology;
+use crate::management::{self, Api, DroppingPolicies, Harm, Listed, Role};
 
 /// Asking leaves a line in the broker's log, and an upgrade changes the answer.
 const VERSION_LASTS: Duration = Duration::from_secs(60);
@@ -16,13 +18,19 @@ const VERSION_LASTS: Duration = Duration::from_secs(60);
 pub struct Server {
     dialer: Arc<Dialer>,
     management: OnceLock<Api>,
+    dropping_policies: DroppingPolicies,
     /// With the time at which the server gave it.
     version: Mutex<Option<(Version, Instant)>>,
 }
 
 impl Server {
     pub(super) fn new(dialer: Arc<Dialer>) -> Self {
-        Self { dialer, management: OnceLock::new(), version: Mutex::default() }
+        Self {
+            dialer,
+            management: OnceLock::new(),
+            dropping_policies: DroppingPolicies::default(),
+            version: Mutex::default(),
+        }
     }
 
     /// The virtual host in the URL.
@@ -47,6 +55,15 @@ impl Server {
     /// Has no effect if there is a management API already.
     pub fn use_management(&self, api: Api) {
         let _ = self.management.set(api);
+    }
+
+    /// A policy that would drop what is put in these wait queues or dead-letter queues, if the
+    /// management API shows one.
+    pub async fn dropping_policy(&self, queues: &[Topology]) -> Option<String> {
+        let api = self.management()?;
+        let queues = queues.iter().flat_map(|topology| &topology.queues);
+        let asked = queues.map(|queue| self.dropping_policies.of(api, self.vhost(), queue.name()));
+        join_all(Vec::from_iter(asked)).await.into_iter().flatten().next()
     }
 
     /// Logs what policies do to the queues to which `role_of` gives a role, and returns that.

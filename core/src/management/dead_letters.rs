@@ -6,6 +6,7 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 
 use super::api::describe;
+use super::bindings::ListedBinding;
 use super::{Api, Listed};
 use crate::topology::topic_matches;
 
@@ -14,14 +15,7 @@ struct Exchange {
     #[serde(rename = "type")]
     kind: String,
     #[serde(skip)]
-    bindings: Vec<Binding>,
-}
-
-#[derive(Deserialize)]
-struct Binding {
-    destination: String,
-    destination_type: String,
-    routing_key: String,
+    bindings: Vec<ListedBinding>,
 }
 
 impl Api {
@@ -67,7 +61,7 @@ impl Api {
 impl Exchange {
     /// Without a fixed `key`, a dead letter keeps its own, which may be any.
     fn targets(&self, key: Option<&str>) -> Vec<String> {
-        let routes = |binding: &&Binding| match (&*self.kind, key) {
+        let routes = |binding: &&ListedBinding| match (&*self.kind, key) {
             ("direct", Some(key)) => binding.routing_key == key,
             ("topic", Some(key)) => topic_matches(&binding.routing_key, key),
             _ => true,

@@ -62,8 +62,7 @@ impl Listed {
 
     /// Whether it is a part of any ladder.
     pub fn is_wait_queue(&self) -> bool {
-        self.argument("message-ttl").is_number()
-            && [".level.", ".exit.", ".tier."].iter().any(|kind| self.name.contains(kind))
+        self.argument("message-ttl").is_number() && Ladder::names_a_wait_queue(&self.name)
     }
 
     /// Whether it is the last wait queue before a destination, where nothing should stay.

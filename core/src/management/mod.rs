@@ -7,7 +7,10 @@ mod api;
 #[path = "no_api.rs"]
 mod api;
 #[cfg(feature = "management")]
+mod bindings;
+#[cfg(feature = "management")]
 mod dead_letters;
+mod dropping;
 mod listed;
 mod policies;
 mod role;
@@ -19,6 +22,7 @@ use serde_json::{Map, Value};
 use tracing::warn;
 
 pub use api::Api;
+pub(crate) use dropping::DroppingPolicies;
 pub use listed::Listed;
 pub use policies::{Harm, Severity, harms};
 pub use role::Role;

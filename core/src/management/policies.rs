@@ -73,6 +73,12 @@ impl Harm {
     pub fn breaks_order(&self) -> bool {
         self.key == "delayed-retry-type" && self.severity == Severity::Breach
     }
+
+    /// Whether a delay or a dead letter leaves its queue too soon or goes astray, with no look or
+    /// outage to cause that.
+    pub(super) fn drops_what_waits(&self) -> bool {
+        self.severity == Severity::Breach && !matches!(&*self.key, "delivery-limit" | "overflow")
+    }
 }
 
 /// It reads on from the policy's name.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::{HeaderValue, Headers};
+use crate::typed::unquote;
 
 impl Serialize for Headers {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -86,17 +87,17 @@ fn read(value: Value) -> Result<HeaderValue, String> {
 fn read_tagged(tag: &str, value: &Value) -> Result<HeaderValue, String> {
     let bytes = || BASE64_STANDARD.decode(typed::<String>(value)?).map_err(|e| e.to_string());
     Ok(match tag {
-        "i8" => HeaderValue::I8(typed(value)?),
-        "u8" => HeaderValue::U8(typed(value)?),
-        "i16" => HeaderValue::I16(typed(value)?),
-        "u16" => HeaderValue::U16(typed(value)?),
-        "i32" => HeaderValue::I32(typed(value)?),
-        "u32" => HeaderValue::U32(typed(value)?),
+        "i8" => HeaderValue::I8(unquote(value)?),
+        "u8" => HeaderValue::U8(unquote(value)?),
+        "i16" => HeaderValue::I16(unquote(value)?),
+        "u16" => HeaderValue::U16(unquote(value)?),
+        "i32" => HeaderValue::I32(unquote(value)?),
+        "u32" => HeaderValue::U32(unquote(value)?),
         "f32" => HeaderValue::F32(typed(value)?),
         "decimal" => typed(value).map(|(digits, scale)| HeaderValue::Decimal { scale, digits })?,
         "raw_text" => HeaderValue::RawText(bytes()?),
         "bytes" => HeaderValue::Bytes(bytes()?),
-        "timestamp" => HeaderValue::Timestamp(typed(value)?),
+        "timestamp" => HeaderValue::Timestamp(unquote(value)?),
         "table" => read_table(typed(value)?)?.into(),
         _ => {
             return Err(format!("unknown type tag ${tag}; wrap a real table in {{\"$table\": …}}"));

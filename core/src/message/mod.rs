@@ -1,5 +1,6 @@
 //! A message as applications see it. `limits` checks one before it is sent.
 
+mod generated_id;
 mod headers;
 mod headers_json;
 mod limits;
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
+use generated_id::GeneratedId;
 pub use headers::{HeaderValue, Headers};
 pub use limits::{InvalidMessage, Limits, check_name};
 #[cfg(feature = "amqp")]
@@ -36,6 +38,9 @@ pub use timer_key::{is_scoped, scoped_key};
 #[non_exhaustive]
 pub struct Message {
     /// The AMQP message id: a new UUIDv7 unless set. Empty if another client sent none.
+    ///
+    /// A clone is the same message. If a setter then gives either another address, time, key, type or
+    /// header, that one is a new message, and a generated id is generated anew.
     pub id: String,
     /// The exchange. The empty name is the default exchange, which routes by queue name.
     pub exchange: String,
@@ -55,6 +60,7 @@ pub struct Message {
     pub due: Option<Due>,
     /// The name by which an outbox timer can be cancelled or moved.
     pub timer_key: Option<String>,
+    generated_id: GeneratedId,
 }
 
 /// When a delayed message is delivered.
@@ -100,7 +106,7 @@ impl<Zone: chrono::TimeZone> From<DateTime<Zone>> for Due {
 impl Message {
     /// A persistent, mandatory message with this body.
     pub fn bytes(body: impl Into<Bytes>) -> Self {
-        Self::with_id(uuid::Uuid::now_v7().to_string(), body.into())
+        Self::with_id(String::new(), body.into()).with_new_id()
     }
 
     /// A persistent, mandatory message whose body is `value` as JSON.
@@ -122,6 +128,7 @@ impl Message {
             mandatory: true,
             due: None,
             timer_key: None,
+            generated_id: GeneratedId::default(),
         }
     }
 
@@ -130,7 +137,7 @@ impl Message {
     pub fn to(mut self, exchange: impl Into<String>, routing_key: impl Into<String>) -> Self {
         self.exchange = exchange.into();
         self.routing_key = routing_key.into();
-        self
+        self.set_apart()
     }
 
     /// Sends it straight to one queue.
@@ -139,10 +146,11 @@ impl Message {
         self.to("", queue)
     }
 
-    /// Replaces the generated id. Consumers drop duplicates by it.
+    /// Replaces the generated id. Consumers skip a duplicate by it, and park another message that has it too.
     #[must_use]
     pub fn id(mut self, id: impl ToString) -> Self {
         self.id = id.to_string();
+        self.keep_id();
         self
     }
 
@@ -150,18 +158,18 @@ impl Message {
     #[must_use]
     pub fn header(mut self, name: impl Into<String>, value: impl Into<HeaderValue>) -> Self {
         self.headers.insert(name, value);
-        self
+        self.set_apart()
     }
 
     /// Keeps it in order with the other messages of this key.
     #[must_use]
     pub fn ordering_key(mut self, key: impl ToString) -> Self {
         self.ordering_key = Some(key.to_string());
-        self
+        self.set_apart()
     }
 
     /// Pass `false` for an event that may have no subscriber. A delay that waits in the broker
-    /// ignores it: see [`Exchange::park_delayed`](crate::Exchange::park_delayed).
+    /// ignores it, and is [parked](crate::Exchange::park_delayed) if it has no route.
     #[must_use]
     pub fn mandatory(mut self, mandatory: bool) -> Self {
         self.mandatory = mandatory;
@@ -172,21 +180,21 @@ impl Message {
     #[must_use]
     pub fn delay(mut self, delay: Duration) -> Self {
         self.due = Some(delay.into());
-        self
+        self.set_apart()
     }
 
     /// Delivers it no sooner than this instant.
     #[must_use]
     pub fn deliver_at(mut self, instant: DateTime<impl chrono::TimeZone>) -> Self {
         self.due = Some(instant.into());
-        self
+        self.set_apart()
     }
 
     /// Names an outbox timer, so that it can be cancelled or moved without its id.
     #[must_use]
     pub fn timer_key(mut self, key: impl ToString) -> Self {
         self.timer_key = Some(key.to_string());
-        self
+        self.set_apart()
     }
 
     /// Names an outbox timer within a feature of its own, so that order 7 is not invoice 7. The
@@ -214,14 +222,14 @@ impl Message {
     #[must_use]
     pub fn message_type(mut self, message_type: impl Into<String>) -> Self {
         self.properties.message_type = Some(message_type.into());
-        self
+        self.set_apart()
     }
 
     /// Sets the correlation id.
     #[must_use]
     pub fn correlation_id(mut self, id: impl ToString) -> Self {
         self.properties.correlation_id = Some(id.to_string());
-        self
+        self.set_apart()
     }
 
     /// Sets the priority, which counts in a queue that has priorities. A message with an

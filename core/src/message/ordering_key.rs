@@ -27,4 +27,8 @@ impl Message {
     pub fn is_keyed(&self) -> bool {
         self.ordering_key.is_some() || self.headers.get(header::ORDERING_KEY).is_some()
     }
+
+    pub fn key_in_field_or_header(&self) -> Option<String> {
+        self.ordering_key.clone().or_else(|| key_text(self.headers.get(header::ORDERING_KEY)?))
+    }
 }

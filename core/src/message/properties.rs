@@ -2,6 +2,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::time::optional_duration;
+use crate::typed::{maybe_quoted, optional_id, optional_maybe_quoted};
+
 /// The AMQP properties other than the id and the headers.
 ///
 /// Its serde form is the JSON object in the outbox's `properties` column.
@@ -16,22 +19,23 @@ pub struct Properties {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_encoding: Option<String>,
     /// Lets a classic queue keep the message in memory only. Default: false.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(deserialize_with = "maybe_quoted", skip_serializing_if = "std::ops::Not::not")]
     pub transient: bool,
     /// Higher goes first in a queue that has priorities.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "optional_maybe_quoted", skip_serializing_if = "Option::is_none")]
     pub priority: Option<u8>,
     /// Ties a reply to its request.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "optional_id", skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<String>,
     /// The queue for replies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply_to: Option<String>,
     /// How long the message may wait in its queue.
-    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "optional_duration")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub expiration: Option<Duration>,
     /// By convention, seconds since the Unix epoch.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "optional_maybe_quoted", skip_serializing_if = "Option::is_none")]
     pub timestamp: Option<u64>,
     /// The AMQP `type` property.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
@@ -49,7 +53,8 @@ pub struct Properties {
 
 impl Properties {
     /// The properties that travel as AMQP short strings, with their names.
-    pub(super) fn short_strings(&self) -> impl Iterator<Item = (&'static str, &str)> {
+    #[doc(hidden)]
+    pub fn short_strings(&self) -> impl Iterator<Item = (&'static str, &str)> {
         [
             ("content type", &self.content_type),
             ("content encoding", &self.content_encoding),

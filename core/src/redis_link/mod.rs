@@ -1,5 +1,6 @@
 //! The connection to Redis, whether one server, a Sentinel set or a Cluster.
 
+mod sentinels;
 mod stand_in;
 mod target;
 
@@ -122,11 +123,25 @@ impl Redis {
         self.try_script(call).await.map_err(|failure| failure.error)
     }
 
+    /// Its `INFO`. A Cluster sends a script to one node, but would send the plain command to all.
+    #[doc(hidden)]
+    pub async fn info(&self) -> Result<redis::InfoDict, RedisError> {
+        self.command(redis::cmd("EVAL").arg("return redis.call('INFO')").arg(0)).await
+    }
+
+    /// The `maxmemory-policy`, if that lets Redis drop keys before their time.
+    #[doc(hidden)]
+    pub async fn eviction_policy(&self) -> Result<Option<String>, RedisError> {
+        let info = self.info().await?;
+        let has_limit = info.get::<u64>("maxmemory").is_some_and(|bytes| bytes > 0);
+        Ok(info.get::<String>("maxmemory_policy").filter(|name| has_limit && name != "noeviction"))
+    }
+
     /// In a Cluster, one node's outage would fail the commands for the others too.
     #[doc(hidden)]
     pub fn takes_pipelines(&self) -> bool {
         let target = self.target.lock().unwrap_or_else(PoisonError::into_inner);
-        matches!(**target, Target::Single(_) | Target::Sentinel { .. })
+        matches!(**target, Target::Single(_) | Target::Sentinel(_))
     }
 
     #[doc(hidden)]
@@ -183,10 +198,12 @@ impl Redis {
     }
 
     async fn connection(&self) -> redis::RedisResult<Arc<Connection>> {
-        if let Some(connection) = &*self.current.read().await {
+        if let Some(connection) = self.current.read().await.as_ref().filter(|one| one.is_current())
+        {
             return Ok(connection.clone());
         }
         let mut current = self.current.write().await;
+        current.take_if(|connection| !connection.is_current());
         match &*current {
             Some(connection) => Ok(connection.clone()),
             None => {
@@ -246,7 +263,9 @@ enum Request<'a> {
 impl Request<'_> {
     async fn send<T: FromRedisValue>(self, connection: &Connection) -> redis::RedisResult<T> {
         match connection {
-            Connection::Single(connection) => self.send_on(connection.clone()).await,
+            Connection::Single(connection) | Connection::Primary(connection, _) => {
+                self.send_on(connection.clone()).await
+            }
             Connection::Cluster(connection) => self.send_on(connection.clone()).await,
             Connection::StandIn(stand_in) => self.send_on(stand_in.clone()).await,
         }

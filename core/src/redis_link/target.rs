@@ -1,29 +1,41 @@
+use std::sync::Arc;
+
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::sentinel::{Sentinel, SentinelNodeConnectionInfo};
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionInfo, IntoConnectionInfo, RedisResult, TlsMode,
-};
+use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisResult};
+use tokio_util::task::AbortOnDropHandle;
 
+use super::sentinels::Sentinels;
 use super::stand_in::StandIn;
 
 /// What a Redis URL names.
 pub(super) enum Target {
-    Single(Client),
-    Sentinel {
-        sentinels: Vec<ConnectionInfo>,
-        service: String,
-        primary: SentinelNodeConnectionInfo,
-    },
+    Single(Box<Client>),
+    Sentinel(Arc<Sentinels>),
     Cluster(Box<ClusterClient>),
     StandIn(StandIn),
 }
 
 pub(super) enum Connection {
     Single(MultiplexedConnection),
+    /// With the task that ends when the Sentinels name another.
+    Primary(MultiplexedConnection, AbortOnDropHandle<()>),
     Cluster(ClusterConnection),
     StandIn(StandIn),
+}
+
+impl Connection {
+    pub fn is_current(&self) -> bool {
+        !matches!(self, Self::Primary(_, watching) if watching.is_finished())
+    }
+}
+
+/// It has no timeout, as the link puts one deadline on the whole call.
+pub(super) async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await
 }
 
 /// The hosts and ports of a URL that [`Target::parse`] took.
@@ -61,18 +73,17 @@ impl Target {
         let (scheme, rest) = url.split_once("://").ok_or("it has no scheme")?;
         let scheme = scheme.to_ascii_lowercase();
         let Some((scheme, set_up @ ("sentinel" | "cluster"))) = scheme.split_once('+') else {
-            return Client::open(url).map(Self::Single).map_err(|error| error.to_string());
+            return Client::open(url)
+                .map(Box::new)
+                .map(Self::Single)
+                .map_err(|error| error.to_string());
         };
         let (rest, sentinel_login) = take_sentinel_login(rest);
         let (login, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let node = |login: &str, host: &str, db: &str| {
-            format!("{scheme}://{login}{host}/{db}")
-                .into_connection_info()
-                .map_err(|e| e.to_string())
-        };
-        let nodes = |login| {
-            hosts.split(',').map(|host| node(login, host, "")).collect::<Result<Vec<_>, _>>()
+        let nodes = |login: &str| {
+            let node = |host| format!("{scheme}://{login}{host}").into_connection_info();
+            hosts.split(',').map(node).collect::<Result<Vec<_>, _>>().map_err(|e| e.to_string())
         };
 
         if set_up == "cluster" {
@@ -83,36 +94,26 @@ impl Target {
         if service.is_empty() {
             return Err("a Sentinel URL ends in the service's name, such as /mymaster".into());
         }
-        let settings = node(login, "primary", db)?.redis_settings().clone();
-        let mut primary = SentinelNodeConnectionInfo::default().set_redis_connection_info(settings);
-        if scheme == "rediss" {
-            primary = primary.set_tls_mode(TlsMode::Secure);
-        }
-        Ok(Self::Sentinel {
-            sentinels: nodes(&sentinel_login)?,
+        let each = nodes(&sentinel_login)?.into_iter().map(Client::open);
+        let sentinels = Sentinels {
+            each: each.collect::<Result<_, _>>().map_err(|error| error.to_string())?,
             service: service.to_owned(),
-            primary,
-        })
+            around_address: (format!("{scheme}://{login}"), format!("/{db}")),
+        };
+        sentinels.client_for(&("primary".into(), 6379)).map_err(|error| error.to_string())?;
+        Ok(Self::Sentinel(sentinels.into()))
     }
 
     pub(super) async fn connect(&self) -> RedisResult<Connection> {
-        let client = match self {
-            Self::Single(client) => client.clone(),
-            Self::Sentinel { sentinels, service, primary } => {
-                // In random order, so that one silent Sentinel does not use up every call's time.
-                let mut sentinels = sentinels.clone();
-                fastrand::shuffle(&mut sentinels);
-                Sentinel::build(sentinels)?.async_master_for(service, Some(primary)).await?
+        Ok(match self {
+            Self::Single(client) => Connection::Single(connect(client).await?),
+            Self::Sentinel(sentinels) => {
+                let (primary, watching) = sentinels.connect_to_primary().await?;
+                Connection::Primary(primary, watching)
             }
-            Self::StandIn(stand_in) => return Ok(Connection::StandIn(stand_in.clone())),
-            Self::Cluster(client) => {
-                return client.get_async_connection().await.map(Connection::Cluster);
-            }
-        };
-        // The link puts one deadline on the whole call.
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
+            Self::Cluster(client) => Connection::Cluster(client.get_async_connection().await?),
+            Self::StandIn(stand_in) => Connection::StandIn(stand_in.clone()),
+        })
     }
 }
 

@@ -1,8 +1,10 @@
+use std::fmt;
+
 use serde::Deserialize;
 
-use super::exchange::Kind;
-use super::{Exchange, TopologyError, check_object};
+use super::{TopologyError, check_object, is_pattern};
 use crate::message::check_name;
+use crate::typed::maybe_quoted;
 use crate::{HeaderValue, Headers};
 
 /// A route from an exchange to a queue or to another exchange.
@@ -15,6 +17,7 @@ pub struct Binding {
     pub(super) to_exchange: Option<String>,
     pub(crate) key: String,
     headers: Headers,
+    #[serde(deserialize_with = "maybe_quoted")]
     match_any: bool,
 }
 
@@ -63,22 +66,35 @@ impl Binding {
         arguments
     }
 
-    /// Refuses a filter that its exchange would ignore, so that more would pass than it says.
-    pub(super) fn check_filter(&self, from: &Exchange) -> Result<(), TopologyError> {
-        let filters_by_key = !["", "#"].contains(&&*self.key);
-        let problem = match from.kind {
-            Kind::Fanout | Kind::Headers if filters_by_key => {
+    pub(crate) fn has_filter(&self) -> bool {
+        !self.key.is_empty() || !self.headers.is_empty()
+    }
+
+    /// Refuses a filter to which an exchange of this type gives another meaning, or none.
+    pub(crate) fn check_filter(&self, exchange_type: &str) -> Result<(), TopologyError> {
+        let problem = match exchange_type {
+            "fanout" | "headers" if !["", "#"].contains(&&*self.key) => {
                 "ignores its key; leave that out, or use a direct or topic exchange"
             }
-            Kind::Direct | Kind::Topic | Kind::Fanout if !self.headers.is_empty() => {
+            "direct" | "topic" | "fanout" if !self.headers.is_empty() => {
                 "ignores its headers; leave those out, or use a headers exchange"
+            }
+            "direct" if is_pattern(&self.key) => {
+                "matches no pattern; bind each key, or use a topic exchange"
             }
             _ => return Ok(()),
         };
-        let (from, to) = (&self.exchange, self.target());
-        Err(TopologyError::Invalid(format!(
-            "the binding from {from:?} to {to:?}: this type of exchange {problem}"
-        )))
+        Err(TopologyError::Invalid(format!("{self}: a {exchange_type} exchange {problem}")))
+    }
+
+    /// Whether the broker takes the two for one.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        self.has_ends_of(other) && self.key == other.key && self.arguments() == other.arguments()
+    }
+
+    pub(super) fn has_ends_of(&self, other: &Self) -> bool {
+        (&self.exchange, &self.queue, &self.to_exchange)
+            == (&other.exchange, &other.queue, &other.to_exchange)
     }
 
     pub(super) fn check(&self) -> Result<(), TopologyError> {
@@ -91,5 +107,18 @@ impl Binding {
         }
         check_object("target of a binding", self.target(), &Headers::default())?;
         Ok(check_name("binding key", &self.key)?)
+    }
+}
+
+impl fmt::Display for Binding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the binding from {:?} to {:?}", self.exchange, self.target())?;
+        if !self.key.is_empty() {
+            write!(f, " with the key {:?}", self.key)?;
+        }
+        if !self.headers.is_empty() {
+            write!(f, " with the headers {}", serde_json::json!(self.headers))?;
+        }
+        Ok(())
     }
 }

@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::typed::optional_maybe_quoted;
+
 pub(super) const SUFFIX: &str = ".dlq";
 
 /// Where the dead letters of a queue `Q` go. Default: the unbounded quorum queue `Q.dlq`.
@@ -20,6 +22,7 @@ pub struct DeadLetters {
     queue: Option<String>,
     exchange: Option<String>,
     key: Option<String>,
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     pub(super) max_length: Option<u32>,
     #[serde(deserialize_with = "crate::time::optional_duration")]
     pub(super) ttl: Option<Duration>,

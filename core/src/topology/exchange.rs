@@ -3,6 +3,7 @@ use serde::Deserialize;
 use super::{Ladder, Piece, Topology, TopologyError, check_object};
 use crate::Headers;
 use crate::message::check_name;
+use crate::typed::maybe_quoted;
 
 /// A durable exchange.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -16,7 +17,7 @@ pub struct Exchange {
     park_delayed: Option<Ladder>,
     #[serde(skip)]
     delay_plugin: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "maybe_quoted")]
     pub(crate) existing: bool,
     #[serde(skip)]
     pub(super) own: bool,
@@ -80,7 +81,8 @@ impl Exchange {
         Self { existing: true, ..Self::direct(name) }
     }
 
-    /// Passes what it cannot route to this other exchange.
+    /// Passes what it cannot route to this other exchange, or with an empty name to none. Delayed
+    /// messages are then not [parked](Self::park_delayed).
     pub fn alternate(mut self, exchange: impl Into<String>) -> Self {
         self.alternate = Some(exchange.into());
         self
@@ -88,6 +90,9 @@ impl Exchange {
 
     /// Puts a delayed message that no queue is bound for in [`Ladder::parked_queue`]. A plain
     /// unroutable publish still fails.
+    ///
+    /// An exchange that surehop creates does that anyway. With this call, it is a difference if the
+    /// exchange exists without, and the login needs no permission on the default ladder's names.
     pub fn park_delayed(mut self, ladder: &Ladder) -> Self {
         self.park_delayed = Some(ladder.clone());
         self
@@ -112,7 +117,16 @@ impl Exchange {
     }
 
     pub(super) fn alternate_name(&self) -> Option<String> {
-        self.alternate.clone().or_else(|| self.park_delayed.as_ref().map(Ladder::catch_exchange))
+        if self.parks_by_default() {
+            return Some(Ladder::default().catch_exchange());
+        }
+        let chosen = self.alternate.clone().filter(|name| !name.is_empty());
+        chosen.or_else(|| self.park_delayed.as_ref().map(Ladder::catch_exchange))
+    }
+
+    /// Whether it gets an alternate exchange that its description does not ask for.
+    pub(crate) fn parks_by_default(&self) -> bool {
+        self.alternate.is_none() && self.park_delayed.is_none() && !self.own && !self.existing
     }
 
     pub(crate) fn arguments(&self) -> Headers {

@@ -19,6 +19,7 @@ use crate::time::millis;
 use crate::{Due, HeaderValue, Message, simulation};
 
 const TICK_MILLIS: u64 = 10;
+const WAIT_QUEUE_KINDS: [&str; 3] = [".level.", ".exit.", ".tier."];
 
 /// The wait queues that delayed messages pass through, known by the prefix of their names.
 ///
@@ -218,7 +219,12 @@ impl Ladder {
     /// Whether `queue` is one of this ladder's wait queues.
     pub fn owns(&self, queue: &str) -> bool {
         let rest = queue.strip_prefix(&self.prefix).unwrap_or_default();
-        [".level.", ".exit.", ".tier."].iter().any(|kind| rest.starts_with(kind))
+        WAIT_QUEUE_KINDS.iter().any(|kind| rest.starts_with(kind))
+    }
+
+    /// Whether it could be one of any ladder's.
+    pub fn names_a_wait_queue(queue: &str) -> bool {
+        WAIT_QUEUE_KINDS.iter().any(|kind| queue.contains(kind))
     }
 
     pub fn topology(&self, piece: &Piece) -> Topology {
@@ -257,6 +263,15 @@ impl Ladder {
                     .binding(binding.header(header::DELAY_DESTINATION, destination.to_string()))
             }
         }
+    }
+
+    /// What parks this ladder's messages when an exchange with the default settings has no route for them.
+    pub fn default_parking(&self) -> Topology {
+        let catch = Self::default().catch_exchange();
+        let parking = Binding::to_queue(&catch, self.parked_queue());
+        self.topology(&Piece::Base)
+            .exchange(Exchange::headers(catch).own())
+            .binding(parking.header(header::DELAY_LADDER, &self.prefix))
     }
 
     /// Addresses `message` to the start of `route`, whose pieces must exist.

@@ -22,9 +22,10 @@ pub use ladder::{Destination, Ladder, Lane, Piece, Route};
 pub(crate) use object::Object;
 pub use queue::{Overflow, Queue};
 pub use stuck_keys::StuckKeys;
-pub use topic::topic_matches;
+pub use topic::{is_pattern, topic_matches};
 
 use crate::message::{check_name, table_size};
+use crate::names::header;
 use crate::{Headers, InvalidMessage};
 
 /// Exchanges, queues and the bindings between them.
@@ -45,7 +46,7 @@ pub struct Topology {
     #[serde(rename = "queue")]
     pub(crate) queues: Vec<Queue>,
     #[serde(rename = "binding")]
-    bindings: Vec<Binding>,
+    pub(crate) bindings: Vec<Binding>,
 }
 
 /// A queue or exchange that exists with other settings than those declared.
@@ -195,10 +196,24 @@ impl Topology {
         Self { bindings: self.bindings.clone(), ..Self::new() }
     }
 
-    pub(crate) fn has_alternate(&self, exchange: &str) -> bool {
-        self.exchanges
-            .iter()
-            .any(|other| other.name == exchange && other.alternate_name().is_some())
+    /// Those of the broker's bindings that lead to its queues, or along one of its own bindings, and
+    /// that it does not have.
+    #[doc(hidden)]
+    pub fn surplus(&self, mut on_the_broker: Vec<Binding>) -> Vec<Binding> {
+        let own = self.expanded().bindings;
+        let is_described = |name: &String| self.queue_named(name).is_some_and(|one| !one.existing);
+        on_the_broker.retain(|found| {
+            let is_its_business = found.queue.as_ref().is_some_and(is_described)
+                || self.bindings.iter().any(|binding| binding.has_ends_of(found));
+            let is_for_delays = found.arguments().get(header::DELAY_DESTINATION).is_some();
+            is_its_business && !is_for_delays && !own.iter().any(|one| one.is_same_as(found))
+        });
+        on_the_broker
+    }
+
+    /// Unless it leaves the exchange to someone else.
+    pub(crate) fn described_exchange(&self, name: &str) -> Option<Exchange> {
+        self.exchanges.iter().find(|one| one.name == name && !one.existing).cloned()
     }
 
     pub(crate) fn bindings_of(&self, queue: &str) -> Self {
@@ -226,7 +241,7 @@ impl Topology {
         all.bindings.iter().try_for_each(Binding::check)?;
         for exchange in self.exchanges.iter().filter(|one| !one.existing && !one.own) {
             let mut bindings = self.bindings.iter().filter(|one| one.exchange == exchange.name);
-            bindings.try_for_each(|binding| binding.check_filter(exchange))?;
+            bindings.try_for_each(|binding| binding.check_filter(exchange.amqp_type()))?;
         }
         Ok(())
     }

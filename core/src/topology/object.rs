@@ -51,9 +51,7 @@ impl fmt::Display for Object {
         match self {
             Self::Exchange(exchange) => write!(f, "exchange {:?}", exchange.name),
             Self::Queue(queue) => write!(f, "queue {:?}", queue.name),
-            Self::Binding(binding) => {
-                write!(f, "the binding from {:?} to {:?}", binding.exchange, binding.target())
-            }
+            Self::Binding(binding) => binding.fmt(f),
         }
     }
 }

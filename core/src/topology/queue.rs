@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::{DeadLetters, Exchange, Topology, TopologyError, check_object, dead_letters};
 use crate::message::MAX_TTL;
 use crate::time::millis;
+use crate::typed::{maybe_quoted, optional_maybe_quoted};
 use crate::{HeaderValue, Headers};
 
 const DEFAULT_DELIVERY_LIMIT: u32 = 20;
@@ -22,17 +23,26 @@ pub struct Queue {
     pub(super) kind: Kind,
     #[serde(deserialize_with = "crate::time::optional_duration")]
     pub(super) ttl: Option<Duration>,
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     pub(super) max_length: Option<u32>,
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     pub(super) max_bytes: Option<u64>,
     #[serde(deserialize_with = "crate::toml_file::any_case")]
     pub(crate) overflow: Overflow,
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     pub(super) max_priority: Option<u8>,
+    #[serde(deserialize_with = "maybe_quoted")]
     pub(super) single_active_consumer: bool,
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     pub(super) partitions: Option<u16>,
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     pub(super) delivery_limit: Option<u32>,
+    #[serde(deserialize_with = "maybe_quoted")]
     pub(crate) exclusive: bool,
+    #[serde(deserialize_with = "maybe_quoted")]
     pub(crate) auto_delete: bool,
     pub(super) dead_letters: Option<DeadLetters>,
+    #[serde(deserialize_with = "maybe_quoted")]
     pub(super) existing: bool,
     pub(super) arguments: Headers,
     #[serde(skip)]
@@ -317,8 +327,8 @@ impl Queue {
         let (exchange, key) = self.dead_letter_route();
         let mut topology = Topology::new();
         if !exchange.is_empty() {
-            topology =
-                topology.exchange(Exchange::direct(&exchange)).bind(exchange, key, &queue.name);
+            let direct = Exchange::direct(&exchange).alternate("");
+            topology = topology.exchange(direct).bind(exchange, key, &queue.name);
         }
         topology.queue(queue)
     }

@@ -23,3 +23,8 @@ pub fn topic_matches(pattern: &str, key: &str) -> bool {
 fn words(key: &str) -> Vec<&str> {
     if key.is_empty() { Vec::new() } else { key.split('.').collect() }
 }
+
+/// Whether a topic exchange would take a word of `key` for a wildcard.
+pub fn is_pattern(key: &str) -> bool {
+    key.split('.').any(|word| matches!(word, "*" | "#"))
+}

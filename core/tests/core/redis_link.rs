@@ -13,6 +13,20 @@ async fn tell(server: &Server, words: &str) -> String {
         .unwrap_or_else(|error| error.to_string())
 }
 
+/// A primary, its replica, and a Sentinel that knows them as `shop`.
+async fn replicated(servers: &Servers) -> (Server, Server, Server) {
+    let primary = servers.start("redis", &["--repl-diskless-sync-delay", "0"]).await;
+    let port = primary.port.to_string();
+    let replica = servers.start("redis", &["--replicaof", "127.0.0.1", &port]).await;
+    eventually("the replica follows", async || {
+        tell(&replica, "INFO replication").await.contains("link_status:up")
+    })
+    .await;
+    let sentinel = servers.start_sentinel("shop", &primary).await;
+    sentinel.process().until_output("+slave").await;
+    (primary, replica, sentinel)
+}
+
 #[tokio::test]
 async fn a_malformed_url_is_refused_without_its_password() {
     for url in
@@ -38,15 +52,7 @@ async fn a_silent_connection_is_replaced() {
 #[tokio::test]
 async fn sentinel_leads_to_the_new_primary_after_a_failover() {
     let servers = Servers::take_turn().await;
-    let mut primary = servers.start("redis", &["--repl-diskless-sync-delay", "0"]).await;
-    let port = primary.port.to_string();
-    let replica = servers.start("redis", &["--replicaof", "127.0.0.1", &port]).await;
-    eventually("the replica follows", async || {
-        tell(&replica, "INFO replication").await.contains("link_status:up")
-    })
-    .await;
-    let sentinel = servers.start_sentinel("shop", &primary).await;
-    sentinel.process().until_output("+slave").await;
+    let (mut primary, replica, sentinel) = replicated(&servers).await;
 
     let redis = Redis::connect(&format!("redis+sentinel://127.0.0.1:{}/shop", sentinel.port))
         .await
@@ -116,4 +122,21 @@ async fn sentinel_takes_a_login_and_a_rotated_password_is_asked_for() {
     assert!(!error.contains("cret") && !error.contains("first"), "{error}");
     *renewed.lock().unwrap() = Ok(url("second", login));
     assert_eq!(command(&redis, "ACL WHOAMI").await.unwrap(), "shop");
+}
+
+#[tokio::test]
+async fn a_planned_failover_is_followed_while_the_old_primary_still_takes_writes() {
+    let servers = Servers::take_turn().await;
+    let (primary, replica, sentinel) = replicated(&servers).await;
+    let url = format!("redis+sentinel://127.0.0.1:{}/shop", sentinel.port);
+    let redis = Redis::connect(&url).await.unwrap();
+    eventually("it fails over", async || tell(&sentinel, "SENTINEL FAILOVER shop").await == "OK")
+        .await;
+
+    let at_replica = format!("tcp_port:{}", replica.port);
+    eventually("it follows", async || {
+        command(&redis, "INFO server").await.unwrap().contains(&at_replica)
+    })
+    .await;
+    assert!(tell(&primary, "INFO replication").await.contains("role:master"));
 }

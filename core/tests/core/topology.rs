@@ -195,3 +195,36 @@ async fn replicas_that_start_together_all_declare_their_queues() {
         assert_eq!(declared.unwrap(), []);
     }
 }
+
+#[tokio::test]
+async fn no_binding_is_made_that_would_pass_more_than_it_says() {
+    let sandbox = Sandbox::new().await;
+    let (fanout, queue) = (sandbox.name("all"), sandbox.queue("work").await);
+    let other = surehop_core::Broker::connect(&sandbox.url).await.unwrap();
+    other.declare(&Topology::new().exchange(Exchange::fanout(&fanout))).await.unwrap();
+    for (described, named) in [
+        (Topology::new().exchange(Exchange::topic(&fanout)), "exists with the type \"fanout\""),
+        (Topology::new().exchange(Exchange::existing(&fanout)), "ignores its key"),
+        (Topology::new(), "ignores its key"),
+    ] {
+        let error = sandbox.broker.declare(&described.bind(&fanout, "order.*", &queue)).await;
+        assert!(error.unwrap_err().to_string().contains(named));
+    }
+    let sent = sandbox.producer().publish(surehop_core::Message::bytes("").to(&fanout, "")).await;
+    assert!(sent.unwrap_err().to_string().contains("unroutable"));
+
+    let direct = Topology::new().exchange(Exchange::direct("d")).bind("d", "order.*", &queue);
+    assert!(direct.check().unwrap_err().to_string().contains("matches no pattern"));
+}
+
+#[test]
+fn a_file_may_have_its_numbers_in_quotes() {
+    let read = |text: &str| Topology::from_toml(&format!("[[queue]]\nname = 'q'\n{text}"));
+    assert_eq!(
+        read("max_length = '10'\nsingle_active_consumer = 'true'\ndead_letters.max_length = '5'")
+            .unwrap(),
+        read("max_length = 10\nsingle_active_consumer = true\ndead_letters.max_length = 5")
+            .unwrap(),
+    );
+    assert!(read("max_length = 'ten'").unwrap_err().to_string().contains("line 3"));
+}

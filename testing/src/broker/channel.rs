@@ -263,7 +263,8 @@ impl Publisher for MemoryPublisher {
     }
 
     fn publish(&mut self, message: &Message) {
-        let message = message.clone();
+        let mut message = message.clone();
+        message.keep_id();
         self.open.socket.begin_publish();
         self.verdicts.push_back(self.open.send(|server, _| server.publish(message)));
     }

@@ -1,13 +1,13 @@
 use std::fmt;
 
 use futures_util::future::BoxFuture;
+use lapin::ConnectionProperties;
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
-use lapin::{ConnectionProperties, DefaultConnectionBuilder};
 
 use super::connection::LapinConnection;
-use super::errors::{of_login, sorted};
-use super::greeting;
+use super::errors::of_login;
+use super::{greeting, socket};
 use crate::amqp::{Call, ConnectOptions, Connection, Node, Tls};
 
 /// One node's URL. It prints without the password.
@@ -57,12 +57,10 @@ impl Node for Address {
         uri.query.heartbeat.get_or_insert(seconds.max(1));
         let properties = ConnectionProperties::default().with_connection_name(name.into());
         Box::pin(async {
-            let builder = DefaultConnectionBuilder::new().map_err(sorted)?;
             let user = uri.authority.userinfo.username.clone();
             let vhost = uri.vhost.clone();
-            let builder = builder.with_uri(uri).with_properties(properties).with_tls_config(tls);
-            let connection =
-                builder.connect().await.map_err(|error| of_login(error, &user, &vhost));
+            let connection = socket::connect(uri, tls, properties).await;
+            let connection = connection.map_err(|error| of_login(error, &user, &vhost));
             Ok(Box::new(LapinConnection::new(connection?)) as _)
         })
     }

@@ -5,7 +5,9 @@ mod channel;
 mod connection;
 mod errors;
 mod greeting;
+mod legible;
 mod publisher;
+mod socket;
 pub mod wire;
 
 pub(crate) use address::Address;
