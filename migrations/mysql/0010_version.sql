@@ -19,7 +19,7 @@ SET @left_out = (
         WHEN NOT MAX(name = 'surehop_outbox_sent_keys') THEN '0006_sent_keys.sql'
         WHEN NOT MAX(name = 'surehop_outbox_backfills') THEN '0007_backfills.sql'
         WHEN NOT MAX(name = 'due_timer_id') THEN '0008_timer_index.sql'
-        WHEN NOT MAX(name = 'surehop_outbox_delete_timers') THEN '0009_cancel.sql'
+        WHEN NOT MAX(name = 'surehop_outbox_change_timers') THEN '0009_routines.sql'
     END FROM made);
 
 -- Only a procedure can raise an error of its own, so the advice comes as an unknown column's name.

@@ -14,7 +14,7 @@ DECLARE
         WHEN to_regclass('surehop_outbox_backfills') IS NULL THEN '0007_backfills.sql'
         WHEN to_regclass('surehop_outbox_due_timer_id') IS NULL THEN '0008_timer_index.sql'
         WHEN NOT EXISTS (SELECT FROM pg_proc WHERE oid = to_regprocedure('surehop_outbox_cancel(text)')
-                             AND prosrc LIKE '%made by surehop, version%') THEN '0009_cancel.sql'
+                             AND prosrc LIKE '%made by surehop, version%') THEN '0009_routines.sql'
     END;
 BEGIN
     IF left_out IS NOT NULL THEN

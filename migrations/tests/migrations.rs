@@ -252,7 +252,7 @@ async fn an_applications_own_routine_stops_the_migration_and_keeps_its_calls(eng
     );
     db.execute(&format!("CREATE {create}")).await;
     let error = migrate(&db.database, &table).await.unwrap_err().to_string();
-    for words in ["0009_cancel.sql", "your own is called outbox_cancel", "rename yours"] {
+    for words in ["0009_routines.sql", "your own is called outbox_cancel", "rename yours"] {
         assert!(error.contains(words), "{error}");
     }
     assert_eq!(call(engine, &db.url, "outbox_cancel('id')").await, "7");
@@ -307,7 +307,7 @@ async fn mysql_drops_no_procedure_unless_it_can_keep_the_grants() {
         ("as the tables' owner", format!("GRANT OPTION ON {whole_database}")),
     ] {
         let error = migrate_as(&url).await.unwrap_err().to_string();
-        assert!(error.contains("0009_cancel.sql") && error.contains(said), "{error}");
+        assert!(error.contains("0009_routines.sql") && error.contains(said), "{error}");
         assert_eq!(call(Engine::MySql, &caller, "surehop_outbox_cancel('due')").await, "0");
         db.execute(&format!("GRANT {remedy} TO {account}")).await;
     }

@@ -56,6 +56,14 @@ impl DatabaseError {
         self.to_string()
     }
 
+    #[doc(hidden)]
+    pub fn into_sqlx(self) -> sqlx::Error {
+        match self {
+            Self::Sql(error) | Self::Pooler(error) => error,
+            other => std::io::Error::other(other).into(),
+        }
+    }
+
     /// Anything but an error of sqlx's counts as a lost connection.
     #[doc(hidden)]
     pub fn cause(&self) -> Cause {

@@ -125,18 +125,11 @@ impl SqlConnection for Session {
     }
 
     fn run_statement(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>> {
-        self.execute(statement).map_err(into_sqlx).boxed()
+        self.execute(statement).map_err(DatabaseError::into_sqlx).boxed()
     }
 
     fn run_query(&mut self, statement: Statement) -> BoxFuture<'_, sqlx::Result<Rows>> {
-        self.query(statement).map_err(into_sqlx).boxed()
-    }
-}
-
-fn into_sqlx(error: DatabaseError) -> sqlx::Error {
-    match error {
-        DatabaseError::Sql(error) | DatabaseError::Pooler(error) => error,
-        other => std::io::Error::other(other).into(),
+        self.query(statement).map_err(DatabaseError::into_sqlx).boxed()
     }
 }
 

@@ -145,7 +145,11 @@ impl Migrator {
                 let script = self.without_built_indexes(&script).await?;
                 self.session.execute(Statement::once(script)).await?;
             }
-            _ => {
+            (_, Dialect::Sqlite) => {
+                let script = self.without_added_columns(&script).await?;
+                self.session.execute(Statement::once(script)).await?;
+            }
+            (_, Dialect::MySql) => {
                 self.session.execute(Statement::once(script)).await?;
             }
         }
@@ -158,6 +162,13 @@ impl Migrator {
         let built = self.texts(sql!("list_indexes" in postgres)).await?;
         let is_built = |statement: &&str| built.iter().any(|index| creates(statement, index));
         Ok(script.split_inclusive(';').filter(|statement| !is_built(statement)).collect())
+    }
+
+    /// SQLite has no `ADD COLUMN IF NOT EXISTS`, and another outbox may have upgraded the inbox.
+    async fn without_added_columns(&mut self, script: &str) -> Result<String, DatabaseError> {
+        let added = self.texts(sql!("list_added_columns" in sqlite)).await?;
+        let is_added = |statement: &&str| added.iter().any(|start| statement.contains(start));
+        Ok(script.split_inclusive(';').filter(|statement| !is_added(statement)).collect())
     }
 
     async fn build_index(&mut self, script: &str) -> Result<(), DatabaseError> {

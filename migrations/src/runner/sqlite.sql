@@ -22,3 +22,9 @@ SELECT token FROM surehop_outbox_lease WHERE id = 1
 INSERT OR IGNORE INTO surehop_outbox_lease (id, token, holder, expires_at)
 SELECT 1, now, '', now + :wait
 FROM (SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS now)
+
+-- name: list_added_columns
+-- Each as the start of the statement that would add it.
+SELECT 'ALTER TABLE ' || owner.name || ' ADD COLUMN ' || field.name || ' '
+FROM sqlite_master AS owner, pragma_table_info(owner.name) AS field
+WHERE owner.name IN ('surehop_inbox', 'surehop_outbox_schedules')

@@ -65,9 +65,10 @@ const STEPS: &[Step] = &[
     step!(6, "0006_sent_keys.sql", Statements, "the keys of sent messages", [postgres, mysql, sqlite]),
     step!(7, "0007_backfills.sql", Statements, "backfills", [postgres, mysql]),
     step!(8, "0008_timer_index.sql", Index, "an index for cancelling timers", [postgres, mysql, sqlite]),
-    step!(9, "0009_cancel.sql", Routines, "the routines that cancel timers", [postgres, mysql]),
+    step!(9, "0009_routines.sql", Routines, "the routines for timers and claims", [postgres, mysql]),
     step!(10, "0010_version.sql", Statements, "one version for all of these", [postgres, mysql, sqlite]),
     step!(11, "0011_held_queues.sql", Statements, "the queues and large bodies of held keys", [postgres, mysql, sqlite]),
+    step!(12, "0012_identity.sql", Statements, "what tells a duplicate from a reused id", [postgres, mysql, sqlite]),
 ];
 
 /// The steps that a database of this kind has, each with its SQL.
