@@ -105,7 +105,7 @@ impl LaneDelays {
         };
         let pieces = self.ladder.pieces(route(), Destination::of(message));
         if self.any_stale(&pieces) {
-            self.prepare(&pieces, message).await?;
+            self.prepare(&pieces).await?;
         }
         // Chosen again, because preparing took time. A shorter climb needs no further piece.
         let route = route();
@@ -128,11 +128,11 @@ impl LaneDelays {
         pieces.iter().any(|piece| seen_at.get(piece).is_none_or(|&at| now > at + TRUST_FOR))
     }
 
-    async fn prepare(&self, pieces: &[Piece], message: &Message) -> Result<(), PublishError> {
+    async fn prepare(&self, pieces: &[Piece]) -> Result<(), PublishError> {
         let mut hidden = self.hidden.lock().await;
         let mut rest = pieces;
         while let [piece, later @ ..] = rest {
-            rest = match self.refresh(piece, message, &mut hidden).await {
+            rest = match self.refresh(piece, &mut hidden).await {
                 Ok(PieceState::Ready) => later,
                 // Bindings went with what was deleted, so everything is declared again.
                 Ok(PieceState::Deleted) => {
@@ -147,22 +147,26 @@ impl LaneDelays {
                 Err(error) => return Err(error),
             };
         }
-        Ok(())
+        let queues = Vec::from_iter(pieces.iter().map(|piece| self.ladder.topology(piece)));
+        let Some(reason) = self.broker.server().dropping_policy(&queues).await else {
+            return Ok(());
+        };
+        // So that the next delay asks again.
+        self.forget();
+        Err(TopologyError::Invalid(reason).into())
     }
 
     /// Declares a new piece, or checks that a known one is still there.
     async fn refresh(
         &self,
         piece: &Piece,
-        message: &Message,
         hidden: &mut HashSet<Destination>,
     ) -> Result<PieceState, PublishError> {
         let seen_at = self.seen_at().get(piece).copied();
         if seen_at.is_some_and(|at| at.elapsed() <= TRUST_FOR) {
             return Ok(PieceState::Ready);
         }
-        if let Piece::Exit(destination) | Piece::Tier(_, destination) | Piece::Plugin(destination) =
-            piece
+        if let Some(destination) = destination_of(piece)
             && self.is_missing(destination, hidden).await?
         {
             return Err(match destination.clone() {
@@ -182,8 +186,10 @@ impl LaneDelays {
         {
             return Ok(PieceState::Deleted);
         }
-        if seen_at.is_none() {
-            self.explain_holding(piece, message);
+        if seen_at.is_none()
+            && let Some(Destination::Exchange(exchange)) = destination_of(piece)
+        {
+            self.prepare_parking(exchange).await;
         }
         let mut seen_at = self.seen_at();
         if seen_at.len() >= MAX_REMEMBERED {
@@ -231,17 +237,18 @@ impl LaneDelays {
         Ok(presence == Presence::Missing)
     }
 
-    fn explain_holding(&self, piece: &Piece, message: &Message) {
-        if let Piece::Exit(Destination::Exchange(_)) | Piece::Tier(_, Destination::Exchange(_)) =
-            piece
-            && !self.broker.declarer().has_alternate(&message.exchange)
-        {
-            info!(
-                exchange = message.exchange,
-                held_in = self.ladder.name_of(piece),
-                "a delayed message that falls due with no queue bound is held, and 32 such hold up \
-                 this exchange's other delays; Exchange::park_delayed parks them instead"
-            );
+    /// Makes the way by which `exchange` parks what it cannot route, if surehop has created it.
+    async fn prepare_parking(&self, exchange: &str) {
+        let declarer = self.broker.declarer();
+        if let Err(error) = declarer.declare_once(&self.ladder.default_parking()).await {
+            info!(exchange, %error, "delays with no route are parked only by Exchange::park_delayed");
         }
+    }
+}
+
+fn destination_of(piece: &Piece) -> Option<&Destination> {
+    match piece {
+        Piece::Exit(to) | Piece::Tier(_, to) | Piece::Plugin(to) => Some(to),
+        Piece::Base | Piece::Level(_) => None,
     }
 }

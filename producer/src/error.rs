@@ -69,6 +69,11 @@ impl From<TopologyError> for PublishError {
 
 impl PublishError {
     #[doc(hidden)]
+    pub fn not_sent(reason: String) -> Self {
+        Self::NotSent { reason }
+    }
+
+    #[doc(hidden)]
     pub fn blame(&self) -> Blame {
         match self {
             Self::Invalid(_)

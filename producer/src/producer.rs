@@ -9,19 +9,19 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
 use surehop_core::internal::{Limits, header, millis, simulation};
 use surehop_core::{Broker, Due, InvalidMessage, Message};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::confirms::{Confirms, Flow, Reply};
 use crate::delay::{DelaySettings, Delays};
-use crate::delay_header::{PluginExchanges, asks_for_delay};
+use crate::delay_header::{PluginExchanges, asked_delay};
 use crate::limit::Gate;
 use crate::telemetry::{Meters, Publishing};
 use crate::{Limiter, OverLimit, ProducerBuilder, PublishError, Stagger};
 
 /// How long a new quorum queue may refuse messages.
 const QUEUE_START: Duration = Duration::from_secs(2);
-/// What the header with the end of an expiration takes on the wire.
-const EXPIRY_BYTES: usize = header::EXPIRES_AT.len() + 10;
+/// What a header with a time takes on the wire, beside its name.
+const TIME_BYTES: usize = 10;
 const RESEND_PAUSE: Duration = Duration::from_millis(100);
 
 /// Publishes with confirms. Clones share one channel, and many tasks may use them at once.
@@ -174,9 +174,10 @@ impl Producer {
 
     fn within_limits(
         &self,
-        message: Message,
+        mut message: Message,
         called_at: Option<Instant>,
     ) -> Result<Checked, PublishError> {
+        message.keep_id();
         if message.timer_key.is_some() {
             let problem = "only a message in the outbox can be cancelled; enqueue it there";
             return Err(InvalidMessage::new("timer key", problem).into());
@@ -254,6 +255,11 @@ impl Producer {
         mut checked: Checked,
         gate: &mut Gate<'_>,
     ) -> Result<Pending, PublishError> {
+        if !self.shared.forwards
+            && let Some(delay) = asked_delay(&checked.message)?
+        {
+            checked = self.follow_delay_header(checked, delay).boxed().await?;
+        }
         if self.limit.is_some() {
             let mut slot = gate.pass().await?;
             // Deferred messages can overtake each other, so one that has a turn in its key waits here.
@@ -262,21 +268,42 @@ impl Producer {
             }
             checked.follow_permit(slot);
         }
-        let deadline = Instant::now() + self.shared.flow.timeout;
+        let now = Instant::now();
+        let deadline = now + self.shared.flow.timeout;
+        if !self.shared.forwards {
+            let until_due = checked.due.map(|due| due - now).or(asked_delay(&checked.message)?);
+            checked.note_time(header::SENT_AT, until_due.unwrap_or_default());
+        }
         if checked.due.is_some() {
             let reply = self.shared.submit(checked.clone(), deadline).await?;
             let started_by = Instant::now() + QUEUE_START;
             let verdict = self.shared.clone().with_delay(checked, reply, started_by, deadline);
             return Ok(Pending::Right(verdict.boxed()));
         }
-        if asks_for_delay(&checked.message) {
-            let sent = Message::clone(&checked.message);
-            let reply = self.shared.submit(checked, deadline).await?;
-            let verdict = self.shared.clone().with_delay_header(sent, reply, deadline);
-            return Ok(Pending::Right(verdict.boxed()));
+        // An intake passes the message on with the time that it has left, which the broker does not tell.
+        if let Some(expiration) = checked.message.properties.expiration {
+            checked.note_time(header::EXPIRES_AT, expiration);
         }
-        checked.note_expiry();
         Ok(Pending::Left(self.shared.submit(checked, deadline).await?))
+    }
+
+    async fn follow_delay_header(
+        &self,
+        mut checked: Checked,
+        delay: Duration,
+    ) -> Result<Checked, PublishError> {
+        let Shared { broker, plugin_exchanges, flow, confirms, .. } = &*self.shared;
+        let asking = plugin_exchanges.can_delay(broker, &checked.message.exchange, delay);
+        let plugin_can = timeout(flow.timeout, asking).await.map_err(|_| confirms.timed_out())?;
+        if plugin_can && checked.due.is_none() {
+            // The plugin returns every mandatory message, although it has stored it.
+            checked.message.mandatory = false;
+            return Ok(checked);
+        }
+        let mut message = *checked.message;
+        message.headers.remove(header::PLUGIN_DELAY);
+        let own = checked.due.map(|due| due - Instant::now()).unwrap_or_default();
+        self.within_limits(message.delay(delay.max(own)), None)
     }
 }
 
@@ -295,13 +322,10 @@ impl Checked {
         Err(InvalidMessage::new("ordering key", problem).into()).inspect_err(Meters::count_failure)
     }
 
-    /// An intake passes the message on with the time that it has left, which the broker does not tell.
-    fn note_expiry(&mut self) {
-        if let Some(expiration) = self.message.properties.expiration {
-            let expires_at = simulation::now().timestamp_millis() + millis(expiration);
-            self.message.headers.insert(header::EXPIRES_AT, expires_at);
-            self.header_bytes += EXPIRY_BYTES;
-        }
+    fn note_time(&mut self, name: &str, from_now: Duration) {
+        let time = simulation::now().timestamp_millis().saturating_add(millis(from_now));
+        self.message.headers.insert(name, time);
+        self.header_bytes += name.len() + TIME_BYTES;
     }
 
     /// `slot` is the later time that a limiter has booked for the message, if it is deferred.
@@ -345,32 +369,6 @@ impl Shared {
             },
             verdict => verdict,
         }
-    }
-
-    /// The verdict on a message that has an `x-delay` header.
-    async fn with_delay_header(
-        self: Arc<Self>,
-        sent: Message,
-        reply: Reply,
-        deadline: Instant,
-    ) -> Result<(), PublishError> {
-        let verdict = reply.await;
-        let exchanges = &self.plugin_exchanges;
-        let is_stored = async || {
-            timeout_at(deadline, exchanges.contains(&self.broker, &sent.exchange)).await.ok()?
-        };
-        match verdict {
-            Err(PublishError::Unroutable { .. }) if is_stored().await == Some(true) => {
-                return Ok(());
-            }
-            // The plugin returns every mandatory message, so one that was routed did not meet it.
-            // A producer of copies does not warn, as another sender chose their headers.
-            Ok(()) if !self.forwards && (sent.mandatory || is_stored().await == Some(false)) => {
-                exchanges.warn_of_ignored_delay(&sent.exchange).await;
-            }
-            _ => {}
-        }
-        verdict
     }
 
     async fn submit(&self, mut checked: Checked, deadline: Instant) -> Result<Reply, PublishError> {

@@ -1,6 +1,6 @@
-//! At most one timer for a key.
+//! At most one timer for a key and a destination.
 //!
-//! Its row's id is the negative of the key's hash. So writers meet on the primary key, and the outbox
+//! Its row's id is the negative of their hash. So writers meet on the primary key, and the outbox
 //! needs no further index. The relay gives a timer a new id when it takes it, which frees the key.
 
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub enum Keyed {
 }
 
 impl<A: Adapter> Outbox<A> {
-    /// Keeps one timer for the message's timer key. True if none was waiting.
+    /// Keeps one timer for the message's timer key, exchange and routing key. True if none was waiting.
     ///
     /// It waits for another transaction that has written this key. Once the relay has taken the
     /// timer, the next call makes a new one. A timer from a plain `enqueue` does not count.
@@ -48,10 +48,26 @@ impl<A: Adapter> Outbox<A> {
 
 async fn write<A: Adapter>(
     transaction: &mut impl Connection<A>,
-    timer: KeyedTimer<'_>,
+    mut timer: KeyedTimer<'_>,
+) -> Result<bool, A::Error> {
+    if !write_at_its_id(transaction, &timer).await? {
+        return Ok(false);
+    }
+    // A timer that was stored in format 2 has an id from its key alone.
+    let Some(stored) = transaction.query_ids(timer.find_other()).await?.pop() else {
+        return Ok(true);
+    };
+    transaction.run(timer.delete()).await?;
+    timer.id = stored;
+    write_at_its_id(transaction, &timer).await
+}
+
+async fn write_at_its_id<A: Adapter>(
+    transaction: &mut impl Connection<A>,
+    timer: &KeyedTimer<'_>,
 ) -> Result<bool, A::Error> {
     let inserted = match transaction.dialect() {
-        Dialect::MySql => in_single_file(transaction, &timer, timer.insert_or_lock()).await?,
+        Dialect::MySql => in_single_file(transaction, timer, timer.insert_or_lock()).await?,
         _ => transaction.run(timer.insert_or_lock()).await?,
     };
     if inserted == 1 {

@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use chrono::TimeDelta;
 use surehop_core::Due;
 use surehop_core::internal::{check_name, is_scoped, scoped_key};
@@ -59,7 +61,8 @@ impl<A: Adapter> Outbox<A> {
         self.change(transaction, timer, Change::Cancel).await
     }
 
-    /// Moves timers that the relay has not taken yet to a `Duration` from now or a `DateTime`.
+    /// Moves a timer that the relay has not taken yet to a `Duration` from now or a `DateTime`. Of a
+    /// series, the first gets that time, and the others keep their distance from it.
     pub async fn reschedule(
         &self,
         transaction: &mut impl Connection<A>,
@@ -125,17 +128,37 @@ impl<A: Adapter> Outbox<A> {
         name: &str,
     ) -> Result<Outcome, A::Error> {
         let statements = &self.statements;
-        let ids = transaction.query_ids(statements.find_timers(change, by, name)).await?;
+        let mut ids = transaction.query_ids(statements.find_timers(change, by, name)).await?;
+        // This waits for whoever has locked them, which the search for newer ones must not.
+        let mut times = self.lock_found(transaction, change, name, &ids).await?;
+        let may_be_more = matches!(by, By::Key) || times.is_empty();
+        if may_be_more && let Some(search) = statements.find_newer_timers(change, by, name) {
+            transaction.run(search.put_up_fences).await?;
+            transaction.run(search.take_fences_down).await?;
+            let mut newer = transaction.query_ids(search.find).await?;
+            let seen = HashSet::<_>::from_iter(&ids);
+            newer.retain(|id| !seen.contains(id));
+            times.extend(self.lock_found(transaction, change, name, &newer).await?);
+            ids.extend(newer);
+        }
+        if let Some(&first) = times.iter().min() {
+            transaction.run(statements.change_found_timers(change, name, &ids, first)).await?;
+        }
+        Ok(if ids.is_empty() { Outcome::NoneSeen } else { Outcome::Changed(times.len() as u64) })
+    }
+
+    /// Gives the time of each that the change can still reach.
+    async fn lock_found(
+        &self,
+        transaction: &mut impl Connection<A>,
+        change: Change,
+        name: &str,
+        ids: &[i64],
+    ) -> Result<Vec<i64>, A::Error> {
         if ids.is_empty() {
-            return Ok(Outcome::NoneSeen);
+            return Ok(Vec::new());
         }
-        let changed = transaction.run(statements.change_found_timers(change, name, &ids)).await?;
-        // Some clients leave out of the count a timer that is at its new time already.
-        if change.moves() && changed < ids.len() as u64 {
-            let waiting = transaction.query_ids(statements.lock_found_timers(name, &ids)).await?;
-            return Ok(Outcome::Changed(waiting.len() as u64));
-        }
-        Ok(Outcome::Changed(changed))
+        transaction.query_ids(self.statements.lock_found_timers(change, name, ids)).await
     }
 
     /// Tells a scoped key whose timers have fired from one that had none. A login that may not read
@@ -166,7 +189,7 @@ impl<A: Adapter> Outbox<A> {
 
 enum Outcome {
     NoneSeen,
-    /// None, if the relay took them between MySQL's two steps.
+    /// None, if the relay took them between MySQL's steps.
     Changed(u64),
 }
 

@@ -76,6 +76,11 @@ impl Schedule {
         &self.name
     }
 
+    #[doc(hidden)]
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+
     /// Checks all but the size of the body, whose limit is the outbox's.
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), InvalidMessage> {

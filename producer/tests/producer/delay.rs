@@ -290,3 +290,34 @@ async fn a_priority_has_no_effect_until_the_destination() {
     sandbox.send([urgent]).await;
     assert_eq!(tap.next().await.properties.priority, Some(9));
 }
+
+#[tokio::test]
+async fn delays_with_no_route_are_parked_by_default_and_hold_up_no_other() {
+    let sandbox = Sandbox::new().await;
+    let (exchange, queue) = sandbox.route("bound").await;
+    let delayed = |key: &str, delay| Message::bytes("").to(&exchange, key).delay(millis(delay));
+    sandbox.send((0..40).map(|_| delayed("unbound", 10)).chain([delayed("bound", 200)])).await;
+    sandbox.tap(&queue).await.next().await;
+    sandbox.until_depth(&sandbox.ladder.parked_queue(), 40).await;
+}
+
+#[tokio::test]
+async fn an_x_delay_header_delays_on_any_exchange() {
+    let sandbox = Sandbox::new().await;
+    let (exchange, queue) = sandbox.route("k").await;
+    let (mut tap, sent_at) = (sandbox.tap(&queue).await, tokio::time::Instant::now());
+    let late = Message::bytes("late").to(&exchange, "k").header("x-delay", 700);
+    let as_text = Message::bytes("late").to_queue(&queue).header("x-delay", "700");
+    sandbox
+        .send([late, as_text, Message::bytes("now").to_queue(&queue).header("x-delay", -700)])
+        .await;
+    assert_eq!(tap.next().await.text(), "now");
+    for arrival in tap.take(2).await {
+        assert!(arrival.at - sent_at >= millis(700) && arrival.headers.get("x-delay").is_none());
+    }
+    let unclear = sandbox
+        .producer()
+        .publish(Message::bytes("").to_queue(&queue).header("x-delay", "30m"))
+        .await;
+    assert!(unclear.unwrap_err().to_string().contains("milliseconds"));
+}

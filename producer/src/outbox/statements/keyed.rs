@@ -11,7 +11,7 @@ use crate::Keyed;
 pub struct KeyedTimer<'a> {
     statements: &'a Statements,
     dialect: Dialect,
-    id: i64,
+    pub id: i64,
     row: Values,
     mode: Keyed,
 }
@@ -32,7 +32,7 @@ impl Statements {
             let problem = format!("{longest_wait:?} is shorter than the message's delay");
             return Err(InvalidMessage::new("longest wait", problem));
         }
-        let id = -stable_hash(&[key.as_bytes()]);
+        let id = -stable_hash(&[key, &message.exchange, &message.routing_key].map(str::as_bytes));
         let (row, _) = self.row(dialect, message)?;
         Ok(KeyedTimer { statements: self, dialect, id, row, mode })
     }
@@ -61,8 +61,16 @@ impl KeyedTimer<'_> {
     /// Turns the locked row into a plain timer, with a new id, and puts this message in its place.
     pub fn make_room_and_insert(&self) -> [Statement; 3] {
         let copy = self.finish(self.draft(sql!("copy_keyed")));
-        let delete = self.finish(self.draft(sql!("delete_keyed")));
-        [copy, delete, self.insert_or_lock()]
+        [copy, self.delete(), self.insert_or_lock()]
+    }
+
+    pub fn delete(&self) -> Statement {
+        self.finish(self.draft(sql!("delete_keyed")))
+    }
+
+    /// Gives the id of a keyed timer that has this key and destination, and another id.
+    pub fn find_other(&self) -> Statement {
+        self.finish(self.draft(sql!("find_other_keyed")).with_all(self.row.clone()))
     }
 
     /// On MySQL, waits for other writers that are inserting this key. It gives 1 if it took a lock,

@@ -2,6 +2,7 @@
 
 mod insert;
 mod keyed;
+mod newer_timers;
 #[cfg(feature = "schedules")]
 mod schedules;
 
@@ -66,8 +67,8 @@ impl Change {
         Ok(Self::Shift(micros))
     }
 
-    pub fn moves(self) -> bool {
-        matches!(self, Self::Reschedule(_) | Self::Shift(_))
+    fn cancels(self) -> bool {
+        matches!(self, Self::Cancel)
     }
 }
 
@@ -131,18 +132,27 @@ impl Statements {
         self.finish(sql.draft(Dialect::MySql, &self.table).with("timer", timer))
     }
 
-    pub fn change_found_timers(&self, change: Change, timer: &str, ids: &[i64]) -> Statement {
+    /// `first` is the earliest of their times.
+    pub fn change_found_timers(
+        &self,
+        change: Change,
+        timer: &str,
+        ids: &[i64],
+        first: i64,
+    ) -> Statement {
         let sql = match change {
             Change::Cancel => sql!("cancel_found" in mysql),
             Change::Reschedule(_) => sql!("reschedule_found" in mysql),
             Change::Shift(_) => sql!("shift_found" in mysql),
         };
-        with_time(self.on_found(sql, timer, ids), change).once()
+        with_time(self.on_found(sql, timer, ids), change).with("first", first).once()
     }
 
-    /// Gives those of them that still wait.
-    pub fn lock_found_timers(&self, timer: &str, ids: &[i64]) -> Statement {
-        self.on_found(sql!("lock_found" in mysql), timer, ids).once()
+    /// Gives the time of each that the change can still reach, in microseconds since the Unix epoch.
+    pub fn lock_found_timers(&self, change: Change, timer: &str, ids: &[i64]) -> Statement {
+        self.on_found(sql!("lock_found" in mysql), timer, ids)
+            .with("cancels", change.cancels())
+            .once()
     }
 
     fn on_found(&self, sql: Sql, timer: &str, ids: &[i64]) -> Draft {

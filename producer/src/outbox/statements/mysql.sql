@@ -8,12 +8,13 @@
 --   a claimed timer                      any other row. The relay may be sending it.
 
 -- name: enqueue
+-- By default, a row whose time seems to be a local one would be parked.
 INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
-                            properties, mandatory, ordering_key, timer_key, deliver_at)
+                            properties, mandatory, ordering_key, timer_key, state, last_error, deliver_at)
 VALUES
 -- repeat ,
     (:exchange, :routing_key, :body, :message_id, :content_type, :headers,
-     :properties, :mandatory, :ordering_key, :timer_key,
+     :properties, :mandatory, :ordering_key, :timer_key, 'pending', NULL,
      COALESCE(UTC_TIMESTAMP(6) + INTERVAL (:delay) MICROSECOND,
               TIMESTAMP '1970-01-01 00:00:00' + INTERVAL (:due_at) MICROSECOND))
 -- end
@@ -40,6 +41,24 @@ SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
 WHERE timer_key = :timer
     AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held' AND timer_key <> '')
 
+-- name: put_up_fences
+INSERT INTO surehop_outbox (id, exchange, routing_key, body, state, deliver_at, message_id, timer_key)
+VALUES (:below_id, '', '', '', 'parked', UTC_TIMESTAMP(6), LEFT(:below, 255), :below),
+       (:above_id, '', '', '', 'parked', UTC_TIMESTAMP(6), LEFT(:above, 255), :above)
+
+-- name: take_fences_down
+DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:below_id, :above_id)
+
+-- name: find_newer_by_id
+-- To wait for the relay while it has the index's lock would be a deadlock.
+SELECT id FROM surehop_outbox FORCE INDEX (by_timer_id)
+WHERE timer_id = :timer AND state = 'pending' FOR UPDATE SKIP LOCKED
+
+-- name: find_newer_by_key
+SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
+WHERE timer_key = :timer AND (state = 'pending' AND deliver_at IS NOT NULL OR :cancels AND state = 'held')
+FOR UPDATE SKIP LOCKED
+
 -- name: cancel_found
 -- The name is checked again, as a keyed timer's row may hold another message by now.
 DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY)
@@ -50,13 +69,16 @@ WHERE id IN (:ids) AND (CAST(message_id AS BINARY) = :timer OR timer_key = :time
 UPDATE surehop_outbox FORCE INDEX (PRIMARY)
 SET deliver_at = COALESCE(UTC_TIMESTAMP(6) + INTERVAL (:delay) MICROSECOND,
                           TIMESTAMP '1970-01-01 00:00:00' + INTERVAL (:due_at) MICROSECOND)
+    + INTERVAL (TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', deliver_at) - :first) MICROSECOND
 WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
     AND (timer_id = :timer OR timer_key = :timer)
 
 -- name: lock_found
-SELECT id FROM surehop_outbox FORCE INDEX (PRIMARY)
-WHERE id IN (:ids) AND state = 'pending' AND deliver_at IS NOT NULL
-    AND (timer_id = :timer OR timer_key = :timer)
+SELECT COALESCE(TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', deliver_at), 0) AS id
+FROM surehop_outbox FORCE INDEX (PRIMARY)
+WHERE surehop_outbox.id IN (:ids) AND (CAST(message_id AS BINARY) = :timer OR timer_key = :timer)
+    AND (state = 'pending' AND deliver_at IS NOT NULL
+        OR :cancels AND state = 'held' AND timer_key IS NOT NULL)
 FOR UPDATE
 
 -- name: shift_found
@@ -80,13 +102,19 @@ SELECT id FROM surehop_outbox_fired WHERE timer_key = :timer LIMIT 1
 -- name: insert_or_lock_keyed
 -- A conflict changes something, or some clients would count it as they count an insert.
 INSERT INTO surehop_outbox (id, exchange, routing_key, body, message_id, content_type, headers,
-                            properties, mandatory, ordering_key, timer_key, created_at, deliver_at)
+                            properties, mandatory, ordering_key, timer_key, state, last_error,
+                            created_at, deliver_at)
 VALUES (:id, :exchange, :routing_key, :body, :message_id, :content_type, :headers,
-    :properties, :mandatory, :ordering_key, :timer_key,
+    :properties, :mandatory, :ordering_key, :timer_key, 'pending', NULL,
     UTC_TIMESTAMP(6),
     COALESCE(UTC_TIMESTAMP(6) + INTERVAL (:delay) MICROSECOND,
              TIMESTAMP '1970-01-01 00:00:00' + INTERVAL (:due_at) MICROSECOND))
 ON DUPLICATE KEY UPDATE attempts = attempts + 1
+
+-- name: find_other_keyed
+SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
+WHERE timer_key = :timer_key AND id < 0 AND id <> :id
+    AND CAST(exchange AS BINARY) = :exchange AND CAST(routing_key AS BINARY) = :routing_key
 
 -- name: replace_keyed
 -- Without a longest wait, the time stays.
@@ -107,9 +135,10 @@ UPDATE surehop_outbox SET attempts = 0 WHERE id = :id AND timer_key = :timer_key
 
 -- name: copy_keyed
 INSERT INTO surehop_outbox (exchange, routing_key, body, message_id, content_type, headers,
-                            properties, mandatory, ordering_key, timer_key, created_at, deliver_at)
+                            properties, mandatory, ordering_key, timer_key, state, last_error,
+                            created_at, deliver_at)
 SELECT exchange, routing_key, body, message_id, content_type, headers,
-       properties, mandatory, ordering_key, timer_key, created_at, deliver_at
+       properties, mandatory, ordering_key, timer_key, state, last_error, created_at, deliver_at
 FROM surehop_outbox WHERE id = :id
 
 -- name: delete_keyed

@@ -43,16 +43,25 @@ WHERE timer_key = :timer
     AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held' AND timer_key <> '')
 
 -- name: reschedule_by_id
-UPDATE surehop_outbox
+-- The lock gives the times as another transaction has left them. A time may be 'infinity'.
+WITH series AS (
+    SELECT id, extract(epoch FROM least(deliver_at, '9999-01-01')) AS seconds FROM surehop_outbox
+    WHERE message_id = :timer AND state = 'pending' AND deliver_at IS NOT NULL FOR UPDATE)
+UPDATE surehop_outbox AS timer
 SET deliver_at = COALESCE(statement_timestamp() + :delay * interval '1 microsecond',
                           timestamptz 'epoch' + :due_at * interval '1 microsecond')
-WHERE message_id = :timer AND state = 'pending' AND deliver_at IS NOT NULL
+    + (seconds - (SELECT min(seconds) FROM series)) * interval '1 second'
+FROM series WHERE timer.id = series.id
 
 -- name: reschedule_by_key
-UPDATE surehop_outbox
+WITH series AS (
+    SELECT id, extract(epoch FROM least(deliver_at, '9999-01-01')) AS seconds FROM surehop_outbox
+    WHERE timer_key = :timer AND state = 'pending' AND deliver_at IS NOT NULL FOR UPDATE)
+UPDATE surehop_outbox AS timer
 SET deliver_at = COALESCE(statement_timestamp() + :delay * interval '1 microsecond',
                           timestamptz 'epoch' + :due_at * interval '1 microsecond')
-WHERE timer_key = :timer AND state = 'pending' AND deliver_at IS NOT NULL
+    + (seconds - (SELECT min(seconds) FROM series)) * interval '1 second'
+FROM series WHERE timer.id = series.id
 
 -- name: shift_by_id
 UPDATE surehop_outbox
@@ -80,6 +89,11 @@ VALUES (:id, :exchange, :routing_key, :body, :message_id, :content_type, :header
     COALESCE(statement_timestamp() + :delay * interval '1 microsecond',
              timestamptz 'epoch' + :due_at * interval '1 microsecond'))
 ON CONFLICT (id) DO UPDATE SET attempts = 0 WHERE false
+
+-- name: find_other_keyed
+-- `-id` keeps the planner from reading all keyed timers by the primary key.
+SELECT id FROM surehop_outbox
+WHERE timer_key = :timer_key AND -id > 0 AND id <> :id AND exchange = :exchange AND routing_key = :routing_key
 
 -- name: replace_keyed
 -- Without a longest wait, the time stays.

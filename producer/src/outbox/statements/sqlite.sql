@@ -36,14 +36,18 @@ WHERE timer_key = :timer
 UPDATE surehop_outbox
 SET deliver_at = strftime('%Y-%m-%d %H:%M:%f', (1999 + COALESCE(
     CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + :delay,
-    :due_at)) / 1000 / 1000.0, 'unixepoch')
+    :due_at) + COALESCE(due - first_due, 0)) / 1000 / 1000.0, 'unixepoch')
+FROM (SELECT min(due) AS first_due FROM surehop_outbox
+      WHERE message_id = :timer AND +state = 'pending' AND deliver_at IS NOT NULL)
 WHERE message_id = :timer AND +state = 'pending' AND deliver_at IS NOT NULL
 
 -- name: reschedule_by_key
 UPDATE surehop_outbox
 SET deliver_at = strftime('%Y-%m-%d %H:%M:%f', (1999 + COALESCE(
     CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + :delay,
-    :due_at)) / 1000 / 1000.0, 'unixepoch')
+    :due_at) + COALESCE(due - first_due, 0)) / 1000 / 1000.0, 'unixepoch')
+FROM (SELECT min(due) AS first_due FROM surehop_outbox
+      WHERE timer_key = :timer AND +state = 'pending' AND deliver_at IS NOT NULL)
 WHERE timer_key = :timer AND +state = 'pending' AND deliver_at IS NOT NULL
 
 -- name: shift_by_id
@@ -69,6 +73,10 @@ VALUES (:id, :exchange, :routing_key, :body, :message_id, :content_type, :header
         CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + :delay,
         :due_at)) / 1000 / 1000.0, 'unixepoch'))
 ON CONFLICT (id) DO NOTHING
+
+-- name: find_other_keyed
+SELECT id FROM surehop_outbox
+WHERE timer_key = :timer_key AND +id < 0 AND id <> :id AND exchange = :exchange AND routing_key = :routing_key
 
 -- name: replace_keyed
 -- Without a longest wait, the time stays.
