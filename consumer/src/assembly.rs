@@ -12,6 +12,7 @@ use crate::rate_limit::RateLimit;
 use crate::settings::Settings;
 use crate::slots::Slots;
 use crate::tenants::{TenantEntry, TenantLimits, TenantStart};
+use crate::unreadable::ParksUnreadable;
 use crate::{ConsumeError, partitions};
 
 pub(crate) struct Assembly {
@@ -82,7 +83,7 @@ fn gates(settings: &Settings) -> Vec<Arc<dyn Gate>> {
     let limits_for = |tenants| Arc::new(TenantLimits::new(tenants, settings.max_postponement));
     let tenant_limits = settings.tenants.clone().map(limits_for);
 
-    let mut gates: Vec<Arc<dyn Gate>> = Vec::new();
+    let mut gates: Vec<Arc<dyn Gate>> = vec![Arc::new(ParksUnreadable)];
     if queue.partition_count().is_some() {
         gates.push(Arc::new(partitions::ParksStandIns));
     }

@@ -203,6 +203,12 @@ impl Consumer {
     ) -> Result<(), ConsumeError> {
         let report_stop = ReportStop(self.control());
         self.settings.check()?;
+        #[cfg(feature = "redis")]
+        if let Some(dedupe) = &self.settings.dedupe
+            && let Some(obstacle) = crate::dedupe::obstacle(dedupe).boxed().await
+        {
+            return Err(ConsumeError::Invalid(obstacle));
+        }
         let span = info_span!("consumer", queue = self.settings.queue.name());
         let assembly = span.in_scope(|| Assembly::new(self.settings, erase(handler)));
         let mut work = assembly.run().instrument(span).boxed();

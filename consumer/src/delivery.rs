@@ -7,7 +7,7 @@ use surehop_core::Message;
 use tokio_util::sync::CancellationToken;
 
 use crate::received::Received;
-use crate::{DeadLetter, Death, Failure, FailureKind};
+use crate::{DeadLetter, Death, Failure, FailureKind, identity};
 
 /// What a handler takes a body as: any serde type, read from JSON, or [`Raw`].
 pub trait Payload: Sized + Send + 'static {
@@ -136,6 +136,18 @@ impl<T> Delivery<T> {
     /// Whether the broker delivered it before and got no ack, so that it may have been handled.
     pub fn redelivered(&self) -> bool {
         self.received.redelivered
+    }
+
+    /// What tells it from another message with its id.
+    #[doc(hidden)]
+    pub fn digest(&self) -> String {
+        identity::digest(self.message())
+    }
+
+    /// The same for each delivery of its message.
+    #[doc(hidden)]
+    pub fn identity(&self) -> i64 {
+        self.received.identity()
     }
 
     pub(crate) fn received(&self) -> &Received {

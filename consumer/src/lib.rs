@@ -40,10 +40,9 @@ mod group;
 mod handler;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 mod held;
+mod identity;
 #[cfg(feature = "adapter")]
 mod inbox;
-#[cfg(any(feature = "redis", feature = "adapter"))]
-mod key;
 mod partitions;
 mod rate_limit;
 mod received;
@@ -56,6 +55,7 @@ mod settings;
 mod slim;
 mod slots;
 mod tenants;
+mod unreadable;
 mod waits;
 
 #[cfg(feature = "admin")]
@@ -104,7 +104,7 @@ pub mod adapter {
 pub mod internal {
     pub use crate::admin::body::{Needle, Readable};
     pub use crate::admin::escapes::{escape_json_controls, steers_terminal};
-    pub use crate::admin::{PurgeMethod, Sight};
+    pub use crate::admin::{InTurn, PurgeMethod, Sight};
     #[cfg(feature = "redis")]
     pub use crate::dedupe::done_key;
 }

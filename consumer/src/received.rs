@@ -1,12 +1,13 @@
 //! Takes the traces of delays, retries and dead-lettering off a message, and puts them on again.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use surehop_core::internal::{Destination, header, simulation, stable_hash};
+use surehop_core::internal::{Destination, header, simulation};
 use surehop_core::{Due, HeaderValue, Headers, Ladder, Message};
 
-use crate::{Attempt, DeadLetter, Death};
+use crate::{Attempt, DeadLetter, Death, identity};
 
 /// Quorum queues count in the first. RabbitMQ 4.3 adds the second.
 pub(crate) const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
@@ -26,16 +27,21 @@ pub(crate) struct Received {
     pub returns: u32,
     /// When its expiration ends, in milliseconds since the Unix epoch, if its sender has said so.
     pub expires_at: Option<i64>,
+    /// When it was sent or due, in the same way.
+    pub sent_at: Option<i64>,
     /// How long before the end of its delay it came.
     pub early_by: Duration,
     pub dead_letter: Option<Box<DeadLetter>>,
     pub deaths: Vec<Death>,
     /// Those of the retries so far. A dead letter has its own.
     pub attempts: Vec<Attempt>,
+    /// Set by an inbox that has a record of it.
+    pub is_duplicate: AtomicBool,
 }
 
 impl Received {
     pub fn new(mut message: Message, queue: &str, redelivered: bool) -> Self {
+        message.keep_id();
         let headers = &message.headers;
         let ladder = headers.text(header::DELAY_LADDER).map(Ladder::with_prefix);
         let mut deaths = Death::history(headers);
@@ -67,6 +73,7 @@ impl Received {
         let is_booked = own(header::BOOKED).is_some();
         let returns = count(headers, DELIVERY_COUNTS[0]);
         let expires_at = headers.integer(header::EXPIRES_AT);
+        let sent_at = headers.integer(header::SENT_AT);
         let dead_letter =
             DeadLetter::read(&message, deaths.first(), origin.is_some(), retries).map(Box::new);
         let early_by = if dead_letter.is_none() { early_by(headers) } else { Duration::ZERO };
@@ -82,19 +89,17 @@ impl Received {
             is_booked,
             returns,
             expires_at,
+            sent_at,
             early_by,
             dead_letter,
             deaths,
             attempts,
+            is_duplicate: AtomicBool::new(false),
         }
     }
 
-    /// The same for each delivery of a message, and for its retries.
     pub fn identity(&self) -> i64 {
-        let Message { id, routing_key, headers, body, .. } = &self.message;
-        // Another client's messages may have no id, and differ in their headers alone.
-        let headers = id.is_empty().then(|| serde_json::to_vec(headers).unwrap_or_default());
-        stable_hash(&[id.as_bytes(), routing_key.as_bytes(), &headers.unwrap_or_default(), body])
+        identity::number(&self.message)
     }
 
     /// One return may be any restart. After two, the message may be what causes them.
@@ -128,6 +133,9 @@ impl Received {
         if let Some(user) = copy.properties.user_id.take() {
             copy.headers.insert(header::ORIGIN_USER_ID, user);
         }
+        if let Some(sent_at) = self.sent_at {
+            copy.headers.insert(header::SENT_AT, sent_at);
+        }
         copy.headers.remove("CC");
         copy
     }
@@ -136,13 +144,14 @@ impl Received {
 fn is_trace(name: &str) -> bool {
     const PREFIXES: [&str; 4] =
         [header::DELAY_PREFIX, "surehop-dead-", "x-first-death-", "x-last-death-"];
-    const NAMES: [&str; 9] = [
+    const NAMES: [&str; 10] = [
         "x-death",
         header::RETRY_COUNT,
         header::RETRY_QUEUE,
         header::POSTPONED_AT,
         header::BOOKED,
         header::EXPIRES_AT,
+        header::SENT_AT,
         header::PUBLISH_NUMBER,
         header::ORIGIN_EXCHANGE,
         header::ORIGIN_ROUTING_KEY,

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use surehop_core::internal::topic_matches;
+use surehop_core::internal::{is_pattern, topic_matches};
 
 use crate::handler::{AnyHandler, erase};
 use crate::{Delivery, Failure, Handler, Payload, Raw};
@@ -57,7 +57,7 @@ impl Router {
         handler: impl Handler<T>,
     ) -> Self {
         let key = key.into();
-        if key.split('.').any(|word| ["*", "#"].contains(&word)) {
+        if is_pattern(&key) {
             self.patterns.push(key.clone());
         }
         add_route(&mut self.by_key, key, erase(handler));

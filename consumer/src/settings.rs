@@ -82,6 +82,7 @@ impl Settings {
             runs_users_code: true,
             is_temporary: self.queue.is_temporary(),
             delivery_limit: self.queue.counted_deliveries(),
+            broker_drops: false,
             retry: self.retry.clone(),
             max_postponement: self.max_postponement,
             ack_timeout: self.ack_timeout,

@@ -9,8 +9,9 @@ use surehop_producer::{Limiter, OverLimit, Producer, PublishError};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 
+use super::origins::Origins;
 use super::pass::{Action, Outcome};
-use super::{AdminError, Pass, QueueAdmin, Queued, Tally};
+use super::{AdminError, InTurn, Pass, QueueAdmin, Queued, Tally};
 
 impl Pass {
     /// Shows each picked message to `each`, and leaves the queue as it was. An error from `each`
@@ -25,25 +26,27 @@ impl Pass {
     /// Sends dead letters back to the queue that each failed in, and to no other, with a fresh
     /// allowance of retries.
     pub async fn replay(self) -> Result<Tally, AdminError> {
-        let producer = self.producer(&self.admin.broker);
-        let queue = self.queue.clone();
-        self.run(Republish { producer, copy: |queued: &Queued| queued.replay(&queue) }).await
+        self.replay_with(None).await
     }
 
     /// Replays the first message that it picks, with `body` in place of its own, as UTF-8 without
-    /// compression. The copy has a new id, and the old one in the header `surehop-edited-from`.
+    /// compression. The copy has a new id, and the old one in the header `surehop-edited-from`. Each
+    /// duplicate of the message would get that same id.
     pub async fn replay_edited(self, body: impl Into<Bytes>) -> Result<Tally, AdminError> {
-        let (producer, queue, body) =
-            (self.producer(&self.admin.broker), self.queue.clone(), body.into());
-        let copy = |queued: &Queued| queued.edited(&queue, body.clone());
-        self.count(1).run(Republish { producer, copy }).await
+        self.count(1).replay_with(Some(body.into())).await
+    }
+
+    async fn replay_with(self, new_body: Option<Bytes>) -> Result<Tally, AdminError> {
+        let (sender, origins) =
+            (self.sender(&self.admin.broker), Origins::new(&self.admin, &self.queue));
+        self.run(Replay { sender, origins, new_body }).await
     }
 
     /// Moves messages to the end of a queue, on this broker or another.
     pub async fn move_to(self, broker: &Broker, queue: &str) -> Result<Tally, AdminError> {
         QueueAdmin::new(broker).existing(queue).await?;
-        let producer = self.producer(broker);
-        self.run(Republish { producer, copy: |queued: &Queued| Some(queued.copy_to(queue)) }).await
+        let sender = self.sender(broker);
+        self.run(Move { sender, copy_of: |queued: &Queued| queued.copy_to(queue) }).await
     }
 
     /// Moves each message, as the copy that `copy_of` makes and addresses.
@@ -51,8 +54,8 @@ impl Pass {
         self,
         copy_of: impl Fn(&Queued) -> Message + Send + Sync,
     ) -> Result<Tally, AdminError> {
-        let producer = self.producer(&self.admin.broker);
-        self.run(Republish { producer, copy: |queued: &Queued| Some(copy_of(queued)) }).await
+        let sender = self.sender(&self.admin.broker);
+        self.run(Move { sender, copy_of }).await
     }
 
     /// Copies messages to a new file, as JSON Lines.
@@ -70,12 +73,12 @@ impl Pass {
         self.run(Remove).await
     }
 
-    fn producer(&self, broker: &Broker) -> Producer {
+    fn sender(&self, broker: &Broker) -> InTurn {
         let producer = Producer::builder(broker).forwarding().build();
-        match self.rate {
+        InTurn::new(match self.rate {
             Some(rate) => producer.limited(Limiter::window(rate), OverLimit::Wait),
             None => producer,
-        }
+        })
     }
 }
 
@@ -109,36 +112,57 @@ impl Action for Remove {
     }
 }
 
-struct Republish<F> {
-    producer: Producer,
-    /// Gives `None` for a message that has nowhere to go.
-    copy: F,
+struct Move<F> {
+    sender: InTurn,
+    copy_of: F,
 }
 
-impl<F: Fn(&Queued) -> Option<Message> + Send + Sync> Action for Republish<F> {
+impl<F: Fn(&Queued) -> Message + Send + Sync> Action for Move<F> {
     fn removes(&self) -> bool {
         true
     }
 
     async fn apply(&mut self, batch: Vec<Queued>) -> Result<Vec<Outcome>, AdminError> {
-        let copies: Vec<_> = batch.iter().map(&self.copy).collect();
-        let has_copy: Vec<_> = copies.iter().map(Option::is_some).collect();
-        let copies: Vec<_> = copies.into_iter().flatten().collect();
-        let mut verdicts = self.producer.publish_batch(copies).await.into_iter();
-        let no_origin = || {
-            InvalidMessage::new("dead letter", "it names no queue to go back to; move it instead")
-        };
-        let mut outcomes = Vec::new();
-        for (queued, has_copy) in batch.iter().zip(has_copy) {
-            let verdict = if has_copy { verdicts.next() } else { None };
-            outcomes.push(match verdict {
-                Some(Ok(())) => Outcome::Done,
-                Some(Err(error)) => failed_publish(queued, error),
-                None => failed_publish(queued, no_origin().into()),
-            });
-        }
-        Ok(outcomes)
+        let copies = batch.iter().map(|queued| Some((self.copy_of)(queued))).collect();
+        Ok(send(&mut self.sender, &batch, copies).await)
     }
+}
+
+struct Replay {
+    sender: InTurn,
+    origins: Origins,
+    new_body: Option<Bytes>,
+}
+
+impl Action for Replay {
+    fn removes(&self) -> bool {
+        true
+    }
+
+    async fn apply(&mut self, batch: Vec<Queued>) -> Result<Vec<Outcome>, AdminError> {
+        let mut copies = Vec::new();
+        for queued in &batch {
+            copies.push(self.origins.of(queued).await?.map(|origin| match &self.new_body {
+                Some(body) => queued.edited(origin, body.clone()),
+                None => queued.replay(origin),
+            }));
+        }
+        Ok(send(&mut self.sender, &batch, copies).await)
+    }
+}
+
+/// A message that has nowhere to go has no copy.
+async fn send(sender: &mut InTurn, batch: &[Queued], copies: Vec<Option<Message>>) -> Vec<Outcome> {
+    let has_copy: Vec<_> = copies.iter().map(Option::is_some).collect();
+    let mut verdicts = sender.publish(copies.into_iter().flatten().collect()).await.into_iter();
+    let no_origin =
+        || InvalidMessage::new("dead letter", "it names no queue to go back to; move it instead");
+    let outcome = |(queued, has_copy)| match if has_copy { verdicts.next() } else { None } {
+        Some(Ok(())) => Outcome::Done,
+        Some(Err(error)) => failed_publish(queued, error),
+        None => failed_publish(queued, no_origin().into()),
+    };
+    batch.iter().zip(has_copy).map(outcome).collect()
 }
 
 fn failed_publish(queued: &Queued, error: PublishError) -> Outcome {

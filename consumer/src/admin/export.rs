@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use surehop_core::internal::Limits;
+use surehop_core::internal::{Limits, optional_id, parse_json};
 use surehop_core::{Headers, InvalidMessage, Message, Properties};
 
 use super::Queued;
@@ -13,7 +13,8 @@ use super::escapes::escape_json_controls;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Line<'a> {
-    id: Option<Cow<'a, str>>,
+    #[serde(deserialize_with = "optional_id")]
+    id: Option<String>,
     exchange: Cow<'a, str>,
     routing_key: Cow<'a, str>,
     properties: Cow<'a, Properties>,
@@ -33,7 +34,7 @@ impl Queued {
         let is_plain = |c: char| !c.is_control() || matches!(c, '\n' | '\r' | '\t');
         let text = str::from_utf8(&message.body).ok().filter(|text| text.chars().all(is_plain));
         let line = Line {
-            id: Some(message.id.as_str().into()),
+            id: Some(message.id.clone()),
             exchange: message.exchange.as_str().into(),
             routing_key: message.routing_key.as_str().into(),
             properties: Cow::Borrowed(&message.properties),
@@ -52,8 +53,8 @@ impl Queued {
         if !line.trim_start().starts_with('{') {
             return Err(invalid("it must be one JSON object, like {\"body\": \"text\"}".into()));
         }
-        let line: Line = serde_json::from_str(line)
-            .map_err(|error| invalid(error.to_string().replace("line 1 column", "column")))?;
+        let line: Line =
+            parse_json(line).map_err(|error| invalid(error.replace("line 1 column", "column")))?;
         let body = match (line.body, line.body_base64) {
             (Some(text), None) => text.into_owned().into_bytes(),
             (None, Some(encoded)) => BASE64_STANDARD
@@ -63,7 +64,7 @@ impl Queued {
         };
         let mut message = Message::bytes(body).to(line.exchange, line.routing_key);
         if let Some(id) = line.id {
-            message.id = id.into_owned();
+            message.id = id;
         }
         message.properties = line.properties.into_owned();
         message.headers = line.headers.into_owned();

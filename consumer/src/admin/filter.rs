@@ -125,17 +125,33 @@ impl Filter {
     }
 
     pub(super) fn picks(&self, queued: &Queued) -> bool {
-        let age =
-            || queued.since().map(|time| (simulation::now() - time).to_std().unwrap_or_default());
+        let is_in_time = || queued.since().is_some_and(|time| self.takes_time(time));
+        (!self.goes_by_time() || is_in_time()) && self.picks_at_any_time(queued)
+    }
+
+    /// Whether it might pick the message, if only its time were known.
+    pub(super) fn misses_time_of(&self, queued: &Queued) -> bool {
+        self.goes_by_time() && queued.since().is_none() && self.picks_at_any_time(queued)
+    }
+
+    fn goes_by_time(&self) -> bool {
+        self.older_than.or(self.newer_than).is_some() || self.since.or(self.before).is_some()
+    }
+
+    fn takes_time(&self, time: DateTime<Utc>) -> bool {
+        let age = (simulation::now() - time).to_std().unwrap_or_default();
+        self.older_than.is_none_or(|least| age >= least)
+            && self.newer_than.is_none_or(|most| age < most)
+            && self.since.is_none_or(|least| time >= least)
+            && self.before.is_none_or(|end| time < end)
+    }
+
+    fn picks_at_any_time(&self, queued: &Queued) -> bool {
         (self.ids.is_empty() || self.ids.iter().any(|id| has_id(queued, id)))
             && self.reason.as_ref().is_none_or(|text| has_reason(queued, text))
             && self.group.as_ref().is_none_or(|group| *group == queued.group())
             && self.failed_in.as_ref().is_none_or(|queue| has_failed_in(queued, queue))
-            && self.older_than.is_none_or(|least| age().is_some_and(|age| age >= least))
-            && self.newer_than.is_none_or(|most| age().is_some_and(|age| age < most))
             && self.headers.iter().all(|(name, text)| has_header(queued, name, text))
-            && self.since.is_none_or(|least| queued.since().is_some_and(|time| time >= least))
-            && self.before.is_none_or(|end| queued.since().is_some_and(|time| time < end))
             && self.names.as_ref().is_none_or(|names| is_known_as(queued, names))
             && self.among.as_ref().is_none_or(|hashes| hashes.contains(&queued.hash()))
             && self.contains.as_ref().is_none_or(|needle| has_in_body(queued, needle))

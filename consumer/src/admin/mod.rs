@@ -13,11 +13,14 @@ mod export;
 mod filter;
 mod give_back;
 mod in_order;
+mod in_turn;
+mod origins;
 mod partitions;
 mod pass;
 mod purge;
 mod queued;
 mod settings;
+mod tally;
 mod unacked;
 
 use std::sync::{Arc, Mutex};
@@ -26,14 +29,18 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use serde::Serialize;
 use surehop_core::internal::amqp::{self, Call, Channel, ErrorKind, QueueCounts};
-use surehop_core::internal::check_name;
-use surehop_core::{Broker, InvalidMessage, Queue, TopologyError};
+use surehop_core::internal::{Listed, check_name};
+use surehop_core::{Broker, InvalidMessage, Ladder, Queue, TopologyError};
+use tracing::warn;
 
 pub use filter::Filter;
-pub use pass::{Pass, Tally};
+#[doc(hidden)]
+pub use in_turn::InTurn;
+pub use pass::Pass;
 #[doc(hidden)]
 pub use purge::PurgeMethod;
 pub use queued::Queued;
+pub use tally::Tally;
 
 use settings::LastSettings;
 
@@ -177,15 +184,22 @@ impl QueueAdmin {
 
     /// Deletes a queue with its bindings and messages. Its dead-letter queue stays.
     ///
-    /// It refuses a queue that has a consumer or partitions, or more than `most_messages`. AMQP
-    /// cannot check and delete in one step, so stop the senders first.
+    /// It refuses a queue that has a consumer or partitions, or more than `most_messages`. A wait queue of
+    /// a ladder may hold due messages that only the management API counts, so it is refused without that.
+    /// AMQP cannot check and delete in one step, so stop the senders first.
     pub async fn delete(&self, queue: &str, most_messages: u32) -> Result<(), AdminError> {
         let has_partitions = !self.partitions(queue).await?.is_empty();
         let QueueStats { messages, consumers } = self.existing(queue).await?;
+        let stranded = self.stranded(queue).await?;
+        let messages = messages.saturating_add(stranded.unwrap_or(0));
         let obstacle = if has_partitions {
             "partitions; `surehop queue repartition` with 0 removes those".to_owned()
         } else if consumers > 0 {
             "a consumer, which may have unacked messages and would create it again; stop that first"
+                .to_owned()
+        } else if stranded.is_none() && Ladder::names_a_wait_queue(queue) {
+            "any number of due messages, which only the management API counts; set \
+             SUREHOP_MANAGEMENT_URL"
                 .to_owned()
         } else if messages > most_messages {
             format!("{messages} messages by now, which is more than {most_messages}")
@@ -196,6 +210,28 @@ impl QueueAdmin {
             return Ok(());
         };
         Err(AdminError::Broker(format!("{queue:?} is not deleted, as it has {obstacle}")))
+    }
+
+    /// How many messages it keeps because the place that it dead-letters to is full or missing. They are
+    /// those that the management API counts, less those that wait or that a consumer has.
+    #[doc(hidden)]
+    pub async fn stranded(&self, queue: &str) -> Result<Option<u32>, AdminError> {
+        let Some(listed) = self.listing(queue).await else { return Ok(None) };
+        if !listed.is_quorum() || listed.dead_letter_route().is_none() {
+            return Ok(Some(0));
+        }
+        let others = u64::from(self.existing(queue).await?.messages);
+        let others = others + listed.messages_unacknowledged.unwrap_or(0);
+        Ok(listed.messages.and_then(|all| all.saturating_sub(others).try_into().ok()))
+    }
+
+    /// What the management API says of the queue, if there is one and it answers.
+    async fn listing(&self, queue: &str) -> Option<Listed> {
+        let server = self.broker.server();
+        server.management()?.queue(server.vhost(), queue).await.unwrap_or_else(|error| {
+            warn!(error, "cannot read the queue from the management API");
+            None
+        })
     }
 
     /// Lets an ordered queue's next consumer choose anew whether keys are held, and where. Messages that

@@ -41,6 +41,13 @@ impl QueueAdmin {
                 _ => break,
             }
         }
+        // Any queue may have such a name. Partitions never exist without their roll call.
+        let roll_call = Queue::new(queue).roll_call();
+        if !partitions.is_empty()
+            && !self.broker.declarer().has(&roll_call).await.map_err(AdminError::topology)?
+        {
+            partitions.clear();
+        }
         Ok(partitions)
     }
 
@@ -71,7 +78,14 @@ impl QueueAdmin {
         let arguments = &Queue::classic(name).max_length(fastrand::u32(..)).all_arguments();
         let lock = QueueDeclaration { name, arguments, exclusive: true, auto_delete: true };
         match self.call(channel.declare_queue(lock)).await? {
-            Ok(()) => self.ask(channel.consume(name, "", &Headers::default())).await,
+            Ok(()) => {
+                let held = self.ask(channel.consume(name, "", &Headers::default())).await;
+                // Without a first consumer, it would stay for as long as the connection.
+                if held.is_err() {
+                    let _ = self.ask(self.channel().await?.delete_queue(name)).await;
+                }
+                held
+            }
             Err(error) if error.is_refusal() && !error.is_access_refused() => {
                 refuse("another change is running; let that one finish")
             }

@@ -1,19 +1,18 @@
 use std::fmt;
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use futures_util::FutureExt;
-use serde::Serialize;
 use surehop_core::QueueSettings;
-use surehop_core::internal::Listed;
+use surehop_core::internal::simulation;
 use surehop_producer::Rate;
-use tracing::warn;
 
 use super::backup::Backup;
 use super::batches::{Batch, Batches, Fetch, size_after};
 use super::in_order::{InOrder, MOST_KEPT, WINDOW};
 use super::settings::{may_auto_delete, risk_of_looking};
 use super::unacked::Unacked;
-use super::{AdminError, Filter, QueueAdmin, QueueStats, Queued};
+use super::{AdminError, Filter, QueueAdmin, QueueStats, Queued, Tally};
 use crate::returns::{Line, can_turn};
 
 /// At a set rate, a batch is no more than is sent in this time.
@@ -65,27 +64,8 @@ pub struct Pass {
     despite_delivery_limit: bool,
     is_stopped: Box<dyn Fn() -> bool + Send + Sync>,
     on_progress: Box<dyn FnMut(&Tally) + Send + Sync>,
-}
-
-/// What a [`Pass`] has done.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Tally {
-    /// The messages that waited when it began.
-    pub depth: u32,
-    /// Those that it took.
-    pub seen: u32,
-    /// Those that it picked, and that its action succeeded on.
-    pub done: u32,
-    /// Those that it picked, and that its action failed on. They are still in the queue.
-    pub failed: u32,
-    /// Why the first of those failed.
-    pub failure: Option<String>,
-    /// The most that would be both in the queue and where it sends them, if it were cut off now.
-    /// After its end, those whose copies got no verdict.
-    pub in_doubt: u32,
-    /// Whether it was [stopped](Pass::stop_when) before its end.
-    pub stopped: bool,
+    /// The hashes of messages whose action has succeeded, and whose ack has failed.
+    sent_before: Vec<i64>,
 }
 
 /// What a pass does with the messages that it picks.
@@ -130,6 +110,7 @@ impl Pass {
             despite_delivery_limit: false,
             is_stopped: Box::new(|| false),
             on_progress: Box::new(|_| {}),
+            sent_before: Vec::new(),
         }
     }
 
@@ -190,7 +171,7 @@ impl Pass {
             let seen_before = tally.seen;
             self.queue = queue;
             self.first = left.min(at_start.messages);
-            self.run_on_one(at_start, &mut action, &mut tally).await?;
+            self.outlast_ack_timeouts(at_start, &mut action, &mut tally).boxed().await?;
             left = left.saturating_sub(tally.seen - seen_before);
             // The intake's messages must not get ahead of one that a partition has kept.
             let partition_kept_one = tally.failed > 0 && self.queue != intake;
@@ -199,6 +180,34 @@ impl Pass {
             }
         }
         Ok(tally)
+    }
+
+    /// At a set rate, what it has passed over may stay unacked for longer than the broker allows. The
+    /// broker then closes the channel and takes those back, and the pass goes on from the queue's head.
+    async fn outlast_ack_timeouts(
+        &mut self,
+        mut at_start: QueueStats,
+        action: &mut impl Action,
+        tally: &mut Tally,
+    ) -> Result<(), AdminError> {
+        let has_its_connection = self.admin.broker.links().consuming().watch_connection();
+        loop {
+            let (first, count, before) = (self.first, self.count, tally.clone());
+            let sent_before = self.sent_before.len();
+            let result = self.run_on_one(at_start, action, tally).await;
+            let gone = tally.done - before.done;
+            let has_come_further = gone > 0 || self.sent_before.len() > sent_before;
+            let has_lost_only_its_channel =
+                matches!(result, Err(AdminError::Broker(_))) && has_its_connection();
+            let is_paced = self.rate.is_some() && action.removes() && !tally.stopped;
+            if !(is_paced && has_lost_only_its_channel && has_come_further) {
+                return result;
+            }
+            (self.first, self.count) = (first - gone, count - gone);
+            let Tally { done, over_a_day_old, .. } = *tally;
+            *tally = Tally { seen: before.seen + gone, done, over_a_day_old, ..before };
+            at_start.messages = at_start.messages.saturating_sub(gone);
+        }
     }
 
     async fn run_on_one(
@@ -249,7 +258,9 @@ impl Pass {
             let sizes: Vec<_> =
                 deliveries.iter().map(|delivery| delivery.message.body.len()).collect();
             let batch = Batch::new(deliveries);
-            let Batch { tags: picked_tags, messages: picked } = self.pick(&batch);
+            let (Batch { tags: picked_tags, messages: picked }, mut removed) =
+                self.pick(&batch, tally);
+            let had_before = removed.len() as u32;
             if action.removes() && !picked.is_empty() {
                 tally.in_doubt = (just_acked + picked.len()) as u32;
                 (self.on_progress)(tally);
@@ -259,11 +270,15 @@ impl Pass {
                 action.apply(picked).boxed(),
                 batches.take(self.next_size(&sizes)).boxed()
             );
-            let removed = match &outcomes {
-                Ok(outcomes) if action.removes() => tags_done(&picked_tags, outcomes),
-                _ => Vec::new(),
-            };
-            batches.settle(&batch, &removed, unacked).await?;
+            if let Some(outcomes) = outcomes.as_ref().ok().filter(|_| action.removes()) {
+                removed.extend(tags_done(&picked_tags, outcomes));
+            }
+            if let Err(error) = batches.settle(&batch, &removed, unacked).await {
+                let sent = batch.iter().filter(|(tag, _)| removed.contains(tag));
+                self.sent_before.extend(sent.map(|(_, queued)| queued.hash()));
+                return Err(error);
+            }
+            tally.done += had_before;
             let must_stop = match &outcomes {
                 Ok(outcomes) => outcomes.iter().any(Outcome::ends_the_pass),
                 Err(_) => true,
@@ -300,7 +315,7 @@ impl Pass {
         let mut needs_backup = false;
         let mut mends_order = settings.kind() != Some("classic");
         if may_count_returns {
-            let listed = self.listing().await;
+            let listed = admin.listing(queue).await;
             let policy_limit =
                 listed.as_ref().and_then(|listed| listed.by_policy("delivery-limit").as_u64());
             let risk = risk_of_looking(&settings, policy_limit.map(u64::cast_signed));
@@ -353,26 +368,34 @@ impl Pass {
         Ok(Opened { batches, needs_backup: false, mends_order: false })
     }
 
-    /// What the management API says of the queue, if there is one and it answers.
-    async fn listing(&self) -> Option<Listed> {
-        let server = self.admin.broker.server();
-        server.management()?.queue(server.vhost(), &self.queue).await.unwrap_or_else(|error| {
-            warn!(error, "cannot read the queue's policies from the management API");
-            None
-        })
+    /// The messages that the action gets, and the tags of those that it has had before. It also counts the
+    /// batch against `first` and `count`.
+    fn pick(&mut self, batch: &Batch, tally: &mut Tally) -> (Batch, Vec<u64>) {
+        let (mut picked, mut had_before) = (Batch::new(Vec::new()), Vec::new());
+        let a_day_ago = simulation::now() - TimeDelta::days(1);
+        self.first = self.first.saturating_sub(batch.tags.len() as u32);
+        for (tag, queued) in batch.iter() {
+            if self.count == 0 || !self.filter.picks(queued) {
+                tally.without_time += u32::from(self.filter.misses_time_of(queued));
+                continue;
+            }
+            self.count -= 1;
+            tally.over_a_day_old += u32::from(queued.since().is_some_and(|time| time < a_day_ago));
+            if self.was_sent_before(queued) {
+                had_before.push(tag);
+            } else {
+                picked.tags.push(tag);
+                picked.messages.push(queued.share());
+            }
+        }
+        (picked, had_before)
     }
 
-    /// The messages that the action gets. It also counts the batch against `first` and `count`.
-    fn pick(&mut self, batch: &Batch) -> Batch {
-        let (tags, messages): (Vec<_>, Vec<_>) = batch
-            .iter()
-            .filter(|(_, queued)| self.filter.picks(queued))
-            .take(self.count as usize)
-            .map(|(tag, queued)| (tag, queued.share()))
-            .unzip();
-        self.first = self.first.saturating_sub(batch.tags.len() as u32);
-        self.count -= tags.len() as u32;
-        Batch { tags, messages }
+    /// True only once for each that was.
+    fn was_sent_before(&mut self, queued: &Queued) -> bool {
+        let Some(hash) = self.sent_before.first().map(|_| queued.hash()) else { return false };
+        let place = self.sent_before.iter().position(|&sent| sent == hash);
+        place.map(|place| self.sent_before.swap_remove(place)).is_some()
     }
 
     /// 0 ends the pass.
@@ -402,21 +425,6 @@ fn tags_done(tags: &[u64], outcomes: &[Outcome]) -> Vec<u64> {
 impl Outcome {
     fn ends_the_pass(&self) -> bool {
         matches!(self, Self::Fatal(_) | Self::InDoubt(_))
-    }
-}
-
-impl Tally {
-    fn add(&mut self, seen: usize, outcomes: Vec<Outcome>) {
-        self.seen += seen as u32;
-        for outcome in outcomes {
-            match outcome {
-                Outcome::Done => self.done += 1,
-                Outcome::Failed(reason) | Outcome::Fatal(reason) | Outcome::InDoubt(reason) => {
-                    self.failed += 1;
-                    self.failure.get_or_insert(reason);
-                }
-            }
-        }
     }
 }
 

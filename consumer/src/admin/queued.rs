@@ -1,15 +1,24 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chrono::{DateTime, Utc};
-use surehop_core::internal::{Destination, header, reason_group, stable_hash, with_ordering_key};
-use surehop_core::{Message, Queue};
+use chrono::{DateTime, TimeDelta, Utc};
+use surehop_core::Message;
+use surehop_core::internal::{
+    Destination, header, reason_group, simulation, stable_hash, with_ordering_key,
+};
 
 use super::body::Readable;
 use crate::received::{DELIVERY_COUNTS, Received, count};
-use crate::{DeadLetter, Death};
+use crate::{DeadLetter, Death, identity};
 
 const UNBOUND_DELAY: &str = "it was delayed, and fell due with no route";
+/// RabbitMQ adds it to each message if it is set to.
+const BROKERS_TIMESTAMP: &str = "timestamp_in_ms";
+/// Spring notes in these how a message that it parks was published.
+const SPRINGS_ORIGIN: [&str; 2] = ["x-original-exchange", "x-original-routingKey"];
+/// The year 2000 begins. An earlier time is a counter, or in another unit.
+const EARLIEST: DateTime<Utc> = DateTime::from_timestamp(946_684_800, 0).expect("it is a date");
+const CLOCKS_DIFFER_BY: TimeDelta = TimeDelta::hours(1);
 
 /// A message as it lies in a queue. A look shows them, and an export has one on each line.
 ///
@@ -86,14 +95,19 @@ impl Queued {
         reason_group(self.reason())
     }
 
-    /// When it was dead-lettered, or else its timestamp, or else the time in its UUIDv7 id.
+    /// When it was dead-lettered, or else when it was sent or fell due. `None` if it does not say, or
+    /// gives a time that cannot be true.
     pub fn since(&self) -> Option<DateTime<Utc>> {
-        if let Some(at) = self.dead_letter().and_then(|letter| letter.at) {
-            return Some(at);
+        let plausible = EARLIEST..simulation::now() + CLOCKS_DIFFER_BY;
+        if let Some(letter) = self.dead_letter().filter(|letter| letter.at.is_some()) {
+            return letter.at.filter(|at| plausible.contains(at));
         }
-        let message = self.message();
-        let seconds = message.properties.timestamp.or_else(|| seconds_in_uuid(&message.id))?;
-        DateTime::from_timestamp(seconds.try_into().ok()?, 0)
+        let Message { headers, properties, .. } = self.message();
+        let by_sender =
+            properties.timestamp.and_then(|seconds| i64::try_from(seconds).ok()?.checked_mul(1000));
+        let said = [by_sender, self.received.sent_at, headers.integer(BROKERS_TIMESTAMP)];
+        let mut times = said.into_iter().flatten().filter_map(DateTime::from_timestamp_millis);
+        times.find(|time| plausible.contains(time))
     }
 
     /// A name, starting with `@`, that tells it from others with the same id or with none.
@@ -105,9 +119,9 @@ impl Queued {
     /// The number in its fingerprint.
     #[doc(hidden)]
     pub fn hash(&self) -> i64 {
-        let Message { id, routing_key, body, headers, .. } = &*self.verbatim;
-        let headers = serde_json::to_vec(headers).unwrap_or_default();
-        stable_hash(&[id.as_bytes(), routing_key.as_bytes(), body, &headers])
+        let Message { id, exchange, routing_key, body, headers, properties, .. } = &*self.verbatim;
+        let rest = serde_json::to_vec(&(id, exchange, routing_key, headers, properties));
+        stable_hash(&[body, &rest.unwrap_or_default()])
     }
 
     /// A copy for `queue`, which a handler there sees as it would have seen this one.
@@ -127,27 +141,34 @@ impl Queued {
     }
 
     /// A copy with a fresh allowance of retries, for where it failed to arrive or to be handled.
-    pub(super) fn replay(&self, dead_letter_queue: &str) -> Option<Message> {
+    pub(super) fn replay(&self, origin: Destination) -> Message {
         let mut copy = self.received.publishable();
         copy.properties.expiration = None;
-        match self.replay_destination(dead_letter_queue)? {
+        match origin {
             Destination::Queue(queue) => {
                 self.note_origin(&mut copy);
-                Some(copy.to_queue(queue))
+                copy.to_queue(queue)
             }
             Destination::Exchange(exchange) => {
                 copy.exchange = exchange;
-                Some(copy)
+                copy
             }
         }
     }
 
     /// A replay with another body, and so with an id of its own.
-    pub(super) fn edited(&self, dead_letter_queue: &str, body: Bytes) -> Option<Message> {
-        let mut copy = self.replay(dead_letter_queue)?;
-        let fresh = Message::bytes(body);
-        let original_id = std::mem::replace(&mut copy.id, fresh.id);
-        copy.body = fresh.body;
+    pub(super) fn edited(&self, origin: Destination, body: Bytes) -> Message {
+        let mut copy = self.replay(origin);
+        let original = self.message();
+        copy.id = match &*original.id {
+            // Nothing says that another one like it is its duplicate.
+            "" => uuid::Uuid::now_v7().to_string(),
+            id => {
+                let digest = identity::digest(original);
+                format!("edit-{:016x}", stable_hash(&[id.as_bytes(), digest.as_bytes()]))
+            }
+        };
+        copy.body = body;
         // The new body is plain UTF-8, whatever the old one was.
         let properties = &mut copy.properties;
         if !Readable::new(&self.message().body, properties).steps.is_empty() {
@@ -156,45 +177,25 @@ impl Queued {
                 properties.content_type.as_deref().and_then(|text| text.split(';').next());
             properties.content_type = essence.map(str::to_owned);
         }
-        Some(copy.header(header::EDITED_FROM, original_id))
-    }
-
-    /// The queue that it failed in, or else `Q` for a message in `Q.dlq`, or else where it was
-    /// delayed to.
-    fn replay_destination(&self, dead_letter_queue: &str) -> Option<Destination> {
-        let failed_in =
-            self.dead_letter().map(|letter| &*letter.queue).filter(|name| !name.is_empty());
-        match failed_in.or(dead_letter_queue.strip_suffix(".dlq")) {
-            // The number of partitions may have changed since.
-            Some(queue) => Some(Destination::Queue(whole_of(queue, dead_letter_queue).to_owned())),
-            None => self.delayed_to(),
-        }
+        copy.header(header::EDITED_FROM, &original.id)
     }
 
     fn note_origin(&self, copy: &mut Message) {
-        let (exchange, key) = match self.dead_letter() {
-            Some(letter) => (&letter.exchange, &letter.routing_key),
+        let [by_spring, key_by_spring] =
+            SPRINGS_ORIGIN.map(|name| self.verbatim.headers.text(name));
+        let is_ours = self.verbatim.headers.get(header::ORIGIN_EXCHANGE).is_some();
+        let (exchange, key) = match (by_spring.zip(key_by_spring), self.dead_letter()) {
+            (Some(origin), _) if !is_ours => origin,
+            (_, Some(letter)) => (&*letter.exchange, &*letter.routing_key),
             // Sent straight to a queue, it has no address to keep.
-            None if copy.exchange.is_empty() => return,
-            None => (&self.message().exchange, &self.message().routing_key),
+            _ if copy.exchange.is_empty() => return,
+            _ => (&*self.message().exchange, &*self.message().routing_key),
         };
         copy.headers.insert(header::ORIGIN_EXCHANGE, exchange);
         copy.headers.insert(header::ORIGIN_ROUTING_KEY, key);
     }
 
-    fn delayed_to(&self) -> Option<Destination> {
+    pub(super) fn delayed_to(&self) -> Option<Destination> {
         Destination::parse(self.verbatim.headers.text(header::DELAY_DESTINATION)?)
     }
-}
-
-/// The queue that `queue` is a partition of, or else itself. A partition has no dead-letter queue of
-/// its own, so a queue that has one is only named like a partition.
-fn whole_of<'q>(queue: &'q str, dead_letter_queue: &str) -> &'q str {
-    let has_its_own = dead_letter_queue.strip_suffix(".dlq") == Some(queue);
-    Queue::whole_of(queue).filter(|_| !has_its_own).unwrap_or(queue)
-}
-
-fn seconds_in_uuid(id: &str) -> Option<u64> {
-    let (seconds, _nanos) = uuid::Uuid::try_parse(id).ok()?.get_timestamp()?.to_unix();
-    Some(seconds)
 }

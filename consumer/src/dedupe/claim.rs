@@ -1,4 +1,4 @@
-//! One Redis key for each message. It holds a claim's owner token, or `done`.
+//! One Redis key for each message. It holds a claim's owner token, or `done` and the message's digest.
 //!
 //! A command that timed out may have run, so each is safe to repeat.
 
@@ -12,8 +12,10 @@ use surehop_core::internal::millis;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::eviction::Eviction;
 use super::writes::Writes;
 use super::{Dedupe, RedisOutage};
+use crate::identity::Identity;
 use crate::waits::Waits;
 use crate::{Delivery, Failure, Raw};
 
@@ -38,8 +40,8 @@ fn key_prefix(scope: &str) -> String {
     format!("surehop.dedupe:{}:{scope}:", scope.len())
 }
 
-/// The key under which a consumer with the default scope marks a message, and its value once that is
-/// handled.
+/// The key under which a consumer with the default scope marks a message, and how its value begins once
+/// that is handled.
 #[cfg(feature = "admin")]
 pub fn done_key(vhost: &str, queue: &str, message_id: &str) -> (String, &'static str) {
     (key_prefix(&own_scope(vhost, queue)) + message_id, DONE)
@@ -50,6 +52,7 @@ pub(super) struct Claims {
     settings: Dedupe,
     prefix: String,
     writes: Writes,
+    eviction: Eviction,
     failed_at: Mutex<Option<Instant>>,
 }
 
@@ -65,12 +68,14 @@ pub(super) struct Claim {
     claims: Arc<Claims>,
     key: String,
     token: String,
+    identity: Identity,
 }
 
 /// What an attempt to take a message's key has found.
 enum Attempt {
     Taken,
-    Done,
+    /// With the digest of the message that was handled.
+    Done(String),
     TakenByOther,
     /// The key has our token, from an attempt that timed out, or it has just expired.
     OursOrExpired,
@@ -81,6 +86,7 @@ impl Claims {
         let prefix = key_prefix(&settings.scope.clone().unwrap_or_else(|| own_scope(vhost, queue)));
         Arc::new(Self {
             writes: Writes::start(&settings.redis),
+            eviction: Eviction::default(),
             settings,
             prefix,
             failed_at: Mutex::default(),
@@ -93,9 +99,10 @@ impl Claims {
         delivery: &Delivery<Raw>,
         waits: &Waits,
     ) -> Result<Claimed, Failure> {
-        let Some(key) = self.settings.key.of(delivery)? else { return Ok(Claimed::Unchecked) };
+        let identity = self.settings.key.identify(delivery)?;
         let token = format!("{:032x}", fastrand::u128(..));
-        let claim = Claim { claims: self.clone(), key: format!("{}{key}", self.prefix), token };
+        let key = format!("{}{}", self.prefix, identity.key);
+        let claim = Claim { claims: self.clone(), key, token, identity };
         let mut waiting = None;
         loop {
             if self.settings.outage == RedisOutage::RunUnchecked
@@ -105,7 +112,9 @@ impl Claims {
             }
             match claim.try_take().await {
                 Ok(Attempt::Taken) => return Ok(Claimed::Ours(claim)),
-                Ok(Attempt::Done) => return Ok(Claimed::Done),
+                Ok(Attempt::Done(digest)) => {
+                    return claim.identity.check_against(&digest).map(|()| Claimed::Done);
+                }
                 Ok(Attempt::TakenByOther) => return Ok(Claimed::Busy),
                 Ok(Attempt::OursOrExpired) => {
                     let is_renewed = claim.set_lease(self.settings.lease).await.unwrap_or(false);
@@ -142,6 +151,7 @@ impl Claims {
 impl Claim {
     async fn try_take(&self) -> Result<Attempt, RedisError> {
         let Dedupe { redis, lease, .. } = &self.claims.settings;
+        self.claims.eviction.check(&self.claims.settings).await.map_err(RedisError::Unavailable)?;
         let mut take = cmd("SET");
         take.arg(&self.key).arg(&self.token).arg("NX").arg("PX").arg(millis(*lease));
         if self.claims.writes.set(take).await? {
@@ -149,7 +159,7 @@ impl Claim {
         }
         let value: Option<String> = redis.command(cmd("GET").arg(&self.key)).await?;
         Ok(match value {
-            Some(value) if value == DONE => Attempt::Done,
+            Some(value) if value.starts_with(DONE) => Attempt::Done(value[DONE.len()..].to_owned()),
             Some(value) if value != self.token => Attempt::TakenByOther,
             _ => Attempt::OursOrExpired,
         })
@@ -182,7 +192,8 @@ impl Claim {
     pub async fn mark_done(self) {
         let Dedupe { retention, lease, outage, .. } = &self.claims.settings;
         let started = Instant::now();
-        let mark = || cmd("SET").arg(&self.key).arg(DONE).arg("PX").arg(millis(*retention)).take();
+        let done = format!("{DONE}{}", self.identity.digest);
+        let mark = || cmd("SET").arg(&self.key).arg(&done).arg("PX").arg(millis(*retention)).take();
         while let Err(error) = self.claims.writes.set(mark()).await {
             self.claims.wait_out(&error).await;
             if *outage == RedisOutage::RunUnchecked || started.elapsed() > *lease {

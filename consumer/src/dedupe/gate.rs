@@ -42,10 +42,7 @@ impl Gate for DedupeGate {
                 Ok(Claimed::Ours(claim)) => proceed_under(claim, run).await,
                 Ok(Claimed::Unchecked) => run.proceed().await,
                 Ok(Claimed::Busy) => RunEnd::Busy.into(),
-                Ok(Claimed::Done) => {
-                    run.runner.meters.count("duplicate");
-                    RunEnd::Duplicate.into()
-                }
+                Ok(Claimed::Done) => RunEnd::Duplicate.into(),
                 Err(failure) => RunEnd::Failed(failure).into(),
             }
         })
@@ -60,7 +57,7 @@ async fn proceed_under(claim: Claim, run: Run<'_>) -> Ended {
         never = claim.keep() => match never {},
     };
     let end_claim = match end {
-        RunEnd::Done => claim.mark_done().boxed(),
+        RunEnd::Done | RunEnd::Duplicate => claim.mark_done().boxed(),
         _ => claim.release().boxed(),
     };
     Ended { end, end_claim: Some(end_claim) }

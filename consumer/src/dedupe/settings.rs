@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use surehop_core::Redis;
 
-use crate::key::Key;
+use crate::identity::Key;
 use crate::{ConsumeError, Delivery, Payload};
 
 const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
@@ -11,7 +11,8 @@ const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
 ///
 /// A message is marked only after its handler succeeds. So it can still run twice: after a crash
 /// just before the mark, a pause longer than the lease, or a loss of Redis's data. The `Inbox` has
-/// none of these gaps. A message with no id runs unchecked.
+/// none of these gaps. A message with no id, or with the id of another message, is dead-lettered. A
+/// Redis that evicts keys is refused.
 ///
 /// ```
 /// # use {std::time::Duration, surehop_consumer::*};
@@ -39,7 +40,7 @@ pub struct Dedupe {
 pub enum RedisOutage {
     /// Messages wait, and use no retries.
     Wait,
-    /// Messages are handled, duplicates too.
+    /// Messages are handled, duplicates too. This also accepts a Redis that evicts keys.
     RunUnchecked,
 }
 

@@ -14,7 +14,7 @@ const LONGEST_IN_PLACE: Duration = Duration::from_secs(2);
 
 impl Dispatcher {
     pub(super) fn can_hold(&self, id: Id) -> bool {
-        self.rules.holds_keys && self.rules.key_of(&self.deliveries[&id].received).is_some()
+        self.rules.can_hold(&self.deliveries[&id].received)
     }
 
     pub(super) fn waits_in_database(

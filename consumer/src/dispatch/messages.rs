@@ -30,6 +30,8 @@ pub(crate) enum Event {
         can_reject: bool,
         /// False if another consumer may be the queue's single active one.
         is_active: bool,
+        /// The delivery limit at which the broker would drop a message, or let its key go on.
+        harmful_limit: Option<u32>,
     },
     /// Answers `Subscribe`, if waiting would not help.
     CannotSubscribe(ConsumeError),
@@ -75,6 +77,8 @@ pub(crate) enum Command {
     Subscribe {
         prefetch: Option<u16>,
         is_first: bool,
+        /// On a connection of its own.
+        apart: bool,
     },
     /// Gives up a `Subscribe`, which then gets no answer.
     StopSubscribing,
@@ -118,8 +122,7 @@ pub(crate) struct Work {
 pub(crate) enum RunEnd {
     Done,
     Failed(Failure),
-    /// Redis says that the message was handled before.
-    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    /// Redis or the inbox says that the message was handled before.
     Duplicate,
     /// Redis says that another copy is being handled now. That one may yet fail.
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]

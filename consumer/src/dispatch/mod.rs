@@ -19,6 +19,7 @@ mod model_test;
 mod order_watch;
 mod outage;
 mod outcomes;
+mod quarantine;
 mod rules;
 mod starts;
 mod subscription;
@@ -47,6 +48,7 @@ use crate::control::Tuning;
 use crate::received::Received;
 use backlog::Backlog;
 use delivery::{Delivery, State};
+use quarantine::Quarantine;
 use subscription::Link;
 use tries::Tries;
 
@@ -88,6 +90,7 @@ pub(crate) struct Dispatcher {
     broker_ack_timeout: Option<Duration>,
     breaker: Option<Breaker>,
     outage: Outage,
+    quarantine: Quarantine,
     tries: Tries,
 
     commands: VecDeque<Command>,
@@ -115,6 +118,7 @@ impl Dispatcher {
             broker_ack_timeout: None,
             breaker,
             outage: Outage::default(),
+            quarantine: Quarantine::default(),
             tries: Tries::default(),
             commands: VecDeque::new(),
         }
@@ -127,14 +131,21 @@ impl Dispatcher {
             Event::Blocked(count) => self.blocked = count,
 
             Event::Declared => self.declared(),
-            Event::Subscribed { can_reject, is_active } => self.subscribed(can_reject, is_active),
+            Event::Subscribed { can_reject, is_active, harmful_limit } => {
+                self.rules.heed(harmful_limit);
+                self.quarantine.subscribed(now);
+                self.subscribed(can_reject, is_active);
+            }
             Event::CannotSubscribe(error) => {
                 self.link = Link::Unsubscribed;
                 self.fail(error);
             }
             Event::AcksArrived => self.acks_arrived(),
             Event::Cancelled => self.cancelled(),
-            Event::Lost { reason } => self.lose_subscription(&reason),
+            Event::Lost { reason } => {
+                self.quarantine.lost(now);
+                self.lose_subscription(&reason);
+            }
             Event::TimedOut { reason } => self.time_out(&reason, now),
             Event::NeedsPrefetch(messages) => self.subscribe_again_with(messages),
             Event::HandedBack => self.link = Link::Unsubscribed,
@@ -196,6 +207,7 @@ impl Dispatcher {
         subscription.is_active = true;
         subscription.order_watch.note(&received);
         self.least_prefetch = 0;
+        self.quarantine.delivered(&received);
         let id = self.next_id;
         self.next_id += 1;
         let mut delivery = Delivery::new(tag, received, now);
@@ -207,9 +219,8 @@ impl Dispatcher {
         }
         let key = self.rules.key_of(&delivery.received);
         let is_next_in_key = key.is_none_or(|key| self.backlog.join_key(key, id));
-        delivery.is_poison = delivery.is_suspect
-            && is_next_in_key
-            && self.rules.has_come_back_too_often(&delivery.received);
+        delivery.is_poison =
+            is_next_in_key && self.rules.has_come_back_too_often(&delivery.received);
         self.deliveries.insert(id, delivery);
         if is_next_in_key {
             self.make_ready(id);

@@ -23,6 +23,8 @@ pub(crate) struct Rules {
     pub is_temporary: bool,
     /// How often a message may come back unacked, on a queue that counts that.
     pub delivery_limit: Option<u32>,
+    /// Whether the broker would drop a message at that limit.
+    pub broker_drops: bool,
     pub retry: Retry,
     pub max_postponement: Duration,
     /// The broker's `consumer_timeout`, as the user gave it.
@@ -58,13 +60,32 @@ impl Rules {
         received.message.ordering_key.as_deref().filter(|_| self.is_ordered)
     }
 
-    /// Whether an ordered consumer should dead-letter a message for its returns. The broker would take
-    /// the rest of the key too, as those came back just as often without ever running. A queue may have
-    /// been declared with the limit, so this stays short of it. A held key counts its runs in the table.
+    /// Whether the message's key can wait in the database.
+    pub(super) fn can_hold(&self, received: &Received) -> bool {
+        self.holds_keys && self.key_of(received).is_some()
+    }
+
+    /// Takes in what a subscription has found out about the broker's own delivery limit.
+    pub(super) fn heed(&mut self, harmful_limit: Option<u32>) {
+        let Some(limit) = harmful_limit else { return };
+        let own = self.delivery_limit.filter(|_| self.is_ordered);
+        self.delivery_limit = Some(own.unwrap_or(limit).min(limit));
+        self.broker_drops = true;
+    }
+
+    /// Whether the consumer should dead-letter a message for its returns, before the broker acts. That would
+    /// drop it, or take the rest of its key too, as those came back just as often without ever running.
+    /// A held key counts its runs in the table.
     pub(super) fn has_come_back_too_often(&self, received: &Received) -> bool {
-        let can_be_held = self.holds_keys && self.key_of(received).is_some();
-        let nears = |limit: u32| received.returns >= limit.saturating_sub(2);
-        self.is_ordered && !can_be_held && self.delivery_limit.is_some_and(nears)
+        let Some(limit) = self.delivery_limit.filter(|_| self.runs_users_code) else {
+            return false;
+        };
+        if self.is_ordered {
+            let nears = received.is_suspect() && received.returns >= limit.saturating_sub(2);
+            return nears && !self.can_hold(received);
+        }
+        // Another crash may come before its turn, so it stays a little short of the limit.
+        self.broker_drops && received.returns >= (limit - limit / 10).max(1)
     }
 
     pub(super) fn has_used_half_the_limit(&self, returns: u32) -> bool {

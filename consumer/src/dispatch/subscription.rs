@@ -99,7 +99,16 @@ impl Dispatcher {
         !self.is_stopping && (!self.tuning.paused || self.rules.is_temporary)
     }
 
+    fn is_quarantined(&self) -> bool {
+        // An exclusive queue belongs to the shared connection.
+        self.quarantine.is_on() && !self.rules.is_temporary
+    }
+
     fn wanted_prefetch(&self) -> u16 {
+        // The prefetch of an ordered queue could not grow again.
+        if self.is_quarantined() && !self.tuning.prefetch_is_fixed {
+            return 1;
+        }
         let for_handlers = if self.handlers_are_slow {
             self.rules.lowered_prefetch(&self.tuning)
         } else {
@@ -131,12 +140,16 @@ impl Dispatcher {
         let (is_wanted, prefetch) = (self.wants_subscription(), self.wanted_prefetch());
         // A consumer that starts paused still declares its queue.
         let must_declare = !self.has_declared && !self.is_stopping;
-        let is_idle = self.is_idle();
+        let (is_idle, apart) = (self.is_idle(), self.is_quarantined());
         match &mut self.link {
             Link::Unsubscribed if is_wanted || must_declare => {
                 let prefetch = is_wanted.then_some(prefetch);
                 self.link = Link::Subscribing { prefetch };
-                self.commands.push_back(Command::Subscribe { prefetch, is_first: must_declare });
+                self.commands.push_back(Command::Subscribe {
+                    prefetch,
+                    is_first: must_declare,
+                    apart,
+                });
             }
             Link::Subscribing { .. } if self.is_stopping => {
                 self.link = Link::Unsubscribed;

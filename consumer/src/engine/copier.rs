@@ -148,7 +148,7 @@ impl Copier {
         let mut waiting = None;
         // Once the channel is lost, the original comes again, and a copy would be a duplicate.
         while let Some(verdict) =
-            session.lost.run_until_cancelled(self.producer.publish(copy.clone())).await
+            session.lost.run_until_cancelled(self.publish_once(copy, is_dead_letter)).await
         {
             let Err(error) = verdict else { return Ok(CopyEnd::Confirmed) };
             // The destination is the consumer's choice, so its absence is not the message's fault.
@@ -178,6 +178,16 @@ impl Copier {
             failures = failures.saturating_add(1);
         }
         Ok(CopyEnd::GivenUp)
+    }
+
+    async fn publish_once(&self, copy: &Message, is_dead_letter: bool) -> Result<(), PublishError> {
+        if is_dead_letter
+            && let Some(reason) =
+                self.broker.server().dropping_policy(&[self.queue.dead_letter_topology()]).await
+        {
+            return Err(PublishError::not_sent(reason));
+        }
+        self.producer.publish(copy.clone()).await
     }
 
     async fn declare_dead_letter_queue(&self) -> bool {

@@ -125,9 +125,9 @@ impl EventLoop {
 
     fn carry_out(&mut self, command: Command) {
         match command {
-            Command::Subscribe { prefetch, is_first } => {
+            Command::Subscribe { prefetch, is_first, apart } => {
                 let subscriber = self.workers.subscriber.clone();
-                let opening = async move { subscriber.subscribe(prefetch, is_first).await };
+                let opening = async move { subscriber.subscribe(prefetch, is_first, apart).await };
                 self.channel = Channel::Opening(opening.boxed());
             }
             Command::StopSubscribing => self.channel = Channel::Closed,
@@ -206,8 +206,9 @@ impl EventLoop {
                 Poll::Ready(Err(error)) => (Event::CannotSubscribe(error), Channel::Closed),
                 Poll::Ready(Ok(Some(subscription))) => {
                     self.session = subscription.session.clone();
-                    let Session { can_reject, begins_active, .. } = *self.session;
-                    let subscribed = Event::Subscribed { can_reject, is_active: begins_active };
+                    let Session { can_reject, begins_active: is_active, harmful_limit, .. } =
+                        *self.session;
+                    let subscribed = Event::Subscribed { can_reject, is_active, harmful_limit };
                     (subscribed, Channel::Open(Box::new(subscription)))
                 }
             },

@@ -4,13 +4,14 @@
 //! something while that runs, or end the run itself. `assembly` lists a consumer's gates.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use surehop_core::internal::{process_span, simulation};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
+use tracing::{Instrument, info};
 
 use super::meters::Meters;
 use super::session::Session;
@@ -71,6 +72,11 @@ pub(crate) struct Run<'a> {
 impl Runner {
     pub async fn run(&self, work: &Work, session: &Session) -> Ended {
         let ended = Run { work, session, runner: self, gates_ahead: &self.gates }.proceed().await;
+        if let RunEnd::Duplicate = ended.end {
+            self.meters.count("duplicate");
+            let id = &work.received.message.id;
+            info!(target: "surehop::duplicates", id, "skipped a duplicate");
+        }
         self.tell_simulation(work, &ended.end);
         ended
     }
@@ -129,6 +135,9 @@ impl Run<'_> {
             result = guarded(time_limit, handling.instrument(span.clone())) => result,
             () = session.timed_out.cancelled() => return RunEnd::Stopped { ran: start.elapsed() },
         };
+        if self.work.received.is_duplicate.swap(false, Relaxed) && result.is_ok() {
+            return RunEnd::Duplicate;
+        }
         runner.meters.handled(&span, start.elapsed(), result.as_ref().err());
         result.map_or_else(RunEnd::Failed, |()| RunEnd::Done)
     }

@@ -18,6 +18,8 @@ pub(crate) struct Session {
     pub can_reject: bool,
     /// Whether it counts as the queue's active consumer before a delivery shows that.
     pub begins_active: bool,
+    /// The delivery limit at which the broker would drop a message, or let its key go on.
+    pub harmful_limit: Option<u32>,
     /// For one that bypasses the partitions: those that it has found empty.
     pub empty_partitions: Mutex<BTreeSet<String>>,
     places_left: AtomicUsize,

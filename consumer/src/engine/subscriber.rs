@@ -19,6 +19,8 @@ use crate::returns::{Line, can_turn, without_timeout};
 use crate::waits::Waits;
 
 const POLICY_TIMEOUT: Duration = Duration::from_secs(10);
+/// RabbitMQ 4's. On 3 the consumer keeps it too, or a message could kill the process for ever.
+const USUAL_DELIVERY_LIMIT: u32 = 20;
 const MAX_TAG_BYTES: usize = 200;
 
 pub(super) struct Subscriber {
@@ -41,6 +43,7 @@ pub(super) struct Subscriber {
 pub(super) struct Kind {
     is_quorum: bool,
     can_turn: bool,
+    harmful_limit: Option<u32>,
 }
 
 type Subscribed = Result<Option<Subscription>, ConsumeError>;
@@ -50,14 +53,19 @@ impl Subscriber {
     ///
     /// A refusal ends the first subscription, where it points to a mistake. Later a refusal more
     /// likely means that a node is down, so it is waited out.
-    pub(super) async fn subscribe(&self, prefetch: Option<u16>, is_first: bool) -> Subscribed {
+    pub(super) async fn subscribe(
+        &self,
+        prefetch: Option<u16>,
+        is_first: bool,
+        apart: bool,
+    ) -> Subscribed {
         let backoff = Backoff::exponential(Duration::from_millis(100)).cap(Duration::from_secs(5));
         let mut failures = 0;
         loop {
             if !is_first || failures > 0 {
                 sleep(backoff.wait(failures)).await;
             }
-            match self.try_subscribe(prefetch, is_first).await {
+            match self.try_subscribe(prefetch, is_first, apart).await {
                 Ok(subscription) => return Ok(subscription),
                 Err(_) if self.broker.links().is_closed() => return Err(ConsumeError::Closed),
                 Err(ConsumeError::Topology(error))
@@ -71,7 +79,12 @@ impl Subscriber {
         }
     }
 
-    async fn try_subscribe(&self, prefetch: Option<u16>, is_first: bool) -> Subscribed {
+    async fn try_subscribe(
+        &self,
+        prefetch: Option<u16>,
+        is_first: bool,
+        apart: bool,
+    ) -> Subscribed {
         // The number of partitions may have changed during a pause. Before the first subscription,
         // the intake has just checked it.
         if let Some(whole) = self.whole.as_ref().filter(|_| !is_first)
@@ -103,15 +116,16 @@ impl Subscriber {
         }
         let Some(prefetch) = prefetch else { return Ok(None) };
 
-        let channel =
-            self.broker.links().consuming().channel().await.ok_or(ConsumeError::Closed)?;
+        let source = self.source(kind, prefetch, apart);
+        let link = source.apart.as_ref().map_or(self.broker.links().consuming(), |own| &own.link);
+        let channel = link.channel().await.ok_or(ConsumeError::Closed)?;
         let mut session =
             Session::new(self.queue.broker_dead_letters() && is_as_described, prefetch);
+        session.harmful_limit = kind.harmful_limit;
         session.begins_active = self.begins_active().boxed().await?;
-        let subscription =
-            Subscription::start(channel, self.source(kind, prefetch), session, prefetch)
-                .await
-                .map_err(|error| error.about(format!("consuming {:?}", self.queue.name())))?;
+        let subscription = Subscription::start(channel, source, session, prefetch)
+            .await
+            .map_err(|error| error.about(format!("consuming {:?}", self.queue.name())))?;
         // An intake that subscribed first may have made its roll call since the check above.
         if self.is_ordered {
             self.check_for_partitions(is_as_described).boxed().await?;
@@ -135,6 +149,10 @@ impl Subscriber {
         Ok(is_named_by_hand && !self.broker.declarer().has(&by_name).await?)
     }
 
+    fn knows_of_partitions(&self) -> bool {
+        self.whole.is_some() || self.queue.partition_count().is_some()
+    }
+
     /// False if the queue exists with other settings.
     async fn declare(&self) -> Result<bool, ConsumeError> {
         let Self { broker, queue, .. } = self;
@@ -145,9 +163,8 @@ impl Subscriber {
         {
             return Err(ConsumeError::Invalid(obstacle.detail.clone()));
         }
-        let has_partitions = self.whole.is_some() || queue.partition_count().is_some();
         match differences.iter().find(|difference| difference.name == queue.name()) {
-            Some(difference) if has_partitions => Err(ConsumeError::Invalid(format!(
+            Some(difference) if self.knows_of_partitions() => Err(ConsumeError::Invalid(format!(
                 "partitions need a queue with a single active consumer and the described settings, and this one has \
                  others: {}; a queue's settings are fixed, so describe it as it is, by Queue or --topology, or move to a new one",
                 difference.detail
@@ -162,8 +179,10 @@ impl Subscriber {
         let Self { broker, queue, .. } = self;
         let may_be_intake =
             queue.has_single_active_consumer() || !is_as_described || queue.is_existing();
-        let knows_of_them = self.whole.is_some() || queue.partition_count().is_some();
-        if !may_be_intake || knows_of_them || queue.name().len() > Queue::LONGEST_PARTITIONED_NAME {
+        if !may_be_intake
+            || self.knows_of_partitions()
+            || queue.name().len() > Queue::LONGEST_PARTITIONED_NAME
+        {
             return Ok(());
         }
         if broker.declarer().presence(&queue.roll_call()).await? != Presence::There {
@@ -192,10 +211,28 @@ impl Subscriber {
                 queue.name()
             )));
         }
+        let is_quorum = settings.kind().map_or(queue.is_quorum(), |kind| kind == "quorum");
+        let is_foreign = !is_as_described || queue.is_existing();
+        let limit_harms = settings.dead_letter_route().is_none() || *is_ordered && is_foreign;
         Ok(Kind {
-            is_quorum: settings.kind().map_or(queue.is_quorum(), |kind| kind == "quorum"),
+            is_quorum,
             can_turn: *is_ordered && can_turn(&settings, broker.server()).await,
+            harmful_limit: match is_quorum && limit_harms {
+                true => Some(self.delivery_limit(&settings).await),
+                false => None,
+            },
         })
+    }
+
+    /// The lower of the queue's own, and a policy's that the management API shows.
+    async fn delivery_limit(&self, settings: &QueueSettings) -> u32 {
+        let server = self.broker.server();
+        let listing =
+            async { server.management()?.queue(server.vhost(), self.queue.name()).await.ok()? };
+        let listed = timeout(POLICY_TIMEOUT, listing).await.ok().flatten();
+        let by_policy = listed.and_then(|listed| listed.by_policy("delivery-limit").as_i64());
+        let limits = [settings.delivery_limit(), by_policy].into_iter().flatten();
+        limits.filter_map(|limit| limit.try_into().ok()).min().unwrap_or(USUAL_DELIVERY_LIMIT)
     }
 
     /// It also waits until keys can be held. Messages that it took meanwhile could only wait, and
@@ -222,13 +259,18 @@ impl Subscriber {
         }
         if !is_as_described || self.queue.is_existing() {
             warn!(
-                "unless this queue has a dead-letter exchange, the broker drops what expires or passes its delivery limit"
+                "unless this queue has a dead-letter exchange, the broker drops what its own TTL or length limit takes"
             );
         }
     }
 
-    /// Warns of each policy that harms the consumer's queues, and refuses one that breaks its order.
+    /// Warns of each policy that harms the consumer's queues, and refuses one that breaks its order or
+    /// drops its dead letters.
     async fn check_policies(&self) -> Result<(), ConsumeError> {
+        let dead_letters = [self.queue.dead_letter_topology()];
+        if let Some(obstacle) = self.broker.server().dropping_policy(&dead_letters).boxed().await {
+            return Err(ConsumeError::Invalid(obstacle));
+        }
         let (name, dead_letters) = (self.queue.name(), self.queue.dead_letter_queue());
         let role_of = |queue: &Listed| match &*queue.name {
             own if own == name => Some(if self.is_ordered { Role::Ordered } else { Role::Work }),
@@ -249,7 +291,7 @@ impl Subscriber {
         }
     }
 
-    fn source(&self, Kind { is_quorum, can_turn }: Kind, prefetch: u16) -> Source {
+    fn source(&self, Kind { is_quorum, can_turn, .. }: Kind, prefetch: u16, apart: bool) -> Source {
         let default_tag = || format!("{}-{}", self.broker.links().name(), std::process::id());
         let mut tag = self.tag.clone().unwrap_or_else(default_tag).replace('\0', "");
         tag.truncate(tag.floor_char_boundary(MAX_TAG_BYTES));
@@ -257,6 +299,7 @@ impl Subscriber {
         let queue = self.queue.name().to_owned();
         let has_line = self.is_ordered && is_quorum;
         let line = has_line.then(|| Line { queue: queue.clone(), prefetch, can_turn });
-        Source { broker: self.broker.clone(), queue, is_quorum, tag, arguments, line }
+        let apart = apart.then(|| self.broker.links().private());
+        Source { broker: self.broker.clone(), queue, is_quorum, tag, arguments, line, apart }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::{FutureExt, StreamExt};
 use surehop_core::internal::amqp::{self, Call, Channel, Deliveries, ErrorKind, Incoming};
-use surehop_core::internal::with_ordering_key;
+use surehop_core::internal::{PrivateLink, with_ordering_key};
 use surehop_core::{Broker, Headers};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
@@ -33,6 +33,8 @@ pub(super) struct Source {
     pub arguments: Headers,
     /// For an ordered quorum queue.
     pub line: Option<Line>,
+    /// The connection, if it is not the shared one.
+    pub apart: Option<PrivateLink>,
 }
 
 /// How far the messages that came back from earlier subscriptions are put in order.

@@ -7,7 +7,7 @@ use super::{Inbox, InboxTransaction, Pool, blame, note_duplicate};
 use crate::handler::catching;
 use crate::{Delivery, Failure, FailureKind, Payload, Raw};
 
-/// Each takes two parameters, of the 32,766 that SQLite allows in a statement.
+/// Each takes three parameters, of the 32,766 that SQLite allows in a statement.
 const MOST_IN_A_TRANSACTION: usize = 10_000;
 
 type Outcome = Result<(), Failure>;
@@ -50,23 +50,25 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         handler: &impl Fn(InboxTransaction<P::Transaction>, Vec<Delivery<T>>) -> Handling,
     ) -> Outcome {
         let decoded = part.iter().map(|one| one.clone().decode()).collect::<Result<_, _>>()?;
-        let mut keys = part.iter().map(|one| self.key_of(one)).collect::<Result<Vec<_>, _>>()?;
+        let mut records =
+            part.iter().map(|one| self.record_of(one)).collect::<Result<Vec<_>, _>>()?;
         // Two consumers that hold copies of the same messages then wait for each other in one order.
-        keys.sort_unstable();
-        let (transaction, new) = self.record(&keys).await?;
+        records.sort_unstable_by(|one, other| one.key.cmp(&other.key));
+        let (mut transaction, new) = self.record(&records).await?;
         if new == 0 {
+            self.check_duplicates(&mut transaction, &records).await?;
             part.iter().for_each(note_duplicate);
             return Ok(());
         }
         // MySQL cannot say which rows an INSERT has left out.
-        if new < keys.len() as u64 {
+        if new < records.len() as u64 {
             return Err("some of the batch are duplicates".into());
         }
         let handle = |lent| {
             let handling = handler(lent, decoded);
             async { handling.await.map_err(Failure::without_commit) }
         };
-        let outcome = self.run_and_commit(transaction, &keys, handle).await;
+        let outcome = self.run_and_commit(transaction, &records, handle).await;
         outcome.map_err(blame::from_the_handler_on::<A>)
     }
 }

@@ -27,7 +27,8 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
         + Sync
         + 'static,
     ) -> impl Handler<Raw> {
-        let running = self.start(handler, |inbox| on_a_thread(inbox.delete_old_records()));
+        let running =
+            self.start(handler, |inbox, rows| on_a_thread(inbox.delete_old_records(rows)));
         move |delivery: Delivery<Raw>| {
             let running = running.clone();
             while_awaited(move |given_up| async move {
@@ -49,7 +50,8 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P, Blocking> {
         + 'static,
     ) -> impl Fn(Vec<Delivery<Raw>>) -> BoxFuture<'static, BatchResult> + Send + Sync + 'static
     {
-        let running = self.start(handler, |inbox| on_a_thread(inbox.delete_old_records()));
+        let running =
+            self.start(handler, |inbox, rows| on_a_thread(inbox.delete_old_records(rows)));
         move |batch| {
             let running = running.clone();
             while_awaited(move |given_up| async move {

@@ -1,4 +1,6 @@
 //! Deletes old records for as long as an inbox's handler lives, in steps that hold no lock for long.
+//!
+//! Inboxes of one name share their records, so the longest of their retentions counts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::{Inbox, Pool, Settings};
+use super::{Inbox, Pool, Settings, on_own_table};
 use crate::Failure;
 
 const ROWS_PER_STEP: u64 = 1000;
@@ -31,7 +33,7 @@ impl<A: Adapter, P: Pool<A>, Calls: 'static> Inbox<A, P, Calls> {
     pub(super) fn start<H, Step: Future<Output = Result<bool, Failure>> + Send + 'static>(
         self,
         handler: H,
-        step: impl Fn(Arc<Self>) -> Step + Send + 'static,
+        step: impl Fn(Arc<Self>, u64) -> Step + Send + 'static,
     ) -> Arc<Running<Self, H>> {
         let inbox = Arc::new(self);
         let cleaning = tokio::spawn(inbox.clone().keep_clean(step));
@@ -40,13 +42,13 @@ impl<A: Adapter, P: Pool<A>, Calls: 'static> Inbox<A, P, Calls> {
 
     async fn keep_clean<Step: Future<Output = Result<bool, Failure>>>(
         self: Arc<Self>,
-        step: impl Fn(Arc<Self>) -> Step,
+        step: impl Fn(Arc<Self>, u64) -> Step,
     ) {
+        // The first step only makes its retention known, as others that start beside it do meanwhile.
+        let mut most_rows = 0;
         loop {
-            let longest_rest = simulation::between_chores(LONGEST_REST);
-            sleep((self.settings.retention / 10).clamp(SHORTEST_REST, longest_rest)).await;
             loop {
-                let step = timeout(STEP_TIMEOUT, step(self.clone()));
+                let step = timeout(STEP_TIMEOUT, step(self.clone(), most_rows));
                 match step.await.unwrap_or_else(|late| Err(late.into())) {
                     Ok(true) => sleep(BETWEEN_STEPS).await,
                     Ok(false) => break,
@@ -56,25 +58,39 @@ impl<A: Adapter, P: Pool<A>, Calls: 'static> Inbox<A, P, Calls> {
                     }
                 }
             }
+            let longest_rest = simulation::between_chores(LONGEST_REST);
+            sleep((self.settings.retention / 10).clamp(SHORTEST_REST, longest_rest)).await;
+            most_rows = ROWS_PER_STEP;
         }
     }
 
     /// One step of the cleaning. Says whether more may be left.
-    pub(super) async fn delete_old_records(self: Arc<Self>) -> Result<bool, Failure> {
+    pub(super) async fn delete_old_records(
+        self: Arc<Self>,
+        most_rows: u64,
+    ) -> Result<bool, Failure> {
         let _time_stands_still = simulation::hold_clock();
         let Settings { statements, retention, saga, .. } = &self.settings;
         let delete = async {
             let mut transaction = self.pool.begin().await?;
             let dialect = transaction.dialect();
-            let step = statements.delete_old_records(dialect, *retention, ROWS_PER_STEP);
+            transaction.run(statements.ask_for_retention(dialect, *retention)).await?;
+            let asked = transaction.query_ids(statements.list_retentions(dialect)).await?;
+            let asked =
+                asked.into_iter().map(|micros| Duration::from_micros(micros.unsigned_abs()));
+            let retention = asked.fold(*retention, Duration::max);
+            let step = statements.delete_old_records(dialect, retention, most_rows);
             let mut deleted = transaction.run(step).await?;
             if let Some(saga) = saga {
-                let step = saga.delete_completed(dialect, *retention, ROWS_PER_STEP);
+                let step = saga.delete_completed(dialect, retention, most_rows);
                 deleted = deleted.max(transaction.run(step).await?);
             }
             P::commit(transaction).await?;
-            Ok(deleted == ROWS_PER_STEP)
+            Ok(deleted >= ROWS_PER_STEP)
         };
-        delete.await.map_err(|error| self.before_the_handler(error))
+        let inbox = statements.outbox.inbox();
+        let privileges =
+            format!("SELECT, INSERT, UPDATE on {inbox}_retentions, and DELETE on {inbox},");
+        delete.await.map_err(|error| on_own_table::<A>(error, &privileges))
     }
 }

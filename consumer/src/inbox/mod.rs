@@ -12,16 +12,17 @@ mod settings;
 mod statements;
 mod transaction;
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use surehop_core::internal::simulation;
 use surehop_migrations::adapter::{Adapter, Connection};
 use surehop_migrations::internal::Cause;
 use surehop_producer::adapter::Async;
@@ -34,6 +35,7 @@ use crate::saga::Steps;
 use crate::{BatchResult, Delivery, Failure, Handler, Next, Payload, Raw, Saga};
 pub(crate) use blame::on_own_table;
 pub(crate) use settings::Settings;
+use statements::Record;
 pub(crate) use statements::Stored;
 
 type BoxError = Box<dyn Error + Send + Sync>;
@@ -62,44 +64,58 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         delivery: Delivery<Raw>,
         handler: impl Fn(InboxTransaction<P::Transaction>, Delivery<T>) -> Handling,
     ) -> Result<(), Failure> {
-        let key = self.key_of(&delivery)?;
-        let mut result = self.transact(&key, delivery.clone().decode()?, &handler).await;
+        let record = self.record_of(&delivery)?;
+        let mut result = self.transact(&record, delivery.clone().decode()?, &handler).await;
         // An outage and a message that ends its connection look alike. A second try tells them
         // apart: in an outage, it fails before the handler.
         if result.as_ref().err().and_then(blame::cause::<A>) == Some(Cause::Connection) {
-            result = self.transact(&key, delivery.decode()?, &handler).await;
+            result = self.transact(&record, delivery.decode()?, &handler).await;
         }
         result.map_err(blame::from_the_handler_on::<A>)
     }
 
-    fn key_of(&self, delivery: &Delivery<Raw>) -> Result<Stored, Failure> {
-        let no_key = || {
-            Failure::fatal("the message has no id for the inbox to record; give the inbox a key")
-        };
-        Ok(Stored::new(self.settings.key.of(delivery)?.ok_or_else(no_key)?))
+    fn record_of(&self, delivery: &Delivery<Raw>) -> Result<Record, Failure> {
+        self.settings.key.identify(delivery).map(Record::new)
     }
 
     async fn transact<T, Handling: Future<Output = Result<(), Failure>>>(
         &self,
-        key: &Stored,
+        record: &Record,
         delivery: Delivery<T>,
         handler: &impl Fn(InboxTransaction<P::Transaction>, Delivery<T>) -> Handling,
     ) -> Result<(), Failure> {
-        let keys = std::slice::from_ref(key);
-        let (transaction, new) = self.record(keys).await?;
+        let records = std::slice::from_ref(record);
+        let (mut transaction, new) = self.record(records).await?;
         if new == 0 {
+            self.check_duplicates(&mut transaction, records).await?;
             note_duplicate(&delivery);
             return Ok(());
         }
-        self.run_and_commit(transaction, keys, |lent| handler(lent, delivery)).await
+        self.run_and_commit(transaction, records, |lent| handler(lent, delivery)).await
     }
 
-    /// Lends `handler` a transaction that has recorded `keys`. A failure that asks for a commit is
-    /// recorded for the first key only, so a batch must not give one.
+    /// For messages whose keys are all recorded. It fails if one of them was for another message.
+    async fn check_duplicates(
+        &self,
+        transaction: &mut P::Transaction,
+        records: &[Record],
+    ) -> Result<(), Failure> {
+        let find = self.settings.statements.find_digests(transaction.dialect(), records);
+        let found = transaction.query_texts(find).await;
+        let found = found.map_err(|error| self.before_the_handler(error.into()))?;
+        let digests = found.iter().filter_map(|row| row.split_once(' '));
+        let by_key = HashMap::<_, _>::from_iter(digests.map(|(digest, key)| (key, digest)));
+        records.iter().try_for_each(|Record { key, identity }| {
+            identity.check_against(by_key.get(key.text()).unwrap_or(&""))
+        })
+    }
+
+    /// Lends `handler` a transaction that has made `records`. A failure that asks for a commit is
+    /// recorded for the first only, so a batch must not give one.
     async fn run_and_commit<Handling: Future<Output = Result<(), Failure>>>(
         &self,
         transaction: P::Transaction,
-        keys: &[Stored],
+        records: &[Record],
         handler: impl FnOnce(InboxTransaction<P::Transaction>) -> Handling,
     ) -> Result<(), Failure> {
         let transaction = Arc::new(Mutex::new(transaction));
@@ -113,11 +129,11 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
 
         // After an error that the handler passed over, the database may have rolled back, and
         // COMMIT would still report success.
-        let recorded = self.settings.statements.find_recorded(transaction.dialect(), keys);
-        if transaction.query_ids(recorded).await?.len() < keys.len() {
+        let recorded = self.settings.statements.find_recorded(transaction.dialect(), records);
+        if transaction.query_ids(recorded).await?.len() < records.len() {
             return Err("the database rolled the handler's transaction back".into());
         }
-        if outcome.is_ok() || self.record_as_parked(&mut transaction, &keys[0]).await? {
+        if outcome.is_ok() || self.record_as_parked(&mut transaction, &records[0]).await? {
             P::commit(transaction).await?;
         }
         outcome
@@ -129,22 +145,22 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
     async fn record_as_parked(
         &self,
         transaction: &mut P::Transaction,
-        key: &Stored,
+        record: &Record,
     ) -> Result<bool, A::Error> {
         let statements = &self.settings.statements;
         let dialect = transaction.dialect();
-        transaction.run(statements.forget(dialect, key)).await?;
-        Ok(transaction.run(statements.record(dialect, &[key.as_parked()])).await? > 0)
+        transaction.run(statements.forget(dialect, &record.key)).await?;
+        Ok(transaction.run(statements.record(dialect, &[record.as_parked()])).await? > 0)
     }
 
-    /// Begins a transaction, records `keys` in it, and says how many of them are new. If another
+    /// Begins a transaction, makes `records` in it, and says how many of them are new. If another
     /// transaction has recorded one of them, this waits for that one to end.
-    async fn record(&self, keys: &[Stored]) -> Result<(P::Transaction, u64), Failure> {
+    async fn record(&self, records: &[Record]) -> Result<(P::Transaction, u64), Failure> {
         let record = async {
             let begun = timeout(BEGIN_TIMEOUT, self.pool.begin()).await;
             let mut transaction =
                 begun.map_err(|_| "the pool gave no transaction in a minute")??;
-            let record = self.settings.statements.record(transaction.dialect(), keys);
+            let record = self.settings.statements.record(transaction.dialect(), records);
             let new = transaction.run(record).await?;
             Ok((transaction, new))
         };
@@ -223,9 +239,7 @@ impl<A: Adapter, P: Pool<A>> Inbox<A, P> {
 }
 
 fn note_duplicate<T>(delivery: &Delivery<T>) {
-    if let Some(simulation) = simulation::current() {
-        simulation.found_duplicate(delivery.message());
-    }
+    delivery.received().is_duplicate.store(true, Relaxed);
 }
 
 impl<A, P, Calls> fmt::Debug for Inbox<A, P, Calls> {

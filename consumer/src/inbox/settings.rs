@@ -6,7 +6,7 @@ use surehop_migrations::Table;
 
 use super::Inbox;
 use super::statements::Statements;
-use crate::key::Key;
+use crate::identity::Key;
 use crate::{Delivery, Payload};
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
@@ -33,7 +33,8 @@ impl Settings {
 }
 
 impl<A, P, Calls> Inbox<A, P, Calls> {
-    /// Tells duplicates by a business key. Without one, a message with no id is dead-lettered.
+    /// Tells duplicates by a business key. Without one, a message with no id, or with the id of
+    /// another message, is dead-lettered.
     pub fn key<T: Payload, K: ToString>(
         mut self,
         key: impl Fn(&Delivery<T>) -> K + Send + Sync + 'static,
@@ -42,7 +43,8 @@ impl<A, P, Calls> Inbox<A, P, Calls> {
         self
     }
 
-    /// How long a handled message is remembered. Default: 7 days.
+    /// How long a handled message is remembered. Of the inboxes with one name, the longest counts.
+    /// Default: 7 days.
     pub fn retention(mut self, retention: Duration) -> Self {
         self.settings.retention = retention.min(LONGEST_RETENTION);
         self

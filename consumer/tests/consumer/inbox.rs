@@ -191,8 +191,8 @@ async fn a_batch_that_was_rolled_back_is_not_taken_for_committed_by_one_record()
         if amounts.len() == 1 {
             return book_all(transaction, amounts).await;
         }
-        let overtaken =
-            "ROLLBACK; INSERT INTO surehop_inbox VALUES ('ledger', '1', UTC_TIMESTAMP())";
+        let overtaken = "ROLLBACK; INSERT INTO surehop_inbox (consumer, message_key, handled_at) \
+             VALUES ('ledger', '1', UTC_TIMESTAMP())";
         sqlx::raw_sql(overtaken).execute(&mut *transaction).await?;
         Ok(())
     });
@@ -229,7 +229,8 @@ where
     let handled_at = engine.time_in("(1 - 2 * (n % 2)) * 3600000000");
     for name in ["ledger", "other"] {
         db.execute(&format!(
-            "INSERT INTO surehop_inbox SELECT '{name}', n, {handled_at} FROM {}",
+            "INSERT INTO surehop_inbox (consumer, message_key, handled_at) \
+             SELECT '{name}', n, {handled_at} FROM {}",
             TestDatabase::numbers(5000)
         ))
         .await;

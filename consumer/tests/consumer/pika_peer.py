@@ -1,4 +1,4 @@
-"""Another client, on the other end of a queue: pika_peer.py URL send|receive QUEUE"""
+"""Another client, on the other end of a queue: pika_peer.py URL ACTION QUEUE"""
 
 import sys
 from datetime import datetime
@@ -12,7 +12,19 @@ channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
 if action == "receive":
     _, got, body = next(channel.consume(queue, auto_ack=True, inactivity_timeout=60))
     assert isinstance(got.headers.pop("surehop-publish-number"), int)
+    assert isinstance(got.headers.pop("surehop-sent-at"), int)
     print(body, got.message_id, got.content_type, got.type, got.delivery_mode, ascii(got.headers))
+elif action == "send-binary":
+    channel.confirm_delivery()
+    for name in ["message_id", "correlation_id"]:
+        channel.basic_publish("", queue, "binary", pika.BasicProperties(**{name: b"\xff\xfe"}))
+    channel.basic_publish("", queue, "binary", pika.BasicProperties(headers={b"\xe9": 1}))
+elif action == "send-too-deep":
+    nested: object = None
+    for _ in range(70):
+        nested = [nested]
+    channel.confirm_delivery()
+    channel.basic_publish("", queue, "deep", pika.BasicProperties(headers={"n": nested}))
 else:
     typed = {
         "decimal": Decimal("19.99"),

@@ -142,7 +142,7 @@ pub async fn old_records_are_cleaned(case: Case) {
     for name in ["ledger", "other"] {
         case.db
             .execute(&format!(
-                "INSERT INTO {inbox} SELECT '{name}', n, {handled_at} FROM {numbers}"
+                "INSERT INTO {inbox} (consumer, message_key, handled_at) SELECT '{name}', n, {handled_at} FROM {numbers}"
             ))
             .await;
     }
@@ -154,6 +154,70 @@ pub async fn old_records_are_cleaned(case: Case) {
     })
     .await;
     assert_eq!(bookings(&case).await, [0; 0]);
+}
+
+pub async fn the_longest_retention_of_a_name_counts(case: Case) {
+    let inbox = case.target.table.inbox();
+    let retentions = format!("SELECT COUNT(*) FROM {inbox}_retentions");
+    let longer = (case.library.inbox)("ledger", seconds(59));
+    until_handled(&longer, booking(0, 1)).await;
+    eventually("it has asked", async || case.db.integers(&retentions).await == [1]).await;
+    drop(longer);
+    for (key, age) in [("kept", "-2000000"), ("expired", "-3600000000")] {
+        let values = format!("'ledger', '{key}', {}", case.db.engine.time_in(age));
+        case.db
+            .execute(&format!(
+                "INSERT INTO {inbox} (consumer, message_key, handled_at) VALUES ({values})"
+            ))
+            .await;
+    }
+    let shorter = (case.library.inbox)("ledger", seconds(1));
+    until_handled(&shorter, booking(0, 1)).await;
+    let records = format!("SELECT COUNT(*) FROM {inbox}");
+    eventually("one record is gone", async || case.db.integers(&records).await < vec![3]).await;
+    until_handled(&shorter, booking("kept", 2)).await;
+    assert_eq!(bookings(&case).await, [1]);
+}
+
+pub async fn a_reused_id_is_no_duplicate(case: Case) {
+    let handler = (case.library.inbox)("ledger", WEEK);
+    for _ in 0..2 {
+        until_handled(&handler, booking("é 7", 1)).await;
+    }
+    let error = handler(booking("é 7", 2)).await.unwrap_err().to_string();
+    assert!(error.contains("reused id") || error.contains("inbox.digest"), "{error}");
+    if let Some(batches) = &case.library.batches {
+        let with_ninth =
+            |amount| [booking(8, 8), booking(9, amount)].map(|one| Delivery::new(one).unwrap());
+        batches(with_ninth(9).into()).await.unwrap();
+        let outcomes = batches(with_ninth(0).into()).await.unwrap();
+        assert_eq!(Vec::from_iter(outcomes.iter().map(Result::is_ok)), [true, false]);
+    }
+    // As an earlier release has recorded it.
+    case.db.execute(&format!("UPDATE {} SET digest = ''", case.target.table.inbox())).await;
+    handler(booking("é 7", 2)).await.unwrap();
+    assert!(!bookings(&case).await.iter().any(|amount| [0, 2].contains(amount)));
+}
+
+#[tokio::test]
+async fn work_is_stored_after_sqlite_has_rolled_back_by_itself() {
+    use surehop_sqlx08::{Handler, Inbox};
+
+    let db = TestDatabase::migrated(Engine::Sqlite).await;
+    db.execute("CREATE TABLE bookings (amount INTEGER UNIQUE)").await;
+    let pool = sqlx08::sqlite::SqlitePoolOptions::new().max_connections(1);
+    let inbox = Inbox::new(&pool.connect(&db.url).await.unwrap(), "ledger");
+    let handler = inbox.handler(|mut tx, sql: Delivery<String>| async move {
+        sqlx08::query(&sql).execute(&mut *tx).await?;
+        Ok(())
+    });
+    // This conflict ends the transaction as a full disk does.
+    let rolled_back = running(0, "INSERT OR ROLLBACK INTO bookings VALUES (1), (1)");
+    for message in [rolled_back, running(1, "no SQL")] {
+        handler.handle(Delivery::new(message).unwrap()).await.unwrap_err();
+    }
+    handler.handle(Delivery::new(booking(2, 2)).unwrap()).await.unwrap();
+    assert_eq!(db.integers("SELECT amount FROM bookings").await, [2]);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Keyed timers and schedules.
 
-use chrono::TimeDelta;
+use chrono::{TimeDelta, Utc};
 use futures_util::future::join_all;
 use surehop_consumer::{Keyed, Message};
 use surehop_outbox_relay::OutboxAdmin;
@@ -21,10 +21,11 @@ fn lacks_routines(case: &Case) -> bool {
 }
 
 pub async fn a_key_has_one_timer_in_every_mode(case: Case) {
-    let call = |route: &str, hours: u64, mode| {
+    let call_to = |route: &str, version: &str, hours: u64, mode| {
         let timer = Message::bytes("é").to("jobs", route).delay(seconds(hours * 3600));
-        Call::Keyed(Box::new(timer.timer_key("it's é")), mode)
+        Call::Keyed(Box::new(timer.ordering_key(version).timer_key("it's é")), mode)
     };
+    let call = |version, hours, mode| call_to("index", version, hours, mode);
     // Every way in must give a key the same row.
     let sqlx = crate::libraries::sqlx(case.target.clone()).await;
     let library = if lacks_routines(&case) { &sqlx } else { &case.library };
@@ -34,15 +35,15 @@ pub async fn a_key_has_one_timer_in_every_mode(case: Case) {
     assert_eq!(first.await.iter().filter(|&&is_new| is_new).count(), 1);
 
     let debounce = |hours: u64| Keyed::Debounce { longest_wait: seconds(hours * 3600) };
-    for (route, hours, mode, expected) in [
+    for (version, hours, mode, expected) in [
         ("b", 2, Keyed::IfAbsent, ("a", 1)),
         ("c", 2, Keyed::Throttle, ("c", 1)),
         ("c", 2, debounce(9), ("c", 2)),
         ("d", 3, debounce(3), ("d", 3)),
     ] {
-        assert!(!library.commit(call(route, hours, mode)).await);
-        let routed = format!("routing_key = '{}' AND attempts = 0", expected.0);
-        assert_eq!((due_in(&case, expected.1, &routed).await, case.count("1 = 1").await), (1, 1));
+        assert!(!library.commit(call(version, hours, mode)).await);
+        let kept = format!("ordering_key = '{}' AND attempts = 0", expected.0);
+        assert_eq!((due_in(&case, expected.1, &kept).await, case.count("1 = 1").await), (1, 1));
     }
     let tx = library.begin();
     assert!(tx.call(call("e", 2, debounce(1))).await.unwrap_err().contains("longest wait"));
@@ -53,7 +54,38 @@ pub async fn a_key_has_one_timer_in_every_mode(case: Case) {
     let overdue = case.db.engine.due_in(-5_000_000);
     case.db.execute(&format!("UPDATE {} SET deliver_at = {overdue}", case.target.table)).await;
     assert!(library.commit(call("g", 1, Keyed::IfAbsent)).await);
-    assert_eq!(case.count("routing_key = 'f' AND id > 0 OR routing_key = 'g' AND id < 0").await, 2);
+    assert_eq!(
+        case.count("ordering_key = 'f' AND id > 0 OR ordering_key = 'g' AND id < 0").await,
+        2
+    );
+
+    // Another destination has a timer of its own, and one that was stored under another id counts.
+    case.db.execute(&format!("UPDATE {} SET id = -7 WHERE id < 0", case.target.table)).await;
+    for (route, is_new) in [("mail", true), ("index", false), ("mail", false)] {
+        assert_eq!(library.commit(call_to(route, "h", 1, Keyed::Throttle)).await, is_new);
+    }
+    assert_eq!([case.count("id < 0").await, case.count("ordering_key = 'h'").await], [2, 2]);
+}
+
+pub async fn a_timer_that_is_newer_than_the_snapshot_is_reached(case: Case) {
+    let timer = |key: &str| Message::bytes("").to_queue("q").delay(seconds(3600)).timer_key(key);
+    let library = &case.library;
+    library.commit(Call::Enqueue(vec![timer("order-7")])).await;
+    let [one, other] = [library.begin(), library.begin()];
+    for (tx, key) in [(&one, "order-1"), (&other, "order-2")] {
+        assert_eq!(tx.call(Call::Cancel(key.into())).await, Ok(false));
+    }
+    // Nobody waits for what those have locked: not for a key beside theirs, nor for the other's enqueue.
+    library.commit(Call::Enqueue(["order-7", "order-8", "order-11"].map(timer).into())).await;
+    for (tx, key) in [(&one, "order-1"), (&other, "order-2")] {
+        tx.call(Call::Enqueue(vec![timer(key)])).await.unwrap();
+    }
+    assert_eq!(one.call(Call::Withdraw("order-7".into())).await, Ok(true));
+    assert_eq!(other.call(Call::Shift("order-8".into(), TimeDelta::hours(1))).await, Ok(true));
+    one.commit().await;
+    other.commit().await;
+    assert_eq!([due_in(&case, 1, "1 = 1").await, due_in(&case, 2, "1 = 1").await], [3, 1]);
+    assert_eq!(case.count("1 = 1").await, 4);
 }
 
 pub async fn a_series_is_shifted_and_withdrawn(case: Case) {
@@ -68,6 +100,10 @@ pub async fn a_series_is_shifted_and_withdrawn(case: Case) {
         assert_eq!(library.commit(Call::Shift(key.into(), TimeDelta::hours(hours))).await, in_time);
     }
     assert_eq!([due_in(&case, 4, "1 = 1").await, due_in(&case, 7, "1 = 1").await], [1, 1]);
+    assert!(
+        library.commit(Call::Reschedule("order::7".into(), Utc::now() + TimeDelta::hours(9))).await
+    );
+    assert_eq!([due_in(&case, 9, "id = 1").await, due_in(&case, 12, "id = 2").await], [1, 1]);
 
     let table = &case.target.table;
     case.db

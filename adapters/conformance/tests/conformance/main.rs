@@ -27,6 +27,8 @@ macro_rules! suite {
                 inbox::a_handler_that_is_given_up_commits_nothing
                 inbox::a_fault_of_the_database_uses_no_retry
                 inbox::old_records_are_cleaned
+                inbox::the_longest_retention_of_a_name_counts
+                inbox::a_reused_id_is_no_duplicate
                 later::a_key_has_one_timer_in_every_mode
                 later::a_series_is_shifted_and_withdrawn
                 later::a_schedule_commits_with_its_transaction
@@ -95,4 +97,23 @@ in_rust_only!(
     rust_diesel_async_sqlite: diesel_async on Sqlite,
     rust_tokio_postgres: tokio_postgres on Postgres,
     rust_mysql_async: mysql_async on MySql,
+);
+
+/// Only MySQL's default isolation keeps one snapshot for a whole transaction.
+macro_rules! on_mysql {
+    ($($name:ident: $library:ident),+ $(,)?) => {$(
+        mod $name {
+            suite!(@tests $library MySql later::a_timer_that_is_newer_than_the_snapshot_is_reached);
+        }
+    )+};
+}
+
+on_mysql!(
+    snapshot_sqlx: sqlx,
+    snapshot_sqlx08: sqlx08,
+    snapshot_sea_orm: sea_orm,
+    snapshot_diesel: diesel,
+    snapshot_diesel_async: diesel_async,
+    snapshot_mysql_async: mysql_async,
+    snapshot_sql: plain_sql,
 );

@@ -98,6 +98,10 @@ fn documented(target: &Target, name: &str) -> Draft {
             "SELECT surehop_inbox_claim(:consumer, :message_key)::int",
             "CALL surehop_inbox_claim(:consumer, :message_key)",
         ],
+        "claim_message" => [
+            "SELECT surehop_inbox_claim_message(:consumer, :message_id, :digest)::int",
+            "CALL surehop_inbox_claim_message(:consumer, :message_id, :digest)",
+        ],
         _ => [
             "SELECT surehop_inbox_clean(:consumer, :retention_seconds * interval '1 second')",
             "CALL surehop_inbox_clean(:consumer, :retention_seconds)",
@@ -197,8 +201,15 @@ async fn handle(
     consumer: &str,
     sql: Delivery<String>,
 ) -> Result<(), Failure> {
-    let claim = documented(target, "claim").with("consumer", consumer);
-    if ask(tx, claim.with("message_key", &*sql.message().id)).await? > 0 {
+    let id = &*sql.message().id;
+    // A key of the user's own may be longer than a message id.
+    let claim = match id.len() {
+        ..=255 => {
+            documented(target, "claim_message").with("message_id", id).with("digest", sql.digest())
+        }
+        _ => documented(target, "claim").with("message_key", id),
+    };
+    if ask(tx, claim.with("consumer", consumer)).await? > 0 {
         tx.run_statement(Statement::once(&*sql)).await?;
         enqueue(target, tx, receipt()).await?;
         then(&sql)?;
@@ -207,10 +218,14 @@ async fn handle(
 }
 
 async fn clean(target: &Target, tx: &mut dyn SqlConnection, consumer: &str, retention: Duration) {
-    let step = || {
-        let draft = documented(target, "clean").with("consumer", consumer);
+    let named = |name| {
+        let draft = documented(target, name).with("consumer", consumer);
         draft.with("retention_seconds", retention.as_secs() as i64)
     };
+    if target.engine == Engine::Sqlite {
+        ask(tx, named("keep")).await.unwrap();
+    }
+    let step = || named("clean");
     while ask(tx, step()).await.unwrap() == 1000 {}
 }
 

@@ -21,6 +21,7 @@ fn any_world(seed: u64) -> World {
     let mut rng = Rng::with_seed(seed);
     let is_ordered = rng.bool();
     let rules = Rules {
+        broker_drops: false,
         max_postponement: Duration::MAX,
         queue: "queue".into(),
         is_ordered,

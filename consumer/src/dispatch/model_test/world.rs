@@ -358,7 +358,7 @@ impl World {
             Awaited::Subscribe(Some(prefetch)) => {
                 let can_reject = self.rng.u8(..10) > 0;
                 self.channel = Some(Channel { prefetch, can_reject, ..Channel::default() });
-                Event::Subscribed { can_reject, is_active: true }
+                Event::Subscribed { can_reject, is_active: true, harmful_limit: None }
             }
             Awaited::SyncAcks => {
                 self.channel().acks_on_their_way.clear();

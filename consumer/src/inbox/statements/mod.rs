@@ -6,6 +6,8 @@ use sha2::{Digest, Sha256};
 use surehop_migrations::Table;
 use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, Values, sql};
 
+use crate::identity::Identity;
+
 const LONGEST_COLUMN: usize = 255;
 
 #[derive(Debug)]
@@ -15,7 +17,7 @@ pub(crate) struct Statements {
     pub pooler: bool,
 }
 
-/// Text as the inbox stores it. What a column cannot hold is stored as its digest.
+/// Text as the inbox stores it. What a column cannot hold is stored as its hash.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stored(String);
 
@@ -30,9 +32,22 @@ impl Stored {
     pub fn text(&self) -> &str {
         &self.0
     }
+}
+
+/// A message's row.
+pub(crate) struct Record {
+    pub key: Stored,
+    pub identity: Identity,
+}
+
+impl Record {
+    pub fn new(identity: Identity) -> Self {
+        Self { key: Stored::new(identity.key.clone()), identity }
+    }
 
     pub fn as_parked(&self) -> Self {
-        Self::new(format!("surehop-parked:{}", self.0))
+        let key = format!("surehop-parked:{}", self.key.text());
+        Self::new(Identity { key, digest: self.identity.digest.clone() })
     }
 }
 
@@ -47,15 +62,29 @@ impl Statements {
         Self { consumer: Stored::new(consumer.to_owned()), outbox: Table::default(), pooler: false }
     }
 
-    pub fn record(&self, dialect: Dialect, keys: &[Stored]) -> Statement {
-        let row = |key: &Stored| vec![("consumer", (&self.consumer).into()), ("key", key.into())];
-        self.for_each(sql!("record"), dialect, keys.iter().map(row).collect())
+    pub fn record(&self, dialect: Dialect, records: &[Record]) -> Statement {
+        self.for_each(sql!("record"), dialect, records)
     }
 
-    /// Gives a row for each of `keys` that is recorded.
-    pub fn find_recorded(&self, dialect: Dialect, keys: &[Stored]) -> Statement {
-        let each = keys.iter().map(|key| vec![("key", key.into())]);
-        self.for_each(sql!("find_recorded"), dialect, each.collect())
+    /// Gives a row for each of them that is there.
+    pub fn find_recorded(&self, dialect: Dialect, records: &[Record]) -> Statement {
+        self.for_each(sql!("find_recorded"), dialect, records)
+    }
+
+    /// Gives the digest that is recorded for each key, a space, and that key.
+    pub fn find_digests(&self, dialect: Dialect, records: &[Record]) -> Statement {
+        self.for_each(sql!("find_digests"), dialect, records)
+    }
+
+    /// Keeps others of this name from deleting records sooner, until so long from now.
+    pub fn ask_for_retention(&self, dialect: Dialect, retention: Duration) -> Statement {
+        let draft = self.draft(sql!("ask_for_retention"), dialect);
+        self.finish(draft.with("retention", Value::number(retention.as_micros())), dialect)
+    }
+
+    /// In microseconds.
+    pub fn list_retentions(&self, dialect: Dialect) -> Statement {
+        self.finish(self.draft(sql!("list_retentions"), dialect), dialect)
     }
 
     pub fn forget(&self, dialect: Dialect, key: &Stored) -> Statement {
@@ -77,10 +106,18 @@ impl Statements {
         sql.draft(dialect, &self.outbox).with("consumer", &self.consumer)
     }
 
-    fn for_each(&self, sql: Sql, dialect: Dialect, repeats: Vec<Values>) -> Statement {
+    fn for_each(&self, sql: Sql, dialect: Dialect, records: &[Record]) -> Statement {
+        let values = |Record { key, identity }: &Record| -> Values {
+            let digest = identity.digest.as_str();
+            vec![
+                ("consumer", (&self.consumer).into()),
+                ("key", key.into()),
+                ("digest", digest.into()),
+            ]
+        };
         // Each size of a batch has another text, which is not worth keeping prepared.
-        let is_batch = repeats.len() > 1;
-        let draft = self.draft(sql, dialect).repeat(repeats);
+        let is_batch = records.len() > 1;
+        let draft = self.draft(sql, dialect).repeat(records.iter().map(values));
         if is_batch { draft.once().for_adapter(dialect) } else { self.finish(draft, dialect) }
     }
 

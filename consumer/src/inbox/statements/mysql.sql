@@ -2,10 +2,10 @@
 
 -- name: record
 -- It changes no row for a duplicate, and waits for a transaction that is recording the same key.
-INSERT IGNORE INTO surehop_inbox (consumer, message_key, handled_at)
+INSERT IGNORE INTO surehop_inbox (consumer, message_key, digest, handled_at)
 VALUES
 -- repeat ,
-(:consumer, :key, UTC_TIMESTAMP(6))
+(:consumer, :key, :digest, UTC_TIMESTAMP(6))
 -- end
 
 -- name: find_recorded
@@ -15,8 +15,25 @@ SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key IN 
 -- end
 )
 
+-- name: find_digests
+SELECT CONVERT(CONCAT(digest, ' ', message_key) USING utf8mb4) AS content
+FROM surehop_inbox WHERE consumer = :consumer AND message_key IN (
+-- repeat ,
+:key
+-- end
+)
+
 -- name: forget
 DELETE FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+
+-- name: ask_for_retention
+INSERT INTO surehop_inbox_retentions (consumer, retention, asked_until)
+VALUES (:consumer, :retention, TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) + :retention)
+ON DUPLICATE KEY UPDATE asked_until = VALUES(asked_until)
+
+-- name: list_retentions
+SELECT retention AS id FROM surehop_inbox_retentions
+WHERE consumer = :consumer AND asked_until > TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))
 
 -- name: delete_old_records
 -- A scan of the primary key would wait for a running handler, and hold gap locks against new ones.

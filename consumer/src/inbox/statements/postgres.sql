@@ -2,10 +2,10 @@
 
 -- name: record
 -- It changes no row for a duplicate, and waits for a transaction that is recording the same key.
-INSERT INTO surehop_inbox (consumer, message_key, handled_at)
+INSERT INTO surehop_inbox (consumer, message_key, digest, handled_at)
 VALUES
 -- repeat ,
-(:consumer, :key, statement_timestamp())
+(:consumer, :key, :digest, statement_timestamp())
 -- end
 ON CONFLICT DO NOTHING
 
@@ -18,8 +18,26 @@ SELECT 1::bigint AS id FROM (VALUES
 ) AS asked (key)
 WHERE (SELECT true FROM surehop_inbox WHERE consumer = :consumer AND message_key = asked.key)
 
+-- name: find_digests
+SELECT COALESCE((SELECT digest FROM surehop_inbox WHERE consumer = :consumer AND message_key = asked.key), '')
+    || ' ' || asked.key AS content
+FROM (VALUES
+-- repeat ,
+(:key::text)
+-- end
+) AS asked (key)
+
 -- name: forget
 DELETE FROM surehop_inbox WHERE consumer = :consumer AND message_key = :key
+
+-- name: ask_for_retention
+INSERT INTO surehop_inbox_retentions (consumer, retention, asked_until)
+VALUES (:consumer, :retention, (1e6 * extract(epoch FROM statement_timestamp()))::bigint + :retention)
+ON CONFLICT (consumer, retention) DO UPDATE SET asked_until = excluded.asked_until
+
+-- name: list_retentions
+SELECT retention AS id FROM surehop_inbox_retentions
+WHERE consumer = :consumer AND asked_until > (1e6 * extract(epoch FROM statement_timestamp()))::bigint
 
 -- name: delete_old_records
 DELETE FROM surehop_inbox WHERE ctid = ANY(ARRAY(
