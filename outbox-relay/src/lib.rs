@@ -61,7 +61,7 @@ pub mod internal {
     #[cfg(feature = "log")]
     pub use crate::log::UNGUARDED;
     pub use crate::pace::Pacing;
-    pub use crate::program::{exit_after_signal, read_settings_file, with_tls_files};
+    pub use crate::program::{exit_after_signal, is_typed, read_settings_file, with_tls_files};
     pub use crate::rows::store::{Obstacle, read_messages};
     pub use crate::rows::timer_key::timer_name;
     pub use crate::secret::Secret;

@@ -57,3 +57,11 @@ pub fn exit_after_signal(limit: std::time::Duration) -> io::Result<()> {
     })?;
     Ok(())
 }
+
+/// Whether a setting's value comes from a flag, and not from a variable. Parsed arguments no longer say.
+pub fn is_typed(value: impl AsRef<std::ffi::OsStr>) -> bool {
+    let value = value.as_ref().to_string_lossy();
+    let has_it =
+        |word: &str| word == value || word.split_once('=').is_some_and(|(_, rest)| rest == value);
+    std::env::args_os().any(|word| has_it(&word.to_string_lossy()))
+}

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -159,7 +160,7 @@ impl Relay {
         self
     }
 
-    /// Adds a limit for one destination.
+    /// Adds a limit for one destination. The relay does not start if that is missing on the broker.
     pub fn limit(mut self, limit: DestinationLimit) -> Self {
         self.limits.push(limit);
         self
@@ -243,7 +244,7 @@ impl Relay {
                 self.max_in_flight,
                 limiters.len(),
             ),
-            decoder: Decoder::new(self.max_body, self.limits),
+            decoder: Decoder::new(self.max_body, self.limits.clone()),
             sending: SenderSettings {
                 label: outbox.label.clone(),
                 publish_timeout: self.publish_timeout,
@@ -262,6 +263,7 @@ impl Relay {
         Standby {
             lease: Lease::new(&outbox, broker.links().name(), pacing.lease),
             schedules: self.schedules,
+            limits: self.limits,
             #[cfg(feature = "log")]
             captures,
             outbox,
@@ -273,6 +275,8 @@ impl Relay {
 
     fn invalid_setting(&self) -> Option<String> {
         let Self { lease, idle_poll, .. } = self;
+        let limited =
+            HashSet::<_>::from_iter(self.limits.iter().map(DestinationLimit::destination));
         let problem = if self.max_attempts == 0 {
             "max_attempts must be at least 1".into()
         } else if self.max_in_flight == 0 {
@@ -281,6 +285,8 @@ impl Relay {
             format!("lease must be from 1s to 1h, and is {lease:?}")
         } else if !(Duration::from_millis(1)..=HOUR).contains(idle_poll) {
             format!("idle_poll must be from 1ms to 1h, and is {idle_poll:?}")
+        } else if limited.len() < self.limits.len() {
+            "two limits are for one exchange and routing key, and a row counts for only one".into()
         } else if self.publish_timeout.is_zero() {
             "publish_timeout must be above zero".into()
         } else if self.history.is_some_and(|retention| retention > CENTURY) {
@@ -302,6 +308,12 @@ impl Relay {
     /// The worker's file can also pause, resume and remove a schedule at each start.
     pub fn change_schedule(mut self, name: &str, change: ScheduleChange) -> Self {
         self.schedules.push(ScheduleOrder::Change(name.to_owned(), change));
+        self
+    }
+
+    /// Sets the file's schedules at the start, and tells one that it has renamed from a new one.
+    pub fn schedules_of_file(mut self, schedules: Vec<Schedule>) -> Self {
+        self.schedules.push(ScheduleOrder::SetFromFile(schedules));
         self
     }
 

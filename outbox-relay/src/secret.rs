@@ -7,7 +7,7 @@ use futures_util::future::{Ready, ready};
 use surehop_core::{Broker, BrokerBuilder};
 use surehop_migrations::{Database, DatabaseError};
 
-use crate::program::read_settings_file;
+use crate::program::{is_typed, read_settings_file};
 
 /// What comes from a file is read again for each new connection.
 pub struct Secret {
@@ -18,7 +18,7 @@ pub struct Secret {
 
 impl Secret {
     /// A setting that is empty counts as left out. The value wins, as a container's entry point may
-    /// have filled it in from the file.
+    /// have filled it in from the file, unless only the file is given by a flag.
     pub fn given(value: &Option<String>, file: &Option<String>) -> io::Result<Option<Self>> {
         let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
         if file.as_ref().is_some_and(|file| file.contains("://")) {
@@ -26,7 +26,9 @@ impl Secret {
                 "a _FILE setting takes the path of a file, and one has a URL",
             ));
         }
-        Ok(match (given(value), given(file)) {
+        let file_is_typed = given(file).is_some_and(is_typed);
+        let value = given(value).filter(|value| !file_is_typed || is_typed(value));
+        Ok(match (value, given(file)) {
             (None, None) => None,
             (None, Some(file)) => {
                 Some(Self { value: read(file.as_ref())?, file: Some(file.into()) })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use metrics::{Counter, counter};
 use surehop_core::Broker;
-use surehop_core::internal::{Blame, header};
+use surehop_core::internal::Blame;
 use surehop_producer::{Limiter, Producer, PublishError, Verdict};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
@@ -32,7 +32,6 @@ pub(crate) struct SenderSettings {
 
 struct Published {
     id: Id,
-    has_plugin_header: bool,
     verdict: Result<Verdict, PublishError>,
 }
 
@@ -119,28 +118,21 @@ impl Sender {
                     break;
                 }
                 let Some((id, message)) = self.sequencer.lock().take(queue) else { break };
-                let has_plugin_header = message.headers.get(header::PLUGIN_DELAY).is_some();
                 let verdict = self.producer.pipeline(message).await;
-                let _ = published.send(Published { id, has_plugin_header, verdict });
+                let _ = published.send(Published { id, verdict });
             }
         }
     }
 
     async fn collect(&self, mut published: mpsc::UnboundedReceiver<Published>) {
         let mut next_pause_from = Instant::now();
-        while let Some(Published { id, has_plugin_header, verdict }) = published.recv().await {
+        while let Some(Published { id, verdict }) = published.recv().await {
             let vitals = &self.vitals;
             vitals.in_term(|term| _ = term.awaits_verdict_since.get_or_insert_with(Instant::now));
             let outcome = match async { verdict?.await }.await {
                 Ok(()) => Outcome::Sent,
                 Err(PublishError::Refused) => Outcome::Refused,
                 Err(PublishError::Invalid(error)) => Outcome::Malformed(error.to_string()),
-                Err(error @ PublishError::Unroutable { .. }) if has_plugin_header => {
-                    Outcome::Malformed(format!(
-                        "{error}. It has an x-delay header, and an exchange of that plugin returns \
-                         what it has stored, so it may arrive all the same and is not sent again"
-                    ))
-                }
                 Err(error) if error.blame() == Blame::Message => Outcome::Failed(error.to_string()),
                 Err(error) => {
                     // One pause and one warning serve all the rows that an outage fails at once.

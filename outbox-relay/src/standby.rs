@@ -16,7 +16,7 @@ use crate::outbox_table::OutboxTable;
 use crate::schedules::ScheduleOrder;
 use crate::term::Terms;
 use crate::vitals::{Caller, Vitals};
-use crate::{OutboxAdmin, RelayError};
+use crate::{DestinationLimit, OutboxAdmin, RelayError};
 
 /// Short, so that a standby takes over at once after a clean stop.
 const STANDBY_POLL: Duration = Duration::from_millis(200);
@@ -27,6 +27,7 @@ pub(crate) struct Standby {
     pub lease: Lease,
     pub terms: Terms,
     pub schedules: Vec<ScheduleOrder>,
+    pub limits: Vec<DestinationLimit>,
     pub vitals: Arc<Vitals>,
     /// `None` if the source is not the log.
     #[cfg(feature = "log")]
@@ -101,6 +102,9 @@ impl Standby {
     }
 
     async fn serve_terms(&mut self, stop: &CancellationToken) -> Result<(), RelayError> {
+        for limit in &self.limits {
+            stop.run_until_cancelled(limit.check_on(&self.broker)).await.transpose()?;
+        }
         while let Some(acquired) = stop.run_until_cancelled(self.wait_for_lease()).await {
             acquired?;
             self.terms.serve(&mut self.lease, stop).await?;

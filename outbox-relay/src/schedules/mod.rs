@@ -6,6 +6,7 @@
 //! fence. `admin` is the operator's side, and `orders` writes the relay's own schedules.
 
 mod admin;
+mod from_file;
 mod orders;
 mod plan;
 mod scheduler;

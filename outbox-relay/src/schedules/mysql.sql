@@ -1,11 +1,12 @@
 -- Schedules, on MySQL and MariaDB. Times are microseconds since the Unix epoch.
 
 -- name: look
--- The time, the first look that is wanted, and the first that lies ahead.
+-- The time, the first look that is wanted, the first that lies ahead, and the database's name.
 SELECT TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)),
     (SELECT MIN(look_at) FROM surehop_outbox_schedules),
     (SELECT MIN(look_at) FROM surehop_outbox_schedules
-     WHERE look_at > TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)))
+     WHERE look_at > TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))),
+    DATABASE()
 
 -- name: list_due
 -- It skips those that an application's open transaction has changed.
@@ -58,3 +59,12 @@ WHERE look_at <= TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC
 SELECT id, 0, mandatory, exchange, routing_key, name, content_type, ordering_key, NULL,
     headers, properties, body
 FROM surehop_outbox_schedules WHERE name = :name
+
+-- name: list_from_files
+SELECT name FROM surehop_outbox_schedules WHERE from_file ORDER BY name
+
+-- name: mark_as_from_file
+UPDATE surehop_outbox_schedules SET from_file = TRUE WHERE name = :name AND NOT from_file
+
+-- name: rename
+UPDATE surehop_outbox_schedules SET name = :new_name, version = version + 1 WHERE name = :name

@@ -10,13 +10,21 @@ use crate::{OutboxAdmin, RelayError};
 #[derive(Debug)]
 pub(crate) enum ScheduleOrder {
     Set(Box<Schedule>),
+    /// All that the worker's file has.
+    SetFromFile(Vec<Schedule>),
     Change(String, ScheduleChange),
 }
 
 impl ScheduleOrder {
     pub fn check(&self) -> Result<(), RelayError> {
-        let Self::Set(schedule) = self else { return Ok(()) };
-        schedule.check().map_err(|problem| self.refused(&problem))
+        let schedules = match self {
+            Self::Set(schedule) => std::slice::from_ref(&**schedule),
+            Self::SetFromFile(schedules) => schedules,
+            Self::Change(..) => &[],
+        };
+        schedules.iter().try_for_each(|schedule| {
+            schedule.check().map_err(|problem| refusal(schedule.name(), &problem))
+        })
     }
 
     /// It waits out an outage.
@@ -28,6 +36,7 @@ impl ScheduleOrder {
         loop {
             let written = match self {
                 Self::Set(schedule) => admin.set_schedule(schedule).await,
+                Self::SetFromFile(schedules) => admin.set_from_file(schedules).await.map(|()| true),
                 Self::Change(name, change) => admin.change_schedule(name, *change).await,
             };
             let error = match written {
@@ -46,10 +55,14 @@ impl ScheduleOrder {
     }
 
     fn refused(&self, problem: &dyn std::fmt::Display) -> RelayError {
-        let name = match self {
-            Self::Set(schedule) => schedule.name(),
-            Self::Change(name, _) => name,
-        };
-        RelayError::Invalid(format!("the schedule {name:?}: {problem}"))
+        match self {
+            Self::Set(schedule) => refusal(schedule.name(), problem),
+            Self::Change(name, _) => refusal(name, problem),
+            Self::SetFromFile(_) => RelayError::Invalid(format!("the file's schedules: {problem}")),
+        }
     }
+}
+
+fn refusal(name: &str, problem: &dyn std::fmt::Display) -> RelayError {
+    RelayError::Invalid(format!("the schedule {name:?}: {problem}"))
 }

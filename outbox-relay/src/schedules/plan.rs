@@ -26,6 +26,7 @@ pub(super) struct Plan {
     pub id: i64,
     /// The version that it was made from.
     pub version: i64,
+    pub timed_since: Time,
     pub occurrences: Vec<Time>,
     pub extra_run: Option<Time>,
     pub done_until: Time,
@@ -62,6 +63,7 @@ impl Plan {
         Self {
             id: schedule.id,
             version: schedule.version,
+            timed_since: schedule.timed_since,
             occurrences: Vec::new(),
             extra_run: None,
             done_until: schedule.done_until,

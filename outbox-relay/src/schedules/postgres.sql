@@ -1,11 +1,12 @@
 -- Schedules, on PostgreSQL. Times are microseconds since the Unix epoch.
 
 -- name: look
--- The time, the first look that is wanted, and the first that lies ahead.
+-- The time, the first look that is wanted, the first that lies ahead, and the database's name.
 SELECT (1e6 * extract(epoch FROM statement_timestamp()))::bigint,
     (SELECT MIN(look_at) FROM surehop_outbox_schedules),
     (SELECT MIN(look_at) FROM surehop_outbox_schedules
-     WHERE look_at > (1e6 * extract(epoch FROM statement_timestamp()))::bigint)
+     WHERE look_at > (1e6 * extract(epoch FROM statement_timestamp()))::bigint),
+    current_database()::text
 
 -- name: list_due
 -- It skips those that an application's open transaction has changed.
@@ -52,3 +53,12 @@ WHERE look_at <= (1e6 * extract(epoch FROM statement_timestamp()))::bigint
 SELECT id, 0, mandatory::int, exchange, routing_key, name, content_type, ordering_key, NULL,
     headers, properties, body
 FROM surehop_outbox_schedules WHERE name = :name
+
+-- name: list_from_files
+SELECT name FROM surehop_outbox_schedules WHERE from_file ORDER BY name
+
+-- name: mark_as_from_file
+UPDATE surehop_outbox_schedules SET from_file = TRUE WHERE name = :name AND NOT from_file
+
+-- name: rename
+UPDATE surehop_outbox_schedules SET name = :new_name, version = version + 1 WHERE name = :name

@@ -34,6 +34,8 @@ type Result<T> = std::result::Result<T, DatabaseError>;
 pub(crate) struct Scheduler {
     outbox: OutboxTable,
     session: Session,
+    /// The name that the server gives the database.
+    database: String,
     grace: TimeDelta,
     shortest_poll: Duration,
     /// `None` until its first turn.
@@ -57,6 +59,7 @@ impl Scheduler {
         Self {
             outbox: outbox.clone(),
             session: outbox.database.session(),
+            database: String::new(),
             grace: two_leases.max(SHORTEST_GRACE),
             shortest_poll: pacing.rest,
             last_turn: None,
@@ -100,6 +103,7 @@ impl Scheduler {
         let now = time(&**row, 0)?.ok_or(sqlx::Error::RowNotFound)?;
         let first_look = row.optional_integer(1)?;
         let first_look_ahead = time(&**row, 2)?;
+        self.database = row.lossy_text(3)?.unwrap_or_default();
 
         let since = match self.last_turn {
             Some(last) if now - last.next_turn_at <= self.grace => last.present_since,
@@ -174,7 +178,8 @@ impl Scheduler {
         let mut parts = vec![all];
         let mut refused = Vec::new();
         while let Some(part) = parts.pop() {
-            let statement = statements::carry_out(&self.outbox, &plans[part.clone()]);
+            let statement =
+                statements::carry_out(&self.outbox, &self.database, &plans[part.clone()]);
             match self.session.execute(statement).await {
                 Ok(_) => {}
                 Err(error) if matches!(error.cause(), Cause::Connection | Cause::Database) => {

@@ -1,11 +1,12 @@
 -- Schedules, on SQLite. Times are microseconds since the Unix epoch.
 
 -- name: look
--- The time, the first look that is wanted, and the first that lies ahead.
+-- The time, the first look that is wanted, the first that lies ahead, and the database's name.
 SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000,
     (SELECT MIN(look_at) FROM surehop_outbox_schedules),
     (SELECT MIN(look_at) FROM surehop_outbox_schedules
-     WHERE look_at > CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)
+     WHERE look_at > CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000),
+    (SELECT file FROM pragma_database_list WHERE name = 'main')
 
 -- name: list_due
 -- SQLite keeps text in a column of numbers, and one such row must not fail the query.
@@ -55,3 +56,12 @@ WHERE look_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGE
 SELECT id, 0, mandatory, exchange, routing_key, name, content_type, ordering_key, NULL,
     headers, properties, body
 FROM surehop_outbox_schedules WHERE name = :name
+
+-- name: list_from_files
+SELECT name FROM surehop_outbox_schedules WHERE from_file ORDER BY name
+
+-- name: mark_as_from_file
+UPDATE surehop_outbox_schedules SET from_file = TRUE WHERE name = :name AND NOT from_file
+
+-- name: rename
+UPDATE surehop_outbox_schedules SET name = :new_name, version = version + 1 WHERE name = :name

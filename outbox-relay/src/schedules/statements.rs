@@ -1,6 +1,7 @@
 //! Makes the scheduler's statements. It knows no driver, and runs nothing.
 
 use serde_json::json;
+use surehop_core::internal::stable_hash;
 use surehop_migrations::internal::{Draft, Sql, Statement, Value, sql};
 use surehop_producer::Occurrence;
 
@@ -19,8 +20,8 @@ pub(super) fn list_due(outbox: &OutboxTable, now: Time, limit: usize) -> Stateme
         .cached()
 }
 
-/// A script, which can have no parameters. Its JSON holds only numbers and instants.
-pub(super) fn carry_out(outbox: &OutboxTable, plans: &[Plan]) -> Statement {
+/// A script, which can have no parameters. Its JSON holds only numbers and the endings of ids.
+pub(super) fn carry_out(outbox: &OutboxTable, database: &str, plans: &[Plan]) -> Statement {
     let micros = |time: Option<Time>| time.map(|time| time.timestamp_micros());
     let changes = plans.iter().map(|plan| {
         json!([
@@ -33,8 +34,12 @@ pub(super) fn carry_out(outbox: &OutboxTable, plans: &[Plan]) -> Statement {
         ])
     });
     let messages = plans.iter().flat_map(|plan| {
-        let regular = plan.occurrences.iter().map(|&at| Occurrence::id_ending(at, false));
-        let extra = plan.extra_run.map(|at| Occurrence::id_ending(at, true));
+        // Neither a failover nor a resend changes these, and two outboxes hardly have them all alike.
+        let names = format!("{database} {} {}", outbox.table, plan.timed_since);
+        let origin = stable_hash(&[names.as_bytes()]) as u32;
+        let regular =
+            plan.occurrences.iter().map(move |&at| Occurrence::id_ending(at, origin, false));
+        let extra = plan.extra_run.map(|at| Occurrence::id_ending(at, origin, true));
         regular.chain(extra).map(|ending| json!([plan.id, ending]))
     });
     let literal = |list: Vec<_>| Value::Sql(format!("'{}'", json!(list)), Vec::new());

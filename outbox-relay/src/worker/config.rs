@@ -67,6 +67,11 @@ impl Config {
             .into_iter()
             .map(|outbox| outbox.with_flags(&sources.location, flags))
             .collect();
+        if let Some(flag) = Outbox::overruled(&sources.location, flags, &outboxes) {
+            bail!(
+                "{flag} would be ignored, as the file gives each outbox another; leave out one of the two"
+            );
+        }
         let mut names = HashSet::new();
         for name in outboxes.iter().map(Outbox::name) {
             if !names.insert(name.clone()) {

@@ -1,5 +1,6 @@
 //! The settings of one outbox. Each is a flag, an environment variable and a key in the file.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,8 +8,10 @@ use anyhow::{Context, anyhow, bail};
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
 use surehop_core::Redis;
-use surehop_core::internal::{any_case, optional_duration, parse_duration};
-use surehop_outbox_relay::internal::{Secret, with_tls_files};
+use surehop_core::internal::{
+    any_case, maybe_quoted, optional_duration, optional_maybe_quoted, parse_duration,
+};
+use surehop_outbox_relay::internal::{Secret, is_typed, with_tls_files};
 use surehop_outbox_relay::{Backoff, Broker, Capture, Database, DestinationLimit, Relay, Table};
 use surehop_producer::Limiter;
 
@@ -26,6 +29,7 @@ pub struct Outbox {
     #[arg(skip)]
     table: Option<String>,
     #[arg(skip)]
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     pooler: Option<bool>,
     #[arg(skip)]
     #[serde(rename = "limit")]
@@ -63,6 +67,7 @@ pub struct Outbox {
     management_url_file: Option<String>,
     /// Park a row after this many failures of its own [default: 20]
     #[arg(long, env = "SUREHOP_MAX_ATTEMPTS", value_name = "N")]
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     max_attempts: Option<u32>,
     /// The first wait between attempts, doubling to 15s [default: 1s]
     #[arg(long, env = "SUREHOP_FIRST_BACKOFF", value_name = "D", value_parser = parse_duration)]
@@ -70,9 +75,11 @@ pub struct Outbox {
     first_backoff: Option<Duration>,
     /// The most rows published and not yet deleted [default: 4000]
     #[arg(long, env = "SUREHOP_MAX_IN_FLIGHT", value_name = "N")]
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     max_in_flight: Option<usize>,
     /// Park a row with a larger body [default: 16777216]
     #[arg(long, env = "SUREHOP_MAX_BODY", value_name = "BYTES")]
+    #[serde(deserialize_with = "optional_maybe_quoted")]
     max_body: Option<usize>,
     /// How long a standby waits for a silent relay [default: 6s]
     #[arg(long, env = "SUREHOP_LEASE", value_name = "D", value_parser = parse_duration)]
@@ -92,6 +99,7 @@ pub struct Outbox {
     history: Option<Duration>,
     /// Also wake on PostgreSQL's NOTIFY
     #[arg(long, env = "SUREHOP_NOTIFY", value_parser = clap::builder::BoolishValueParser::new())]
+    #[serde(deserialize_with = "maybe_quoted")]
     notify: bool,
 }
 
@@ -132,7 +140,7 @@ struct CapturedTable {
     routing_key: Option<String>,
     #[serde(default)]
     exclude: Vec<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "maybe_quoted")]
     backfill: bool,
 }
 
@@ -203,6 +211,35 @@ impl Outbox {
             history: flags.history.or(self.history),
             notify: flags.notify || self.notify,
         }
+    }
+
+    /// The first flag whose address none of `outboxes` has taken, as the file gives each another.
+    pub fn overruled(location: &Location, flags: &Self, outboxes: &[Self]) -> Option<&'static str> {
+        let typed = Self::default().with_flags(location, flags).addresses();
+        typed.into_iter().enumerate().find_map(|(place, (flag, value))| {
+            let value = value.filter(|value| is_typed(value))?;
+            let has_it = |outbox: &Self| outbox.addresses()[place].1.as_ref() == Some(&value);
+            (!outboxes.iter().any(has_it)).then_some(flag)
+        })
+    }
+
+    fn addresses(&self) -> [(&'static str, Option<OsString>); 10] {
+        let text = |value: &Option<String>| {
+            value.clone().filter(|text| !text.is_empty()).map(OsString::from)
+        };
+        let path = |value: &Option<PathBuf>| value.clone().map(OsString::from);
+        [
+            ("--database-url", text(&self.database_url)),
+            ("--database-url-file", text(&self.database_url_file)),
+            ("--table", text(&self.table)),
+            ("--amqp-url", text(&self.amqp_url)),
+            ("--amqp-url-file", text(&self.amqp_url_file)),
+            ("--management-url", text(&self.management_url)),
+            ("--management-url-file", text(&self.management_url_file)),
+            ("--amqp-ca", path(&self.amqp_ca)),
+            ("--amqp-cert", path(&self.amqp_cert)),
+            ("--amqp-key", path(&self.amqp_key)),
+        ]
     }
 
     pub fn name(&self) -> String {

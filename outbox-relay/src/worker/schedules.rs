@@ -50,18 +50,25 @@ enum State {
 }
 
 pub fn add_all(mut relay: Relay, entries: &[ScheduleEntry]) -> anyhow::Result<Relay> {
-    let mut names = HashSet::new();
+    let (mut names, mut schedules) = (HashSet::new(), Vec::new());
     for entry @ ScheduleEntry { name, state, .. } in entries {
         ensure!(names.insert(name), "two schedules are called {name:?}");
-        if !matches!(state, Some(State::Removed)) {
-            let schedule = entry.schedule().with_context(|| format!("the schedule {name:?}"))?;
-            relay = relay.schedule(schedule);
+        match state {
+            // Before the others are set, so that it is not taken for the old name of one.
+            Some(State::Removed) => relay = relay.change_schedule(name, ScheduleChange::Remove),
+            _ => {
+                schedules.push(entry.schedule().with_context(|| format!("the schedule {name:?}"))?)
+            }
         }
+    }
+    if !schedules.is_empty() {
+        relay = relay.schedules_of_file(schedules);
+    }
+    for ScheduleEntry { name, state, .. } in entries {
         relay = match state {
-            None => relay,
+            None | Some(State::Removed) => relay,
             Some(State::Active) => relay.change_schedule(name, ScheduleChange::Resume),
             Some(State::Paused) => relay.change_schedule(name, ScheduleChange::Pause),
-            Some(State::Removed) => relay.change_schedule(name, ScheduleChange::Remove),
         };
     }
     Ok(relay)

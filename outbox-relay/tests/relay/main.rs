@@ -4,5 +4,6 @@ mod brokers;
 mod fixture;
 mod log;
 mod secrets;
+mod settings;
 mod store;
 mod worker;

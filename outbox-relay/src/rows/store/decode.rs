@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
-use surehop_core::internal::{Limits, stable_hash};
+use surehop_core::internal::{Limits, parse_json, stable_hash};
 use surehop_core::{InvalidMessage, Message, Properties};
 use surehop_migrations::internal::{Dialect, Row};
 
@@ -53,11 +53,9 @@ impl Decoder {
         let bytes = |column: Column| row.bytes(column as usize).map(Option::unwrap_or_default);
         let (exchange, routing_key) = (bytes(Column::Exchange)?, bytes(Column::RoutingKey)?);
         let route = stable_hash(&[exchange, routing_key]);
-        let route_limit = self.limit_on(exchange, Some(routing_key));
-        let (destination, queue) = match (route_limit, self.limit_on(exchange, None)) {
-            (Some(index), _) => (route, Queue::Limited(index)),
-            (None, Some(index)) => (stable_hash(&[exchange]), Queue::Limited(index)),
-            (None, None) => (route, Queue::Unlimited),
+        let (destination, queue) = match self.limit_on(exchange, routing_key) {
+            Some((index, limit)) => (limit.destination(), Queue::Limited(index)),
+            None => (route, Queue::Unlimited),
         };
         let key = Some(bytes(Column::OrderingKey)?).filter(|key| !key.is_empty());
         let oversize = self.is_oversize(&listed);
@@ -85,11 +83,11 @@ impl Decoder {
         })
     }
 
-    fn limit_on(&self, exchange: &[u8], routing_key: Option<&[u8]>) -> Option<usize> {
-        self.limits.iter().position(|limit| {
-            limit.exchange.as_bytes() == exchange
-                && limit.routing_key.as_ref().map(String::as_bytes) == routing_key
-        })
+    /// The most exact that applies, and of two patterns the first.
+    fn limit_on(&self, exchange: &[u8], routing_key: &[u8]) -> Option<(usize, &DestinationLimit)> {
+        let all = self.limits.iter().enumerate();
+        let applying = all.filter(|(_, limit)| limit.applies_to(exchange, routing_key));
+        applying.min_by_key(|(_, limit)| limit.breadth())
     }
 }
 
@@ -155,8 +153,6 @@ fn json<T: DeserializeOwned + Default>(
         Some(text) if !text.starts_with('{') => {
             Err(invalid("it must be a JSON object, like {\"name\": 1}".into()))
         }
-        Some(text) => {
-            serde_json::from_str(text).map_err(|error| invalid(format!("in its JSON, {error}")))
-        }
+        Some(text) => parse_json(text).map_err(|error| invalid(format!("in its JSON, {error}"))),
     }
 }

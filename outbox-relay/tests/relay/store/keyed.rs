@@ -209,7 +209,7 @@ async fn a_login_that_may_not_read_the_fired_keys_is_told_too_late(engine: Engin
     let (account, url) = db.bare_login().await;
     db.execute(&format!("GRANT SELECT, INSERT, DELETE ON surehop_outbox TO {account}")).await;
     if engine == Engine::MySql {
-        for procedure in ["surehop_outbox_withdraw", "surehop_outbox_delete_timers"] {
+        for procedure in ["surehop_outbox_withdraw", "surehop_outbox_change_timers"] {
             db.execute(&format!("GRANT EXECUTE ON PROCEDURE {procedure} TO {account}")).await;
         }
     }
