@@ -52,9 +52,10 @@ async function pay(tx, order) {
   return rows[0].in_time ? "paid, and its timeout is cancelled" : "paid";
 }
 
-/** @param {import("pg").PoolClient} tx @param {string} messageId @param {string} order */
-async function closeIfUnpaid(tx, messageId, order) {
-  const { rows } = await tx.query("SELECT surehop_inbox_claim($1, $2) AS first", [CONSUMER, messageId]);
+/** @param {import("pg").PoolClient} tx @param {string} messageId @param {string} digest @param {string} order */
+async function closeIfUnpaid(tx, messageId, digest, order) {
+  const claim = "SELECT surehop_inbox_claim_message($1, $2, $3) AS first";
+  const { rows } = await tx.query(claim, [CONSUMER, messageId, digest]);
   if (!rows[0].first) return "a duplicate";
   await tx.query("UPDATE orders SET status = 'closed' WHERE id = $1 AND status = 'unpaid'", [order]);
   return "handled";
@@ -73,7 +74,8 @@ async function route(request) {
   if (order) return transaction((tx) => (payment ? pay : place)(tx, order));
   if (request.url !== "/timeouts") throw new Invalid(`no such path: ${request.url}`);
   const messageId = decodeURIComponent(String(request.headers["surehop-message-id"] ?? ""));
-  return transaction((tx) => closeIfUnpaid(tx, messageId, JSON.parse(body).order));
+  const digest = String(request.headers["surehop-digest"]);
+  return transaction((tx) => closeIfUnpaid(tx, messageId, digest, JSON.parse(body).order));
 }
 
 /** @param {Error & { code?: string }} error */

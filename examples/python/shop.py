@@ -48,8 +48,8 @@ def pay(tx: Connection, order: int) -> str:
     return "paid, and its timeout is cancelled" if in_time else "paid"
 
 
-def close_if_unpaid(tx: Connection, message_id: str, order: int) -> str:
-    claim = tx.execute("SELECT surehop_inbox_claim(%s, %s)", [CONSUMER, message_id])
+def close_if_unpaid(tx: Connection, message_id: str, digest: str, order: int) -> str:
+    claim = tx.execute("SELECT surehop_inbox_claim_message(%s, %s, %s)", [CONSUMER, message_id, digest])
     if not claim.fetchall()[0][0]:
         return "a duplicate"
     tx.execute("UPDATE orders SET status = 'closed' WHERE id = %s AND status = 'unpaid'", [order])
@@ -96,7 +96,8 @@ class Shop(BaseHTTPRequestHandler):
                 return pay(tx, int(order))
             case ["timeouts"]:
                 message_id = unquote(self.headers["Surehop-Message-Id"])
-                return close_if_unpaid(tx, message_id, json.loads(body)["order"])
+                digest = self.headers["Surehop-Digest"]
+                return close_if_unpaid(tx, message_id, digest, json.loads(body)["order"])
         raise ValueError(f"no such path: {self.path}")
 
 

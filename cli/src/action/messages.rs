@@ -14,7 +14,7 @@ use super::error::ActionError;
 use super::report::{Ending, Figures, Report};
 use super::work::{Attempt, Count, Look, Reach, Verb, Work, for_good, so_many};
 use crate::Deployment;
-use crate::internal::{Groups, counted, cut_off};
+use crate::internal::{Groups, counted, cut_off, without_time};
 
 /// How often an action that waits for its turn asks whether it is stopped.
 const STOP_CHECK: Duration = Duration::from_millis(100);
@@ -268,6 +268,19 @@ impl OnMessages<'_> {
         })
     }
 
+    fn remarks(&self, tally: &Tally) -> String {
+        let mut remarks = without_time(tally.without_time);
+        let replays = matches!(self.change, MessageChange::Replay | MessageChange::Edit(_));
+        if replays && tally.over_a_day_old > 0 {
+            remarks += &format!(
+                " ({} over a day old: if a duplicate was handled longer ago than the consumer's \
+                 retention, surehop cannot know, and it runs again)",
+                tally.over_a_day_old
+            );
+        }
+        remarks
+    }
+
     fn ending(&self, tally: &Tally) -> Ending {
         let Messages { queue, ids, .. } = self.messages;
         if let Some(failure) = &tally.failure {
@@ -353,7 +366,8 @@ impl Work for OnMessages<'_> {
             if tally.stopped {
                 return Err(ActionError::Stopped);
             }
-            Ok(Count { look: Some(Look { depth: tally.depth, groups }), ..Count::of(hashes) })
+            let look = Look { depth: tally.depth, without_time: tally.without_time, groups };
+            Ok(Count { look: Some(look), remark: self.remarks(&tally), ids: hashes })
         })
     }
 
@@ -381,7 +395,12 @@ impl Work for OnMessages<'_> {
                 done: tally.done.into(),
                 wanted,
                 ending: self.ending(&tally),
-                summary: format!("{changed} {} of {} in {queue}", tally.done, tally.depth),
+                summary: format!(
+                    "{changed} {} of {} in {queue}{}",
+                    tally.done,
+                    tally.depth,
+                    self.remarks(&tally)
+                ),
                 figures: Figures::Pass(tally),
             })
         })

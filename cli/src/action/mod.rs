@@ -14,6 +14,7 @@ mod schedules;
 mod steps;
 mod work;
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
@@ -177,13 +178,21 @@ impl Question {
     #[doc(hidden)]
     pub fn as_dry_run(&self) -> String {
         let work = self.action.work();
-        format!("would have {} {}", work.verb().past, work.object(Some(self.count())))
+        let of_look = if self.count.look.is_some() { &*self.count.remark } else { "" };
+        format!("would have {} {}{of_look}", work.verb().past, work.object(Some(self.count())))
     }
 
     /// The reasons of the messages that were counted.
     #[doc(hidden)]
     pub fn groups(&self) -> Option<&Groups> {
         self.count.look.as_ref().map(|look| &look.groups)
+    }
+
+    /// Whether it counts nothing that `earlier` did not.
+    #[doc(hidden)]
+    pub fn is_within(&self, earlier: &Self) -> bool {
+        let earlier_ids = HashSet::<_>::from_iter(earlier.ids());
+        self.count() <= earlier.count() && self.ids().iter().all(|id| earlier_ids.contains(id))
     }
 
     pub(crate) fn ids(&self) -> &[i64] {
@@ -209,6 +218,7 @@ impl Serialize for Question {
         let mut report = json!({"dry_run": true, "matched": self.count()});
         if let Some(look) = &self.count.look {
             report["depth"] = json!(look.depth);
+            report["without_time"] = json!(look.without_time);
             report["groups"] = json!(look.groups.largest_first());
         }
         report.serialize(serializer)

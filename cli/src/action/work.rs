@@ -67,6 +67,7 @@ pub(super) struct Count {
 #[derive(Debug, Clone)]
 pub(super) struct Look {
     pub depth: u32,
+    pub without_time: u32,
     pub groups: Groups,
 }
 

@@ -1,5 +1,5 @@
 use chrono::Utc;
-use redis::{Cmd, InfoDict, Script, cmd};
+use redis::{Script, cmd};
 use surehop_consumer::{Redis, RedisError};
 use surehop_core::internal::RedisFailure;
 
@@ -28,14 +28,10 @@ async fn examine(redis: &Redis, findings: &mut Findings) -> Result<(), RedisErro
     Ok(())
 }
 
-/// A cluster sends a script to one node, but would send a plain INFO to all of them.
-fn in_script(command: &str) -> Cmd {
-    cmd("EVAL").arg(format!("return redis.call('{command}')")).arg(0).clone()
-}
-
 async fn check_clock(redis: &Redis, findings: &mut Findings) {
     let asked = Utc::now();
-    match redis.command::<(i64, i64)>(&in_script("TIME")).await {
+    // A Cluster sends a script to one node.
+    match redis.command::<(i64, i64)>(cmd("EVAL").arg("return redis.call('TIME')").arg(0)).await {
         Ok((seconds, micros)) => {
             findings.clock(
                 "redis clock",
@@ -52,7 +48,7 @@ async fn check_clock(redis: &Redis, findings: &mut Findings) {
 }
 
 async fn check_info(redis: &Redis, findings: &mut Findings) {
-    let Ok(info) = redis.command::<InfoDict>(&in_script("INFO")).await else {
+    let Ok(info) = redis.info().await else {
         let found = "this login may not read its version and its eviction policy";
         findings.add(
             Level::Skipped,
@@ -68,10 +64,8 @@ async fn check_info(redis: &Redis, findings: &mut Findings) {
         &info.get::<String>("redis_version").unwrap_or_default(),
         &[6],
     );
-    let policy: String = info.get("maxmemory_policy").unwrap_or_default();
-    let has_memory_limit = info.get::<u64>("maxmemory").is_some_and(|bytes| bytes > 0);
-    if has_memory_limit && policy != "noeviction" {
-        let found = format!("with {policy}, it can forget what was handled");
+    if let Ok(Some(policy)) = redis.eviction_policy().await {
+        let found = format!("with {policy}, it can forget what was handled, so dedupe refuses it");
         findings.add(
             Level::Warning,
             "redis eviction",

@@ -163,7 +163,7 @@ pub(super) async fn marked_in_redis(deployment: &Deployment, queues: &[String], 
     for (queue, id) in pairs {
         let (key, done) = done_key(broker.server().vhost(), queue, id);
         match redis.command::<Option<String>>(redis::cmd("GET").arg(key)).await {
-            Ok(mark) if mark.as_deref() == Some(done) => {
+            Ok(mark) if mark.as_ref().is_some_and(|mark| mark.starts_with(done)) => {
                 story.events.push(Event::new(
                     "handled",
                     None,

@@ -11,5 +11,5 @@ pub use groups::{Group, Groups};
 pub use printable::printable;
 pub use text::{
     address, counted, cut_off, held_state, last_run, next_run, number, relative, row_state,
-    saga_progress, span, timing, with_fix,
+    saga_progress, span, timing, with_fix, without_time,
 };

@@ -118,3 +118,11 @@ pub fn cut_off(done: u64, in_doubt: u64) -> String {
     };
     format!("{done} done{doubt}")
 }
+
+/// What to add to a report if a filter by time has left messages whose time is not known.
+pub fn without_time(messages: u32) -> String {
+    match messages {
+        0 => String::new(),
+        _ => format!(" (left {} whose time is not known)", counted(messages.into(), "message")),
+    }
+}

@@ -1,4 +1,4 @@
-use surehop_consumer::{Message, Queue};
+use surehop_consumer::{DeadLetters, Message, Queue, Topology};
 use surehop_testkit::*;
 
 use crate::{file, surehop};
@@ -116,6 +116,19 @@ async fn in_ordered_mode_it_does_not_take_the_rest_of_its_key_along() {
     assert_eq!(dead.headers.text("surehop-dead-cause"), Some("delivery_limit"));
 }
 
+#[tokio::test]
+async fn on_another_clients_queue_it_is_parked_before_the_broker_drops_it() {
+    // Like that of a dead-letter queue, this description has no dead-letter route.
+    let foreign = |name: String| {
+        Queue::new("")
+            .dead_letters(DeadLetters::new().queue(name))
+            .dead_letter_queue()
+            .delivery_limit(10)
+    };
+    let dead = kill_until_parked(foreign, "--prefetch 10").await;
+    assert_eq!(dead.headers.text("surehop-dead-cause"), Some("delivery_limit"));
+}
+
 /// Restarts a consumer until the message that kills it is parked, and then checks the other twenty.
 async fn kill_until_parked(describe: fn(String) -> Queue, flags: &str) -> Arrival {
     let sandbox = Sandbox::new().await;
@@ -130,6 +143,7 @@ async fn kill_until_parked(describe: fn(String) -> Queue, flags: &str) -> Arriva
         .await;
     let script = r#"body=$(cat); if [ "$body" = killer ]; then kill -KILL $PPID; else echo "handled $body."; fi"#;
 
+    sandbox.declare(Topology::new().queue(Queue::new(format!("{queue}.dlq")))).await;
     let (mut parked, mut output) = (sandbox.tap(&format!("{queue}.dlq")).await, String::new());
     let (process, dead) = loop {
         let mut process = consume(&sandbox, &format!("{queue} {flags}"), script);

@@ -94,7 +94,8 @@ async fn dead_letters_that_cannot_be_found_are_skipped_aloud() {
 async fn the_management_api_finds_queues_and_held_delays_also_without_statistics() {
     let broker = ManagedBroker::start(&["management_agent.disable_metrics_collector = true"]).await;
     let (sandbox, port) = (&broker.sandbox, broker.server.spare_port());
-    let (exchange, queue) = sandbox.route("bound").await;
+    let (exchange, queue) = (sandbox.name("exchange"), sandbox.queue("bound").await);
+    sandbox.declare(Topology::new().exchange(Exchange::direct(&exchange).alternate(""))).await;
     let durable = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
     sandbox
         .channel()

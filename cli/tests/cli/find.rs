@@ -65,7 +65,8 @@ async fn a_story_covers_the_outbox_the_broker_and_the_handlers(engine: Engine) {
     db.until_count("1 = 1", 3).await;
     let time = engine.pick("now()", "UTC_TIMESTAMP()", "1700000000000000");
     db.execute(&format!(
-        "INSERT INTO surehop_inbox VALUES ('auditor', 'other', {time}), ('mailer', 'fine', {time})"
+        "INSERT INTO surehop_inbox (consumer, message_key, handled_at) \
+         VALUES ('auditor', 'other', {time}), ('mailer', 'fine', {time})"
     ))
     .await;
 

@@ -19,6 +19,7 @@ mod publish;
 mod push;
 mod queue;
 mod rights;
+mod safe_tools;
 mod search;
 mod telemetry;
 

@@ -59,8 +59,8 @@ async fn doctor_names_each_harmful_key_and_its_fix_works() {
         finding(&broker, &[&parts[..], &["policy \"limits\""]].concat()).await;
     }
     assert!(!refusal(&mut managed(&broker, "doctor")).await.contains("max-in-memory-length"));
-    let consumer = Process::spawn(&mut managed(&broker, &format!("consume {queue} -- true")));
-    consumer.until_output("sets message-ttl to 5000").await;
+    let refused = refusal(&mut managed(&broker, &format!("consume {queue} -- true"))).await;
+    assert!(refused.contains(".dlq") && refused.contains("policy \"limits\" sets"), "{refused}");
 
     let is_well = async || problems(&json(&mut managed(&broker, "doctor")).await).is_empty();
     apply_fix(&broker, &finding(&broker, &["problem", "message-ttl"]).await).await;

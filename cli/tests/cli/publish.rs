@@ -74,8 +74,8 @@ async fn a_bad_line_is_named_with_what_was_and_was_not_sent() {
             "{output}"
         );
         assert_eq!(
-            Vec::from_iter(tap.rest().await.iter().map(|arrival| arrival.id.clone())),
-            ["run-1"]
+            Vec::from_iter(tap.rest().await.iter().map(|arrival| arrival.body.clone())),
+            ["one"]
         );
     }
     let (code, output) = Process::run(surehop(&sandbox, &words).arg("/dev/zero")).await;
@@ -142,15 +142,21 @@ async fn a_broker_that_asks_for_a_client_certificate_gets_one() {
 }
 
 #[tokio::test]
-async fn an_x_delay_header_that_delays_nothing_is_called_out() {
+async fn a_second_run_of_a_changed_file_sends_each_line_once_in_effect() {
     let sandbox = Sandbox::new().await;
-    let (exchange, _) = sandbox.route("k").await;
-    let words = format!("publish --exchange {exchange} --key k --body x");
-    let plain = Process::succeed(&mut surehop(&sandbox, &words)).await;
-    let said =
-        Process::succeed(&mut surehop(&sandbox, &format!("{words} --header x-delay=5000"))).await;
-    assert!(said.contains("delivered at once") && said.contains("--delay"), "{said}");
-    assert!(!plain.contains("x-delay"), "{plain}");
+    let queue = sandbox.queue("work").await;
+    for lines in ["a\nb\nb\n", "new\r\na\r\nb\r\nb"] {
+        let lines = crate::file(lines);
+        let words = format!("publish --exchange= --key {queue} --id run --lines");
+        Process::succeed(surehop(&sandbox, &words).arg(lines.path())).await;
+    }
+    let words = format!("consume {queue} --dedupe --prefetch 1 -- sh -c");
+    let consumer = Process::spawn(surehop(&sandbox, &words).arg("echo ran $(cat)"));
+    let skipped = || consumer.output().matches("skipped a duplicate").count();
+    eventually("three are skipped", async || skipped() == 3).await;
+    let output = consumer.output();
+    let ran = Vec::from_iter(output.lines().filter_map(|line| line.strip_prefix("ran ")));
+    assert_eq!(ran, ["a", "b", "b", "new"]);
 }
 
 #[tokio::test]

@@ -146,7 +146,8 @@ async fn the_status_decides() {
         ("killer", "hang up"),
     ];
     sandbox.send(answers.map(|(id, answers)| answered(&queue, id, answers))).await;
-    let _process = consume(&sandbox, &queue, &worker.url, "--max-retries 1 --timeout 3s");
+    let flags = "--max-retries 1 --timeout 3s --max-postponement 30m";
+    let _process = consume(&sandbox, &queue, &worker.url, flags);
 
     let dead = dead_letters(&sandbox, &queue, 7).await;
     for (id, why, retry_counts) in [
@@ -319,4 +320,30 @@ async fn bad_settings_are_refused_before_any_message_is_taken() {
                 .await;
         assert!(output.contains(named), "{output}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_that_refuses_everything_is_left_in_peace() {
+    let (sandbox, worker) = (Sandbox::new().await, Worker::start().await);
+    let queue = sandbox.queue("work").await;
+    sandbox.send((0..500).map(|id| answered(&queue, id, "429 No\r\nRetry-After: 60"))).await;
+    let consumer = consume(&sandbox, &queue, &worker.url, "--concurrency 1");
+    consumer.until_output("wait for an outage").await;
+    let (began, asked) = (tokio::time::Instant::now(), worker.requests.lock().unwrap().len());
+    worker.until_asked(&(asked + 1).to_string()).await;
+    assert!(asked < 25 && began.elapsed() >= seconds(3), "{asked}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_path_that_every_message_meets_costs_no_retries() {
+    let (sandbox, worker) = (Sandbox::new().await, Worker::start().await);
+    let queue = sandbox.queue("work").await;
+    sandbox.send((0..8).map(|id| answered(&queue, id, "404,404,404,200"))).await;
+    let _consumer = consume(&sandbox, &queue, &worker.url, "--max-retries 2");
+    eventually("one gets through", async || {
+        (0..8).any(|id| worker.retry_counts(&id.to_string()).len() == 4)
+    })
+    .await;
+    assert_eq!(worker.retry_counts("7")[..2], ["0", "0"]);
+    assert_eq!(worker.until_asked("7").await.headers["surehop-digest"].len(), 16);
 }

@@ -35,7 +35,10 @@ async fn an_export_comes_back_exactly_however_the_file_was_saved() {
             2
         );
         for (mut arrival, sent) in tap.take(2).await.into_iter().zip(&sent) {
-            arrival.message.headers.retain(|name| !name.starts_with("x-"));
+            arrival
+                .message
+                .headers
+                .retain(|name| !name.starts_with("x-") && name != "surehop-sent-at");
             assert_eq!(arrival.message, *sent);
         }
     }

@@ -115,6 +115,7 @@ impl Command {
         command
             .args(&self.arguments)
             .env("SUREHOP_MESSAGE_ID", message.id.replace('\0', "\u{fffd}"))
+            .env("SUREHOP_DIGEST", delivery.digest())
             .env("SUREHOP_ROUTING_KEY", message.routing_key.replace('\0', "\u{fffd}"))
             .env("SUREHOP_RETRY_COUNT", delivery.retry_count().to_string())
             .stdin(Stdio::piped())

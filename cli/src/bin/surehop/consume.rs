@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::Args;
 use surehop_consumer::{
     Breaker, Consumer, HeldFilter, Queue, Retry, Topology, shutdown_signal, with_state,
@@ -26,9 +26,10 @@ const TIME_TO_CLOSE: Duration = Duration::from_secs(3);
 surehop consume [OPTIONS] <QUEUE> -- <COMMAND>...
        surehop consume [OPTIONS] <QUEUE> --url <URL>")]
 #[command(after_help = "\
-The command gets the body on standard input, and SUREHOP_MESSAGE_ID, SUREHOP_ROUTING_KEY,
-SUREHOP_RETRY_COUNT and SUREHOP_HEADERS in its environment. Exit 0 acks the message, 65 moves it to
-QUEUE.dlq at once, and anything else retries it. Its standard error is the recorded reason.
+The command gets the body on standard input, and SUREHOP_MESSAGE_ID, SUREHOP_DIGEST,
+SUREHOP_ROUTING_KEY, SUREHOP_RETRY_COUNT and SUREHOP_HEADERS in its environment. Exit 0 acks the
+message, 65 moves it to QUEUE.dlq at once, and anything else retries it. Its standard error is the
+recorded reason.
 
 A worker gets the body in a POST, with Surehop-Message-Id, Surehop-Routing-Key, Surehop-Retry-Count,
 Surehop-Headers and more. 2xx acks, and 422 dead-letters at once. 429 and 503 postpone the message,
@@ -55,7 +56,7 @@ pub struct Consume {
     /// How many messages the broker sends ahead [default: 16 times the concurrency]
     #[arg(long, value_name = "N")]
     prefetch: Option<u16>,
-    /// Skip a message id that was handled in the last 24 hours; needs REDIS_URL
+    /// Skip a duplicate of a message that was handled in the last 24 hours; needs REDIS_URL
     #[arg(long)]
     dedupe: bool,
     /// One message at a time for each ordering key; needs --hold-key or --skip-dead-letters
@@ -73,7 +74,7 @@ pub struct Consume {
     #[command(flatten)]
     limit: Limit,
     /// After this many messages have failed in a row, try one message every 10s until one succeeds
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     breaker: Option<u32>,
     /// End a command or a request that takes longer, and retry
     #[arg(long, value_name = "D", default_value = "10m", value_parser = parse_duration)]
@@ -110,6 +111,12 @@ impl Consume {
         let mut queue =
             broker.declarer().declared_queue(&self.queue).unwrap_or_else(|| Queue::new(self.queue));
         if let Some(count) = self.partitions {
+            if let Some(described) = queue.partition_count().filter(|&described| described != count)
+            {
+                bail!(
+                    "--partitions says {count}, and the topology says {described}; leave one out"
+                );
+            }
             queue = queue.partitions(count);
         }
         let mut consumer = Consumer::new(broker, queue)

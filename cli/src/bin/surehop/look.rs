@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 use surehop::Controls;
-use surehop::internal::{Detail, Groups, address, relative};
+use surehop::internal::{Detail, Groups, address, relative, without_time};
 use surehop_consumer::internal::Readable;
 use surehop_consumer::{Queued, Tally};
 
@@ -67,9 +67,10 @@ impl Selection<'_> {
             let listed = rows.len();
             let messages = table(["ID", "WHEN", "PUBLISHED TO", last_column], rows);
             format!(
-                "{groups}{messages}{}; {} match, {listed} listed{more}",
+                "{groups}{messages}{}; {} match, {listed} listed{}{more}",
                 self.looked_at(&tally),
-                tally.done
+                tally.done,
+                without_time(tally.without_time)
             )
         })
     }
@@ -86,7 +87,12 @@ impl Selection<'_> {
         };
         let tally = self.look(self.pick.count.unwrap_or(1).min(MOST_SHOWN), 0, each).await?;
         let further = if tally.seen < tally.depth { "; --first N looks further" } else { "" };
-        ensure!(tally.done > 0, "no message matches: {}{further}", self.looked_at(&tally));
+        ensure!(
+            tally.done > 0,
+            "no message matches: {}{}{further}",
+            self.looked_at(&tally),
+            without_time(tally.without_time)
+        );
         self.terminal.report(self.json_report(&tally, values), || {
             format!("{}\n{}", texts.join("\n"), self.looked_at(&tally))
         })
@@ -98,6 +104,7 @@ impl Selection<'_> {
         skip: u32,
         mut each: impl FnMut(Queued) + Send,
     ) -> anyhow::Result<Tally> {
+        self.pick.check(false)?;
         let first = match self.pick.first {
             Some(first) => first,
             None if self.is_a_search() => u32::MAX,
@@ -121,6 +128,7 @@ impl Selection<'_> {
             "depth": tally.depth,
             "seen": tally.seen,
             "matched": tally.done,
+            "without_time": tally.without_time,
             "messages": messages,
         })
     }

@@ -3,6 +3,7 @@
 mod command;
 mod console;
 mod consume;
+mod deleting;
 mod dlq;
 mod doctor;
 mod find;
@@ -19,6 +20,7 @@ mod plain_headers;
 mod publish;
 mod push;
 mod queue;
+mod records;
 mod saga;
 mod schedule;
 mod selection;
@@ -42,7 +44,8 @@ use terminal::Terminal;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const DEFAULT_LOG: &str = "warn,lapin=off,pgwire_replication=off,surehop::console=info";
+const DEFAULT_LOG: &str =
+    "warn,lapin=off,pgwire_replication=off,surehop::console=info,surehop::duplicates=info";
 
 /// Reliable messaging on RabbitMQ: send and handle messages, see what is stuck, and mend it.
 #[derive(Parser)]

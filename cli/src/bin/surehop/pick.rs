@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use chrono::{DateTime, Utc};
 use clap::Args;
 use humantime::format_duration;
@@ -89,6 +90,27 @@ impl Pick {
         flags.extend(self.older_than.map(|age| format!(" --older-than {}", format_duration(age))));
         flags.extend(self.newer_than.map(|age| format!(" --newer-than {}", format_duration(age))));
         if flags.is_empty() { flags } else { format!(" that match{flags}") }
+    }
+
+    /// Refuses flags that would pick nothing, or do nothing. `sends` says whether the command sends messages.
+    pub fn check(&self, sends: bool) -> anyhow::Result<()> {
+        ensure!(
+            sends || self.limit.is_none(),
+            "--limit paces a replay or a move; for a number of messages use --count"
+        );
+        if let (Some(since), Some(before)) = (self.since, self.before) {
+            ensure!(
+                since < before,
+                "no time is both at or after --since and before --before; swap them"
+            );
+        }
+        if let (Some(least), Some(most)) = (self.older_than, self.newer_than) {
+            ensure!(
+                least < most,
+                "no age is both over --older-than and under --newer-than; swap them"
+            );
+        }
+        Ok(())
     }
 
     pub fn ids(&self) -> &[String] {

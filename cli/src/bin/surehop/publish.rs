@@ -1,12 +1,15 @@
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::{ArgGroup, Args, ValueEnum};
-use surehop_consumer::{Message, OverLimit, Producer, PublishError, Stagger};
-use surehop_core::internal::parse_duration;
+use surehop_consumer::{InvalidMessage, Message, OverLimit, Producer, PublishError, Stagger};
+use surehop_core::internal::{parse_duration, stable_hash};
 
 use crate::limit::{Limit, Sharing};
-use crate::parsers::parse_header;
+use crate::lines;
+use crate::parsers::{not_blank, parse_header};
 use crate::sending::send_lines;
 use crate::servers::Servers;
 
@@ -31,8 +34,8 @@ pub struct Publish {
     /// Send one message for each line that is not blank; - is standard input
     #[arg(long, value_name = "FILE", group = "content")]
     lines: Option<PathBuf>,
-    /// The message id; with --lines, line N gets ID-N [default: a UUIDv7]
-    #[arg(long)]
+    /// The message id; with --lines, the start of an id that follows from each line's text [default: a UUIDv7]
+    #[arg(long, value_parser = not_blank)]
     id: Option<String>,
     /// Deliver no sooner than this from now, such as 250ms, 5s, 30m or 7d
     #[arg(long, value_name = "D", value_parser = parse_duration)]
@@ -55,7 +58,7 @@ pub struct Publish {
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_header)]
     header: Vec<(String, String)>,
     /// The key by which an ordered consumer keeps order
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", value_parser = not_blank)]
     ordering_key: Option<String>,
     /// The MIME type of the body
     #[arg(long, value_name = "TYPE")]
@@ -92,8 +95,39 @@ impl Sender {
     }
 }
 
+/// Gives a line the same id in each run, wherever in the file it stands by then.
+struct LineIds {
+    start: String,
+    /// How often each text has come, by its hash.
+    seen: HashMap<i64, u32>,
+}
+
+impl LineIds {
+    const MOST: usize = 10_000_000;
+
+    fn new(start: String) -> Self {
+        Self { start, seen: HashMap::new() }
+    }
+
+    fn next_for(&mut self, text: &str) -> Result<String, InvalidMessage> {
+        if self.seen.len() >= Self::MOST {
+            let problem =
+                format!("--id takes up to {} different lines; split the file", Self::MOST);
+            return Err(InvalidMessage::new("line", problem));
+        }
+        let hash = stable_hash(&[text.as_bytes()]);
+        let times = self.seen.entry(hash).and_modify(|times| *times += 1).or_insert(1);
+        Ok(format!("{}-{hash:016x}-{times}", self.start))
+    }
+}
+
 impl Publish {
     pub async fn run(self, servers: &Servers) -> anyhow::Result<()> {
+        let names = HashSet::<_>::from_iter(self.header.iter().map(|(name, _)| name));
+        ensure!(
+            names.len() == self.header.len(),
+            "a --header is given twice, and a message has only one of each name"
+        );
         let sharing = self.limit.sharing(servers).await?;
         let broker = servers.broker().await?;
         let builder = Producer::builder(broker).ladder(servers.ladder()).timeout(self.timeout);
@@ -113,12 +147,13 @@ impl Publish {
         let sender = Sender { producer, stagger };
         match &self.lines {
             Some(path) => {
-                let read = |line_number, text| {
-                    let id = self.id.as_ref().map(|id| format!("{id}-{line_number}"));
+                let mut ids = self.id.clone().map(LineIds::new);
+                let read = |text: String| {
+                    let id = ids.as_mut().map(|ids| ids.next_for(&text)).transpose()?;
                     Ok(self.message(text, id))
                 };
-                send_lines(path, self.max_body, read, async |batch| sender.send(batch).await)
-                    .await?;
+                let lines = lines::read(path, self.max_body).await?;
+                send_lines(lines, read, async |batch| sender.send(batch).await).await?;
             }
             None => {
                 let message = self.message(self.body.clone().unwrap_or_default(), self.id.clone());

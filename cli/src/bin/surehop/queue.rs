@@ -4,17 +4,19 @@ use anyhow::ensure;
 use clap::{Args, Subcommand};
 use serde_json::json;
 use surehop::internal::counted;
-use surehop::{Deployment, DiscoveryError, MessageChange, Scope, Survey};
-use surehop_consumer::internal::PurgeMethod;
+use surehop::{Deployment, MessageChange, Scope, Survey};
+use surehop_consumer::internal::InTurn;
 use surehop_consumer::{AdminError, Broker, Producer, QueueAdmin, Queued};
 use tracing::warn;
 
+use crate::deleting::{delete, purge};
 use crate::look::{About, Paging};
 use crate::pick::Pick;
 use crate::selection::{Selection, depth};
 use crate::sending::send_lines;
 use crate::servers::Servers;
 use crate::terminal::{Terminal, table};
+use crate::{lines, records};
 
 /// Look into a backlog, and move, export, import or delete it
 #[derive(Subcommand)]
@@ -203,72 +205,11 @@ async fn import(
 ) -> anyhow::Result<()> {
     // Fails early if the queue is missing.
     depth(&QueueAdmin::new(broker), queue).await?;
-    let producer = Producer::builder(broker).forwarding().build();
-    let read = |_, line: String| Ok(Queued::from_json(&line)?.copy_to(queue));
-    let sent =
-        send_lines(file, max_line, read, async |batch| producer.publish_batch(batch).await).await?;
+    let mut sender = InTurn::new(Producer::builder(broker).forwarding().build());
+    let records = records::of(lines::read(file, max_line).await?, max_line);
+    let read = |line: String| Ok(Queued::from_json(&line)?.copy_to(queue));
+    let sent = send_lines(records, read, async |batch| sender.publish(batch).await).await?;
     terminal.report(json!({"done": sent}), || format!("imported {sent} into {queue}"))
-}
-
-async fn delete(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Result<()> {
-    let admin = QueueAdmin::new(broker);
-    let depth = depth(&admin, queue).await?;
-    let mut question = format!(
-        "this deletes the queue {queue}, its bindings and its {} for good",
-        counted(depth.into(), "message")
-    );
-    if let Some(stranded @ 1..) = stranded_dead_letters(broker, queue, depth).await? {
-        question +=
-            &format!(", and {stranded} that it holds for a full or missing dead-letter queue");
-    }
-    terminal.agree(&question)?;
-    admin.delete(queue, depth).await?;
-    terminal.report(json!({"done": 1}), || format!("deleted the queue {queue}"))
-}
-
-async fn purge(broker: &Broker, queue: &str, terminal: &Terminal) -> anyhow::Result<()> {
-    let admin = QueueAdmin::new(broker);
-    let depth = depth(&admin, queue).await?;
-    let mut question =
-        format!("this deletes the messages that wait in {queue}, now {depth}, for good");
-    // This only words the question. `purge` chooses again, as the answer may take long to come.
-    let takes_stranded_too = admin.purge_method(queue).await? == PurgeMethod::BrokerWithHeld;
-    if takes_stranded_too {
-        question += ", and the dead letters that it holds for a full or missing queue, ";
-        match stranded_dead_letters(broker, queue, depth).await? {
-            Some(stranded) => question += &format!("now {stranded}"),
-            None => question += "which only the management API counts",
-        }
-    }
-    terminal.agree(&question)?;
-    // What has arrived during the question must stay. Only a pass can leave it, and where the
-    // broker's own purge is the only way, there can be no pass.
-    let has_grown = !terminal.yes && crate::selection::depth(&admin, queue).await? > depth;
-    ensure!(
-        !(has_grown && takes_stranded_too),
-        "more messages have arrived, so nothing was deleted; --yes deletes all"
-    );
-    let purged = if has_grown {
-        admin.pass(queue).first(depth).remove().await?.done
-    } else {
-        admin.purge(queue).await?
-    };
-    terminal.report(json!({"done": purged}), || format!("deleted {purged} from {queue}"))
-}
-
-/// The dead letters that a queue keeps because their own queue is full or missing. They are the
-/// messages that the management API counts, less those that wait or that a consumer has.
-async fn stranded_dead_letters(
-    broker: &Broker,
-    queue: &str,
-    waiting: u32,
-) -> Result<Option<u64>, DiscoveryError> {
-    let Some(api) = broker.server().management() else { return Ok(None) };
-    let listed =
-        api.queue(broker.server().vhost(), queue).await.map_err(DiscoveryError::Management)?;
-    let undelivered =
-        listed.and_then(|listed| listed.messages?.checked_sub(listed.messages_unacknowledged?));
-    Ok(undelivered.map(|undelivered| undelivered.saturating_sub(waiting.into())))
 }
 
 async fn prune(deployment: &Deployment, dry_run: bool, terminal: &Terminal) -> anyhow::Result<()> {

@@ -44,13 +44,19 @@ impl<'a> Selection<'a> {
         !self.pick.ids().is_empty() || self.filter() != Filter::new()
     }
 
+    fn check(&self, change: &MessageChange) -> anyhow::Result<()> {
+        self.pick.check(matches!(change, MessageChange::Replay | MessageChange::Move { .. }))
+    }
+
     pub async fn dry_run(&self, change: MessageChange) -> anyhow::Result<()> {
+        self.check(&change)?;
         let question = self.operator.ask(Action::Messages(self.messages(), change)).await?;
         self.operator.dry_run(&question)
     }
 
     /// To count the messages takes a look into their queue, so that is done only for a question.
     pub async fn change(&self, change: MessageChange) -> anyhow::Result<()> {
+        self.check(&change)?;
         let action = Action::Messages(self.messages(), change.clone());
         if !action.destroys() || self.terminal.yes {
             return self.operator.run(action).await;

@@ -1,13 +1,12 @@
 //! Sends a message for each line of a file, and says exactly what was and was not sent.
 
-use std::path::Path;
 use std::pin::pin;
 
 use anyhow::bail;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt};
 use surehop_consumer::{InvalidMessage, Message, PublishError};
 
-use crate::lines::{self, Line};
+use crate::lines::Line;
 use crate::terminal::progress_bar;
 
 const LINES_PER_BATCH: usize = 10_000;
@@ -15,12 +14,11 @@ const FAILURES_SHOWN: usize = 20;
 
 /// Returns how many were sent. It stops at a bad line, and after the first batch with a failure.
 pub async fn send_lines(
-    path: &Path,
-    longest: usize,
-    read: impl Fn(u64, String) -> Result<Message, InvalidMessage>,
-    send: impl AsyncFn(Vec<Message>) -> Vec<Result<(), PublishError>>,
+    lines: impl Stream<Item = Line>,
+    mut read: impl FnMut(String) -> Result<Message, InvalidMessage>,
+    mut send: impl AsyncFnMut(Vec<Message>) -> Vec<Result<(), PublishError>>,
 ) -> anyhow::Result<u64> {
-    let mut batches = pin!(lines::read(path, longest).await?.ready_chunks(LINES_PER_BATCH));
+    let mut batches = pin!(lines.ready_chunks(LINES_PER_BATCH));
     let mut sent = 0;
     let bar = progress_bar(None);
     while let Some(batch) = batches.next().await {
@@ -30,7 +28,7 @@ pub async fn send_lines(
         let mut last_read = 0;
         for Line { number, text } in batch {
             last_read = number;
-            match text.and_then(|text| read(number, text).map_err(|error| error.to_string())) {
+            match text.and_then(|text| read(text).map_err(|error| error.to_string())) {
                 Ok(message) => {
                     numbers.push(number);
                     messages.push(message);

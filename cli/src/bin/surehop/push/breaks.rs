@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::timeout;
 
-use super::{MOST_REMEMBERED, identity};
+use super::MOST_REMEMBERED;
 
 /// How often a message's request may break before that uses a retry.
 const FREE_BREAKS: u32 = 3;
@@ -72,7 +72,7 @@ impl Breaks {
 
     fn has_broken(&self, delivery: &Delivery<Raw>) -> bool {
         let counts = self.counts();
-        !counts.is_empty() && counts.contains_key(&identity(delivery))
+        !counts.is_empty() && counts.contains_key(&delivery.identity())
     }
 
     /// It sends nothing, as a worker might take any request for a message.
@@ -93,7 +93,7 @@ impl Breaks {
 impl Turn<'_> {
     pub fn answered(&self) {
         if self.alone.is_some() {
-            self.breaks.counts().remove(&identity(self.delivery));
+            self.breaks.counts().remove(&self.delivery.identity());
         }
     }
 
@@ -103,7 +103,7 @@ impl Turn<'_> {
         if counts.len() >= MOST_REMEMBERED {
             counts.clear();
         }
-        let count = counts.entry(identity(self.delivery)).or_default();
+        let count = counts.entry(self.delivery.identity()).or_default();
         *count = count.saturating_add(1);
         let reason = format!("the worker gave no answer: {why}");
         if *count > FREE_BREAKS { Failure::transient(reason) } else { Failure::unavailable(reason) }

@@ -16,7 +16,6 @@ use clap::Args;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::{Certificate, Client, StatusCode, Url};
 use surehop_consumer::{Delivery, Failure, Raw};
-use surehop_core::internal::stable_hash;
 use surehop_outbox_relay::internal::{Secret, read_settings_file};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
@@ -27,7 +26,7 @@ use gateway::Gateway;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the 2 s after which Gunicorn, the quickest of the usual servers, closes an idle connection.
 const KEEP_IDLE: Duration = Duration::from_millis(1500);
-/// So many 503s in a row are an outage, in which the consumer slows down.
+/// So many 429s or 503s in a row are an outage, in which the consumer slows down.
 const OUTAGE_FROM: u32 = 20;
 /// How many messages are told apart by what they have been through.
 const MOST_REMEMBERED: usize = 10_000;
@@ -78,6 +77,7 @@ impl Push {
             .connect_timeout(CONNECT_TIMEOUT.min(timeout / 2))
             .pool_idle_timeout(KEEP_IDLE);
         if let Some(path) = &self.ca {
+            ensure!(url.scheme() == "https", "--ca is for https://, and --url has http://");
             let pem = read_settings_file(path)?;
             let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
             ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
@@ -125,18 +125,14 @@ impl Worker {
         reply::outcome(response, is_outage).await
     }
 
-    /// Counts this answer among the 503s in a row, and says whether they have become an outage.
+    /// Counts this answer among the refusals in a row, and says whether they have become an outage.
     fn is_outage(&self, status: StatusCode) -> bool {
-        if status != StatusCode::SERVICE_UNAVAILABLE {
+        if !reply::asks_to_wait(status) {
             self.unavailable_in_a_row.store(0, Relaxed);
             return false;
         }
         self.unavailable_in_a_row.fetch_add(1, Relaxed) >= OUTAGE_FROM
     }
-}
-
-fn identity(delivery: &Delivery<Raw>) -> i64 {
-    stable_hash(&[delivery.message().id.as_bytes(), &delivery.0])
 }
 
 /// Without the URL, which may hold a password.

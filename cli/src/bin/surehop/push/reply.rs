@@ -13,6 +13,8 @@ const MOST_READ: usize = 64 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
 const REASON_BYTES: usize = 2048;
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+/// To ask again costs one request, and to take a worker at its word could park the message at once.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// The two older forms of a date, which RFC 9110 has a recipient accept.
 const OLDER_DATES: [&str; 2] = ["%A, %d-%b-%y %T GMT", "%a %b %e %T %Y"];
 
@@ -20,7 +22,7 @@ const OLDER_DATES: [&str; 2] = ["%A, %d-%b-%y %T GMT", "%a %b %e %T %Y"];
 pub async fn outcome(mut response: Response, is_outage: bool) -> Result<(), Failure> {
     let status = response.status();
     let asked = response.headers().get(RETRY_AFTER).and_then(|value| wait(value.to_str().ok()?));
-    let wait = asked.unwrap_or_default().max(SHORTEST_WAIT);
+    let wait = asked.unwrap_or_default().clamp(SHORTEST_WAIT, LONGEST_WAIT);
     let said = beginning_of(&mut response).await;
     if status.is_success() {
         return Ok(());
@@ -33,11 +35,13 @@ pub async fn outcome(mut response: Response, is_outage: bool) -> Result<(), Fail
     Err(match status {
         StatusCode::UNPROCESSABLE_ENTITY => Failure::fatal(reason),
         _ if is_outage => Failure::unavailable(reason).postponed_by(wait),
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-            Failure::postpone(wait, reason)
-        }
+        _ if asks_to_wait(status) => Failure::postpone(wait, reason),
         _ => Failure::transient(reason),
     })
+}
+
+pub fn asks_to_wait(status: StatusCode) -> bool {
+    matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
 }
 
 /// The status has decided already, so a body that is cut off changes nothing.

@@ -21,6 +21,7 @@ pub fn headers(delivery: &Delivery<Raw>) -> HeaderMap {
     };
     let encoded = |text: &str| utf8_percent_encode(text, ENCODED).to_string();
     add("surehop-message-id", &encoded(&message.id));
+    add("surehop-digest", &delivery.digest());
     add("surehop-exchange", &encoded(&message.exchange));
     add("surehop-routing-key", &encoded(&message.routing_key));
     add("surehop-retry-count", &delivery.retry_count().to_string());
