@@ -44,6 +44,8 @@ pub(super) struct Sample {
     search: Search,
     pub depth: u32,
     pub seen: u32,
+    /// Those that a search by time has left, as their time is not known.
+    pub without_time: u32,
     pub taken_at: DateTime<Utc>,
     pub groups: Groups,
     matches: Vec<Match>,
@@ -126,6 +128,7 @@ impl Sampling {
             search: look.search.clone(),
             depth: 0,
             seen: 0,
+            without_time: 0,
             taken_at: Utc::now(),
             groups: Groups::default(),
             matches: Vec::new(),
@@ -155,7 +158,8 @@ impl Sampling {
     }
 
     pub fn finish(self, tally: &Tally) -> Sample {
-        Sample { depth: tally.depth, seen: tally.seen, taken_at: Utc::now(), ..self.sample }
+        let Tally { depth, seen, without_time, .. } = *tally;
+        Sample { depth, seen, without_time, taken_at: Utc::now(), ..self.sample }
     }
 
     fn takes_for_first_page(&mut self, group: i64) -> bool {

@@ -6,6 +6,7 @@ use surehop_consumer::*;
 use surehop_testkit::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use crate::console::{Console, assert_shows};
 use crate::policies::managed;
 use crate::{dead_letter, file, json, refusal, surehop};
 
@@ -119,6 +120,9 @@ async fn a_filter_goes_by_the_time_of_sending_and_says_what_it_cannot_tell() {
         let report = json(&mut surehop(&sandbox, &format!("queue peek {queue} {filter}"))).await;
         assert_eq!([&report["matched"], &report["without_time"]], [matched, 2], "{filter}");
     }
+    let search = format!("/dead-letters?queue={queue}&from=2020-01-01T00:00");
+    let page = Console::start(&sandbox, &[]).await.page(&search).await;
+    assert_shows(&page, &["leaves out 2 whose time is not known"]);
     let said = Process::succeed(&mut surehop(
         &sandbox,
         &format!("queue remove {queue} --newer-than 1h --yes"),
