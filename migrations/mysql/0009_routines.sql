@@ -22,10 +22,10 @@ BEGIN
     -- The relay gives the empty key to each due timer that had none, so that key names no due timer.
     DECLARE cancels BOOLEAN DEFAULT in_first_at IS NULL AND in_micros IS NULL;
     DECLARE reaches_due BOOLEAN DEFAULT cancels AND name <> '';
-    -- The ids grow, so that a later caller's fence waits in the gap that this one has locked.
-    DECLARE fence BIGINT DEFAULT -9223372036854775807 + CAST(CONNECTION_ID() % 500 * 2 AS SIGNED)
-        + TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) * 1000;
-    DECLARE timer, ignored BIGINT;
+    -- The same named lock as in Rust.
+    DECLARE turn VARCHAR(64) DEFAULT CONCAT('surehop', GREATEST(1, CAST(CONV(LEFT(SHA2(CONCAT(
+        UNHEX(LPAD(HEX(LENGTH(name)), 16, '0')), name), 256), 16), 16, 10) AS UNSIGNED) & 9223372036854775807));
+    DECLARE timer, ignored, fence BIGINT;
     DECLARE due DATETIME(6);
     DECLARE in_snapshot CURSOR FOR
         SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
@@ -37,6 +37,10 @@ BEGIN
         WHERE timer_key = name
             AND (state = 'pending' AND deliver_at IS NOT NULL OR reaches_due AND state = 'held')
         ORDER BY deliver_at FOR UPDATE SKIP LOCKED;
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN
+        DO RELEASE_LOCK(turn);
+        RESIGNAL;
+    END;
     SET out_seen = 0, out_changed = 0;
 
     -- So it first waits for whoever has locked them, by their primary key.
@@ -52,18 +56,29 @@ BEGIN
 
     -- Only a locking read sees a timer that is newer than the caller's snapshot. It also locks the gaps
     -- beside the key, and then two transactions that each cancel and enqueue would deadlock. These two
-    -- rows bound the gaps until the commit, although they are deleted at once.
-    INSERT INTO surehop_outbox (id, exchange, routing_key, body, timer_key) VALUES
-        (fence, '', '', '', CONCAT(LEFT(name, LENGTH(name) - 1), CHAR(ASCII(RIGHT(name, 1)) - 1), x'FF')),
-        (fence + 1, '', '', '', CONCAT(name, x'00'));
-    DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (fence, fence + 1);
+    -- rows bound the gaps until the commit, although they are deleted at once. Callers with one key do
+    -- that in turn, with falling ids, so that the later one's upper fence waits in the first one's gap.
+    DO GET_LOCK(turn, 2);
+    SET fence = -4611686018427387904 - 2 * CAST(UUID_SHORT() % (1 << 56) AS SIGNED);
+    BEGIN
+        -- A caller that may not insert cannot enqueue either.
+        DECLARE access_denied CONDITION FOR 1142;
+        DECLARE EXIT HANDLER FOR access_denied BEGIN END;
+        INSERT INTO surehop_outbox (id, exchange, routing_key, body, timer_key) VALUES
+            (fence, '', '', '', CONCAT(LEFT(name, LENGTH(name) - 1), CHAR(ASCII(RIGHT(name, 1)) - 1), x'FF')),
+            (fence + 1, '', '', '', CONCAT(name, x'00'));
+        -- With `IN`, the server scans a short table, and locks all of it.
+        DELETE FROM surehop_outbox WHERE id = fence;
+        DELETE FROM surehop_outbox WHERE id = fence + 1;
+    END;
     OPEN by_now;
+    DO RELEASE_LOCK(turn);
     BEGIN
         DECLARE EXIT HANDLER FOR NOT FOUND CLOSE by_now;
         LOOP
             FETCH by_now INTO timer, due;
             IF cancels THEN
-                DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id = timer;
+                DELETE FROM surehop_outbox WHERE id = timer;
             ELSE
                 SET in_micros = COALESCE(in_micros, TIMESTAMPDIFF(MICROSECOND, due, in_first_at));
                 UPDATE surehop_outbox SET deliver_at = due + INTERVAL in_micros MICROSECOND WHERE id = timer;

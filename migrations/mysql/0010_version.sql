@@ -13,7 +13,7 @@ SET @left_out = (
         SELECT CAST(column_name AS BINARY) FROM information_schema.statistics
         WHERE table_schema = DATABASE() AND table_name = 'surehop_outbox')
     SELECT CASE
-        WHEN NOT MAX(name = 'surehop_outbox_enqueue_keyed') THEN '0003_routines.sql'
+        WHEN NOT MAX(name = 'surehop_outbox_enqueue') THEN '0003_routines.sql'
         WHEN NOT MAX(name = 'surehop_inbox_held') THEN '0004_held.sql'
         WHEN NOT MAX(name = 'surehop_outbox_schedules') THEN '0005_later.sql'
         WHEN NOT MAX(name = 'surehop_outbox_sent_keys') THEN '0006_sent_keys.sql'

@@ -155,7 +155,10 @@ async fn another_tool_ends_at_the_same_schema(engine: Engine) {
     assert_is_like_a_fresh_one(&db).await;
     assert_eq!(migrate_as(&db.url).await.unwrap().steps, []);
 
-    for (_, text) in files(engine) {
+    // SQLite has no way to add a column only if it is missing.
+    let can_run_twice =
+        |text: &str| engine != Engine::Sqlite || !text.contains("ADD COLUMN digest");
+    for (_, text) in files(engine).into_iter().filter(|(_, text)| can_run_twice(text)) {
         db.execute(&text).await;
     }
     assert_is_like_a_fresh_one(&db).await;

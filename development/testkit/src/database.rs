@@ -280,21 +280,34 @@ async fn run(url: &str, sql: String) -> Result<u64, surehop_producer::DatabaseEr
 impl Drop for TestDatabase {
     fn drop(&mut self) {
         let Some((server, removal)) = self.removal.take() else { return };
-        // After a failure a transaction may be open, for which MySQL would wait.
-        if !(std::thread::panicking() && self.engine == Engine::MySql) {
-            let logins = std::mem::take(self.logins.get_mut().unwrap());
-            // A reader of the log, which may take a moment to go, keeps PostgreSQL from dropping it.
-            clean_up(async move {
-                let start = std::time::Instant::now();
-                while let Err(error) = run(&server, removal.clone()).await {
-                    assert!(start.elapsed() < PATIENCE, "{error}");
-                    tokio::time::sleep(crate::millis(50)).await;
-                }
-                for login in logins {
-                    run(&server, format!("DROP USER {login}")).await.unwrap();
-                }
-            });
-        }
+        let on_mysql = (self.engine == Engine::MySql).then(|| self.name().to_owned());
+        let logins = std::mem::take(self.logins.get_mut().unwrap());
+        // A reader of the log, which may take a moment to go, keeps PostgreSQL from dropping it.
+        clean_up(async move {
+            if let Some(name) = on_mysql {
+                end_mysql_sessions(&server, &name).await;
+            }
+            let start = std::time::Instant::now();
+            while let Err(error) = run(&server, removal.clone()).await {
+                assert!(start.elapsed() < PATIENCE, "{error}");
+                tokio::time::sleep(crate::millis(50)).await;
+            }
+            for login in logins {
+                run(&server, format!("DROP USER {login}")).await.unwrap();
+            }
+        });
+    }
+}
+
+/// MySQL would wait for an open transaction, which a task of the ending test cannot finish any more.
+async fn end_mysql_sessions(server: &str, database: &str) {
+    let list = format!(
+        "SELECT CAST(id AS CHAR) FROM information_schema.processlist WHERE db = '{database}'"
+    );
+    let mut session = Database::from_url(server).unwrap().session();
+    for row in session.query(Statement::once(list)).await.unwrap() {
+        let kill = format!("KILL {}", row.lossy_text(0).unwrap().unwrap());
+        let _may_have_ended = session.execute(Statement::once(kill)).await;
     }
 }
 

@@ -6,7 +6,7 @@ use surehop_core::internal::{check_name, is_scoped, scoped_key};
 use surehop_migrations::adapter::{Adapter, Connection, Dialect};
 use surehop_migrations::internal::{Fault, report_in};
 
-use super::statements::{By, Change, DueTime};
+use super::statements::{By, Change, DueTime, NewerTimers};
 use super::{Outbox, OutboxError};
 
 /// Names the timers to cancel or move.
@@ -132,10 +132,8 @@ impl<A: Adapter> Outbox<A> {
         // This waits for whoever has locked them, which the search for newer ones must not.
         let mut times = self.lock_found(transaction, change, name, &ids).await?;
         let may_be_more = matches!(by, By::Key) || times.is_empty();
-        if may_be_more && let Some(search) = statements.find_newer_timers(change, by, name) {
-            transaction.run(search.put_up_fences).await?;
-            transaction.run(search.take_fences_down).await?;
-            let mut newer = transaction.query_ids(search.find).await?;
+        if may_be_more && let Some(search) = statements.newer_timers(change, by, name) {
+            let mut newer = find_newer::<A>(transaction, search).await?;
             let seen = HashSet::<_>::from_iter(&ids);
             newer.retain(|id| !seen.contains(id));
             times.extend(self.lock_found(transaction, change, name, &newer).await?);
@@ -195,4 +193,22 @@ enum Outcome {
 
 fn is_denied<A: Adapter>(error: &A::Error) -> bool {
     report_in::<A>(error).is_some_and(|report| report.fault() == Some(Fault::Denied))
+}
+
+async fn find_newer<A: Adapter>(
+    transaction: &mut impl Connection<A>,
+    search: NewerTimers<'_>,
+) -> Result<Vec<i64>, A::Error> {
+    let fences = transaction.query_ids(search.take_turn()).await?;
+    let found = async {
+        for id in fences {
+            transaction.run(search.put_up_fences(id)).await?;
+            transaction.run(search.take_fences_down(id)).await?;
+        }
+        transaction.query_ids(search.find()).await
+    };
+    let found = found.await;
+    // The turn ends also after a failure, whose error then comes first.
+    let ended = transaction.query_ids(search.end_turn()).await;
+    found.and_then(|found| ended.map(|_| found))
 }

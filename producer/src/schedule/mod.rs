@@ -77,6 +77,11 @@ impl Schedule {
     }
 
     #[doc(hidden)]
+    pub fn timing(&self) -> &Timing {
+        &self.timing
+    }
+
+    #[doc(hidden)]
     pub fn message(&self) -> &Message {
         &self.message
     }

@@ -43,6 +43,12 @@ impl Timing {
             );
             return Err(InvalidMessage::new(EXPRESSION, problem));
         }
+        if let Some(item) = step_beyond_its_field(expression) {
+            let problem = format!(
+                "the step of {item:?} starts afresh at the end of its field; use an interval, as in every = \"90m\""
+            );
+            return Err(InvalidMessage::new(EXPRESSION, problem));
+        }
         let now = simulation::now();
         match timing.next(now, now) {
             Some(_) => Ok(timing),
@@ -96,12 +102,14 @@ impl Timing {
         }
     }
 
-    pub(crate) fn cron_and_zone(&self) -> Option<(&str, &str)> {
+    #[doc(hidden)]
+    pub fn cron_and_zone(&self) -> Option<(&str, &str)> {
         let Rule::Cron { expression, zone, .. } = &self.0 else { return None };
         Some((expression, zone.iana_name().unwrap_or("UTC")))
     }
 
-    pub(crate) fn interval(&self) -> Option<Duration> {
+    #[doc(hidden)]
+    pub fn interval(&self) -> Option<Duration> {
         if let Rule::Every(interval) = self.0 { Some(interval) } else { None }
     }
 }
@@ -113,6 +121,16 @@ fn may_count_days_as_quartz(expression: &str) -> bool {
     // What follows these signs is a count, and no day.
     let mut days = weekdays.split(',').filter_map(|item| item.split(['#', '/']).next());
     days.any(|day| day.contains(|c: char| c.is_ascii_digit()))
+}
+
+/// `*/90` in the minutes would fire every 60.
+fn step_beyond_its_field(expression: &str) -> Option<&str> {
+    const LENGTHS_FROM_THE_LAST: [u32; 6] = [7, 12, 31, 24, 60, 60];
+    let fields = expression.split_whitespace().rev();
+    fields.zip(LENGTHS_FROM_THE_LAST).find_map(|(field, length)| {
+        let step = |item: &str| item.split_once('/')?.1.parse::<u32>().ok();
+        field.split(',').find(|item| step(item).is_some_and(|step| step > length))
+    })
 }
 
 fn parse_cron(expression: &str) -> Result<Cron, InvalidMessage> {
@@ -201,6 +219,15 @@ mod tests {
             let times = "2027-10-31T01:00 2027-10-31T02:00";
             assert_fires(cron, "Europe/Berlin", "2027-10-31T00:00", times);
         }
+    }
+
+    #[test]
+    fn a_step_beyond_its_field_is_refused_unless_it_is_stored() {
+        for cron in ["*/90 * * * *", "0 */36 * * *", "0/61 * * * * *"] {
+            assert!(Timing::cron(cron, "UTC").unwrap_err().to_string().contains("an interval"));
+            assert!(Timing::stored_cron(cron, "UTC").is_ok());
+        }
+        assert_fires("*/60 */24 * * *", "UTC", "2027-01-01T00:00", "2027-01-02T00:00");
     }
 
     #[test]

@@ -206,8 +206,9 @@ async fn a_delayed_message_with_no_route_is_parked_and_a_plain_one_still_returne
 async fn an_undeliverable_destination_holds_up_no_other_and_shows() {
     let rabbit = ManagedBroker::vhost().await;
     let sandbox = &rabbit.sandbox;
-    let ((exchange, late), healthy) =
-        (sandbox.route("other").await, sandbox.queue("healthy").await);
+    let (late, healthy) = (sandbox.queue("late").await, sandbox.queue("healthy").await);
+    let exchange = sandbox.name("exchange");
+    sandbox.declare(Topology::new().exchange(Exchange::direct(&exchange).alternate(""))).await;
     sandbox
         .send((0..200).map(|_| Message::bytes("x").to(&exchange, "unbound").delay(millis(50))))
         .await;

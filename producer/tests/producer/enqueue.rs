@@ -134,8 +134,10 @@ async fn timers_are_cancelled_and_moved_by_id_or_key_with_the_transaction(engine
 
 async fn transactions_that_cancel_and_enqueue_do_not_deadlock(engine: Engine) {
     let (db, outbox) = (TestDatabase::migrated(engine).await, Outbox::new());
-    let timer = |key| message().timer_key(key).delay(seconds(3600));
-    db.enqueue([timer("a"), timer("b")]).await;
+    let timer = |key: String| message().timer_key(key).delay(seconds(3600));
+    // Both fall into one gap of the index.
+    let absent = |key: &str| format!("none-{key}");
+    db.enqueue([timer("a".into()), timer("b".into())]).await;
     let mut transactions = [(db.begin().await, "a"), (db.begin().await, "b")];
     for (transaction, key) in &mut transactions {
         assert_eq!(
@@ -143,15 +145,28 @@ async fn transactions_that_cancel_and_enqueue_do_not_deadlock(engine: Engine) {
             TimerChange::Done(1)
         );
         assert_eq!(
-            outbox.cancel(transaction, Timer::key("none")).await.unwrap(),
+            outbox.cancel(transaction, Timer::key(absent(key))).await.unwrap(),
             TimerChange::TooLate
         );
     }
     for (mut transaction, key) in transactions {
-        soon("the insert", outbox.enqueue_all(&mut transaction, [timer(key), timer("none")]))
-            .await
-            .unwrap();
+        soon(
+            "the insert",
+            outbox.enqueue_all(&mut transaction, [timer(key.into()), timer(absent(key))]),
+        )
+        .await
+        .unwrap();
         transaction.commit().await;
     }
     assert_eq!(db.count("1 = 1").await, 4);
+
+    let replace = async |key: String| {
+        let mut transaction = db.begin().await;
+        let _either_way = outbox.cancel(&mut transaction, Timer::key(&key)).await.unwrap();
+        outbox.enqueue_all(&mut transaction, [timer(key)]).await.unwrap();
+        transaction.commit().await;
+    };
+    for round in 0..20 {
+        futures_util::future::join_all((0..4).map(|_| replace(format!("shared-{round}")))).await;
+    }
 }

@@ -20,6 +20,7 @@ async fn a_message_arrives_with_all_that_it_was_given() {
     let mut arrived = sandbox.tap(&queue).await.next().await.message;
     arrived.headers.remove("x-delivery-count");
     assert!(arrived.headers.remove("surehop-expires-at").is_some());
+    assert!(arrived.headers.remove("surehop-sent-at").is_some());
     assert_eq!(arrived, message);
     assert_eq!(&message.id[14..15], "7", "the id is a UUIDv7");
 }

@@ -43,8 +43,8 @@ pub async fn the_effect_and_its_messages_commit_once(case: Case) {
     // Every way in must store a key alike, so that a consumer can change its library.
     if !(case.library.is_plain_sql && case.db.engine == Engine::Sqlite) {
         let sqlx = crate::libraries::sqlx(case.target.clone()).await;
-        for id in ids {
-            (sqlx.inbox)("ledger", WEEK)(booking(id, -1)).await.unwrap();
+        for (amount, id) in (0..).zip(ids) {
+            (sqlx.inbox)("ledger", WEEK)(booking(id, amount)).await.unwrap();
         }
     }
     (case.library.inbox)("audit", WEEK)(booking("a", 7)).await.unwrap();
@@ -158,7 +158,7 @@ pub async fn old_records_are_cleaned(case: Case) {
 
 pub async fn the_longest_retention_of_a_name_counts(case: Case) {
     let inbox = case.target.table.inbox();
-    let retentions = format!("SELECT COUNT(*) FROM {inbox}_retentions");
+    let retentions = format!("SELECT COUNT(*) FROM {inbox}_retentions WHERE consumer = 'ledger'");
     let longer = (case.library.inbox)("ledger", seconds(59));
     until_handled(&longer, booking(0, 1)).await;
     eventually("it has asked", async || case.db.integers(&retentions).await == [1]).await;

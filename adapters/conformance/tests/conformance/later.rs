@@ -22,9 +22,12 @@ fn lacks_routines(case: &Case) -> bool {
 
 pub async fn a_key_has_one_timer_in_every_mode(case: Case) {
     let call_to = |route: &str, version: &str, hours: u64, mode| {
-        let timer = Message::bytes("é").to("jobs", route).delay(seconds(hours * 3600));
-        Call::Keyed(Box::new(timer.ordering_key(version).timer_key("it's é")), mode)
+        let timer =
+            Message::bytes(format!("é{version}")).to("jobs", route).delay(seconds(hours * 3600));
+        Call::Keyed(Box::new(timer.timer_key("it's é")), mode)
     };
+    let body = case.db.engine.pick("convert_from(body, 'UTF8')", "body", "CAST(body AS TEXT)");
+    let has = |version: &str| format!("{body} = 'é{version}'");
     let call = |version, hours, mode| call_to("index", version, hours, mode);
     // Every way in must give a key the same row.
     let sqlx = crate::libraries::sqlx(case.target.clone()).await;
@@ -42,7 +45,7 @@ pub async fn a_key_has_one_timer_in_every_mode(case: Case) {
         ("d", 3, debounce(3), ("d", 3)),
     ] {
         assert!(!library.commit(call(version, hours, mode)).await);
-        let kept = format!("ordering_key = '{}' AND attempts = 0", expected.0);
+        let kept = format!("{} AND attempts = 0", has(expected.0));
         assert_eq!((due_in(&case, expected.1, &kept).await, case.count("1 = 1").await), (1, 1));
     }
     let tx = library.begin();
@@ -54,17 +57,14 @@ pub async fn a_key_has_one_timer_in_every_mode(case: Case) {
     let overdue = case.db.engine.due_in(-5_000_000);
     case.db.execute(&format!("UPDATE {} SET deliver_at = {overdue}", case.target.table)).await;
     assert!(library.commit(call("g", 1, Keyed::IfAbsent)).await);
-    assert_eq!(
-        case.count("ordering_key = 'f' AND id > 0 OR ordering_key = 'g' AND id < 0").await,
-        2
-    );
+    assert_eq!(case.count(&format!("{} AND id > 0 OR {} AND id < 0", has("f"), has("g"))).await, 2);
 
     // Another destination has a timer of its own, and one that was stored under another id counts.
     case.db.execute(&format!("UPDATE {} SET id = -7 WHERE id < 0", case.target.table)).await;
     for (route, is_new) in [("mail", true), ("index", false), ("mail", false)] {
         assert_eq!(library.commit(call_to(route, "h", 1, Keyed::Throttle)).await, is_new);
     }
-    assert_eq!([case.count("id < 0").await, case.count("ordering_key = 'h'").await], [2, 2]);
+    assert_eq!([case.count("id < 0").await, case.count(&has("h")).await], [2, 2]);
 }
 
 pub async fn a_timer_that_is_newer_than_the_snapshot_is_reached(case: Case) {

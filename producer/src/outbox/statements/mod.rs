@@ -15,6 +15,7 @@ use surehop_migrations::Table;
 use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, sql};
 
 pub(super) use keyed::KeyedTimer;
+pub(super) use newer_timers::NewerTimers;
 
 const MAX_TIMER_YEARS: u64 = 100;
 const MAX_TIMER: Duration = Duration::from_secs(MAX_TIMER_YEARS * 365 * 86_400);

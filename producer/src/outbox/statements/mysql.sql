@@ -41,13 +41,20 @@ SELECT id FROM surehop_outbox FORCE INDEX (by_timer_key)
 WHERE timer_key = :timer
     AND (state = 'pending' AND deliver_at IS NOT NULL OR state = 'held' AND timer_key <> '')
 
+-- name: take_turn_at_fences
+-- The `CASE` only makes the server draw the number after the wait.
+SELECT CASE WHEN GET_LOCK(:lock, 2) < 0 THEN NULL
+    ELSE -4611686018427387904 - 2 * CAST(UUID_SHORT() % (1 << 56) AS SIGNED) END AS id
+
 -- name: put_up_fences
 INSERT INTO surehop_outbox (id, exchange, routing_key, body, state, deliver_at, message_id, timer_key)
 VALUES (:below_id, '', '', '', 'parked', UTC_TIMESTAMP(6), LEFT(:below, 255), :below),
        (:above_id, '', '', '', 'parked', UTC_TIMESTAMP(6), LEFT(:above, 255), :above)
 
 -- name: take_fences_down
-DELETE surehop_outbox FROM surehop_outbox FORCE INDEX (PRIMARY) WHERE id IN (:below_id, :above_id)
+-- With `IN`, the server scans a short table, and locks all of it.
+DELETE surehop_outbox FROM (SELECT :below_id AS id UNION ALL SELECT :above_id) AS fences
+STRAIGHT_JOIN surehop_outbox FORCE INDEX (PRIMARY) ON surehop_outbox.id = fences.id
 
 -- name: find_newer_by_id
 -- To wait for the relay while it has the index's lock would be a deadlock.

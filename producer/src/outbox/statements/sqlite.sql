@@ -107,11 +107,13 @@ FROM surehop_outbox WHERE id = :id
 DELETE FROM surehop_outbox WHERE id = :id
 
 -- name: find_same_schedule
--- A change by hand leaves the hash as it was.
-SELECT id FROM surehop_outbox_schedules WHERE name = :name AND whole_hash = :whole_hash
+-- A change by hand leaves the hash as it was. This is a write, as a transaction that began with a read
+-- would fail at its first write if another had come between.
+UPDATE surehop_outbox_schedules SET name = name WHERE name = :name AND whole_hash = :whole_hash
     AND COALESCE(cron, '') = COALESCE(:cron, '') AND zone = :zone
     AND COALESCE(every_ms, 0) = COALESCE(:every_ms, 0) AND catch_up = :catch_up
     AND exchange = :exchange AND routing_key = :routing_key AND body = :body
+RETURNING id
 
 -- name: set_schedule
 -- A new timing counts from now. With the old one, an occurrence that is overdue is still sent.
