@@ -311,6 +311,10 @@ async fn bad_settings_are_refused_before_any_message_is_taken() {
     let empty = empty.path().display();
     for (flags, named) in [
         ("--url localhost:8000".to_owned(), "http://"),
+        ("--url http://127.0.0.1:1 --timeout 0s".to_owned(), "above zero"),
+        ("--url http://127.0.0.1:1 --concurrency 16 --prefetch 1".to_owned(), "--prefetch 1"),
+        ("--url http://127.0.0.1:1 --limit-key mail".to_owned(), "--limit-key needs"),
+        ("--limit-by t --limit-for a=1/1s --limit-for a=2/1s -- true".to_owned(), "twice"),
         ("--url http://127.0.0.1:1 -- true".to_owned(), "cannot be used with"),
         (format!("--url http://127.0.0.1:1 --token-file {empty}"), "it is empty"),
         (format!("--url https://127.0.0.1:1 --ca {empty}"), "no PEM certificate"),
@@ -344,6 +348,28 @@ async fn a_wrong_path_that_every_message_meets_costs_no_retries() {
         (0..8).any(|id| worker.retry_counts(&id.to_string()).len() == 4)
     })
     .await;
-    assert_eq!(worker.retry_counts("7")[..2], ["0", "0"]);
-    assert_eq!(worker.until_asked("7").await.headers["surehop-digest"].len(), 16);
+    assert_eq!(worker.retry_counts("1")[..2], ["0", "0"]);
+    assert_eq!(worker.until_asked("1").await.headers["surehop-digest"].len(), 16);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frozen_worker_or_a_proxy_with_no_backend_parks_nothing() {
+    let sandbox = Sandbox::new().await;
+    let outlast = async |name: &str, answers: &str| {
+        let (queue, worker) = (sandbox.queue(name).await, Worker::start().await);
+        sandbox.send((0..2).map(|id| answered(&queue, id, &format!("{answers},200 Ok")))).await;
+        let _consumer = consume(&sandbox, &queue, &worker.url, "--max-retries 1 --timeout 1s");
+        let tries = answers.split(',').count() + 1;
+        eventually(&format!("one outlasts {answers}"), async || {
+            ["0", "1"].iter().any(|id| worker.retry_counts(id).len() == tries)
+        })
+        .await;
+    };
+    let closing = ["hang up"; 6].join(",");
+    tokio::join!(
+        outlast("frozen", "silence,silence,silence"),
+        outlast("closing", &closing),
+        outlast("mixed", "404,503,404,503,404"),
+        outlast("later", "413 Big\r\nRetry-After: 1,500 Oh\r\nRetry-After: 1"),
+    );
 }

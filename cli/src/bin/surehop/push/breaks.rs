@@ -97,7 +97,8 @@ impl Turn<'_> {
         }
     }
 
-    pub fn broke(&self, why: String) -> Failure {
+    /// Says whether this break is still free.
+    pub fn broke(&self) -> bool {
         self.breaks.may_be_down.store(true, Relaxed);
         let mut counts = self.breaks.counts();
         if counts.len() >= MOST_REMEMBERED {
@@ -105,7 +106,6 @@ impl Turn<'_> {
         }
         let count = counts.entry(self.delivery.identity()).or_default();
         *count = count.saturating_add(1);
-        let reason = format!("the worker gave no answer: {why}");
-        if *count > FREE_BREAKS { Failure::transient(reason) } else { Failure::unavailable(reason) }
+        *count <= FREE_BREAKS
     }
 }

@@ -1,8 +1,9 @@
 //! A user's HTTP worker as a handler. `request` says what it gets, `reply` what its answer means,
-//! `gateway` whose fault a proxy's answer is, and `breaks` whose it is when there is none.
+//! `blame` whose fault a failure is, and `breaks` which of several messages has killed it.
 
+mod blame;
 mod breaks;
-mod gateway;
+mod content;
 mod reply;
 mod request;
 
@@ -14,19 +15,19 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Certificate, Client, StatusCode, Url};
+use reqwest::{Certificate, Client, Response, Url};
 use surehop_consumer::{Delivery, Failure, Raw};
 use surehop_outbox_relay::internal::{Secret, read_settings_file};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
+use blame::{Blame, Trouble};
 use breaks::Breaks;
-use gateway::Gateway;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the 2 s after which Gunicorn, the quickest of the usual servers, closes an idle connection.
 const KEEP_IDLE: Duration = Duration::from_millis(1500);
-/// So many 429s or 503s in a row are an outage, in which the consumer slows down.
+/// So many requests to wait in a row are an outage, in which the consumer slows down.
 const OUTAGE_FROM: u32 = 20;
 /// How many messages are told apart by what they have been through.
 const MOST_REMEMBERED: usize = 10_000;
@@ -54,7 +55,7 @@ pub struct Worker {
     url: Url,
     token: Option<Token>,
     breaks: Breaks,
-    gateway: Gateway,
+    blame: Blame,
     /// How long a request may take. It may wait as long again for its turn.
     timeout: Duration,
     unavailable_in_a_row: AtomicU32,
@@ -64,6 +65,7 @@ impl Push {
     /// `None` without `--url`. It does not connect, as a worker may start after its consumer.
     pub fn worker(&self, timeout: Duration) -> anyhow::Result<Option<Worker>> {
         let Some(url) = &self.url else { return Ok(None) };
+        ensure!(!timeout.is_zero(), "--timeout must be above zero");
         let url =
             Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("--url must look like http://127.0.0.1:8000/messages")?;
@@ -87,7 +89,7 @@ impl Push {
         Ok(Some(Worker {
             client: client.build()?,
             breaks: Breaks::new(&url),
-            gateway: Gateway::default(),
+            blame: Blame::default(),
             url,
             token,
             timeout,
@@ -110,28 +112,36 @@ impl Worker {
         let turn = timeout(self.timeout, self.breaks.turn(&delivery)).await;
         let turn = turn.map_err(|_| Failure::unavailable("others are being sent alone"))??;
         let request = self.client.post(self.url.clone()).headers(headers).body(delivery.0.clone());
-        let response = match request.timeout(self.timeout).send().await {
-            Ok(response) => response,
-            Err(error) if error.is_connect() => return Err(breaks::down(describe(error))),
-            Err(error) if error.is_timeout() => {
-                return Err(format!("the worker did not answer in {:?}", self.timeout).into());
+        let (reason, is_spared) = match request.timeout(self.timeout).send().await {
+            Ok(response) => {
+                turn.answered();
+                let is_outage = self.is_outage(&response, &delivery);
+                return reply::outcome(response, is_outage).await;
             }
-            Err(error) => return Err(turn.broke(describe(error))),
+            Err(error) if error.is_connect() => return Err(breaks::down(describe(error))),
+            Err(error) if error.is_timeout() => (
+                format!("the worker did not answer in {:?}", self.timeout),
+                self.blame.meets_all(Trouble::Timeout, &delivery),
+            ),
+            Err(error) => {
+                let is_free = turn.broke();
+                let meets_all = self.blame.meets_all(Trouble::BrokenConnection, &delivery);
+                (format!("the worker gave no answer: {}", describe(error)), is_free || meets_all)
+            }
         };
-        turn.answered();
-        let status = response.status();
-        let turns_all_away = self.gateway.turns_all_away(status, &delivery);
-        let is_outage = self.is_outage(status) || turns_all_away;
-        reply::outcome(response, is_outage).await
+        Err(if is_spared { Failure::unavailable(reason) } else { Failure::transient(reason) })
     }
 
-    /// Counts this answer among the refusals in a row, and says whether they have become an outage.
-    fn is_outage(&self, status: StatusCode) -> bool {
-        if !reply::asks_to_wait(status) {
-            self.unavailable_in_a_row.store(0, Relaxed);
-            return false;
+    /// Notes an answer, and says whether it is for every message and not for this one alone.
+    fn is_outage(&self, response: &Response, delivery: &Delivery<Raw>) -> bool {
+        let status = response.status();
+        if reply::settles(status) {
+            self.blame.one_got_through();
+        } else if reply::asks_to_wait(response) {
+            return self.unavailable_in_a_row.fetch_add(1, Relaxed) >= OUTAGE_FROM;
         }
-        self.unavailable_in_a_row.fetch_add(1, Relaxed) >= OUTAGE_FROM
+        self.unavailable_in_a_row.store(0, Relaxed);
+        self.blame.meets_all(Trouble::Status(status), delivery)
     }
 }
 

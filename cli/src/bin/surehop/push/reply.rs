@@ -23,6 +23,7 @@ pub async fn outcome(mut response: Response, is_outage: bool) -> Result<(), Fail
     let status = response.status();
     let asked = response.headers().get(RETRY_AFTER).and_then(|value| wait(value.to_str().ok()?));
     let wait = asked.unwrap_or_default().clamp(SHORTEST_WAIT, LONGEST_WAIT);
+    let asks_to_wait = asks_to_wait(&response);
     let said = beginning_of(&mut response).await;
     if status.is_success() {
         return Ok(());
@@ -35,13 +36,19 @@ pub async fn outcome(mut response: Response, is_outage: bool) -> Result<(), Fail
     Err(match status {
         StatusCode::UNPROCESSABLE_ENTITY => Failure::fatal(reason),
         _ if is_outage => Failure::unavailable(reason).postponed_by(wait),
-        _ if asks_to_wait(status) => Failure::postpone(wait, reason),
+        _ if asks_to_wait => Failure::postpone(wait, reason),
         _ => Failure::transient(reason),
     })
 }
 
-pub fn asks_to_wait(status: StatusCode) -> bool {
-    matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+/// Whether the message is done with, for good or ill.
+pub fn settles(status: StatusCode) -> bool {
+    status.is_success() || status == StatusCode::UNPROCESSABLE_ENTITY
+}
+
+pub fn asks_to_wait(response: &Response) -> bool {
+    matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+        || response.headers().contains_key(RETRY_AFTER)
 }
 
 /// The status has decided already, so a body that is cut off changes nothing.

@@ -5,11 +5,11 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{HeaderMap, HeaderValue};
 use surehop_consumer::{Delivery, Raw};
 
+use super::content::Content;
 use crate::plain_headers::with_plain_numbers;
 
 /// A space too, as servers trim those. All beyond ASCII is always encoded.
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
-const CODINGS: [&str; 4] = ["gzip", "deflate", "br", "zstd"];
 
 pub fn headers(delivery: &Delivery<Raw>) -> HeaderMap {
     let message = delivery.message();
@@ -36,18 +36,17 @@ pub fn headers(delivery: &Delivery<Raw>) -> HeaderMap {
             add(name, value);
         }
     }
-    let content_type = message.properties.content_type.as_deref();
-    let content_type = content_type.filter(|text| !text.is_empty() && is_printable(text));
-    add("content-type", content_type.unwrap_or("application/octet-stream"));
-    // Some clients put a charset in this property, for which a framework would refuse the request.
-    let encoding = message.properties.content_encoding.as_deref().unwrap_or_default();
-    if let Some(coding) = CODINGS.iter().find(|coding| coding.eq_ignore_ascii_case(encoding)) {
-        add("content-encoding", coding);
+    let Content { media_type, codings } = Content::of(message);
+    add("content-type", &media_type);
+    if !codings.is_empty() {
+        add("content-encoding", &codings.join(", "));
     }
+    // The client leaves it out for an empty body, and some servers then answer 411.
+    add("content-length", &message.body.len().to_string());
     headers
 }
 
-fn is_printable(text: &str) -> bool {
+pub fn is_printable(text: &str) -> bool {
     text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
 }
 
