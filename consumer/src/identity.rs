@@ -10,8 +10,8 @@ use surehop_core::internal::stable_hash;
 #[cfg(any(feature = "redis", feature = "adapter"))]
 pub(crate) use recorded::{Identity, Key};
 
-/// What a message says: its body, type and ordering key, and then its routing key, if that says more
-/// than which queue it is in. Headers are left out, as clients and brokers change them on the way.
+/// What a message says: its body, type and ordering key, and then its exchange and routing key, if those
+/// say more than which queue it is in. Headers are left out, as clients and brokers change them on the way.
 ///
 /// It is stored, so it must never change.
 pub(crate) fn digest(message: &Message) -> String {
@@ -22,7 +22,8 @@ pub(crate) fn digest(message: &Message) -> String {
     if exchange.is_empty() {
         return format!("{content:016x}");
     }
-    format!("{content:016x}{:08x}", stable_hash(&[routing_key.as_bytes()]) as u32)
+    let address = stable_hash(&[exchange.as_bytes(), routing_key.as_bytes()]) as u32;
+    format!("{content:016x}{address:08x}")
 }
 
 /// The same for each delivery of a message, and for its retries.
@@ -88,8 +89,8 @@ mod recorded {
                 return Ok(());
             }
             Err(Failure::fatal(
-                "reused id: a message with this id and another body, type or key was handled; send \
-                 this one with an id of its own, as `surehop dlq edit` does",
+                "reused id: a message with this id and another body, type, key or address was handled; \
+                 send this one with an id of its own, as `surehop dlq edit` does for a dead letter",
             ))
         }
     }
@@ -109,6 +110,6 @@ mod tests {
     fn a_digest_never_changes() {
         let message = Message::bytes("7").message_type("paid").ordering_key("order-7");
         assert_eq!(digest(&message.clone().to_queue("billing")), "0f087d0ca95d1346");
-        assert_eq!(digest(&message.to("orders", "order.paid")), "0f087d0ca95d13465ff1246c");
+        assert_eq!(digest(&message.to("orders", "order.paid")), "0f087d0ca95d1346f57b55ee");
     }
 }

@@ -32,5 +32,7 @@ pub use crate::{
     reasons::{matches_reason, reason_group},
     tls::install_crypto_provider,
     toml_file::{any_case, parse_toml},
-    topology::{Destination, Lane, Piece, Route, StuckKeys, is_pattern, topic_matches},
+    topology::{
+        Destination, Lane, Piece, Route, StuckKeys, has_stray_wildcard, is_pattern, topic_matches,
+    },
 };

@@ -1,3 +1,4 @@
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use surehop_core::Broker;
@@ -35,7 +36,8 @@ impl DestinationLimit {
     }
 
     /// Limits the rows with this exchange and routing key, which may be a topic pattern such as
-    /// `marketing.*`. A row counts for one limit: a plain key wins over a pattern, and that over the exchange.
+    /// `marketing.*`. A row counts for one limit: a plain key wins over a pattern, one with more
+    /// plain words over one with fewer, and any over the exchange.
     pub fn route(
         exchange: impl Into<String>,
         routing_key: impl Into<String>,
@@ -50,8 +52,10 @@ impl DestinationLimit {
     }
 
     /// Of the limits that apply to a row, the least broad counts.
-    pub(crate) fn breadth(&self) -> u8 {
-        self.routing_key.as_deref().map_or(2, |key| is_pattern(key).into())
+    pub(crate) fn breadth(&self) -> impl Ord {
+        let Some(key) = &self.routing_key else { return (true, true, Reverse(0)) };
+        let plain_words = key.split('.').filter(|word| !is_pattern(word)).count();
+        (false, is_pattern(key), Reverse(plain_words))
     }
 
     /// What its deferred rows wait for in the table.

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use surehop_core::internal::Limits;
+use surehop_core::internal::{Limits, has_stray_wildcard};
 use surehop_core::{Backoff, Broker};
 use surehop_migrations::internal::Dialect;
 use surehop_migrations::{Database, Table};
@@ -277,6 +277,7 @@ impl Relay {
         let Self { lease, idle_poll, .. } = self;
         let limited =
             HashSet::<_>::from_iter(self.limits.iter().map(DestinationLimit::destination));
+        let mut limited_keys = self.limits.iter().filter_map(|limit| limit.routing_key.as_ref());
         let problem = if self.max_attempts == 0 {
             "max_attempts must be at least 1".into()
         } else if self.max_in_flight == 0 {
@@ -287,6 +288,10 @@ impl Relay {
             format!("idle_poll must be from 1ms to 1h, and is {idle_poll:?}")
         } else if limited.len() < self.limits.len() {
             "two limits are for one exchange and routing key, and a row counts for only one".into()
+        } else if let Some(key) = limited_keys.find(|key| has_stray_wildcard(key)) {
+            format!(
+                "the limit on {key:?} has a * inside a word; it is a wildcard only as in mail.*"
+            )
         } else if self.publish_timeout.is_zero() {
             "publish_timeout must be above zero".into()
         } else if self.history.is_some_and(|retention| retention > CENTURY) {

@@ -129,6 +129,15 @@ async fn on_another_clients_queue_it_is_parked_before_the_broker_drops_it() {
     assert_eq!(dead.headers.text("surehop-dead-cause"), Some("delivery_limit"));
 }
 
+#[tokio::test]
+async fn under_a_low_limit_with_no_way_out_only_the_killer_is_parked() {
+    let foreign = |name: String| {
+        let without_route = Queue::new("").dead_letters(DeadLetters::new().queue(name));
+        without_route.dead_letter_queue().delivery_limit(2)
+    };
+    kill_until_parked(foreign, "--prefetch 10").await;
+}
+
 /// Restarts a consumer until the message that kills it is parked, and then checks the other twenty.
 async fn kill_until_parked(describe: fn(String) -> Queue, flags: &str) -> Arrival {
     let sandbox = Sandbox::new().await;

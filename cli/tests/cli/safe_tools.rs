@@ -259,3 +259,61 @@ async fn nothing_is_put_where_a_policy_is_seen_to_drop_it() {
         );
     }
 }
+
+async fn declare_by_hand(sandbox: &Sandbox, name: &str, argument: &str, value: i64) -> String {
+    let (queue, mut arguments) = (sandbox.name(name), lapin::types::FieldTable::default());
+    arguments.insert(argument.into(), value.into());
+    sandbox.declare(Topology::new().queue(Queue::new(&queue))).await;
+    sandbox.delete_queue(&queue).await;
+    let durable = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
+    sandbox.channel().await.queue_declare((&*queue).into(), durable, arguments).await.unwrap();
+    queue
+}
+
+#[tokio::test]
+async fn a_replay_stops_before_a_full_queue_would_drop_its_oldest() {
+    let sandbox = Sandbox::new().await;
+    let queue = declare_by_hand(&sandbox, "short", "x-max-length", 10).await;
+    let letters = (0..30).map(|id| dead_letter(&queue, id, "no"));
+    sandbox.send(numbered(&queue, 100..105).into_iter().chain(letters)).await;
+    let said = refusal(&mut surehop(&sandbox, &format!("dlq replay {queue} --yes"))).await;
+    assert!(said.contains("would drop its oldest"), "{said}");
+    sandbox.until_depth(&format!("{queue}.dlq"), 25).await;
+    assert_eq!(sandbox.tap(&queue).await.take(10).await[0].id, "100");
+}
+
+#[tokio::test]
+async fn a_consumer_refuses_a_dead_letter_queue_that_drops() {
+    let sandbox = Sandbox::new().await;
+    for argument in ["x-message-ttl", "x-max-length"] {
+        let dlq = declare_by_hand(&sandbox, &format!("{argument}.dlq"), argument, 60_000).await;
+        let words = format!("consume {} -- true", dlq.strip_suffix(".dlq").unwrap());
+        let said = refusal(&mut surehop(&sandbox, &words)).await;
+        assert!(said.contains(&format!("has {argument}, so dead letters")), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn an_export_and_an_import_keep_where_a_parked_message_goes_back_to() {
+    let (sandbox, folder) = (Sandbox::new().await, tempfile::tempdir().unwrap());
+    let (queue, other) = (sandbox.queue("work").await, sandbox.queue("other").await);
+    let (dlq, delays) = (format!("{queue}.dlq"), sandbox.queue("delays").await);
+    let death = Headers::from_iter([("reason", "expired"), ("queue", &*other)]);
+    let by_spring = Message::bytes("by Spring")
+        .header("x-death", vec![HeaderValue::Table(death)])
+        .header("x-original-exchange", "events")
+        .header("x-original-routingKey", "paid");
+    let delayed = Message::bytes("delayed").header("surehop-delay-to", format!("queue.{queue}"));
+    sandbox.send([by_spring.to_queue(&dlq), delayed.to_queue(&delays)]).await;
+    for parked_in in [dlq, delays] {
+        let path = folder.path().join(&parked_in);
+        for words in [
+            format!("queue export {parked_in} {} --remove --yes", path.display()),
+            format!("queue import {parked_in} {}", path.display()),
+            format!("dlq replay --dlq {parked_in} --yes"),
+        ] {
+            Process::succeed(&mut surehop(&sandbox, &words)).await;
+        }
+    }
+    assert_eq!(sandbox.tap(&queue).await.texts(2).await, ["by Spring", "delayed"]);
+}

@@ -75,10 +75,13 @@ impl Pass {
 
     fn sender(&self, broker: &Broker) -> InTurn {
         let producer = Producer::builder(broker).forwarding().build();
-        InTurn::new(match self.rate {
-            Some(rate) => producer.limited(Limiter::window(rate), OverLimit::Wait),
-            None => producer,
-        })
+        InTurn::new(
+            broker,
+            match self.rate {
+                Some(rate) => producer.limited(Limiter::window(rate), OverLimit::Wait),
+                None => producer,
+            },
+        )
     }
 }
 

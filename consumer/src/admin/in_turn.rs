@@ -6,26 +6,35 @@
 use std::collections::HashSet;
 
 use surehop_core::internal::Blame;
-use surehop_core::{InvalidMessage, Message};
+use surehop_core::{Broker, InvalidMessage, Message};
 use surehop_producer::{Producer, PublishError};
+
+use super::QueueAdmin;
+use super::room::Room;
 
 /// A producer that remembers which keys have failed.
 #[derive(Debug)]
 pub struct InTurn {
     producer: Producer,
+    room: Room,
     /// Their later messages stay where they are.
     failed_keys: HashSet<String>,
 }
 
 impl InTurn {
-    /// With no failed key yet.
-    pub fn new(producer: Producer) -> Self {
-        Self { producer, failed_keys: HashSet::new() }
+    /// `producer` is one of `broker`.
+    pub fn new(broker: &Broker, producer: Producer) -> Self {
+        Self { producer, room: Room::new(QueueAdmin::new(broker)), failed_keys: HashSet::new() }
     }
 
     /// As `Producer::publish_batch`.
-    pub async fn publish(&mut self, copies: Vec<Message>) -> Vec<Result<(), PublishError>> {
+    pub async fn publish(&mut self, mut copies: Vec<Message>) -> Vec<Result<(), PublishError>> {
         let count = copies.len();
+        let mut why_not_sent = String::from("an earlier message has failed");
+        if let Some((end, why)) = Box::pin(self.room.ends_at(&copies)).await {
+            copies.truncate(end);
+            why_not_sent = why;
+        }
         let mut verdicts = Vec::with_capacity(count);
         let mut rest =
             copies.into_iter().map(|copy| (copy.key_in_field_or_header(), copy)).peekable();
@@ -44,7 +53,7 @@ impl InTurn {
                 break;
             }
         }
-        verdicts.resize(count, Err(PublishError::not_sent("an earlier message has failed".into())));
+        verdicts.resize(count, Err(PublishError::not_sent(why_not_sent)));
         verdicts
     }
 

@@ -19,6 +19,7 @@ mod partitions;
 mod pass;
 mod purge;
 mod queued;
+mod room;
 mod settings;
 mod tally;
 mod unacked;

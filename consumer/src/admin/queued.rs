@@ -9,16 +9,17 @@ use surehop_core::internal::{
 
 use super::body::Readable;
 use crate::received::{DELIVERY_COUNTS, Received, count};
-use crate::{DeadLetter, Death, identity};
+use crate::{Cause, DeadLetter, Death, identity};
 
 const UNBOUND_DELAY: &str = "it was delayed, and fell due with no route";
 /// RabbitMQ adds it to each message if it is set to.
 const BROKERS_TIMESTAMP: &str = "timestamp_in_ms";
 /// Spring notes in these how a message that it parks was published.
 const SPRINGS_ORIGIN: [&str; 2] = ["x-original-exchange", "x-original-routingKey"];
+const SPRINGS_REASON: &str = "x-exception-message";
 /// The year 2000 begins. An earlier time is a counter, or in another unit.
 const EARLIEST: DateTime<Utc> = DateTime::from_timestamp(946_684_800, 0).expect("it is a date");
-const CLOCKS_DIFFER_BY: TimeDelta = TimeDelta::hours(1);
+const CLOCKS_DIFFER_BY: TimeDelta = TimeDelta::minutes(5);
 
 /// A message as it lies in a queue. A look shows them, and an export has one on each line.
 ///
@@ -54,6 +55,11 @@ impl Queued {
         // The broker changes these headers at each look, so they are not kept.
         verbatim.headers.retain(|name| !DELIVERY_COUNTS.contains(&name));
         let mut received = Received::new(with_ordering_key(verbatim.clone()), "", false);
+        // Spring parks a copy, which still tells of a queue that delayed the message long before.
+        let has_waited = received.deaths.first().is_some_and(|death| death.cause == Cause::Expired);
+        if has_waited && verbatim.headers.get(SPRINGS_ORIGIN[0]).is_some() {
+            received.dead_letter = None;
+        }
         // The broker addresses its own dead letters to the dead-letter queue.
         if let Some(letter) = &received.dead_letter {
             received.message.exchange.clone_from(&letter.exchange);
@@ -83,11 +89,11 @@ impl Queued {
 
     /// Why it is here, in words.
     pub fn reason(&self) -> &str {
-        match self.dead_letter() {
-            Some(letter) => &letter.reason,
-            None if self.delayed_to().is_some() => UNBOUND_DELAY,
-            None => "no reason is recorded",
-        }
+        let recorded = self.dead_letter().map(|letter| &*letter.reason);
+        recorded
+            .or_else(|| self.verbatim.headers.text(SPRINGS_REASON))
+            .or_else(|| self.delayed_to().map(|_| UNBOUND_DELAY))
+            .unwrap_or("no reason is recorded")
     }
 
     /// What it shares with messages whose reasons differ only in numbers and ids.
@@ -128,7 +134,12 @@ impl Queued {
     pub fn copy_to(&self, queue: &str) -> Message {
         let mut copy = self.received.publishable();
         // These are kept as they were sent, whatever their type.
-        for name in [header::RETRY_COUNT, header::RETRY_QUEUE, header::ORDERING_KEY] {
+        for name in [
+            header::RETRY_COUNT,
+            header::RETRY_QUEUE,
+            header::ORDERING_KEY,
+            header::DELAY_DESTINATION,
+        ] {
             if let Some(value) = self.verbatim.headers.get(name) {
                 copy.headers.insert(name, value.clone());
             }

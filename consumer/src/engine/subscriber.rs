@@ -4,23 +4,20 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use surehop_core::internal::{Listed, Presence, Role, StuckKeys};
-use surehop_core::{
-    Backoff, Broker, Headers, Ladder, Queue, QueueSettings, Topology, TopologyError,
-};
-use tokio::time::{sleep, timeout};
+use surehop_core::{Backoff, Broker, Headers, Ladder, Queue, Topology, TopologyError};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::copier::Holds;
+use super::inspection::Kind;
 use super::session::Session;
 use super::subscription::{Source, Subscription};
 use crate::ConsumeError;
-use crate::returns::{Line, can_turn, without_timeout};
+use crate::returns::{Line, without_timeout};
 use crate::waits::Waits;
 
-const POLICY_TIMEOUT: Duration = Duration::from_secs(10);
-/// RabbitMQ 4's. On 3 the consumer keeps it too, or a message could kill the process for ever.
-const USUAL_DELIVERY_LIMIT: u32 = 20;
+/// Below it, a few crashes drop all that was prefetched before the culprit can be told.
+const LOW_DELIVERY_LIMIT: u32 = 5;
 const MAX_TAG_BYTES: usize = 200;
 
 pub(super) struct Subscriber {
@@ -36,14 +33,6 @@ pub(super) struct Subscriber {
     pub holds: Option<Arc<dyn Holds>>,
     pub waits: Waits,
     pub kind: OnceLock<Kind>,
-}
-
-/// What the queue really is, which need not be what the user has described.
-#[derive(Clone, Copy)]
-pub(super) struct Kind {
-    is_quorum: bool,
-    can_turn: bool,
-    harmful_limit: Option<u32>,
 }
 
 type Subscribed = Result<Option<Subscription>, ConsumeError>;
@@ -108,13 +97,18 @@ impl Subscriber {
         self.kind.get_or_init(|| kind);
         if is_first {
             self.warn_of_weak_queue(is_as_described);
+            self.check_dead_letter_queue().boxed().await?;
             self.check_policies().await?;
         }
         // A partition that starts paused has nothing to add to its intake's check.
         if self.is_ordered && (prefetch.is_some() || self.whole.is_none()) {
             self.check_stuck_keys().boxed().await?;
         }
-        let Some(prefetch) = prefetch else { return Ok(None) };
+        let Some(mut prefetch) = prefetch else { return Ok(None) };
+        if !self.is_ordered && kind.harmful_limit.is_some_and(|limit| limit < LOW_DELIVERY_LIMIT) {
+            warn!("this queue drops a message after a few returns, so one is taken at a time");
+            prefetch = 1;
+        }
 
         let source = self.source(kind, prefetch, apart);
         let link = source.apart.as_ref().map_or(self.broker.links().consuming(), |own| &own.link);
@@ -149,7 +143,7 @@ impl Subscriber {
         Ok(is_named_by_hand && !self.broker.declarer().has(&by_name).await?)
     }
 
-    fn knows_of_partitions(&self) -> bool {
+    pub(super) fn knows_of_partitions(&self) -> bool {
         self.whole.is_some() || self.queue.partition_count().is_some()
     }
 
@@ -170,124 +164,6 @@ impl Subscriber {
                 difference.detail
             ))),
             difference => Ok(difference.is_none()),
-        }
-    }
-
-    /// Refuses a queue that has partitions if this consumer was told of none. It would take messages
-    /// from the intake, ahead of the earlier ones that wait in the partitions.
-    async fn check_for_partitions(&self, is_as_described: bool) -> Result<(), ConsumeError> {
-        let Self { broker, queue, .. } = self;
-        let may_be_intake =
-            queue.has_single_active_consumer() || !is_as_described || queue.is_existing();
-        if !may_be_intake
-            || self.knows_of_partitions()
-            || queue.name().len() > Queue::LONGEST_PARTITIONED_NAME
-        {
-            return Ok(());
-        }
-        if broker.declarer().presence(&queue.roll_call()).await? != Presence::There {
-            return Ok(());
-        }
-        Err(ConsumeError::Invalid(format!(
-            "{:?} has partitions; describe it with their number, by Queue::partitions or --partitions",
-            queue.name()
-        )))
-    }
-
-    /// Refuses a queue whose order does not go with this consumer's.
-    async fn find_kind(&self, is_as_described: bool) -> Result<Kind, ConsumeError> {
-        let Self { broker, queue, is_ordered, .. } = self;
-        let settings = match is_as_described && !queue.is_existing() {
-            true => QueueSettings::with_arguments(queue.all_arguments()),
-            false => broker.declarer().learn_settings(queue.name()).await?,
-        };
-        if settings.is_single_active() && !is_ordered {
-            return Err(ConsumeError::undecided_on_stuck_keys(queue.name()));
-        }
-        if *is_ordered && !settings.may_be_single_active() {
-            return Err(ConsumeError::Invalid(format!(
-                "{:?} has no single active consumer, so it keeps no order; a queue's settings are fixed, so use a new \
-                 one, or empty and delete this one, and set single_active_consumer wherever it is declared",
-                queue.name()
-            )));
-        }
-        let is_quorum = settings.kind().map_or(queue.is_quorum(), |kind| kind == "quorum");
-        let is_foreign = !is_as_described || queue.is_existing();
-        let limit_harms = settings.dead_letter_route().is_none() || *is_ordered && is_foreign;
-        Ok(Kind {
-            is_quorum,
-            can_turn: *is_ordered && can_turn(&settings, broker.server()).await,
-            harmful_limit: match is_quorum && limit_harms {
-                true => Some(self.delivery_limit(&settings).await),
-                false => None,
-            },
-        })
-    }
-
-    /// The lower of the queue's own, and a policy's that the management API shows.
-    async fn delivery_limit(&self, settings: &QueueSettings) -> u32 {
-        let server = self.broker.server();
-        let listing =
-            async { server.management()?.queue(server.vhost(), self.queue.name()).await.ok()? };
-        let listed = timeout(POLICY_TIMEOUT, listing).await.ok().flatten();
-        let by_policy = listed.and_then(|listed| listed.by_policy("delivery-limit").as_i64());
-        let limits = [settings.delivery_limit(), by_policy].into_iter().flatten();
-        limits.filter_map(|limit| limit.try_into().ok()).min().unwrap_or(USUAL_DELIVERY_LIMIT)
-    }
-
-    /// It also waits until keys can be held. Messages that it took meanwhile could only wait, and
-    /// come nearer to their delivery limit.
-    async fn check_stuck_keys(&self) -> Result<(), ConsumeError> {
-        let queue = self.whole.as_ref().unwrap_or(&self.queue);
-        let own = match &self.holds {
-            Some(holds) => StuckKeys::HeldIn(holds.until_usable(&self.waits).await),
-            None => StuckKeys::Skipped,
-        };
-        // It has no other consumer, and its stamp would outlive it.
-        if queue.is_temporary() {
-            return Ok(());
-        }
-        let obstacle = self.broker.declarer().stuck_keys_obstacle(queue, own).await?;
-        obstacle.map_or(Ok(()), |obstacle| Err(ConsumeError::Invalid(obstacle)))
-    }
-
-    fn warn_of_weak_queue(&self, is_as_described: bool) {
-        if !self.queue.is_quorum() {
-            warn!(
-                "a classic queue does not count deliveries, so a message that kills the process comes back for ever"
-            );
-        }
-        if !is_as_described || self.queue.is_existing() {
-            warn!(
-                "unless this queue has a dead-letter exchange, the broker drops what its own TTL or length limit takes"
-            );
-        }
-    }
-
-    /// Warns of each policy that harms the consumer's queues, and refuses one that breaks its order or
-    /// drops its dead letters.
-    async fn check_policies(&self) -> Result<(), ConsumeError> {
-        let dead_letters = [self.queue.dead_letter_topology()];
-        if let Some(obstacle) = self.broker.server().dropping_policy(&dead_letters).boxed().await {
-            return Err(ConsumeError::Invalid(obstacle));
-        }
-        let (name, dead_letters) = (self.queue.name(), self.queue.dead_letter_queue());
-        let role_of = |queue: &Listed| match &*queue.name {
-            own if own == name => Some(if self.is_ordered { Role::Ordered } else { Role::Work }),
-            _ if self.whole.is_some() => None,
-            other if other == dead_letters.name() => Some(Role::DeadLetters),
-            other => self.ladder.owns(other).then_some(Role::Wait),
-        };
-        let checked = self.broker.server().warn_of_policies(role_of).boxed();
-        let harms = timeout(POLICY_TIMEOUT, checked).await.unwrap_or_else(|_| {
-            warn!("the management API is too slow to check the policies by");
-            Vec::new()
-        });
-        match harms.iter().find(|harm| harm.breaks_order()) {
-            Some(harm) => Err(ConsumeError::Invalid(format!(
-                "ordered mode cannot work on {name:?}: a policy {harm}; `surehop doctor` names it and gives the fix"
-            ))),
-            None => Ok(()),
         }
     }
 

@@ -72,15 +72,17 @@ async fn a_business_key_tells_duplicates_within_one_queue_until_it_is_forgotten(
     let by_order = dedupe(&redis).key(|order: &Delivery<(String, u32)>| order.0.clone());
     let handle = async |queue: &str, dedupe: &Dedupe, orders: &[&str]| {
         let runs = Runs::default();
-        let orders = orders
-            .iter()
-            .chain(&[""])
-            .map(|order| Message::json(&(order, 1)).unwrap().to_queue(queue));
+        let last = unique("last");
+        let orders = orders.iter().copied().chain([&*last]);
+        let orders = orders.map(|order| Message::json(&(order, 1)).unwrap().to_queue(queue));
         sandbox.send(orders.enumerate().map(|(n, message)| message.id(n))).await;
         let running =
             start(consumer(&sandbox, queue).dedupe(dedupe.clone()).prefetch(1), runs.succeeding());
-        runs.until("the last, which has no key", |record| {
-            record.started.iter().any(|(run, _)| run.0 == r#"["",1]"#)
+        runs.until("the last", |record| {
+            record
+                .started
+                .iter()
+                .any(|(run, _)| run.0.as_ref().windows(4).any(|word| word == b"last"))
         })
         .await;
         running.stop().await;

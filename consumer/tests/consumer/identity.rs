@@ -11,7 +11,9 @@ async fn duplicates_are_skipped_and_reused_ids_parked(
     (exchange, queue): (String, String),
     runs: &Runs,
 ) {
-    sandbox.declare(Topology::new().bind(&exchange, "paid", &queue)).await;
+    let refunds = sandbox.name("refunds");
+    let routes = Topology::new().exchange(Exchange::fanout(&refunds)).bind(&refunds, "", &queue);
+    sandbox.declare(routes.bind(&exchange, "paid", &queue)).await;
     let created = || Message::bytes("7").id("order-7").to(&exchange, "created");
     let mut other_body = created();
     other_body.body = "8".into();
@@ -19,6 +21,7 @@ async fn duplicates_are_skipped_and_reused_ids_parked(
     let others = [
         other_body,
         created().to(&exchange, "paid"),
+        created().to(&refunds, "created"),
         created().message_type("refund"),
         created().ordering_key(8),
         created().id(""),
@@ -27,9 +30,9 @@ async fn duplicates_are_skipped_and_reused_ids_parked(
     sandbox.send([created()].into_iter().chain(duplicates).chain(others).chain([last])).await;
 
     assert_eq!(runs.until_done(2).await.done, ["order-7", "last"]);
-    let parked = dead_letters(sandbox, &queue, 5).await;
+    let parked = dead_letters(sandbox, &queue, 6).await;
     let reasons = Vec::from_iter(parked.iter().map(|one| &*one.dead_letter().unwrap().reason));
-    assert_eq!(reasons.iter().filter(|reason| reason.starts_with("reused id")).count(), 4);
+    assert_eq!(reasons.iter().filter(|reason| reason.starts_with("reused id")).count(), 5);
     assert!(reasons.iter().any(|reason| reason.contains("has no id")), "{reasons:?}");
 }
 

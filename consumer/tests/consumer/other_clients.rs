@@ -13,7 +13,8 @@ async fn whatever_pika_sends_is_handled_retried_and_parked_as_it_came() {
     let sandbox = Sandbox::new().await;
     let (queue, runs) = (sandbox.queue("work").await, Runs::default());
     pika(&["send", &queue]).await;
-    let dedupe = Dedupe::new(&redis().await).retention(PATIENCE);
+    let by_body = |delivery: &Delivery<Raw>| delivery.0.escape_ascii().to_string();
+    let dedupe = Dedupe::new(&redis().await).retention(PATIENCE).key(by_body);
     let running = start(
         consumer(&sandbox, &queue).retry(Retry::fixed(millis(1)).max_retries(1)).dedupe(dedupe),
         runs.failing(),

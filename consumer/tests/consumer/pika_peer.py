@@ -20,11 +20,19 @@ elif action == "send-binary":
         channel.basic_publish("", queue, "binary", pika.BasicProperties(**{name: b"\xff\xfe"}))
     channel.basic_publish("", queue, "binary", pika.BasicProperties(headers={b"\xe9": 1}))
 elif action == "send-too-deep":
-    nested: object = None
+    nested = b"V"
     for _ in range(70):
-        nested = [nested]
+        nested = b"A" + len(nested).to_bytes(4) + nested
+    table = b"\x01n" + nested
+
+    class TooDeep(pika.BasicProperties):
+        """Written by hand, as pika refuses to."""
+
+        def encode(self):
+            return [self.FLAG_HEADERS.to_bytes(2), len(table).to_bytes(4), table]
+
     channel.confirm_delivery()
-    channel.basic_publish("", queue, "deep", pika.BasicProperties(headers={"n": nested}))
+    channel.basic_publish("", queue, "deep", TooDeep())
 else:
     typed = {
         "decimal": Decimal("19.99"),

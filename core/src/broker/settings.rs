@@ -60,6 +60,29 @@ impl QueueSettings {
     pub fn delivery_limit(&self) -> Option<i64> {
         self.arguments.integer("x-delivery-limit")
     }
+
+    /// The length at which one more message deletes the oldest for good.
+    pub fn dropping_length(&self) -> Option<i64> {
+        self.arguments.integer("x-max-length").filter(|_| self.drops_when_full())
+    }
+
+    /// An argument by which the broker deletes what waits in the queue.
+    pub fn dropping_argument(&self) -> Option<&'static str> {
+        let by_age = self.complete && self.dead_letter_route().is_none();
+        let arguments = [
+            ("x-expires", true),
+            ("x-message-ttl", by_age),
+            ("x-max-length", self.drops_when_full()),
+            ("x-max-length-bytes", self.drops_when_full()),
+        ];
+        let applies = |&(name, drops): &(_, bool)| drops && self.arguments.get(name).is_some();
+        arguments.into_iter().find(applies).map(|(name, _)| name)
+    }
+
+    fn drops_when_full(&self) -> bool {
+        let drops_head = self.arguments.text("x-overflow").is_none_or(|rule| rule == "drop-head");
+        self.complete && drops_head && self.dead_letter_route().is_none()
+    }
 }
 
 impl Declarer<'_> {

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::{TopologyError, check_object, is_pattern};
+use super::{TopologyError, check_object, has_stray_wildcard, is_pattern};
 use crate::message::check_name;
 use crate::typed::maybe_quoted;
 use crate::{HeaderValue, Headers};
@@ -82,6 +82,9 @@ impl Binding {
             "direct" if is_pattern(&self.key) => {
                 "matches no pattern; bind each key, or use a topic exchange"
             }
+            "topic" if has_stray_wildcard(&self.key) => {
+                "takes * for a wildcard only as a whole word, as in order.*"
+            }
             _ => return Ok(()),
         };
         Err(TopologyError::Invalid(format!("{self}: a {exchange_type} exchange {problem}")))
@@ -104,6 +107,9 @@ impl Binding {
                 "a binding from {:?} needs exactly one of `queue` and `to_exchange`",
                 self.exchange
             )));
+        }
+        if self.match_any && self.headers.get("x-match").is_some() {
+            return Err(TopologyError::Invalid(format!("{self} has match_any too; keep one")));
         }
         check_object("target of a binding", self.target(), &Headers::default())?;
         Ok(check_name("binding key", &self.key)?)

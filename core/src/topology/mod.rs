@@ -11,7 +11,7 @@ mod shields;
 mod stuck_keys;
 mod topic;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 
@@ -22,7 +22,7 @@ pub use ladder::{Destination, Ladder, Lane, Piece, Route};
 pub(crate) use object::Object;
 pub use queue::{Overflow, Queue};
 pub use stuck_keys::StuckKeys;
-pub use topic::{is_pattern, topic_matches};
+pub use topic::{has_stray_wildcard, is_pattern, topic_matches};
 
 use crate::message::{check_name, table_size};
 use crate::names::header;
@@ -235,6 +235,7 @@ impl Topology {
         check_distinct("queue", self.queues.iter().map(|queue| &queue.name))?;
         // The queues as described come first, so that an error names the user's own words.
         self.queues.iter().try_for_each(Queue::check)?;
+        self.check_dead_letter_routes()?;
         let all = self.expanded();
         all.exchanges.iter().try_for_each(Exchange::check)?;
         all.queues.iter().try_for_each(Queue::check)?;
@@ -242,6 +243,22 @@ impl Topology {
         for exchange in self.exchanges.iter().filter(|one| !one.existing && !one.own) {
             let mut bindings = self.bindings.iter().filter(|one| one.exchange == exchange.name);
             bindings.try_for_each(|binding| binding.check_filter(exchange.amqp_type()))?;
+        }
+        Ok(())
+    }
+
+    /// A route into two dead-letter queues would double each dead letter.
+    fn check_dead_letter_routes(&self) -> Result<(), TopologyError> {
+        let mut ends = HashMap::new();
+        for queue in &self.queues {
+            let end = queue.dead_letter_queue().name;
+            let other = ends.insert(queue.dead_letter_route(), end.clone());
+            if let Some(other) = other.filter(|other| *other != end) {
+                return Err(TopologyError::Invalid(format!(
+                    "one dead-letter exchange and key lead to both {other:?} and {end:?}; give each \
+                     its own key, or name one dead-letter queue for both"
+                )));
+            }
         }
         Ok(())
     }

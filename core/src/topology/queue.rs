@@ -236,6 +236,12 @@ impl Queue {
         all
     }
 
+    fn has_settings_for_the_broker(&self) -> bool {
+        let is_bounded =
+            self.ttl.is_some() || self.max_length.is_some() || self.max_bytes.is_some();
+        is_bounded || self.max_priority.is_some() || !self.arguments.is_empty()
+    }
+
     pub(super) fn check(&self) -> Result<(), TopologyError> {
         check_object("queue name", &self.name, &self.arguments)?;
         let quorum = self.is_quorum();
@@ -252,6 +258,10 @@ impl Queue {
             "max_priority must be at least 1"
         } else if self.ttl.is_some_and(|ttl| ttl > MAX_TTL) {
             "ttl is over the limit of 3650 days"
+        } else if self.existing && self.has_settings_for_the_broker() {
+            "it is existing, so nothing declares its ttl, length, priorities or arguments; leave those out"
+        } else if self.arguments.iter().any(|(name, _)| !name.starts_with("x-")) {
+            "the broker ignores an argument whose name does not start with x-"
         } else if self.arguments.get("x-queue-mode").is_some() {
             "lazy mode has no effect on current brokers, and RabbitMQ 4.3 refuses x-queue-mode"
         } else if self.arguments.iter().any(|(name, _)| own_arguments.get(name).is_some()) {

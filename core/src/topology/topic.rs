@@ -24,6 +24,11 @@ fn words(key: &str) -> Vec<&str> {
     if key.is_empty() { Vec::new() } else { key.split('.').collect() }
 }
 
+/// Whether `key` has a `*` inside a word, as in `order*`, where it is a letter like any other.
+pub fn has_stray_wildcard(key: &str) -> bool {
+    key.split('.').any(|word| word != "*" && word.contains('*'))
+}
+
 /// Whether a topic exchange would take a word of `key` for a wildcard.
 pub fn is_pattern(key: &str) -> bool {
     key.split('.').any(|word| matches!(word, "*" | "#"))

@@ -43,13 +43,13 @@ async fn what_exists_with_other_settings_is_used_and_the_difference_named() {
     let sandbox = Sandbox::new().await;
     let (exchange, queue) = sandbox.route("old").await;
     let changed = Topology::new()
-        .exchange(Exchange::topic(&exchange))
+        .exchange(Exchange::direct(&exchange).alternate("other"))
         .queue(Queue::new(&queue).max_length(5));
     let differences =
         sandbox.broker.declare(&changed.bind(&exchange, "new", &queue)).await.unwrap();
 
     assert!(
-        differences[0].name == exchange && differences[0].detail.contains("'type'"),
+        differences[0].name == exchange && differences[0].detail.contains("alternate-exchange"),
         "{differences:?}"
     );
     assert!(
@@ -68,6 +68,8 @@ async fn what_the_broker_would_weaken_or_refuse_is_refused_with_the_reason() {
         (quorum().max_priority(5), "max_priority"),
         (quorum().exclusive(), "exclusive"),
         (quorum().ttl(seconds(u64::MAX)), "3650 days"),
+        (quorum().argument("message-ttl", 1000), "start with x-"),
+        (Queue::existing("theirs").max_length(5), "it is existing"),
         (quorum().argument("x-queue-mode", "lazy"), "lazy"),
         (quorum().argument("x-delivery-limit", -1), "use the setting"),
         (quorum().dead_letters(DeadLetters::new().key("dead")), "needs a dead-letter exchange"),
@@ -227,4 +229,24 @@ fn a_file_may_have_its_numbers_in_quotes() {
             .unwrap(),
     );
     assert!(read("max_length = 'ten'").unwrap_err().to_string().contains("line 3"));
+}
+
+#[test]
+fn a_route_that_would_double_or_miss_messages_is_refused() {
+    let queue = |name| {
+        format!("[[queue]]\nname = '{name}'\ndead_letters = {{ exchange = 'dlx', key = 'dead' }}\n")
+    };
+    let binding = |kind, rest| {
+        format!(
+            "[[exchange]]\nname = 'e'\ntype = '{kind}'\n[[binding]]\nexchange = 'e'\nqueue = 'q'\n{rest}"
+        )
+    };
+    for (text, reason) in [
+        (queue("a") + &queue("b"), "lead to both"),
+        (binding("topic", "key = 'order*'"), "whole word"),
+        (binding("headers", "match_any = true\nheaders = { x-match = 'all' }"), "match_any"),
+    ] {
+        let error = Topology::from_toml(&text).unwrap_err().to_string();
+        assert!(error.contains(reason), "{error}");
+    }
 }

@@ -150,7 +150,8 @@ fn check_ticks(database: &Database, clock_lost: i64) -> Result<(), String> {
              WHERE message_id LIKE 'schedule:%' ORDER BY rowid"
         ))
     };
-    let (due, enqueued) = (in_millis("julianday(substr(message_id, 15))"), in_millis("at"));
+    let instant = "julianday(substr(message_id, 15, instr(message_id, '~') - 15))";
+    let (due, enqueued) = (in_millis(instant), in_millis("at"));
     let is_steady = due.windows(2).all(|pair| pair[1] - pair[0] == 1000);
     let is_early = due.iter().zip(&enqueued).any(|(due, enqueued)| enqueued + clock_lost < *due);
     if is_steady && !is_early {

@@ -1,11 +1,11 @@
 //! Sets the schedules of a worker's file, in which a name may have changed.
 //!
 //! One that a file has set and this file lacks is not removed, as another worker's file may still have it.
-//! But if it has the message of one that is new, it is that one under its old name.
+//! But if it has the message and the timing of one that is new, it is that one under its old name.
 
 use surehop_migrations::DatabaseError;
 use surehop_migrations::internal::sql;
-use surehop_producer::{OutboxError, Schedule};
+use surehop_producer::{Message, OutboxError, Schedule};
 use tracing::{info, warn};
 
 use crate::OutboxAdmin;
@@ -58,16 +58,25 @@ impl OutboxAdmin {
         schedules: &'s [Schedule],
     ) -> Result<Option<&'s str>, DatabaseError> {
         let Some(old) = self.schedule_message(name).await? else { return Ok(None) };
-        let same_message = schedules.iter().filter(|schedule| {
-            let new = schedule.message();
-            (&new.exchange, &new.routing_key, &new.body)
-                == (&old.exchange, &old.routing_key, &old.body)
+        let Some(status) = self.schedules(name, 1).await?.pop() else { return Ok(None) };
+        let old_cron = status.cron.as_deref().map(|cron| (cron, &*status.zone));
+        let alike = schedules.iter().filter(|schedule| {
+            let timing = schedule.timing();
+            (timing.cron_and_zone(), timing.interval()) == (old_cron, status.every)
+                && says_the_same(schedule.message(), &old)
         });
-        for new_name in Vec::from_iter(same_message.map(Schedule::name)) {
+        for new_name in Vec::from_iter(alike.map(Schedule::name)) {
             if self.schedule_message(new_name).await?.is_none() {
                 return Ok(Some(new_name));
             }
         }
         Ok(None)
     }
+}
+
+fn says_the_same(one: &Message, other: &Message) -> bool {
+    (&one.exchange, &one.routing_key, &one.body)
+        == (&other.exchange, &other.routing_key, &other.body)
+        && (&one.headers, &one.ordering_key) == (&other.headers, &other.ordering_key)
+        && one.properties.message_type == other.properties.message_type
 }

@@ -1,5 +1,6 @@
 //! Settings and columns either do what they appear to say, or are refused.
 
+use surehop_migrations::internal::Statement;
 use surehop_outbox_relay::*;
 use surehop_testkit::*;
 use tokio::time::Instant;
@@ -16,11 +17,16 @@ async fn a_schedule_that_is_renamed_in_the_file_has_one_name(engine: Engine) {
     let same_message = Message::bytes("sales").to_queue("q");
     let applications = Schedule::new("app's", Timing::every(seconds(3600)).unwrap(), same_message);
     f.admin().set_schedule(&applications).await.unwrap();
-    for (name, body) in
-        [("report", "sales"), ("sales-report", "sales"), ("another-file's", "stock")]
-    {
-        let schedule =
-            format!("name = \"{name}\"\nevery = '1h'\nrouting_key = 'q'\nbody = '{body}'");
+    for (name, every, tenant) in [
+        ("report", "1h", "acme"),
+        ("sales-report", "1h", "acme"),
+        ("another-tenant's", "1h", "globex"),
+        ("daily", "24h", "acme"),
+    ] {
+        let schedule = format!(
+            "name = \"{name}\"\nevery = '{every}'\nrouting_key = 'q'\nbody = 'sales'\n\
+             headers = {{ tenant = '{tenant}', n = 7 }}"
+        );
         let config =
             file(&format!("[[outbox]]\nmax_attempts = '3'\n[[outbox.schedule]]\n{schedule}"));
         active_worker(f.worker("run --config").arg(config.path())).await.end(Signal::SIGTERM).await;
@@ -28,7 +34,7 @@ async fn a_schedule_that_is_renamed_in_the_file_has_one_name(engine: Engine) {
     let schedules = f.admin().schedules("", 10).await.unwrap();
     let mut names = Vec::from_iter(schedules.iter().map(|schedule| &*schedule.name));
     names.sort_unstable();
-    assert_eq!(names, ["another-file's", "app's", "sales-report"]);
+    assert_eq!(names, ["another-tenant's", "app's", "daily", "sales-report"]);
 }
 
 async fn two_outboxes_give_a_schedule_ids_of_their_own(engine: Engine) {
@@ -58,7 +64,14 @@ async fn a_flag_that_the_file_overrules_is_refused_and_one_beats_a_variable() {
     let (url_file, mut by_file) = (file(&staging.url), worker("migrate --database-url-file"));
     Process::succeed(by_file.arg(url_file.path()).env("DATABASE_URL", &production.url)).await;
     assert_eq!(staging.count("1 = 1").await, 0);
-    assert_eq!(production.integers("SELECT COUNT(*) FROM sqlite_master").await, [0]);
+    assert!(
+        production
+            .database
+            .session()
+            .execute(Statement::once("SELECT 1 FROM surehop_outbox"))
+            .await
+            .is_err()
+    );
 }
 
 #[tokio::test]
@@ -69,13 +82,19 @@ async fn a_limit_takes_a_pattern_and_refuses_a_mistyped_exchange() {
     let error = mistyped.run(std::future::pending()).await.unwrap_err().to_string();
     assert!(error.contains("mial, which does not exist"), "{error}");
 
+    let stray = f.relay().limit(DestinationLimit::route(&f.exchange, "marketing*", hourly()));
+    let error = stray.run(std::future::pending()).await.unwrap_err().to_string();
+    assert!(error.contains("inside a word"), "{error}");
+
     let keys = ["marketing.a", "marketing.b", "marketing.c"];
     for key in keys {
         f.bind(key).await;
     }
     f.db.enqueue(keys.map(|key| f.message(key).to(&f.exchange, key))).await;
-    let _running =
-        start(f.relay().limit(DestinationLimit::route(&f.exchange, "marketing.*", hourly())));
+    let broad =
+        DestinationLimit::route(&f.exchange, "#", Limiter::window("99/1s".parse().unwrap()));
+    let narrow = DestinationLimit::route(&f.exchange, "marketing.*", hourly());
+    let _running = start(f.relay().limit(broad).limit(narrow));
     let mut tap = f.tap().await;
     tap.take(2).await;
     f.db.enqueue([f.message("unlimited")]).await;

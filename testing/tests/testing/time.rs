@@ -155,8 +155,8 @@ async fn a_relays_limit_and_its_attempts_hold() {
     migrate(&Database::from(&pool), &table).await.unwrap();
     let limit = DestinationLimit::route("", "work", Limiter::window("1/1m".parse().unwrap()));
     let relay = Relay::new(&pool, harness.broker()).table(table.clone()).limit(limit);
-    harness.relay(relay.max_attempts(3).backoff(Backoff::fixed(MINUTE))).await;
     harness.consume(consumer(&harness), succeed).await;
+    harness.relay(relay.max_attempts(3).backoff(Backoff::fixed(MINUTE))).await;
     let rows = [job(1), job(2), job(3), job(4).to_queue("wrok")];
     Outbox::new().table(table).enqueue_all(&mut pool.acquire().await.unwrap(), rows).await.unwrap();
 

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use surehop_consumer::{
     Breaker, Consumer, HeldFilter, Queue, Retry, Topology, shutdown_signal, with_state,
@@ -128,6 +128,10 @@ impl Consume {
             .ack_timeout(self.ack_timeout)
             .grace(self.grace);
         if let Some(prefetch) = self.prefetch {
+            ensure!(
+                usize::from(prefetch) >= self.concurrency,
+                "--prefetch {prefetch} would let no more than that run at once; raise it, or lower --concurrency"
+            );
             consumer = consumer.prefetch(prefetch);
         }
         if self.dedupe {
@@ -152,6 +156,8 @@ impl Consume {
             consumer = consumer.tenants(tenants);
         } else if let Some(limiter) = self.limit.limiter(sharing.as_ref()) {
             consumer = consumer.limit(limiter);
+        } else {
+            ensure!(sharing.is_none(), "--limit-key needs --limit or --limit-by");
         }
         if let Some(failures) = self.breaker {
             consumer = consumer.breaker(Breaker::after(failures));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{ArgGroup, Args, ValueEnum};
 use surehop_consumer::{InvalidMessage, Message, OverLimit, Producer, PublishError, Stagger};
-use surehop_core::internal::{parse_duration, stable_hash};
+use surehop_core::internal::{parse_duration, stable_hash, with_ordering_key};
 
 use crate::limit::{Limit, Sharing};
 use crate::lines;
@@ -129,6 +129,8 @@ impl Publish {
             "a --header is given twice, and a message has only one of each name"
         );
         let sharing = self.limit.sharing(servers).await?;
+        let is_paced = self.limit.limit.is_some() || self.stagger.is_some();
+        ensure!(is_paced || sharing.is_none(), "--limit-key needs --limit or --stagger");
         let broker = servers.broker().await?;
         let builder = Producer::builder(broker).ladder(servers.ladder()).timeout(self.timeout);
         let mut producer = builder.max_body(self.max_body).build();
@@ -172,6 +174,6 @@ impl Publish {
         message.ordering_key = self.ordering_key.clone();
         message.properties.content_type = self.content_type.clone();
         message.due = self.delay.map(Into::into);
-        message
+        with_ordering_key(message)
     }
 }

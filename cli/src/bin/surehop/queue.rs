@@ -205,7 +205,7 @@ async fn import(
 ) -> anyhow::Result<()> {
     // Fails early if the queue is missing.
     depth(&QueueAdmin::new(broker), queue).await?;
-    let mut sender = InTurn::new(Producer::builder(broker).forwarding().build());
+    let mut sender = InTurn::new(broker, Producer::builder(broker).forwarding().build());
     let records = records::of(lines::read(file, max_line).await?, max_line);
     let read = |line: String| Ok(Queued::from_json(&line)?.copy_to(queue));
     let sent = send_lines(records, read, async |batch| sender.publish(batch).await).await?;

@@ -1,5 +1,6 @@
 //! The flags for limits that each tenant has by itself.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -39,6 +40,10 @@ impl PerTenant {
             rate.is_some() || self.tenant_concurrency.is_some() || has_overrides,
             "--limit-by needs --limit or --tenant-concurrency"
         );
+        ensure!(
+            are_distinct(&self.limit_for) && are_distinct(&self.concurrency_for),
+            "--limit-for or --concurrency-for names one tenant twice"
+        );
         let mut tenants = Tenants::by_header(header);
         if let Some(rate) = rate {
             tenants = tenants.rate(rate);
@@ -57,6 +62,10 @@ impl PerTenant {
         }
         Ok(Some(tenants))
     }
+}
+
+fn are_distinct<T>(overrides: &[(String, T)]) -> bool {
+    HashSet::<_>::from_iter(overrides.iter().map(|(tenant, _)| tenant)).len() == overrides.len()
 }
 
 fn named<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {

@@ -142,3 +142,16 @@ async fn assert_inbox_remembers<DB: SqlDatabase>(url: &str) {
     handle("handled").await.unwrap();
     assert_eq!(handle("new").await.unwrap_err().to_string(), "the handler ran");
 }
+
+#[tokio::test]
+async fn a_stored_digest_still_tells_a_duplicate_from_a_reused_id() {
+    let db = restored(Engine::Sqlite, "3/inbox-").await;
+    let inbox = Inbox::new(&sqlx::SqlitePool::connect(&db.url).await.unwrap(), "billing");
+    let handler = inbox.handler(async |_, _: Delivery<Raw>| Err("the handler ran".into()));
+    let handle = |body| {
+        let message = Message::bytes(body).message_type("paid").ordering_key("order-7");
+        handler.handle(Delivery::new(message.id("handled")).unwrap())
+    };
+    handle("7").await.unwrap();
+    assert!(handle("8").await.unwrap_err().to_string().starts_with("reused id"));
+}

@@ -83,7 +83,7 @@ impl Decoder {
         })
     }
 
-    /// The most exact that applies, and of two patterns the first.
+    /// The most exact that applies, and of two that are alike in that the first.
     fn limit_on(&self, exchange: &[u8], routing_key: &[u8]) -> Option<(usize, &DestinationLimit)> {
         let all = self.limits.iter().enumerate();
         let applying = all.filter(|(_, limit)| limit.applies_to(exchange, routing_key));

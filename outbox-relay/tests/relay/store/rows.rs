@@ -61,6 +61,7 @@ pub async fn send_odd_messages(f: &Fixture) {
     for (mut arrival, sent) in f.tap().await.take(5).await.into_iter().zip(messages) {
         arrival.message.headers.remove("x-delivery-count");
         arrival.message.headers.remove("surehop-expires-at");
+        arrival.message.headers.remove("surehop-sent-at");
         assert!(arrival.message == sent, "{:?} {:?}", arrival.headers, arrival.properties);
     }
     assert!(f.until_parked(1).await[0].reason.contains("🐢 'quoted' ? $1"));

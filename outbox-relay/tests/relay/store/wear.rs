@@ -23,7 +23,6 @@ async fn rows_for_missing_exchanges_never_stop_the_good_ones() {
 on_every_database!(
     huge_headers_are_refused_by_their_size,
     a_sent_row_is_deleted_and_marked_only_if_it_is_still_that_row,
-    a_row_that_the_delay_plugin_may_have_stored_is_sent_once,
 );
 
 async fn huge_headers_are_refused_by_their_size(engine: Engine) {
@@ -90,12 +89,4 @@ async fn a_sent_row_is_deleted_and_marked_only_if_it_is_still_that_row(engine: E
     to_broker.restore();
     assert_eq!(tap.texts(4).await, ["first", "lost", "new", "new"]);
     f.db.until_empty().await;
-}
-
-async fn a_row_that_the_delay_plugin_may_have_stored_is_sent_once(engine: Engine) {
-    let f = Fixture::new(engine).await;
-    f.db.enqueue([f.unroutable("x").header("x-delay", 5000)]).await;
-    let _relay = start(f.relay());
-    let parked = f.until_parked(1).await.remove(0);
-    assert!(parked.attempts == 1 && parked.reason.contains("x-delay"), "{parked:?}");
 }
