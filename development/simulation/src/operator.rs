@@ -43,7 +43,13 @@ impl Operator {
                     self.work_on_the_queue().await;
                 }
             };
-            stop.run_until_cancelled(async { tokio::join!(on_keys, on_queue) }).await;
+            let on_delays = async {
+                loop {
+                    pause().await;
+                    self.replay_parked_delays().await;
+                }
+            };
+            stop.run_until_cancelled(async { tokio::join!(on_keys, on_queue, on_delays) }).await;
             Ok(())
         })
     }
@@ -59,6 +65,15 @@ impl Operator {
                 true => self.held.replay(key.id).await,
                 false => self.held.discard(key.id).await,
             };
+        }
+    }
+
+    /// Those fell due while their binding was missing.
+    async fn replay_parked_delays(&self) {
+        let parked = Ladder::default().parked_queue();
+        if self.admin.stats(&parked).await.ok().flatten().is_some_and(|stats| stats.messages > 0) {
+            let replayed = self.admin.pass(parked).replay().await.map(|tally| tally.done);
+            trace::step("replay", replayed.map_err(|error| error.to_string()));
         }
     }
 

@@ -376,17 +376,18 @@ impl World {
         };
         let shop_is_busy = self.settings.has_shop
             && !self.shop.as_ref().is_some_and(|shop| shop.is_settled(&self.inbox));
-        let waiting = self.broker.waiting().filter(|(queue, _)| is_work(queue)).count();
+        let waiting = self.broker.waiting().filter(|(queue, _)| is_work(queue));
+        let waiting = Vec::from_iter(waiting.map(|(queue, message)| (queue, &message.id)));
         let unacked = self.broker.unacked().filter(|queue| is_work(queue)).count();
         let stopping =
             self.processes.iter().flatten().filter(|one| one.stop.is_cancelled()).count();
-        let is_settled = rows.len() + held.len() + waiting + unacked + stopping == 0
+        let is_settled = rows.len() + held.len() + waiting.len() + unacked + stopping == 0
             && self.writers.are_idle()
             && self.repartition == Repartition::None
             && !shop_is_busy;
         (!is_settled).then(|| {
             format!(
-                "the rows {rows:?}, the held {held:?}, {waiting} in queues, {unacked} unacked, {stopping} stopping; the shop is busy: {shop_is_busy}"
+                "the rows {rows:?}, the held {held:?}, {waiting:?} in queues, {unacked} unacked, {stopping} stopping; the shop is busy: {shop_is_busy}"
             )
         })
     }
