@@ -26,7 +26,8 @@ pub(crate) async fn close_uncounted(
     channel: &dyn Channel,
     queue: &str,
 ) -> Result<(), amqp::Error> {
-    let Ok(Some((place, mut deliveries))) = timeout(PATIENCE, take_place(broker, queue)).await
+    let Ok(Some((place, mut deliveries))) =
+        timeout(PATIENCE, take_place(broker, channel, queue)).await
     else {
         return channel.close().await;
     };
@@ -39,11 +40,18 @@ pub(crate) async fn close_uncounted(
     place.close().await
 }
 
-async fn take_place(broker: &Broker, queue: &str) -> Option<(Box<dyn Channel>, Deliveries)> {
+async fn take_place(
+    broker: &Broker,
+    active: &dyn Channel,
+    queue: &str,
+) -> Option<(Box<dyn Channel>, Deliveries)> {
     let channel = broker.links().consuming().channel().await?;
     let arguments =
         Headers::from_iter([("x-priority", 1), ("x-consumer-timeout", millis(PLACE_IS_KEPT))]);
     channel.set_prefetch(1).await.ok()?;
+    // If that channel is lost, a standby is active by now. The placeholder would push it aside, and it
+    // would later go on as if the returns were as it had left them.
+    active.set_prefetch(1).await.ok()?;
     let deliveries = channel.consume(queue, "", &arguments).await.ok()?;
     // The broker confirms a consumer before the queue knows of it.
     channel.set_prefetch(1).await.ok()?;
