@@ -20,6 +20,7 @@ mod pass;
 mod purge;
 mod queued;
 mod room;
+mod sent;
 mod settings;
 mod tally;
 mod unacked;

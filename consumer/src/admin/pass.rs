@@ -10,6 +10,7 @@ use surehop_producer::Rate;
 use super::backup::Backup;
 use super::batches::{Batch, Batches, Fetch, size_after};
 use super::in_order::{InOrder, MOST_KEPT, WINDOW};
+use super::sent::Sent;
 use super::settings::{may_auto_delete, risk_of_looking};
 use super::unacked::Unacked;
 use super::{AdminError, Filter, QueueAdmin, QueueStats, Queued, Tally};
@@ -64,8 +65,7 @@ pub struct Pass {
     despite_delivery_limit: bool,
     is_stopped: Box<dyn Fn() -> bool + Send + Sync>,
     on_progress: Box<dyn FnMut(&Tally) + Send + Sync>,
-    /// The hashes of messages whose action has succeeded, and whose ack has failed.
-    sent_before: Vec<i64>,
+    sent: Sent,
 }
 
 /// What a pass does with the messages that it picks.
@@ -110,7 +110,7 @@ impl Pass {
             despite_delivery_limit: false,
             is_stopped: Box::new(|| false),
             on_progress: Box::new(|_| {}),
-            sent_before: Vec::new(),
+            sent: Sent::default(),
         }
     }
 
@@ -193,16 +193,17 @@ impl Pass {
         let has_its_connection = self.admin.broker.links().consuming().watch_connection();
         loop {
             let (first, count, before) = (self.first, self.count, tally.clone());
-            let sent_before = self.sent_before.len();
+            let unacked = self.sent.unacked_count();
             let result = self.run_on_one(at_start, action, tally).await;
             let gone = tally.done - before.done;
-            let has_come_further = gone > 0 || self.sent_before.len() > sent_before;
+            let has_come_further = gone > 0 || self.sent.unacked_count() > unacked;
             let has_lost_only_its_channel =
                 matches!(result, Err(AdminError::Broker(_))) && has_its_connection();
             let is_paced = self.rate.is_some() && action.removes() && !tally.stopped;
             if !(is_paced && has_lost_only_its_channel && has_come_further) {
                 return result;
             }
+            self.sent.channel_has_closed();
             (self.first, self.count) = (first - gone, count - gone);
             let Tally { done, over_a_day_old, .. } = *tally;
             *tally = Tally { seen: before.seen + gone, done, over_a_day_old, ..before };
@@ -260,7 +261,7 @@ impl Pass {
             let batch = Batch::new(deliveries);
             let (Batch { tags: picked_tags, messages: picked }, mut removed) =
                 self.pick(&batch, tally);
-            let had_before = removed.len() as u32;
+            let had_before = removed.len();
             if action.removes() && !picked.is_empty() {
                 tally.in_doubt = (just_acked + picked.len()) as u32;
                 (self.on_progress)(tally);
@@ -273,12 +274,16 @@ impl Pass {
             if let Some(outcomes) = outcomes.as_ref().ok().filter(|_| action.removes()) {
                 removed.extend(tags_done(&picked_tags, outcomes));
             }
-            if let Err(error) = batches.settle(&batch, &removed, unacked).await {
-                let sent = batch.iter().filter(|(tag, _)| removed.contains(tag));
-                self.sent_before.extend(sent.map(|(_, queued)| queued.hash()));
-                return Err(error);
+            let settled = batches.settle(&batch, &removed, unacked).await;
+            if self.rate.is_some() {
+                let sent = batch.iter().filter(|(tag, _)| removed[had_before..].contains(tag));
+                let sent = sent.map(|(_, queued)| queued);
+                match settled {
+                    Ok(()) => self.sent.acked(sent),
+                    Err(_) => self.sent.not_acked(sent),
+                }
             }
-            tally.done += had_before;
+            settled?;
             let must_stop = match &outcomes {
                 Ok(outcomes) => outcomes.iter().any(Outcome::ends_the_pass),
                 Err(_) => true,
@@ -373,15 +378,21 @@ impl Pass {
     fn pick(&mut self, batch: &Batch, tally: &mut Tally) -> (Batch, Vec<u64>) {
         let (mut picked, mut had_before) = (Batch::new(Vec::new()), Vec::new());
         let a_day_ago = simulation::now() - TimeDelta::days(1);
-        self.first = self.first.saturating_sub(batch.tags.len() as u32);
         for (tag, queued) in batch.iter() {
+            if self.sent.has_lost_its_ack(queued) {
+                had_before.push(tag);
+                continue;
+            }
+            self.first = self.first.saturating_sub(1);
             if self.count == 0 || !self.filter.picks(queued) {
                 tally.without_time += u32::from(self.filter.misses_time_of(queued));
                 continue;
             }
             self.count -= 1;
             tally.over_a_day_old += u32::from(queued.since().is_some_and(|time| time < a_day_ago));
-            if self.was_sent_before(queued) {
+            if self.sent.take_unacked(queued) {
+                self.sent.acked([queued].into_iter());
+                tally.done += 1;
                 had_before.push(tag);
             } else {
                 picked.tags.push(tag);
@@ -389,13 +400,6 @@ impl Pass {
             }
         }
         (picked, had_before)
-    }
-
-    /// True only once for each that was.
-    fn was_sent_before(&mut self, queued: &Queued) -> bool {
-        let Some(hash) = self.sent_before.first().map(|_| queued.hash()) else { return false };
-        let place = self.sent_before.iter().position(|&sent| sent == hash);
-        place.map(|place| self.sent_before.swap_remove(place)).is_some()
     }
 
     /// 0 ends the pass.
