@@ -138,7 +138,10 @@ impl TestDatabase {
                 engine.pick(options, "CHARACTER SET latin1", "")
             );
             run(server, create).await.unwrap_or_else(|error| panic!("{error}; {HOW_TO_START}"));
-            let drop = format!("DROP DATABASE {name} {}", engine.pick("WITH (FORCE)", "", ""));
+            let drop = match engine {
+                Engine::Postgres => format!("DROP DATABASE {name} WITH (FORCE)"),
+                _ => format!("SET lock_wait_timeout = 2; DROP DATABASE {name}"),
+            };
             removal = shared.then(|| (server.to_owned(), drop));
             let mut url = url::Url::parse(server).unwrap();
             url.set_path(&name);
@@ -284,12 +287,12 @@ impl Drop for TestDatabase {
         let logins = std::mem::take(self.logins.get_mut().unwrap());
         // A reader of the log, which may take a moment to go, keeps PostgreSQL from dropping it.
         clean_up(async move {
-            if let Some(name) = on_mysql {
-                end_mysql_sessions(&server, &name).await;
-            }
             let start = std::time::Instant::now();
             while let Err(error) = run(&server, removal.clone()).await {
                 assert!(start.elapsed() < PATIENCE, "{error}");
+                if let Some(name) = &on_mysql {
+                    end_mysql_sessions(&server, name).await;
+                }
                 tokio::time::sleep(crate::millis(50)).await;
             }
             for login in logins {
@@ -305,7 +308,8 @@ async fn end_mysql_sessions(server: &str, database: &str) {
         "SELECT CAST(id AS CHAR) FROM information_schema.processlist WHERE db = '{database}'"
     );
     let mut session = Database::from_url(server).unwrap().session();
-    for row in session.query(Statement::once(list)).await.unwrap() {
+    // The list fails while any session runs a statement with an emoji, and the next try may not.
+    for row in session.query(Statement::once(list)).await.unwrap_or_default() {
         let kill = format!("KILL {}", row.lossy_text(0).unwrap().unwrap());
         let _may_have_ended = session.execute(Statement::once(kill)).await;
     }

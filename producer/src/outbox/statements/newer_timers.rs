@@ -31,7 +31,8 @@ impl Statements {
     ) -> Option<NewerTimers<'a>> {
         let mut start = timer.chars();
         let last = start.next_back()?;
-        let just_below = format!("{}{}{}", start.as_str(), ('\0'..last).next_back()?, char::MAX);
+        // A higher character would make MySQL's process list fail while it shows the statement.
+        let just_below = format!("{}{}\u{ffff}", start.as_str(), ('\0'..last).next_back()?);
         Some(NewerTimers { statements: self, change, by, timer, just_below })
     }
 }
