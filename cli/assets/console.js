@@ -5,6 +5,14 @@ const live = document.getElementById("live");
 const STALE_SECONDS = live ? 6 : 60;
 let shownAt = Date.now();
 
+// The link that a console prints has its token in the fragment, which reaches no server or log.
+if (location.pathname === "/login" && location.hash) {
+  const token = document.querySelector("[name=token]");
+  token.value = location.hash.slice(1);
+  history.replaceState(null, "", location.pathname + location.search);
+  token.form.submit();
+}
+
 /**
  * Replaces the content of `element` with the fragment at `url`, and keeps the focus where it was.
  * Text that is selected in it is left alone, so that it can be copied.

@@ -82,6 +82,8 @@ impl<T: Payload> Batcher<T> {
                 }
                 let handler = handler.clone();
                 running.spawn(run(batch, move |deliveries| {
+                    let deliveries =
+                        deliveries.into_iter().map(|one| one.limited_to(limit)).collect();
                     guarded(limit, users_code(Box::pin(async move { handler(deliveries).await })))
                 }));
             }

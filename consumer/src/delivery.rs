@@ -1,5 +1,6 @@
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -58,6 +59,7 @@ pub struct Delivery<T> {
     received: Arc<Received>,
     retry_count: u32,
     is_last_attempt: bool,
+    time_for_handler: Duration,
     shutdown: Arc<CancellationToken>,
 }
 
@@ -75,12 +77,19 @@ impl Delivery<Raw> {
         shutdown: Arc<CancellationToken>,
     ) -> Self {
         let body = Raw(received.message.body.clone());
-        Self { body, received, retry_count, is_last_attempt: false, shutdown }
+        Self {
+            body,
+            received,
+            retry_count,
+            is_last_attempt: false,
+            time_for_handler: Duration::MAX,
+            shutdown,
+        }
     }
 
     /// The same delivery with its body decoded.
     pub fn decode<T: Payload>(self) -> Result<Delivery<T>, Failure> {
-        let Self { received, retry_count, is_last_attempt, shutdown, .. } = self;
+        let Self { received, retry_count, is_last_attempt, time_for_handler, shutdown, .. } = self;
         let body = T::decode(&received.message).map_err(|error| {
             let expected = std::any::type_name::<T>();
             Failure::new(
@@ -88,7 +97,7 @@ impl Delivery<Raw> {
                 format!("the body does not decode as {expected}: {error}"),
             )
         })?;
-        Ok(Delivery { body, received, retry_count, is_last_attempt, shutdown })
+        Ok(Delivery { body, received, retry_count, is_last_attempt, time_for_handler, shutdown })
     }
 }
 
@@ -148,6 +157,15 @@ impl<T> Delivery<T> {
     #[doc(hidden)]
     pub fn identity(&self) -> i64 {
         self.received.identity()
+    }
+
+    pub(crate) fn limited_to(self, time_for_handler: Duration) -> Self {
+        Self { time_for_handler, ..self }
+    }
+
+    #[cfg(feature = "adapter")]
+    pub(crate) fn time_for_handler(&self) -> Duration {
+        self.time_for_handler
     }
 
     pub(crate) fn received(&self) -> &Received {

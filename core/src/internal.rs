@@ -16,6 +16,7 @@ pub mod simulation {
 
 pub use crate::message::{Limits, check_name, is_scoped, scoped_key, with_ordering_key};
 pub use crate::names::{header, stable_hash};
+pub use crate::private_file::private_file;
 #[cfg(feature = "redis")]
 pub use crate::redis_link::RedisFailure;
 #[cfg(feature = "renewal")]
@@ -23,6 +24,7 @@ pub use crate::renewal::Renewal;
 pub use crate::spans::{enqueue_span, process_span, record_error, send_span};
 pub use crate::time::{millis, optional_duration, parse_duration};
 pub use crate::typed::{JsonStrings, maybe_quoted, optional_id, optional_maybe_quoted, parse_json};
+pub use crate::url_query::{unknown_parameter, url_parameters};
 #[cfg(feature = "amqp")]
 pub use crate::{
     amqp::lapin::wire,

@@ -10,6 +10,7 @@ pub mod internal;
 mod message;
 mod names;
 mod occurrence;
+mod private_file;
 #[cfg(feature = "renewal")]
 mod renewal;
 #[cfg_attr(not(feature = "amqp"), path = "no_simulation.rs")]
@@ -17,6 +18,7 @@ mod simulation;
 mod spans;
 mod time;
 mod typed;
+mod url_query;
 
 pub use message::{Due, HeaderValue, Headers, InvalidMessage, Message, Properties};
 pub use occurrence::Occurrence;

@@ -33,7 +33,7 @@ pub mod internal {
     pub use crate::statement_named as sql;
     #[cfg(feature = "sqlx")]
     pub use crate::{
-        database::{Connecting, OnSqlx, PASS_STRAY_BYTES, Pool, Purpose, Row, Rows, Session, Sqlx},
+        database::{Connecting, OnSqlx, Pool, Purpose, Row, Rows, Session, Sqlx},
         runner::{migration_files, restore_lease, usable_version},
     };
 }

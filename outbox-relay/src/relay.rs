@@ -298,8 +298,6 @@ impl Relay {
             "history must be at most 100 years".into()
         } else if self.notify && self.database.dialect() != Dialect::Postgres {
             "NOTIFY exists only on PostgreSQL".into()
-        } else if self.notify && self.database.is_pooled() {
-            "NOTIFY needs a direct connection, and does not work through a pooler".into()
         } else {
             return None;
         };

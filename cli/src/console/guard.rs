@@ -32,9 +32,8 @@ const SECURITY_HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-#[derive(Default)]
 pub(super) struct Access {
-    pub token: Option<String>,
+    pub token: String,
     /// The host names that the console answers to, beside `localhost`.
     pub hosts: Vec<String>,
     pub sessions: Sessions,
@@ -95,7 +94,7 @@ impl Access {
                 "The request did not come from the console's own pages.",
             );
         }
-        let is_authorised = self.token.is_none() || is_signed_in || self.has_bearer_token(headers);
+        let is_authorised = is_signed_in || self.has_bearer_token(headers);
         if is_authorised || is_public(request.uri().path()) {
             return None;
         }
@@ -132,16 +131,13 @@ impl Access {
             Some(Host::Domain(name)) => {
                 name == "localhost" || self.hosts.iter().any(|own| own.eq_ignore_ascii_case(name))
             }
-            Some(Host::Ipv4(address)) => address.is_loopback() || self.token.is_some(),
-            Some(Host::Ipv6(address)) => address.is_loopback() || self.token.is_some(),
+            Some(Host::Ipv4(_) | Host::Ipv6(_)) => true,
             None => false,
         }
     }
 
     pub fn accepts(&self, given: &str) -> bool {
-        self.token
-            .as_deref()
-            .is_some_and(|token| digest(token).as_bytes().ct_eq(digest(given).as_bytes()).into())
+        digest(&self.token).as_bytes().ct_eq(digest(given).as_bytes()).into()
     }
 }
 

@@ -64,7 +64,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 #[must_use]
 pub struct Console {
     deployment: Deployment,
-    access: Access,
+    token: Option<String>,
+    hosts: Vec<String>,
     read_only: bool,
     record: Option<PathBuf>,
 }
@@ -92,20 +93,21 @@ pub enum ConsoleError {
 }
 
 impl Console {
-    /// A console that anyone on this machine may use.
+    /// Unless it is given a [`token`](Self::token), it makes one at each start, and prints a link that
+    /// signs in to standard error.
     pub fn new(deployment: Deployment) -> Self {
-        Self { deployment, access: Access::default(), read_only: false, record: None }
+        Self { deployment, token: None, hosts: Vec::new(), read_only: false, record: None }
     }
 
     /// Asks for this token, on a sign-in page or as a bearer token.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.access.token = Some(token.into());
+        self.token = Some(token.into());
         self
     }
 
     /// Answers to this host name, beside `localhost` and IP addresses. It needs a token.
     pub fn host(mut self, name: impl Into<String>) -> Self {
-        self.access.hosts.push(name.into());
+        self.hosts.push(name.into());
         self
     }
 
@@ -137,8 +139,16 @@ impl Console {
         };
         let failed = |error| ConsoleError::Listen(address, error);
         let listener = TcpListener::bind(address).await.map_err(failed)?;
-        info!("the console is at http://{}/", listener.local_addr().map_err(failed)?);
-        let app = App::new(self.deployment, self.access, jobs, self.read_only);
+        let url = format!("http://{}/", listener.local_addr().map_err(failed)?);
+        let token = self.token.unwrap_or_else(|| {
+            let token = format::random_id();
+            // Not through the log, which others may read. A browser sends no fragment anywhere.
+            eprintln!("Sign in to the console: {url}login#{token}");
+            token
+        });
+        info!("the console is at {url}");
+        let access = Access { token, hosts: self.hosts, sessions: Default::default() };
+        let app = App::new(self.deployment, access, jobs, self.read_only);
         let service = app.router().into_make_service_with_connect_info::<SocketAddr>();
         tokio::select! {
             result = axum::serve(listener, service) => result.map_err(failed)?,
@@ -151,11 +161,11 @@ impl Console {
 
     /// A console that other machines can reach needs a token, and any token must be long enough.
     fn check_token(&self, address: SocketAddr) -> Result<(), ConsoleError> {
-        if let Some(token) = &self.access.token {
+        if let Some(token) = &self.token {
             if token.trim().chars().count() < SHORTEST_TOKEN {
                 return Err(ConsoleError::ShortToken);
             }
-        } else if let Some(host) = self.access.hosts.first() {
+        } else if let Some(host) = self.hosts.first() {
             return Err(ConsoleError::NeedsToken(host.clone()));
         } else if !address.ip().is_loopback() {
             return Err(ConsoleError::NeedsToken(address.to_string()));

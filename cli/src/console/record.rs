@@ -21,10 +21,11 @@ pub(super) struct Record {
 impl Record {
     /// Passes each step that is on record to `each`, oldest first.
     pub fn open(path: &Path, mut each: impl FnMut(Job)) -> io::Result<Self> {
-        let mut options = File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let file = options.read(true).append(true).create(true).open(path)?;
+        let file = surehop_core::internal::private_file()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path)?;
         file.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => {
                 io::Error::new(io::ErrorKind::WouldBlock, "another console uses it")

@@ -127,7 +127,8 @@ async fn an_operator_mends_dead_letters_rows_and_timers_on_a_phone() {
 async fn an_overview_that_stands_still_shows_its_age() {
     let (sandbox, db) = (Sandbox::new().await, TestDatabase::migrated(Engine::Sqlite).await);
     let console = Console::start(&sandbox, &["--database-url", &db.url]).await;
-    let browser = Browser::open(&console.url, 1280).await;
+    let link = format!("{}/login#{}", console.url, console.token.as_ref().unwrap());
+    let browser = Browser::open(&link, 1280).await;
     browser.until("#outbox", "no active relay").await;
     browser.evaluate("getSelection().selectAllChildren(document.querySelector('#outbox'))").await;
     browser.until("#age:not([hidden])", "seconds old").await;

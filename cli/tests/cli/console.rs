@@ -12,6 +12,8 @@ pub struct Console {
     pub process: Process,
     /// Without a slash at its end.
     pub url: String,
+    /// The one that it has made, if it was given none.
+    pub token: Option<String>,
 }
 
 impl Console {
@@ -22,22 +24,24 @@ impl Console {
     pub async fn run(command: &mut Command) -> Self {
         let process = Process::spawn(command.args(["--listen", "127.0.0.1:0"]));
         process.until_output("/\n").await;
-        let url = process
-            .output()
-            .split_whitespace()
-            .find(|word| word.starts_with("http://"))
-            .unwrap()
-            .trim_end_matches('/')
-            .into();
-        Self { process, url }
+        let output = process.output();
+        let mut links = output.split_whitespace().filter(|word| word.starts_with("http://"));
+        let url = links.clone().find_map(|link| link.strip_suffix('/')).unwrap().into();
+        let token = links.find_map(|link| Some(link.split_once('#')?.1.into()));
+        Self { process, url, token }
+    }
+
+    fn request(&self, method: reqwest::Method, path: &str) -> RequestBuilder {
+        let request = client().request(method, format!("{}{path}", self.url));
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
     pub fn get(&self, path: &str) -> RequestBuilder {
-        client().get(format!("{}{path}", self.url))
+        self.request(reqwest::Method::GET, path)
     }
 
     pub fn post(&self, path: &str) -> RequestBuilder {
-        client().post(format!("{}{path}", self.url))
+        self.request(reqwest::Method::POST, path)
     }
 
     /// Follows redirects, and waits for a job that the page shows to end.
@@ -155,7 +159,9 @@ async fn only_a_post_from_its_own_pages_changes_anything_and_that_is_logged() {
     for (request, refused) in [
         (console.get(&drop), StatusCode::METHOD_NOT_ALLOWED),
         (console.get("/").header("host", "rebound.test"), StatusCode::FORBIDDEN),
-        (console.post(&drop), StatusCode::FORBIDDEN),
+        (client().post(format!("{own}{drop}")), StatusCode::FORBIDDEN),
+        (client().post(format!("{own}{drop}")).header("origin", own), StatusCode::UNAUTHORIZED),
+        (client().get(format!("{own}/dead-letters?queue={dlq}")), StatusCode::UNAUTHORIZED),
         (console.post(&drop).header("origin", "null"), StatusCode::FORBIDDEN),
         (console.post(&drop).header("origin", &read_only.url), StatusCode::FORBIDDEN),
         (

@@ -216,7 +216,8 @@ impl Action for Export<'_> {
 async fn create(path: &Path) -> io::Result<File> {
     let named =
         |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
-    let file = File::create_new(path).await.map_err(named)?;
+    let mut options = tokio::fs::OpenOptions::from(surehop_core::internal::private_file());
+    let file = options.create_new(true).open(path).await.map_err(named)?;
     // The new file survives a crash only once its folder is synced.
     #[cfg(unix)]
     if let Some(folder) = std::path::absolute(path)?.parent() {

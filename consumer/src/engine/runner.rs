@@ -114,6 +114,7 @@ impl Run<'_> {
     pub fn delivery(&self) -> Delivery<Raw> {
         let retries = self.work.history.retries;
         Delivery::raw(self.work.received.clone(), retries, self.runner.stopping.clone())
+            .limited_to(self.runner.time_limit.unwrap_or(Duration::MAX))
             .with_last_attempt(retries >= self.runner.max_retries)
     }
 

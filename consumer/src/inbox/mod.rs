@@ -10,6 +10,7 @@ mod cleaning;
 pub(crate) mod on_sqlx;
 mod settings;
 mod statements;
+mod texts;
 mod transaction;
 
 use std::collections::HashMap;
@@ -37,6 +38,7 @@ pub(crate) use blame::on_own_table;
 pub(crate) use settings::Settings;
 use statements::Record;
 pub(crate) use statements::Stored;
+pub(crate) use texts::query_texts;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -75,7 +77,7 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
     }
 
     fn record_of(&self, delivery: &Delivery<Raw>) -> Result<Record, Failure> {
-        self.settings.key.identify(delivery).map(Record::new)
+        Ok(Record::new(self.settings.key.identify(delivery)?, delivery.time_for_handler()))
     }
 
     async fn transact<T, Handling: Future<Output = Result<(), Failure>>>(
@@ -101,11 +103,11 @@ impl<A: Adapter, P: Pool<A>, Calls> Inbox<A, P, Calls> {
         records: &[Record],
     ) -> Result<(), Failure> {
         let find = self.settings.statements.find_digests(transaction.dialect(), records);
-        let found = transaction.query_texts(find).await;
+        let found = query_texts(transaction, find).await;
         let found = found.map_err(|error| self.before_the_handler(error.into()))?;
         let digests = found.iter().filter_map(|row| row.split_once(' '));
         let by_key = HashMap::<_, _>::from_iter(digests.map(|(digest, key)| (key, digest)));
-        records.iter().try_for_each(|Record { key, identity }| {
+        records.iter().try_for_each(|Record { key, identity, .. }| {
             identity.check_against(by_key.get(key.text()).unwrap_or(&""))
         })
     }

@@ -6,7 +6,7 @@ VALUES (:saga, :key, 0, '', TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:
 ON DUPLICATE KEY UPDATE version = version
 
 -- name: load
-SELECT CONCAT(timer_key, ' ', state) AS content FROM surehop_inbox_sagas
+SELECT HEX(CONCAT(timer_key, ' ', state)) AS content FROM surehop_inbox_sagas
 WHERE saga = :saga AND saga_key = :key AND state IS NOT NULL FOR UPDATE
 
 -- name: save

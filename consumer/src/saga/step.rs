@@ -102,7 +102,8 @@ impl<A: Adapter, Event> Steps<A, Event> {
         if may_start {
             transaction.run(self.statements.claim(dialect, key)).await?;
         }
-        let row = transaction.query_texts(self.statements.load(dialect, key)).await?.pop();
+        let row =
+            crate::inbox::query_texts(transaction, self.statements.load(dialect, key)).await?.pop();
         let parts = row.as_ref().and_then(|row| row.split_once(' '));
         Ok(parts.map(|(timer_key, state)| Instance {
             timer_key: timer_key.into(),

@@ -9,10 +9,9 @@ use crate::management::Api;
 use crate::renewal::Renewal;
 
 /// The settings of a [`Broker`].
-#[derive(Debug)]
 #[must_use]
 pub struct BrokerBuilder {
-    addresses: Result<Vec<Address>, ConnectError>,
+    urls: String,
     dialer: Dialer,
     management: Option<Result<Api, ConnectError>>,
 }
@@ -32,8 +31,7 @@ impl BrokerBuilder {
             },
             backoff: Backoff::exponential(Duration::from_millis(100)).cap(Duration::from_secs(5)),
         };
-        let addresses = Address::parse_list(urls).map_err(ConnectError::InvalidUrl);
-        Self { addresses, dialer, management: None }
+        Self { urls: urls.into(), dialer, management: None }
     }
 
     /// The name in the broker's list of connections. Default: the program's name.
@@ -126,11 +124,19 @@ impl BrokerBuilder {
     /// Only checks the settings.
     #[doc(hidden)]
     pub fn connect_on_use(self) -> Result<Broker, ConnectError> {
-        let nodes = Nodes::new(self.addresses?.into_iter().map(|address| Box::new(address) as _));
+        let addresses = Address::parse_list(&self.urls, &self.dialer.options.tls)
+            .map_err(ConnectError::InvalidUrl)?;
+        let nodes = Nodes::new(addresses.into_iter().map(|address| Box::new(address) as _));
         let broker = Broker::new(Dialer { nodes, ..self.dialer });
         if let Some(api) = self.management {
             broker.server().use_management(api?);
         }
         Ok(broker)
+    }
+}
+
+impl std::fmt::Debug for BrokerBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("BrokerBuilder").field("dialer", &self.dialer).finish_non_exhaustive()
     }
 }

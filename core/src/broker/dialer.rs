@@ -5,7 +5,7 @@ use tokio::time::timeout;
 use super::connection::Connection;
 use crate::Backoff;
 use crate::amqp::lapin::Address;
-use crate::amqp::{ConnectOptions, Node};
+use crate::amqp::{ConnectOptions, Node, Tls};
 use crate::renewal::Renewal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,8 +41,8 @@ impl Nodes {
         self.list.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn replace(&self, urls: &str) -> Result<(), String> {
-        let addresses = Address::parse_list(urls.trim())?;
+    fn replace(&self, urls: &str, tls: &Tls) -> Result<(), String> {
+        let addresses = Address::parse_list(urls, tls)?;
         if addresses.first().is_some_and(|first| first.vhost() != self.vhost) {
             return Err(format!("it names another vhost than {}", self.vhost));
         }
@@ -61,7 +61,8 @@ impl Dialer {
             Role::Consuming => format!("{} (consuming)", self.name),
         };
         if let Some(renewal) = &self.renewal {
-            renewal.ask("the broker", self.options.timeout, |urls| self.nodes.replace(urls)).await;
+            let take = |urls: &str| self.nodes.replace(urls, &self.options.tls);
+            renewal.ask("the broker", self.options.timeout, take).await;
         }
         let nodes = self.nodes.current();
         let limit = self.options.timeout;

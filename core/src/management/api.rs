@@ -45,7 +45,9 @@ impl Api {
     /// For a URL such as `http://user:password@localhost:15672`.
     pub fn new(url: &str) -> Result<Self, String> {
         crate::tls::install_crypto_provider();
+        // A proxy would see the login.
         let client = reqwest::Client::builder()
+            .no_proxy()
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
@@ -143,7 +145,13 @@ impl Api {
 
 fn parse(url: &str) -> Result<Url, String> {
     let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    Ok(url.ok_or("expected a URL like http://user:password@host:15672")?)
+    // Such a URL can parse, with a part of the password taken for its host or its path.
+    let is_whole =
+        |url: &Url| url.query().is_none() && url.fragment().is_none() && !url.path().contains('@');
+    Ok(url.filter(is_whole).ok_or(
+        "expected a URL like http://user:password@host:15672, or https:// for TLS, with no \
+         parameters, and with / ? and # in the password percent-encoded",
+    )?)
 }
 
 pub(super) fn describe(error: reqwest::Error) -> String {

@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::sentinels::Sentinels;
 use super::stand_in::StandIn;
+use crate::url_query::check_parameters;
 
 /// What a Redis URL names.
 pub(super) enum Target {
@@ -72,6 +73,12 @@ impl Target {
         let url = url.trim();
         let (scheme, rest) = url.split_once("://").ok_or("it has no scheme")?;
         let scheme = scheme.to_ascii_lowercase();
+        let known: &[&str] = match scheme.rsplit('+').next() {
+            Some("unix") => &["protocol", "db", "user", "pass"],
+            Some("sentinel") => &["sentinel_username", "sentinel_password"],
+            _ => &["protocol"],
+        };
+        check_parameters(url, known, "rediss://")?;
         let Some((scheme, set_up @ ("sentinel" | "cluster"))) = scheme.split_once('+') else {
             return Client::open(url)
                 .map(Box::new)

@@ -76,8 +76,6 @@ pub trait Pool: std::any::Any + Send + Sync {
 /// What a new connection must be fit for.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Purpose {
-    /// It leads through a pooler in transaction mode, and so keeps no state.
-    pub through_pooler: bool,
     /// Only a migration creates a SQLite file, so that a mistyped path is an error elsewhere.
     pub creates_file: bool,
 }

@@ -14,8 +14,7 @@ impl fmt::Display for DatabaseError {
             Self::TimedOut(limit) => write!(f, "the database did not answer in {limit:?}"),
             Self::Pooler(error) => write!(
                 f,
-                "{}; this looks like PgBouncer: the relay needs the `pooler` setting for it, and \
-                 migrations need a direct connection",
+                "{}; this looks like a pooler that shares the server's sessions, so set `pooler`",
                 in_words(error)
             ),
             Self::Sql(error) => f.write_str(&in_words(error)),
@@ -38,7 +37,6 @@ impl From<sqlx::Error> for DatabaseError {
         let from_pooler = error.as_database_error().is_some_and(|error| {
             // A prepared statement that exists twice, or not at all.
             matches!(error.code().as_deref(), Some("42P05" | "26000"))
-                || error.message().contains("unsupported startup parameter")
         });
         if from_pooler { Self::Pooler(error) } else { Self::Sql(error) }
     }

@@ -10,6 +10,8 @@ mod sqlx_adapter;
 mod sqlx_drivers;
 #[cfg(feature = "inbox")]
 mod transaction;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+mod url;
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use std::time::Duration;
 use surehop_core::internal::Renewal;
 
 pub use connection::{Connecting, Pool, Purpose, Row, Rows, SqlConnection, SqlDatabase};
-pub use session::{PASS_STRAY_BYTES, Session};
+pub use session::Session;
 pub use sqlx_adapter::{OnSqlx, Sqlx};
 #[cfg(feature = "inbox")]
 pub use transaction::Transaction;
@@ -49,6 +51,8 @@ pub struct Database {
     purpose: Purpose,
     /// Whether the pool is the application's.
     is_borrowed: bool,
+    /// Whether the user has said that a pooler is in between.
+    is_pooled: bool,
     renewal: Option<Renewal>,
 }
 
@@ -56,7 +60,7 @@ impl Database {
     /// Reads a `postgres://`, `mysql://`, `mariadb://` or `sqlite:` URL, and connects on first use.
     /// Call it inside a Tokio runtime.
     pub fn from_url(url: &str) -> Result<Self, DatabaseError> {
-        Ok(Self::on_driver(sqlx_drivers::open(checked(url)?)?))
+        Ok(Self::on_driver(sqlx_drivers::open(url)?))
     }
 
     /// Asks `url` for the URL before each new connection, so that a rotated password needs no
@@ -75,11 +79,11 @@ impl Database {
         self
     }
 
-    /// Works through a pooler in transaction mode, such as PgBouncer, by keeping no state in a
-    /// PostgreSQL session. Other databases ignore it.
+    /// Keeps no state in a PostgreSQL session. surehop notices a pooler such as PgBouncer by itself, so
+    /// this is only for one that passes a client's start-up parameters on to a session that it shares.
     #[must_use]
     pub fn through_pooler(mut self) -> Self {
-        self.purpose.through_pooler = self.dialect() == Dialect::Postgres;
+        self.is_pooled = true;
         self
     }
 
@@ -89,28 +93,16 @@ impl Database {
     }
 }
 
-fn checked(url: &str) -> Result<&str, DatabaseError> {
-    let url = url.trim();
-    if has_unencoded_password(url) {
-        return Err(DatabaseError::InvalidUrl("percent-encode / ? and # in the password".into()));
-    }
-    Ok(url)
-}
-
-/// A password with `/`, `?` or `#` puts its `@` after what reads as the host. Such a URL can parse,
-/// and then a part of the password is taken for a host or a name, and logged.
-fn has_unencoded_password(url: &str) -> bool {
-    let Some((scheme, after_scheme)) = url.split_once("://") else { return false };
-    let after_host = after_scheme.split_once(['/', '?', '#']).unwrap_or_default().1;
-    // Only the value of a parameter may hold an @.
-    let mut names = after_host.split('&').filter_map(|parameter| parameter.split('=').next());
-    scheme != "sqlite" && names.any(|name| name.contains('@'))
-}
-
 #[doc(hidden)]
 impl Database {
     pub fn on_driver(pool: Arc<dyn Pool>) -> Self {
-        Self { pool, purpose: Purpose::default(), is_borrowed: false, renewal: None }
+        Self {
+            pool,
+            purpose: Purpose::default(),
+            is_borrowed: false,
+            is_pooled: false,
+            renewal: None,
+        }
     }
 
     /// Call it before a connection is made from the pool's options.
@@ -120,18 +112,12 @@ impl Database {
 
     async fn ask_for_url_within(&self, callers_timeout: Duration) {
         let Some(renewal) = &self.renewal else { return };
-        let take_url = |url: &str| {
-            checked(url).and_then(|url| self.pool.set_url(url)).map_err(|error| error.to_string())
-        };
+        let take_url = |url: &str| self.pool.set_url(url).map_err(|error| error.to_string());
         renewal.ask("the database", callers_timeout, take_url).await;
     }
 
     pub fn dialect(&self) -> Dialect {
         self.pool.dialect()
-    }
-
-    pub fn is_pooled(&self) -> bool {
-        self.purpose.through_pooler
     }
 
     pub fn session(&self) -> Session {

@@ -7,48 +7,69 @@ use surehop_core::internal::simulation::hold_clock;
 
 use super::connection::{Rows, SqlConnection};
 use super::{Database, DatabaseError};
-use crate::statement::{Dialect, Statement};
+use crate::statement::{Dialect, Draft, Sql, Statement, Value};
 use crate::{Table, statement_named as sql};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// One connection of surehop's own, opened when needed.
+/// One connection of surehop's own, opened when needed, with every setting that its statements rely on.
 ///
-/// A call that fails, times out or is cancelled closes the connection, so no transaction or lock
-/// outlives it.
+/// Behind a pooler, it makes those settings anew in each transaction, so that none reaches another
+/// client. A call that fails, times out or is cancelled closes the connection, so no transaction or
+/// lock outlives it.
 pub struct Session {
     database: Database,
-    connection: Option<Box<dyn SqlConnection>>,
+    open: Option<Open>,
     timeout: Duration,
-    rehearses: bool,
+}
+
+struct Open {
+    connection: Box<dyn SqlConnection>,
+    /// Whether other clients may get the server's session between two transactions.
+    is_shared: bool,
+    is_in_transaction: bool,
 }
 
 impl Session {
     pub(super) fn new(database: Database) -> Self {
-        Self { database, connection: None, timeout: DEFAULT_TIMEOUT, rehearses: false }
+        Self { database, open: None, timeout: DEFAULT_TIMEOUT }
     }
 
     /// The time that one call may take, connecting included.
     #[must_use]
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
-        self
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..Self::new(self.database) }
     }
 
-    /// Begins a rehearsal: a transaction that is not meant to commit. It lasts until
-    /// [`roll_back`](Self::roll_back), or until a statement fails.
-    pub async fn rehearse(&mut self) -> Result<(), DatabaseError> {
-        self.rehearses = true;
-        self.execute(begin(self.dialect())).await.map(drop)
+    /// Begins a transaction, which lasts until it is ended or a statement fails.
+    pub async fn begin(&mut self) -> Result<(), DatabaseError> {
+        let (dialect, timeout) = (self.dialect(), self.timeout);
+        self.call(move |open| open.begin(dialect, timeout).boxed()).await
     }
 
-    /// Ends a rehearsal, if there is one.
-    pub async fn roll_back(&mut self) -> Result<(), DatabaseError> {
-        if self.rehearses {
-            self.execute(Statement::once("ROLLBACK")).await?;
+    /// Commits the transaction. It fails if a failure has ended that already.
+    pub async fn commit(&mut self) -> Result<(), DatabaseError> {
+        if !self.is_in_transaction() {
+            return Err(sqlx::Error::Protocol("the transaction has ended already".into()).into());
         }
-        self.rehearses = false;
-        Ok(())
+        self.call(|open| open.end("COMMIT").boxed()).await
+    }
+
+    /// Ends the transaction, if there is one.
+    pub async fn roll_back(&mut self) -> Result<(), DatabaseError> {
+        if !self.is_in_transaction() {
+            return Ok(());
+        }
+        self.call(|open| open.end("ROLLBACK").boxed()).await
+    }
+
+    fn is_in_transaction(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.is_in_transaction)
+    }
+
+    /// Whether a pooler is in between, so that nothing may be kept beyond a transaction.
+    pub async fn is_shared(&mut self) -> Result<bool, DatabaseError> {
+        self.call(|open| std::future::ready(Ok(open.is_shared)).boxed()).await
     }
 
     /// Which database it talks to.
@@ -80,42 +101,77 @@ impl Session {
         Ok(self.integers(statement).await?.first().copied())
     }
 
-    async fn run<T>(
+    async fn run<T: Send + 'static>(
         &mut self,
         mut statement: Statement,
         send: SendOn<T>,
     ) -> Result<T, DatabaseError> {
-        let _time_stands_still = hold_clock();
-        let database = &self.database;
-        // Both are put back only after a success.
-        let idle = self.connection.take();
-        let rehearses = std::mem::take(&mut self.rehearses);
-        // Only a transaction keeps the steps of one statement on one server connection.
-        let needs_transaction = database.is_pooled() && !rehearses;
-        statement.cached &= !database.is_pooled();
-        let call = async {
-            let mut connection = match idle {
-                Some(connection) => connection,
-                None => {
-                    database.ask_for_url_within(self.timeout).await;
-                    open(database).await?
+        let (dialect, timeout) = (self.dialect(), self.timeout);
+        self.call(move |open| {
+            Box::pin(async move {
+                statement.cached &= !open.is_shared;
+                // Only a transaction keeps the steps of one statement on one server connection.
+                if !open.is_shared || open.is_in_transaction {
+                    return send(&mut *open.connection, statement).await;
                 }
+                open.begin(dialect, timeout).await?;
+                let result = send(&mut *open.connection, statement).await?;
+                open.end("COMMIT").await?;
+                Ok(result)
+            })
+        })
+        .await
+    }
+
+    async fn call<T>(
+        &mut self,
+        work: impl for<'o> FnOnce(&'o mut Open) -> BoxFuture<'o, sqlx::Result<T>>,
+    ) -> Result<T, DatabaseError> {
+        let _time_stands_still = hold_clock();
+        // It is put back only after a success.
+        let idle = self.open.take();
+        let (database, timeout) = (&self.database, self.timeout);
+        let call = async {
+            let mut open = match idle {
+                Some(open) => open,
+                None => Open::new(database, timeout).await?,
             };
-            if needs_transaction {
-                connection.run_statement(begin(database.dialect())).await?;
-            }
-            let result = send(&mut *connection, statement).await?;
-            if needs_transaction {
-                connection.run_statement(Statement::once("COMMIT")).await?;
-            }
-            Ok::<_, sqlx::Error>((connection, result))
+            let result = work(&mut open).await?;
+            Ok::<_, sqlx::Error>((open, result))
         };
-        let (connection, result) = tokio::time::timeout(self.timeout, call)
-            .await
-            .map_err(|_| DatabaseError::TimedOut(self.timeout))??;
-        self.connection = Some(connection);
-        self.rehearses = rehearses;
+        let called = tokio::time::timeout(timeout, call).await;
+        let (open, result) = called.map_err(|_| DatabaseError::TimedOut(timeout))??;
+        self.open = Some(open);
         Ok(result)
+    }
+}
+
+impl Open {
+    async fn new(database: &Database, timeout: Duration) -> sqlx::Result<Self> {
+        database.ask_for_url_within(timeout).await;
+        let mut connection = connect(database).await?;
+        let dialect = database.dialect();
+        let is_own_session = || draft(sql!("is_own_session" in postgres), dialect).once();
+        let is_shared = dialect == Dialect::Postgres
+            && (database.is_pooled || connection.run_statement(is_own_session()).await? == 0);
+        if dialect != Dialect::Sqlite && !is_shared {
+            connection.run_statement(set_up(dialect, timeout, false)).await?;
+        }
+        Ok(Self { connection, is_shared, is_in_transaction: false })
+    }
+
+    async fn begin(&mut self, dialect: Dialect, timeout: Duration) -> sqlx::Result<()> {
+        let mut begin = draft(sql!("begin"), dialect).once();
+        if self.is_shared {
+            begin.text.extend(["; ", &set_up(dialect, timeout, true).text]);
+        }
+        self.is_in_transaction = true;
+        self.connection.run_statement(begin).await.map(drop)
+    }
+
+    async fn end(&mut self, how: &str) -> sqlx::Result<()> {
+        self.is_in_transaction = false;
+        self.connection.run_statement(Statement::once(how)).await.map(drop)
     }
 }
 
@@ -135,37 +191,29 @@ impl SqlConnection for Session {
 
 type SendOn<T> = for<'c> fn(&'c mut dyn SqlConnection, Statement) -> BoxFuture<'c, sqlx::Result<T>>;
 
-fn begin(dialect: Dialect) -> Statement {
-    sql!("begin").draft(dialect, &Table::default()).once()
+fn draft(sql: Sql, dialect: Dialect) -> Draft {
+    sql.draft(dialect, &Table::default())
 }
 
-/// In a PostgreSQL database whose encoding is `SQL_ASCII`, a byte that is not UTF-8 would otherwise
-/// fail each query that meets it, and the error would name no row or column.
-pub const PASS_STRAY_BYTES: &str = "SELECT set_config('client_encoding', 'SQL_ASCII', false) \
-                                    WHERE current_setting('server_encoding') = 'SQL_ASCII'";
+fn set_up(dialect: Dialect, timeout: Duration, is_local: bool) -> Statement {
+    draft(sql!("set_up" in postgres, mysql), dialect)
+        .with("timeout", Value::number(timeout.as_millis().min(i32::MAX as u128)))
+        .with("is_local", Value::literals([is_local]))
+        .once()
+}
 
-async fn open(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
+async fn connect(database: &Database) -> sqlx::Result<Box<dyn SqlConnection>> {
     let pool = &database.pool;
     let connecting =
         if database.is_borrowed { pool.detach() } else { pool.connect(database.purpose) };
-    let mut connection = connecting.await.map_err(|error| match error {
+    connecting.await.map_err(|error| match error {
         sqlx::Error::Io(error) => {
             let advice = "check the URL, and that the database runs";
             std::io::Error::new(error.kind(), format!("{}: {error}; {advice}", pool.address()))
                 .into()
         }
         other => other,
-    })?;
-    let dialect = database.dialect();
-    if dialect != Dialect::Sqlite && !database.is_pooled() {
-        let mut set_up =
-            sql!("set_up_session" in postgres, mysql).draft(dialect, &Table::default()).once();
-        if dialect == Dialect::Postgres {
-            set_up.text.extend(["; ", PASS_STRAY_BYTES]);
-        }
-        connection.run_statement(set_up).await?;
-    }
-    Ok(connection)
+    })
 }
 
 impl fmt::Debug for Session {

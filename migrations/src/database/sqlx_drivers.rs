@@ -6,7 +6,7 @@ use crate::DatabaseError;
 use crate::database::Pool;
 
 pub(super) fn open(url: &str) -> Result<Arc<dyn Pool>, DatabaseError> {
-    let scheme = url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
+    let scheme = url.trim().split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
     match scheme.as_deref() {
         #[cfg(feature = "postgres")]
         Some("postgres" | "postgresql") => postgres::open(url),
@@ -55,6 +55,8 @@ macro_rules! driver {
             }
 
             fn options(url: &str) -> Result<<Native as Connection>::Options, DatabaseError> {
+                let url = crate::database::url::for_sqlx(url, DIALECT)
+                    .map_err(DatabaseError::InvalidUrl)?;
                 let options: <Native as Connection>::Options =
                     url.parse().map_err(|error| DatabaseError::InvalidUrl(format!("{error}")))?;
                 Ok(options.disable_statement_logging())
@@ -162,11 +164,8 @@ driver!(
     PgConnection,
     PgRow,
     |at| format!("{}:{}", at.get_host(), at.get_port()),
-    |options, purpose| if purpose.through_pooler {
-        options.extra_float_digits(None)
-    } else {
-        options
-    }
+    // A pooler refuses this parameter, and surehop reads no float as text.
+    |options, _| options.extra_float_digits(None)
 );
 #[cfg(feature = "mysql")]
 driver!(
@@ -184,5 +183,19 @@ driver!(
     SqliteConnection,
     SqliteRow,
     |at| at.get_filename().display().to_string(),
-    |options, purpose| options.create_if_missing(purpose.creates_file)
+    |options, purpose| {
+        if purpose.creates_file {
+            create_privately(options.get_filename());
+        }
+        options.create_if_missing(purpose.creates_file)
+    }
 );
+
+/// SQLite would let every user of the machine read a new file. If this fails, SQLite says why.
+#[cfg(feature = "sqlite")]
+fn create_privately(path: &std::path::Path) {
+    let is_in_memory = path.to_string_lossy().starts_with("file:sqlx-in-memory");
+    if !is_in_memory {
+        let _ = surehop_core::internal::private_file().create_new(true).open(path);
+    }
+}

@@ -51,9 +51,6 @@ pub enum SchemaError {
          while it builds an index; migrate again when it has ended"
     )]
     Busy,
-    /// The database is set to go through a pooler.
-    #[error("migrations need a direct connection to PostgreSQL, not one through a pooler")]
-    NeedsDirectConnection,
     /// The table is named with a schema, which SQLite does not have.
     #[error("SQLite has no schemas; name the table without one")]
     NoSchemas,
@@ -85,6 +82,8 @@ pub enum StepFailure {
     Locked(String),
     /// The login lacks a privilege.
     Denied(String),
+    /// An index takes too long to be built inside a transaction.
+    NeedsDirectConnection,
     /// The user has a routine of this name.
     NameTaken(String),
     /// These procedures must be replaced, and the login cannot see who may call them.
@@ -118,6 +117,10 @@ impl fmt::Display for StepFailure {
                 f,
                 "{answer}; migrate as the tables' owner, with the privileges that \
                  docs/privileges.md lists"
+            ),
+            Self::NeedsDirectConnection => f.write_str(
+                "through a pooler, the application's writes would have to wait while this index is \
+                 built; migrate once on a direct connection",
             ),
             Self::NameTaken(name) => write!(
                 f,

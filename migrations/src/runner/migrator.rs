@@ -12,7 +12,7 @@ use super::error::StepFailure;
 use super::steps::{self, Kind, Step};
 use super::{Migrated, MigrationStep, SCHEMA_VERSION, SchemaError, routines, version};
 use crate::database::Session;
-use crate::statement::{Dialect, Sql, Statement, Value};
+use crate::statement::{Dialect, Draft, Sql, Statement, Value};
 use crate::{DatabaseError, Table, statement_named as sql};
 
 /// How long it waits for another process's migration. SQLite's `begin_migration` has the same figure.
@@ -24,6 +24,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// An index on a large outbox takes its time.
 const LONGEST_STATEMENT: Duration = Duration::from_secs(3600);
 
+const QUERY_CANCELED: &str = "57014";
+
 pub(super) struct Migrator {
     /// A failure closes its connection, and so ends the lock and any transaction.
     session: Session,
@@ -31,6 +33,8 @@ pub(super) struct Migrator {
     /// The table's name inside its schema, as an index or a routine cannot be named with one.
     local: Table,
     is_first_migration: bool,
+    /// Through a pooler, an attempt is one transaction.
+    is_one_transaction: bool,
     applied: Vec<MigrationStep>,
 }
 
@@ -41,6 +45,7 @@ impl Migrator {
             table: table.clone(),
             local: table.without_schema(),
             is_first_migration: version == 0,
+            is_one_transaction: false,
             applied: Vec::new(),
         }
     }
@@ -62,6 +67,10 @@ impl Migrator {
 
     /// Gives the version that the schema has afterwards.
     async fn attempt(&mut self) -> Result<i64, SchemaError> {
+        self.is_one_transaction = self.session.is_shared().await?;
+        if self.is_one_transaction {
+            self.applied.clear();
+        }
         self.take_lock().await?;
         if let Err(cause) = self.prepare().await {
             return Err(self.failed(steps::FIRST, cause.into()));
@@ -84,24 +93,32 @@ impl Migrator {
             }
         }
         self.execute(sql!("end_migration")).await?;
+        if self.is_one_transaction {
+            self.session.commit().await?;
+        }
         Ok(found.max(SCHEMA_VERSION))
     }
 
     /// Keeps other processes from migrating. On a server it asks again and again, because
     /// PostgreSQL builds an index only once every earlier statement has ended, a waiting one too.
     async fn take_lock(&mut self) -> Result<(), SchemaError> {
-        self.execute(sql!("begin_migration")).await?;
-        if self.dialect() == Dialect::Sqlite {
-            return Ok(());
-        }
         let deadline = Instant::now() + LOCK_TIMEOUT;
         let schema = self.table.schema().map(str::to_owned);
         loop {
-            let try_lock = sql!("try_lock" in postgres, mysql).draft(self.dialect(), &self.table);
-            let try_lock = try_lock.with("schema", schema.clone()).once();
-            if self.session.integer(try_lock).await? == Some(1) {
+            if self.is_one_transaction {
+                self.session.begin().await?;
+            }
+            self.execute(sql!("begin_migration")).await?;
+            if self.dialect() == Dialect::Sqlite {
                 return Ok(());
             }
+            let try_lock = self.draft(sql!("try_lock" in postgres, mysql));
+            if self.session.integer(try_lock.with("schema", schema.clone()).once()).await?
+                == Some(1)
+            {
+                return Ok(());
+            }
+            self.session.roll_back().await?;
             if Instant::now() > deadline {
                 return Err(SchemaError::Busy);
             }
@@ -113,16 +130,15 @@ impl Migrator {
     async fn prepare(&mut self) -> Result<(), DatabaseError> {
         let dialect = self.dialect();
         if let Some(schema) = self.table.schema() {
-            let naming_it = |sql: Sql| {
-                let name = Value::Sql(schema.to_owned(), Vec::new());
-                sql.draft(dialect, &self.table).with("schema", name).once()
-            };
+            let [create, enter] =
+                [sql!("create_schema" in postgres, mysql), sql!("enter_schema" in postgres, mysql)]
+                    .map(|sql| self.draft(sql).with("schema", Value::literals([schema])).once());
             // `IF NOT EXISTS` would need the right to create it even if it does exist.
             let find = sql!("find_schema" in postgres, mysql).draft(dialect, &self.table);
             if self.session.query(find.with("schema", schema).once()).await?.is_empty() {
-                self.session.execute(naming_it(sql!("create_schema" in postgres, mysql))).await?;
+                self.session.execute(create).await?;
             }
-            self.session.execute(naming_it(sql!("enter_schema" in postgres, mysql))).await?;
+            self.session.execute(enter).await?;
         }
         if self.is_first_migration {
             self.execute(sql!("create_version_table")).await?;
@@ -171,11 +187,20 @@ impl Migrator {
         Ok(script.split_inclusive(';').filter(|statement| !is_added(statement)).collect())
     }
 
-    async fn build_index(&mut self, script: &str) -> Result<(), DatabaseError> {
+    async fn build_index(&mut self, script: &str) -> Result<(), StepFailure> {
+        let at_once = Statement::once(script.replace("INDEX CONCURRENTLY", "INDEX"));
         // Nobody writes to a new table, so it need not wait for the database's older transactions.
         if self.applied.contains(&MigrationStep(steps::FIRST)) {
-            let at_once = script.replace("INDEX CONCURRENTLY", "INDEX");
-            return self.session.execute(Statement::once(at_once)).await.map(drop);
+            return Ok(self.session.execute(at_once).await.map(drop)?);
+        }
+        if self.is_one_transaction {
+            self.execute(sql!("limit_build" in postgres)).await?;
+            return match self.session.execute(at_once).await {
+                Err(error) if error.has_code(QUERY_CANCELED) => {
+                    Err(StepFailure::NeedsDirectConnection)
+                }
+                built => Ok(built.map(drop)?),
+            };
         }
         self.execute(sql!("begin_long_step" in postgres)).await?;
         // A build that was cut off leaves an index that exists, but is never used.
@@ -186,15 +211,20 @@ impl Migrator {
             }
         }
         self.session.execute(Statement::once(script)).await?;
-        self.execute(sql!("begin_migration")).await
+        Ok(self.execute(sql!("begin_migration")).await?)
+    }
+
+    fn draft(&self, sql: Sql) -> Draft {
+        sql.draft(self.dialect(), &self.local)
+            .with("is_local", Value::literals([self.is_one_transaction]))
     }
 
     async fn execute(&mut self, sql: Sql) -> Result<(), DatabaseError> {
-        self.session.execute(sql.draft(self.dialect(), &self.local).once()).await.map(drop)
+        self.session.execute(self.draft(sql).once()).await.map(drop)
     }
 
     async fn texts(&mut self, sql: Sql) -> Result<Vec<String>, DatabaseError> {
-        let rows = self.session.query(sql.draft(self.dialect(), &self.local).once()).await?;
+        let rows = self.session.query(self.draft(sql).once()).await?;
         let texts = rows.iter().filter_map(|row| row.lossy_text(0).transpose());
         Ok(texts.collect::<Result<_, _>>()?)
     }

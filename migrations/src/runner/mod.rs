@@ -62,9 +62,6 @@ pub async fn migrate(
     table: &Table,
 ) -> Result<Migrated, SchemaError> {
     let database = database.into().creating_its_file();
-    if database.is_pooled() {
-        return Err(SchemaError::NeedsDirectConnection);
-    }
     let mut session = session_for(&database, table)?.timeout(2 * LOCK_TIMEOUT);
     if database.dialect() == Dialect::Sqlite {
         use_wal(&mut session).await?;

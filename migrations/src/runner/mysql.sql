@@ -2,7 +2,7 @@
 
 -- name: begin_migration
 -- Each DDL statement commits by itself, so there is no transaction to begin.
-SET SESSION lock_wait_timeout = 1, autocommit = 1
+SET SESSION lock_wait_timeout = 1
 
 -- name: try_lock
 SELECT GET_LOCK(LEFT(CONCAT('surehop.', COALESCE(:schema, DATABASE(), '')), 64), 0)

@@ -1,9 +1,12 @@
 -- The migration runner, on PostgreSQL.
 
 -- name: begin_migration
--- The statements of a file are sent together, which makes them one transaction.
-SET lock_timeout = '1s';
-SET client_min_messages = warning
+-- The statements of a file are sent together, which makes them one transaction. Through a pooler, the
+-- whole migration is one, and `is_local` keeps its settings and its lock inside that.
+SELECT set_config('lock_timeout', '1s', :is_local), set_config('client_min_messages', 'warning', :is_local)
+
+-- name: limit_build
+SET LOCAL statement_timeout = '1s'
 
 -- name: begin_long_step
 -- A concurrent build waits for the database's older transactions, but nobody queues behind it.
@@ -12,10 +15,11 @@ SET statement_timeout = 0
 
 -- name: try_lock
 -- The lock's number is "surehop" in ASCII.
-SELECT pg_try_advisory_lock(32498756509790064)::int
+SELECT CASE WHEN :is_local THEN pg_try_advisory_xact_lock(32498756509790064)
+    ELSE pg_try_advisory_lock(32498756509790064) END::int
 
 -- name: end_migration
-SELECT pg_advisory_unlock_all()
+SELECT pg_advisory_unlock_all() WHERE NOT :is_local
 
 -- name: create_version_table
 CREATE TABLE IF NOT EXISTS surehop_outbox_schema (version integer PRIMARY KEY)
@@ -46,7 +50,7 @@ SELECT 1 FROM pg_namespace WHERE nspname = :schema
 CREATE SCHEMA IF NOT EXISTS :schema
 
 -- name: enter_schema
-SET search_path = :schema
+SELECT set_config('search_path', ':schema', :is_local)
 
 -- name: list_routines
 -- Each with its version, or NULL if it is not surehop's. Those of file 3 do not give their version.
@@ -66,5 +70,5 @@ WHERE indrelid = 'surehop_outbox'::regclass AND NOT indisvalid
 
 -- name: enter_schema_of_table
 -- The functions keep this path, and "$user" in it would mean each caller's schema.
-SELECT set_config('search_path', relnamespace::regnamespace::text, false)
+SELECT set_config('search_path', relnamespace::regnamespace::text, :is_local)
 FROM pg_class WHERE oid = to_regclass('surehop_outbox_schema')

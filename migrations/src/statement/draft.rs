@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use surehop_core::internal::simulation;
 
-use super::{Param, Statement};
+use super::{Dialect, Param, Statement};
 use crate::Table;
 
 /// A statement that still lacks its values.
@@ -17,6 +17,7 @@ use crate::Table;
 #[must_use]
 pub struct Draft {
     text: &'static str,
+    dialect: Dialect,
     table: Table,
     values: Values,
     repeats: Vec<Values>,
@@ -79,8 +80,8 @@ parameters_from!(
 );
 
 impl Draft {
-    pub(super) fn new(text: &'static str, table: Table) -> Self {
-        Self { text, table, values: Vec::new(), repeats: Vec::new() }
+    pub(super) fn new(text: &'static str, dialect: Dialect, table: Table) -> Self {
+        Self { text, dialect, table, values: Vec::new(), repeats: Vec::new() }
     }
 
     /// Gives `:name` its value, outside any repeated part.
@@ -111,6 +112,12 @@ impl Draft {
         self.finish(false)
     }
 
+    /// A statement for a connection of the application's.
+    pub fn for_adapter(self, cached: bool) -> Statement {
+        let dialect = self.dialect;
+        self.finish(cached).for_adapter(dialect)
+    }
+
     fn finish(self, cached: bool) -> Statement {
         let filled = self.filled();
         match simulation::database_time() {
@@ -122,7 +129,7 @@ impl Draft {
     }
 
     fn filled(self) -> Statement {
-        let Self { text, table, values, repeats } = self;
+        let Self { text, table, values, repeats, .. } = self;
         let mut statement = Statement::once(String::with_capacity(text.len()));
         let Some((before, rest)) = split_at_marker(text, "\n-- repeat") else {
             fill(&mut statement, &pieces(text, &table), values);
@@ -228,7 +235,7 @@ mod tests {
     use super::*;
 
     fn draft(text: &'static str) -> Draft {
-        Draft::new(text, "events".parse().unwrap())
+        Draft::new(text, Dialect::Postgres, "events".parse().unwrap())
     }
 
     #[test]

@@ -73,10 +73,27 @@ impl Statement {
         self
     }
 
-    /// As an adapter gets it.
-    #[must_use]
-    pub fn for_adapter(self, dialect: Dialect) -> Self {
+    /// As an adapter gets it, for a connection that has the application's settings.
+    fn for_adapter(mut self, dialect: Dialect) -> Self {
+        if dialect == Dialect::MySql {
+            self.text.insert_str(0, ON_LATEST_ROWS);
+            self.params = self.params.into_iter().map(Param::in_any_character_set).collect();
+        }
         Self { text: dialect.with_own_placeholders(self.text), ..self }
+    }
+}
+
+/// With this setting, MariaDB rolls a transaction back that locks a row which is newer than its
+/// snapshot. surehop's statements mean to act on the latest row.
+const ON_LATEST_ROWS: &str = "/*M!101108 SET STATEMENT innodb_snapshot_isolation = 0 FOR */ ";
+
+impl Param {
+    /// MySQL would take text to be in the connection's character set. It leaves bytes as they are.
+    fn in_any_character_set(self) -> Self {
+        match self {
+            Self::Text(Some(text)) if !text.is_ascii() => Self::Bytes(text.into_bytes()),
+            other => other,
+        }
     }
 }
 

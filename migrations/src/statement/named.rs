@@ -54,7 +54,7 @@ impl Sql {
 
     /// Starts to fill it in, for the outbox `table`.
     pub fn draft(self, dialect: Dialect, table: &Table) -> Draft {
-        Draft::new(self.text(dialect), table.clone())
+        Draft::new(self.text(dialect), dialect, table.clone())
     }
 }
 

@@ -7,10 +7,6 @@ use super::{LogProblem, Result};
 pub(super) fn engine_for(database: &Database, table: &Table) -> Result<Box<dyn Engine>> {
     surehop_core::internal::install_crypto_provider();
     let problem = match database.dialect() {
-        _ if database.is_pooled() => LogProblem::new(
-            "the log cannot be read through a pooler",
-            "give the relay a direct connection, without the `pooler` setting",
-        ),
         #[cfg(feature = "log-postgres")]
         Dialect::Postgres => return Ok(Box::new(super::postgres::Postgres::new(database, table))),
         #[cfg(feature = "log-mysql")]

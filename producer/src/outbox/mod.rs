@@ -116,7 +116,7 @@ impl<A: Adapter> Outbox<A> {
             message
         });
         for statement in self.statements.enqueue(dialect, messages)? {
-            transaction.run(statement.for_adapter(dialect)).await.map_err(OutboxError::Database)?;
+            transaction.run(statement).await.map_err(OutboxError::Database)?;
         }
         self.count_enqueued(spans.len());
         Ok(())

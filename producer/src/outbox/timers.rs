@@ -116,7 +116,7 @@ impl<A: Adapter> Outbox<A> {
     ) -> Result<Outcome, A::Error> {
         let dialect = transaction.dialect();
         let statement = self.statements.change_timers(dialect, change, by, name);
-        let changed = transaction.run(statement.for_adapter(dialect)).await?;
+        let changed = transaction.run(statement).await?;
         Ok(if changed == 0 { Outcome::NoneSeen } else { Outcome::Changed(changed) })
     }
 
@@ -173,7 +173,7 @@ impl<A: Adapter> Outbox<A> {
         {
             return Ok(TimerChange::TooLate);
         }
-        let find = self.statements.find_fired(dialect, key).for_adapter(dialect);
+        let find = self.statements.find_fired(dialect, key);
         match transaction.query_ids(find).await {
             Ok(fired) if fired.is_empty() => Ok(TimerChange::NotFound),
             Ok(_) => Ok(TimerChange::TooLate),

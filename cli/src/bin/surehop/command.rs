@@ -14,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr};
 
 use crate::plain_headers::with_plain_numbers;
+use crate::redaction::Redaction;
 use crate::warden::Warden;
 
 /// `EX_DATAERR` in `sysexits.h`.
@@ -25,6 +26,9 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 
 const HEADERS: &str = "SUREHOP_HEADERS";
 const HEADERS_FILE: &str = "SUREHOP_HEADERS_FILE";
+/// An operator's logins, which no handler needs.
+const NOT_INHERITED: [&str; 3] =
+    ["SUREHOP_CONSOLE_TOKEN", "SUREHOP_MANAGEMENT_URL", "SUREHOP_WORKER_TOKEN"];
 /// Linux refuses to start a program with a variable of 128 KiB.
 const LONGEST_VARIABLE: usize = 127 << 10;
 
@@ -52,6 +56,7 @@ pub struct Command {
     control: Control,
     cannot_start: OnceLock<String>,
     warden: Warden,
+    redaction: Redaction,
 }
 
 impl Command {
@@ -63,6 +68,7 @@ impl Command {
             control,
             cannot_start: OnceLock::new(),
             warden: Warden::start(),
+            redaction: Redaction::of_this_process(),
         }
     }
 
@@ -86,7 +92,8 @@ impl Command {
         let status = {
             // The command is free not to read its input.
             let feed = async move { drop(input.write_all(&delivery.0).await) };
-            let mut pipes = pin!(async { tokio::join!(feed, pass_on(errors, &mut said)) });
+            let mut pipes =
+                pin!(async { tokio::join!(feed, pass_on(errors, &self.redaction, &mut said)) });
             tokio::select! {
                 _ = &mut pipes => child.wait().await?,
                 status = child.wait() => {
@@ -121,6 +128,9 @@ impl Command {
             .stdin(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
+        for name in NOT_INHERITED {
+            command.env_remove(name).env_remove(format!("{name}_FILE"));
+        }
         match headers {
             PassedHeaders::Json(json) => command.env(HEADERS, json).env_remove(HEADERS_FILE),
             PassedHeaders::File(file) => command.env(HEADERS_FILE, file.path()).env_remove(HEADERS),
@@ -132,13 +142,17 @@ impl Command {
     }
 }
 
-/// Copies the command's standard error to ours, and keeps its end.
-async fn pass_on(mut errors: ChildStderr, end: &mut Vec<u8>) {
-    let (mut buffer, mut ours) = (vec![0; 8192], tokio::io::stderr());
-    while let Ok(length @ 1..) = errors.read(&mut buffer).await {
-        end.extend(&buffer[..length]);
+/// Copies the command's standard error to ours, and keeps its end, both without secrets.
+async fn pass_on(mut errors: ChildStderr, redaction: &Redaction, end: &mut Vec<u8>) {
+    let (mut unread, mut ours) = (Vec::new(), tokio::io::stderr());
+    let mut is_all = false;
+    while !is_all {
+        unread.reserve(8192);
+        is_all = !matches!(errors.read_buf(&mut unread).await, Ok(1..));
+        let shown = redaction.take(&mut unread, is_all);
+        end.extend(&shown);
         end.drain(..end.len().saturating_sub(REASON_BYTES));
-        let _ = ours.write_all(&buffer[..length]).await;
+        let _ = ours.write_all(&shown).await;
     }
     let _ = ours.flush().await;
 }

@@ -1,9 +1,9 @@
-use std::fs::File;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Args;
 use surehop_consumer::shutdown_signal;
+use surehop_core::internal::private_file;
 use surehop_outbox_relay::internal::{Secret, exit_after_signal};
 
 use crate::servers::{Servers, Watched};
@@ -20,7 +20,7 @@ pub struct Console {
     /// The address; any but loopback needs a token
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
     listen: SocketAddr,
-    /// Ask for this token, of at least 16 characters
+    /// Ask for this token, of at least 16 characters [default: a new one, in a link that signs in]
     #[arg(long, env = "SUREHOP_CONSOLE_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// A file that holds it
@@ -72,9 +72,7 @@ fn usual_record(servers: &Servers) -> anyhow::Result<Option<PathBuf>> {
     let Some(folder) = folder.filter(|folder| std::fs::create_dir_all(folder).is_ok()) else {
         return Ok(None);
     };
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut options = private_file();
     options.append(true).create(true);
     let mut files = (1..=MOST_CONSOLES)
         .map(|number| folder.join(format!("console-{identity:016x}-{number}.jsonl")));

@@ -21,6 +21,7 @@ mod publish;
 mod push;
 mod queue;
 mod records;
+mod redaction;
 mod saga;
 mod schedule;
 mod selection;

@@ -9,6 +9,7 @@ use surehop_migrations::internal::{Dialect, Draft, Sql, Statement, Value, Values
 use crate::identity::Identity;
 
 const LONGEST_COLUMN: usize = 255;
+const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(crate) struct Statements {
@@ -38,16 +39,19 @@ impl Stored {
 pub(crate) struct Record {
     pub key: Stored,
     pub identity: Identity,
+    /// After so long without a statement, the handler has surely been given up.
+    pub idle_limit: Duration,
 }
 
 impl Record {
-    pub fn new(identity: Identity) -> Self {
-        Self { key: Stored::new(identity.key.clone()), identity }
+    pub fn new(identity: Identity, time_for_handler: Duration) -> Self {
+        let idle_limit = time_for_handler.saturating_add(TIME_TO_COMMIT);
+        Self { key: Stored::new(identity.key.clone()), identity, idle_limit }
     }
 
     pub fn as_parked(&self) -> Self {
         let key = format!("surehop-parked:{}", self.key.text());
-        Self::new(Identity { key, digest: self.identity.digest.clone() })
+        Self::new(Identity { key, digest: self.identity.digest.clone() }, self.idle_limit)
     }
 }
 
@@ -79,16 +83,16 @@ impl Statements {
     /// Keeps others of this name from deleting records sooner, until so long from now.
     pub fn ask_for_retention(&self, dialect: Dialect, retention: Duration) -> Statement {
         let draft = self.draft(sql!("ask_for_retention"), dialect);
-        self.finish(draft.with("retention", Value::number(retention.as_micros())), dialect)
+        self.finish(draft.with("retention", Value::number(retention.as_micros())))
     }
 
     /// In microseconds.
     pub fn list_retentions(&self, dialect: Dialect) -> Statement {
-        self.finish(self.draft(sql!("list_retentions"), dialect), dialect)
+        self.finish(self.draft(sql!("list_retentions"), dialect))
     }
 
     pub fn forget(&self, dialect: Dialect, key: &Stored) -> Statement {
-        self.finish(self.draft(sql!("forget"), dialect).with("key", key), dialect)
+        self.finish(self.draft(sql!("forget"), dialect).with("key", key))
     }
 
     pub fn delete_old_records(
@@ -99,7 +103,7 @@ impl Statements {
     ) -> Statement {
         let draft = self.draft(sql!("delete_old_records"), dialect);
         let draft = draft.with("retention", Value::number(retention.as_micros()));
-        self.finish(draft.with("limit", Value::number(limit)), dialect)
+        self.finish(draft.with("limit", Value::number(limit)))
     }
 
     fn draft(&self, sql: Sql, dialect: Dialect) -> Draft {
@@ -107,7 +111,7 @@ impl Statements {
     }
 
     fn for_each(&self, sql: Sql, dialect: Dialect, records: &[Record]) -> Statement {
-        let values = |Record { key, identity }: &Record| -> Values {
+        let values = |Record { key, identity, .. }: &Record| -> Values {
             let digest = identity.digest.as_str();
             vec![
                 ("consumer", (&self.consumer).into()),
@@ -117,11 +121,13 @@ impl Statements {
         };
         // Each size of a batch has another text, which is not worth keeping prepared.
         let is_batch = records.len() > 1;
+        let idle_limit = records.first().map_or(0, |record| record.idle_limit.as_millis());
         let draft = self.draft(sql, dialect).repeat(records.iter().map(values));
-        if is_batch { draft.once().for_adapter(dialect) } else { self.finish(draft, dialect) }
+        let draft = draft.with("idle_limit", Value::number(idle_limit.min(i32::MAX as u128)));
+        if is_batch { draft.for_adapter(false) } else { self.finish(draft) }
     }
 
-    fn finish(&self, draft: Draft, dialect: Dialect) -> Statement {
-        if self.pooler { draft.once() } else { draft.cached() }.for_adapter(dialect)
+    fn finish(&self, draft: Draft) -> Statement {
+        draft.for_adapter(!self.pooler)
     }
 }

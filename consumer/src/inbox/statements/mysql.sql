@@ -16,7 +16,7 @@ SELECT 1 AS id FROM surehop_inbox WHERE consumer = :consumer AND message_key IN 
 )
 
 -- name: find_digests
-SELECT CONVERT(CONCAT(digest, ' ', message_key) USING utf8mb4) AS content
+SELECT HEX(CONCAT(digest, ' ', message_key)) AS content
 FROM surehop_inbox WHERE consumer = :consumer AND message_key IN (
 -- repeat ,
 :key

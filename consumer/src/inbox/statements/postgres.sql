@@ -8,6 +8,9 @@ VALUES
 (:consumer, :key, :digest, statement_timestamp())
 -- end
 ON CONFLICT DO NOTHING
+-- If the consumer's link goes silent, the server ends the transaction, and another consumer can go on.
+RETURNING CASE current_setting('idle_in_transaction_session_timeout')
+    WHEN '0' THEN set_config('idle_in_transaction_session_timeout', :idle_limit::text, true) END
 
 -- name: find_recorded
 -- For `IN`, the planner would read all records of a consumer that its statistics do not know yet.

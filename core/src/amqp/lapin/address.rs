@@ -3,19 +3,23 @@ use std::fmt;
 use futures_util::future::BoxFuture;
 use lapin::ConnectionProperties;
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
-use lapin::uri::AMQPUri;
+use lapin::uri::{AMQPScheme, AMQPUri};
 
 use super::connection::LapinConnection;
 use super::errors::of_login;
 use super::{greeting, socket};
 use crate::amqp::{Call, ConnectOptions, Connection, Node, Tls};
+use crate::url_query::check_parameters;
+
+const PARAMETERS: [&str; 5] =
+    ["auth_mechanism", "channel_max", "connection_timeout", "frame_max", "heartbeat"];
 
 /// One node's URL. It prints without the password.
 pub(crate) struct Address(AMQPUri);
 
 impl Address {
     /// Reads URLs between commas. Only a comma before a scheme separates: passwords hold commas too.
-    pub fn parse_list(urls: &str) -> Result<Vec<Self>, String> {
+    pub fn parse_list(urls: &str, tls: &Tls) -> Result<Vec<Self>, String> {
         let mut list: Vec<String> = Vec::new();
         for part in urls.split(',') {
             match list.last_mut() {
@@ -23,18 +27,24 @@ impl Address {
                 _ => list.push(part.to_owned()),
             }
         }
-        list.iter().map(|url| Self::parse(url)).collect()
+        list.iter().map(|url| Self::parse(url.trim(), tls)).collect()
     }
 
-    fn parse(url: &str) -> Result<Self, String> {
+    fn parse(url: &str, tls: &Tls) -> Result<Self, String> {
         let (_, rest) = url.split_once("://").ok_or("it has no scheme")?;
         // Such a URL can parse, with part of the password taken for a host or vhost and so logged.
         if rest.find(['/', '?', '#']).is_some_and(|end| rest[end..].contains('@')) {
             return Err("percent-encode / ? # in the password and @ in the vhost".into());
         }
+        check_parameters(url, &PARAMETERS, "amqps://")?;
         let mut uri: AMQPUri = url.parse()?;
         if uri.authority.host.contains(',') {
             return Err("each address in a list needs its own amqp:// prefix".into());
+        }
+        if uri.scheme == AMQPScheme::AMQP && (tls.roots.is_some() || tls.identity.is_some()) {
+            return Err(
+                "certificates are given, and amqp:// would not use them; write amqps://".into()
+            );
         }
         // A trailing slash names the empty vhost by the letter of the spec, which nobody means.
         if uri.vhost.is_empty() {
@@ -98,7 +108,8 @@ mod tests {
 
     #[test]
     fn a_list_splits_only_between_urls() {
-        let list = Address::parse_list("amqp://u:a,b@one/, amqps://two/shop").unwrap();
+        let list =
+            Address::parse_list("amqp://u:a,b@one/, amqps://two/shop", &Tls::default()).unwrap();
         assert_eq!(list[0].0.authority.userinfo.password, "a,b");
         assert_eq!(format!("{list:?}"), "[one:5672 (vhost /), two:5671 (vhost shop)]");
     }
@@ -112,8 +123,10 @@ mod tests {
             "amqp://u:s3cret@host:port",
             "amqp://u:12/s3cret@host",
             "amqp://u:s3cret@one,two",
+            "amqp://host?ssl=true",
+            "amqp://host?password=s3cret",
         ] {
-            let error = Address::parse_list(url).unwrap_err();
+            let error = Address::parse_list(url, &Tls::default()).unwrap_err();
             assert!(!error.contains("s3cret"), "{error}");
         }
     }

@@ -53,7 +53,7 @@ pub async fn run(stage: &Stage) -> Result<()> {
         std::env::var("SUREHOP_DEMO_LISTEN").unwrap_or("127.0.0.1:8470".into()).parse()?;
 
     let (end, signal) = (CancellationToken::new(), shutdown_signal()?);
-    println!("The shop is open. Its console is at http://{address}/ until Ctrl-C.");
+    println!("The shop is open. It closes at Ctrl-C.");
     let ((), (), (), ()) = tokio::try_join!(
         async { Ok(relay.run(end.cancelled()).await?) },
         async { Ok(consumers.run(end.cancelled()).await?) },

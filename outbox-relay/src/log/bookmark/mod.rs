@@ -187,8 +187,9 @@ impl Bookmarks {
             .with("lag", lag.map(|lag| lag.as_micros() as i64))
             .with("token", token)
             .cached();
-        self.run(self.draft(sql!("begin_saving" in postgres, mysql))).await?;
+        self.session.begin().await?;
         let written = async {
+            self.run(self.draft(sql!("limit_idling" in postgres, mysql))).await?;
             if let Some(progress) = progress
                 && self.session.execute(progress).await? == 0
             {
@@ -197,15 +198,12 @@ impl Bookmarks {
             self.enqueue(messages).await?;
             match self.session.execute(update).await? {
                 0 => Err(LogError::connection("its set-up or its reader has changed")),
-                _ => Ok(()),
+                _ => Ok(self.session.commit().await?),
             }
         };
         let written = written.await;
-        let end = if written.is_ok() { "COMMIT" } else { "ROLLBACK" };
-        let ended = self.session.execute(Statement::once(end)).await;
-        written?;
-        ended?;
-        Ok(())
+        let ended = self.session.roll_back().await;
+        written.and(ended.map_err(Into::into))
     }
 
     async fn enqueue(&mut self, messages: Vec<Message>) -> Result<()> {

@@ -30,10 +30,9 @@ WHERE id = 1 AND token = :token
 -- name: note_stop
 UPDATE surehop_outbox_log SET stopped = :stopped WHERE id = 1 AND token = :token
 
--- name: begin_saving
+-- name: limit_idling
 -- A frozen relay must not keep the row locked.
-SET SESSION wait_timeout = 10;
-START TRANSACTION
+SET SESSION wait_timeout = 10
 
 -- name: save
 UPDATE surehop_outbox_log

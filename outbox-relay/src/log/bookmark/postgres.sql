@@ -26,13 +26,9 @@ WHERE id = 1 AND token <= :token
 -- name: note_stop
 UPDATE surehop_outbox_log SET stopped = :stopped WHERE id = 1 AND token = :token
 
--- name: begin_saving
--- A frozen relay must not keep the row locked. And the commit must reach the disk, as the server is
--- then told that it may forget its log.
-BEGIN;
-SET LOCAL idle_in_transaction_session_timeout = '10s';
-SELECT set_config('synchronous_commit', 'local', true)
-WHERE current_setting('synchronous_commit') = 'off'
+-- name: limit_idling
+-- A frozen relay must not keep the row locked.
+SET LOCAL idle_in_transaction_session_timeout = '10s'
 
 -- name: save
 UPDATE surehop_outbox_log

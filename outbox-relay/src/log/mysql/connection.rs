@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use super::gtids::Gtids;
 use super::place::Place;
 use super::reader::MARIADB_GTID;
-use crate::log::url_parts::UrlParts;
+use crate::log::url_parts::{UrlParts, name_in_refusal};
 use crate::log::{LogError, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -38,8 +38,8 @@ pub(super) struct Options {
 pub(super) fn options(database: &Database) -> Result<Options> {
     let pool = database.pool::<sqlx::MySql>().ok_or_else(|| LogError::connection("not MySQL"))?;
     let options = pool.connect_options();
-    // sqlx cannot write every host into a URL.
-    let url = UrlParts((*options).clone().host("localhost").to_url_lossy());
+    // sqlx cannot write every host or user into a URL.
+    let url = UrlParts((*options).clone().host("localhost").username("user").to_url_lossy());
     let mode = options.get_ssl_mode();
     let tls = tls_options(&url, mode)?;
     let socket = options.get_socket().map(|path| path.to_string_lossy());
@@ -64,7 +64,9 @@ fn tls_options(url: &UrlParts, mode: MySqlSslMode) -> Result<SslOpts> {
     let checks_certificate = matches!(mode, MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity);
     let checks_host_name = matches!(mode, MySqlSslMode::VerifyIdentity);
     Ok(SslOpts::default()
-        .with_root_certs(url.file("ssl-ca")?.into_iter().map(Into::into).collect())
+        .with_root_certs(url.authorities("ssl-ca")?.into_iter().map(Into::into).collect())
+        .with_disable_built_in_roots(true)
+        .with_danger_tls_hostname_override(url.get("tls-sni-servername"))
         .with_client_identity(identity)
         .with_danger_accept_invalid_certs(!checks_certificate)
         .with_danger_skip_domain_validation(!checks_host_name))
@@ -139,7 +141,13 @@ async fn connect(Options { opts, tls_is_optional }: Options) -> mysql_async::Res
         Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) if tls_is_optional => {
             Conn::new(OptsBuilder::from_opts(opts).ssl_opts(None)).await?
         }
-        connection => connection?,
+        Err(error) => {
+            let tls = opts.ssl_opts().filter(|tls| tls.skip_domain_validation());
+            let (tls, name) = tls.cloned().zip(name_in_refusal(&error)).ok_or(error)?;
+            let tls = tls.with_danger_tls_hostname_override(Some(name));
+            Conn::new(OptsBuilder::from_opts(opts).ssl_opts(tls)).await?
+        }
+        Ok(connection) => connection,
     };
     // Heartbeats let the server notice a reader that has gone. Without the capability, MariaDB
     // would hide the flags of a transaction.

@@ -69,10 +69,11 @@ impl Postgres {
         Ok(self.session.integer(query).await?.unwrap_or_default())
     }
 
-    /// For statements that wait for the application's transactions.
-    async fn long_waiting_session(&mut self) -> Result<Session> {
+    /// A transaction for a statement that waits for those of the application.
+    async fn begin_patiently(&mut self) -> Result<Session> {
         let mut session = self.database.session().timeout(Duration::from_secs(70));
-        session.execute(Statement::once("SET lock_timeout = '60s'")).await?;
+        session.begin().await?;
+        session.execute(Statement::once("SET LOCAL lock_timeout = '60s'")).await?;
         Ok(session)
     }
 
@@ -192,7 +193,8 @@ impl Engine for Postgres {
         let guard = Guard::of(origin)?;
         let outbox_oid = self.outbox_oid().await?;
         let statement = format!("{statement}; {}", guard.once(outbox_oid));
-        match self.long_waiting_session().await?.execute(Statement::once(&statement)).await {
+        let mut session = self.begin_patiently().await?;
+        match session.execute(Statement::once(&statement)).await {
             Err(error) if error.has_code(sqlstate::INSUFFICIENT_PRIVILEGE) => Err(LogProblem::new(
                 format!("this user may not publish the tables ({error})"),
                 format!(
@@ -202,7 +204,10 @@ impl Engine for Postgres {
             )
             .into()),
             Err(error) => Err(error.into()),
-            Ok(_) => guard.install(&mut self.session, outbox_oid).await,
+            Ok(_) => {
+                session.commit().await?;
+                guard.install(&mut self.session, outbox_oid).await
+            }
         }
     }
 
@@ -240,7 +245,8 @@ impl Engine for Postgres {
         let create = Statement::once(format!(
             "SELECT (lsn - '0/0')::bigint FROM pg_create_logical_replication_slot(?::name, 'pgoutput'{failover})"
         ));
-        let problem = match self.long_waiting_session().await?.integer(create.text(origin)).await {
+        let mut session = self.begin_patiently().await?;
+        let problem = match session.integer(create.text(origin)).await {
             Err(error) if error.has_code(sqlstate::CONFIGURATION_LIMIT_EXCEEDED) => {
                 LogProblem::new(
                     "all replication slots are in use",
@@ -253,6 +259,7 @@ impl Engine for Postgres {
             ),
             result => {
                 let position = result?.unwrap_or_default().cast_unsigned();
+                session.commit().await?;
                 return Ok(Start { origin: origin.to_owned(), position });
             }
         };
@@ -264,7 +271,9 @@ impl Engine for Postgres {
         Guard::of(origin)?.remove(&mut self.session).await?;
         let drop_it =
             Statement::once(format!("DROP PUBLICATION IF EXISTS {}", quoted(origin, '"')));
-        Ok(self.long_waiting_session().await?.execute(drop_it).await.map(drop)?)
+        let mut session = self.begin_patiently().await?;
+        session.execute(drop_it).await?;
+        Ok(session.commit().await?)
     }
 
     async fn why_position_is_lost(&mut self, bookmark: &Bookmark) -> Result<Option<String>> {

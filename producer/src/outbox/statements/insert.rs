@@ -95,7 +95,7 @@ impl Statements {
         let sql = if notifies { sql!("enqueue_and_notify" in postgres) } else { sql!("enqueue") };
         let is_short = rows.len() <= MAX_CACHED_ROWS;
         let draft = sql.draft(dialect, &self.table).repeat(rows);
-        if is_short { self.finish(draft) } else { draft.once() }
+        if is_short { self.finish(draft) } else { draft.for_adapter(false) }
     }
 }
 

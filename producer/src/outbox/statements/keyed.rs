@@ -92,6 +92,6 @@ impl KeyedTimer<'_> {
     }
 
     fn finish(&self, draft: Draft) -> Statement {
-        self.statements.finish(draft).for_adapter(self.dialect)
+        self.statements.finish(draft)
     }
 }

@@ -146,14 +146,14 @@ impl Statements {
             Change::Reschedule(_) => sql!("reschedule_found" in mysql),
             Change::Shift(_) => sql!("shift_found" in mysql),
         };
-        with_time(self.on_found(sql, timer, ids), change).with("first", first).once()
+        with_time(self.on_found(sql, timer, ids), change).with("first", first).for_adapter(false)
     }
 
     /// Gives the time of each that the change can still reach, in microseconds since the Unix epoch.
     pub fn lock_found_timers(&self, change: Change, timer: &str, ids: &[i64]) -> Statement {
         self.on_found(sql!("lock_found" in mysql), timer, ids)
             .with("cancels", change.cancels())
-            .once()
+            .for_adapter(false)
     }
 
     fn on_found(&self, sql: Sql, timer: &str, ids: &[i64]) -> Draft {
@@ -172,7 +172,7 @@ impl Statements {
     }
 
     fn finish(&self, draft: Draft) -> Statement {
-        if self.pooler { draft.once() } else { draft.cached() }
+        draft.for_adapter(!self.pooler)
     }
 }
 

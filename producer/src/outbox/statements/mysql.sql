@@ -48,8 +48,8 @@ SELECT CASE WHEN GET_LOCK(:lock, 2) < 0 THEN NULL
 
 -- name: put_up_fences
 INSERT INTO surehop_outbox (id, exchange, routing_key, body, state, deliver_at, message_id, timer_key)
-VALUES (:below_id, '', '', '', 'parked', UTC_TIMESTAMP(6), LEFT(:below, 255), :below),
-       (:above_id, '', '', '', 'parked', UTC_TIMESTAMP(6), LEFT(:above, 255), :above)
+VALUES (:below_id, '', '', '', 'parked', UTC_TIMESTAMP(6), LEFT(CONVERT(:below USING utf8mb4), 255), :below),
+       (:above_id, '', '', '', 'parked', UTC_TIMESTAMP(6), LEFT(CONVERT(:above USING utf8mb4), 255), :above)
 
 -- name: take_fences_down
 -- With `IN`, the server scans a short table, and locks all of it.

@@ -30,7 +30,7 @@ impl Statements {
         values.extend([("timing_hash", timing_hash.into()), ("whole_hash", whole_hash.into())]);
         let statement = |sql| {
             let draft = self.on_schedule(sql, dialect, &schedule.name).with_all(values.clone());
-            self.finish(draft).for_adapter(dialect)
+            self.finish(draft)
         };
         Ok([statement(sql!("find_same_schedule")), statement(sql!("set_schedule"))])
     }
@@ -47,7 +47,7 @@ impl Statements {
             ScheduleChange::RunNow => sql!("run_schedule"),
             ScheduleChange::Remove => sql!("remove_schedule"),
         };
-        self.finish(self.on_schedule(sql, dialect, name)).for_adapter(dialect)
+        self.finish(self.on_schedule(sql, dialect, name))
     }
 
     fn on_schedule(&self, sql: Sql, dialect: Dialect, name: &str) -> Draft {

@@ -108,7 +108,7 @@ impl Inspector {
         let insert = insert.with("rows", Value::number(with_row)).once();
         let inserted = async {
             if with_row {
-                self.session.rehearse().await?;
+                self.session.begin().await?;
             }
             self.session.execute(insert).await
         };
