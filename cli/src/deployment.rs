@@ -6,6 +6,7 @@ use surehop_consumer::{AdminError, Broker, HeldKeys, Ladder, Queue, QueueAdmin, 
 use surehop_core::internal::{Api, Listed};
 use surehop_outbox_relay::{Database, OutboxAdmin, Table};
 
+use crate::alarms::Alarms;
 use crate::error::DiscoveryError;
 use crate::management::Management;
 use crate::partitions::{Partitions, by_name, is_partition};
@@ -29,6 +30,7 @@ pub struct Deployment {
     dead_letter_queues: Vec<String>,
     pub(crate) partitions: Partitions,
     pub(crate) turns: Turns,
+    pub(crate) alarms: Alarms,
     vhost: Option<String>,
 }
 
@@ -203,6 +205,7 @@ impl Deployment {
             .or(self.vhost.as_deref())
             .unwrap_or("/");
         let mut queues = api.queues(vhost).await.map_err(DiscoveryError::Management)?;
+        api.add_consumers(vhost, &mut queues).await.map_err(DiscoveryError::Management)?;
         api.trace_dead_letters(vhost, &mut queues).await.map_err(DiscoveryError::Management)?;
         Ok(Some(queues))
     }

@@ -54,6 +54,7 @@
 //! ```
 
 mod action;
+mod alarms;
 mod console;
 mod deployment;
 mod doctor;

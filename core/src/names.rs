@@ -19,6 +19,8 @@ pub mod header {
     pub const BOOKED: &str = "surehop-booked";
     /// Messages with the same value are kept in order.
     pub const ORDERING_KEY: &str = "surehop-ordering-key";
+    /// Marks a message that an ordered consumer handles after all earlier ones, and before all later ones.
+    pub const BARRIER: &str = "surehop-barrier";
     /// When its `expiration` ends, in milliseconds since the Unix epoch on the sender's clock.
     pub const EXPIRES_AT: &str = "surehop-expires-at";
     /// When it was sent or, if it was delayed, due. In milliseconds since the Unix epoch.

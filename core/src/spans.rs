@@ -42,7 +42,9 @@ pub fn send_span(message: &mut Message) -> Span {
 pub fn process_span(message: &Message, queue: &str, retries: u32) -> Span {
     let span =
         messaging_span!("process", "consumer", message, queue, surehop.retry_count = retries);
-    context::adopt(&span, &message.headers);
+    if !context::adopt(&span, &message.headers) {
+        context::begin_trace(&span);
+    }
     span
 }
 
@@ -65,7 +67,7 @@ fn carried(span: Span, message: &mut Message) -> Span {
 #[cfg(feature = "opentelemetry")]
 mod context {
     use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
-    use opentelemetry::trace::TraceContextExt;
+
     use opentelemetry_sdk::propagation::TraceContextPropagator;
     use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -98,11 +100,14 @@ mod context {
         }
         let empty = opentelemetry::Context::new();
         let parent = TraceContextPropagator::new().extract_with_context(&empty, &Carrier(headers));
-        if parent.span().span_context().is_valid() {
-            // It fails only where no one records the span.
-            let _ = span.set_parent(parent);
-        }
+        // It fails only where no one records the span.
+        let _ = span.set_parent(parent);
         true
+    }
+
+    /// The spans of a consumer last as long as it does, so they make no parents.
+    pub fn begin_trace(span: &Span) {
+        let _ = span.set_parent(opentelemetry::Context::new());
     }
 
     pub fn write(span: &Span, headers: &mut Headers) {
@@ -119,6 +124,8 @@ mod context {
     pub fn adopt(_: &Span, _: &Headers) -> bool {
         false
     }
+
+    pub fn begin_trace(_: &Span) {}
 
     pub fn write(_: &Span, _: &mut Headers) {}
 }

@@ -35,8 +35,17 @@ pub fn optional_id<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>,
     }
 }
 
-/// Reads JSON, and refuses an integer that serde_json would round to a float.
+/// More values than a message's headers have bytes. Parsed, a value takes many times its text.
+const MOST_VALUES: usize = 1 << 18;
+
+/// Reads the JSON of a message or of a part of one. It refuses an integer that serde_json would round
+/// to a float.
 pub fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let mut strings = JsonStrings::default();
+    let mut separators = text.chars().filter(|&c| !strings.contain(c) && ",[{".contains(c));
+    if text.len() > MOST_VALUES && separators.nth(MOST_VALUES).is_some() {
+        return Err(format!("it has over {MOST_VALUES} values, which no message can carry"));
+    }
     let parsed = serde_json::from_str(text).map_err(|error| error.to_string())?;
     let mut strings = JsonStrings::default();
     let mut words = text.split(|c: char| strings.contain(c) || "{}[],: \t\r\n".contains(c));

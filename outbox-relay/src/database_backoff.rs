@@ -29,6 +29,7 @@ impl<'a> DatabaseBackoff<'a> {
         if matches!(error, DatabaseError::Pooler(_)) {
             return Err(error);
         }
+        self.vitals.lock().database_error = Some(error.to_string());
         self.vitals.report(self.caller, false);
         let backoff = Backoff::exponential(Duration::from_millis(50)).cap(Duration::from_secs(2));
         let wait = backoff.wait(self.failures);

@@ -23,10 +23,7 @@ const LAG_TIMEOUT: Duration = Duration::from_millis(900);
 ///     if status.log == LogState::Stopped {
 ///         return Some("capture has stopped".into());
 ///     }
-///     if status.is_ready() {
-///         return None;
-///     }
-///     Some(relay.stall().unwrap_or("the database or the broker is out of reach".into()))
+///     relay.trouble()
 /// }
 /// ```
 #[derive(Debug, Clone)]
@@ -104,9 +101,12 @@ impl RelayHandle {
 
     /// Why the relay is [stalled](RelayStatus::stalled), if it is.
     pub fn stall(&self) -> Option<String> {
-        let link = self.0.broker.links().publishing();
-        let blocked = (link.is_up() && !link.takes_publishes()).then(|| link.trouble());
-        blocked.or_else(|| self.0.vitals.lock().stall().map(str::to_owned))
+        self.0.vitals.stall(&self.0.broker)
+    }
+
+    /// Why the relay is not [ready](RelayStatus::is_ready), if it is not.
+    pub fn trouble(&self) -> Option<String> {
+        self.0.vitals.trouble(&self.0.broker)
     }
 
     /// Counts the rows and sets the `surehop_outbox_` gauges. Call it when you are scraped.

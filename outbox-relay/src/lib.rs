@@ -19,6 +19,7 @@
 // the `vitals`, which the `handle` shows. Beside the cycle, `schedules` enqueues what users' schedules
 // send.
 mod database_backoff;
+mod denials;
 mod error;
 mod handle;
 mod lease;

@@ -10,7 +10,7 @@ use surehop_core::internal::{Listed, Role};
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use crate::rows::store::Inspector;
+use crate::rows::store::{Inspector, Obstacle};
 use crate::vitals::Vitals;
 
 const INSPECT_EVERY: Duration = Duration::from_secs(10);
@@ -20,13 +20,15 @@ const POLICIES_EVERY: Duration = Duration::from_secs(3600);
 /// Keeps what the last inspection of the table found.
 pub(crate) struct Lookout {
     pub inspector: Inspector,
+    pub reads_log: bool,
     pub vitals: Arc<Vitals>,
 }
 
 impl Lookout {
     /// Returns whether all is well. An outage changes nothing, as the relay's own calls report that.
     pub async fn inspect(&mut self) -> bool {
-        let Ok(obstacles) = self.inspector.obstacles(false).await else { return false };
+        let Ok(mut obstacles) = self.inspector.obstacles(false).await else { return false };
+        obstacles.extend(self.unread_captures().await);
         let obstacle = obstacles.iter().find(|found| !found.only_timers).map(ToString::to_string);
         let before = std::mem::replace(&mut self.vitals.lock().obstacle, obstacle.clone());
         match &obstacle {
@@ -35,6 +37,10 @@ impl Lookout {
             None => info!("the table can be relayed again"),
         }
         obstacle.is_none()
+    }
+
+    pub async fn unread_captures(&mut self) -> Option<Obstacle> {
+        if self.reads_log { None } else { self.inspector.unread_captures().await.ok()? }
     }
 
     pub async fn keep_inspecting(&mut self, mut is_well: bool) -> Infallible {

@@ -218,7 +218,11 @@ impl Relay {
         let _listener = self.notify.then(|| crate::notify::listen(&outbox, self.handle.nudges()));
         let stop = CancellationToken::new();
         let inspector = Inspector::new(&self.database, &self.table, self.history.is_some());
-        let lookout = Lookout { inspector, vitals: self.handle.vitals() };
+        #[cfg(feature = "log")]
+        let reads_log = self.follows_log;
+        #[cfg(not(feature = "log"))]
+        let reads_log = false;
+        let lookout = Lookout { inspector, reads_log, vitals: self.handle.vitals() };
         let mut work = self.assemble(outbox).run(lookout, &stop).instrument(span).boxed();
         tokio::select! {
             result = &mut work => return result,

@@ -11,8 +11,9 @@ use surehop_producer::{Limiter, Producer, PublishError, Verdict};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tracing::{Instrument, Span, warn};
 
+use crate::denials::Denials;
 use crate::rows::sequencer::{Id, Outcome, Queue, SharedSequencer};
 use crate::vitals::Vitals;
 
@@ -38,6 +39,8 @@ struct Published {
 pub(crate) struct Sender {
     broker: Broker,
     vitals: Arc<Vitals>,
+    /// For the log only. As the parent of publishes, it would put them all in one endless trace.
+    span: Span,
     producer: Producer,
     sequencer: SharedSequencer,
     limiters: Vec<Limiter>,
@@ -63,6 +66,7 @@ impl Sender {
         Self {
             broker: broker.clone(),
             vitals,
+            span: Span::current(),
             producer: producer.build(),
             sequencer,
             limiters: settings.limiters.clone(),
@@ -92,7 +96,7 @@ impl Sender {
             }
         };
         tokio::select! {
-            () = self.collect(verdicts) => {}
+            () = self.collect(verdicts).instrument(self.span.clone()) => {}
             () = stopped_without_broker => {}
         }
     }
@@ -105,7 +109,7 @@ impl Sender {
                 match self.limiters[index].acquire_up_to(count.min(256) as u32).await {
                     Ok(permits) => count = permits as usize,
                     Err(error) => {
-                        warn!(%error, "a limited destination waits for its limiter");
+                        warn!(parent: &self.span, %error, "a limited destination waits for its limiter");
                         sleep(AFTER_LIMITER_ERROR).await;
                         continue;
                     }
@@ -125,7 +129,7 @@ impl Sender {
     }
 
     async fn collect(&self, mut published: mpsc::UnboundedReceiver<Published>) {
-        let mut next_pause_from = Instant::now();
+        let (mut next_pause_from, mut denials) = (Instant::now(), Denials::default());
         while let Some(Published { id, verdict }) = published.recv().await {
             let vitals = &self.vitals;
             vitals.in_term(|term| _ = term.awaits_verdict_since.get_or_insert_with(Instant::now));
@@ -133,6 +137,12 @@ impl Sender {
                 Ok(()) => Outcome::Sent,
                 Err(PublishError::Refused) => Outcome::Refused,
                 Err(PublishError::Invalid(error)) => Outcome::Malformed(error.to_string()),
+                Err(error @ PublishError::Forbidden { for_login: true, .. }) => {
+                    match denials.note_denial() {
+                        true => Outcome::Failed(error.to_string()),
+                        false => Outcome::Denied(error.to_string()),
+                    }
+                }
                 Err(error) if error.blame() == Blame::Message => Outcome::Failed(error.to_string()),
                 Err(error) => {
                     // One pause and one warning serve all the rows that an outage fails at once.
@@ -144,12 +154,13 @@ impl Sender {
                     Outcome::Outage
                 }
             };
-            if outcome != Outcome::Outage {
-                vitals.in_term(|term| term.awaits_verdict_since = None);
-            }
+            vitals.in_term(|term| term.note(&outcome));
             match outcome {
-                Outcome::Sent => self.sent.increment(1),
-                Outcome::Refused => self.refused.increment(1),
+                Outcome::Sent => {
+                    denials.note_confirm();
+                    self.sent.increment(1);
+                }
+                Outcome::Refused | Outcome::Denied(_) => self.refused.increment(1),
                 Outcome::Failed(_) | Outcome::Malformed(_) => self.failed.increment(1),
                 Outcome::Outage => {}
             }

@@ -45,7 +45,10 @@ impl Standby {
             self.write_schedules().await?;
             #[cfg(feature = "log")]
             self.check_log().await?;
-            Ok::<_, RelayError>(lookout.inspect().await)
+            if let Some(obstacle) = lookout.unread_captures().await {
+                return Err(RelayError::Invalid(obstacle.to_string()));
+            }
+            Ok(lookout.inspect().await)
         };
         let Some(is_well) = stop.run_until_cancelled(start.boxed()).await.transpose()? else {
             return Ok(());

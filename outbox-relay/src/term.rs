@@ -81,7 +81,7 @@ impl Terms {
         let sender =
             Sender::new(&self.broker, &self.sending, sequencer.clone(), vitals, valid_until);
         let sender = Arc::new(sender);
-        let sending = sender.clone().run(stop.clone()).in_current_span();
+        let sending = sender.clone().run(stop.clone());
         let mut sending = AbortOnDropHandle::new(tokio::spawn(sending));
 
         let store = SqlStore::new(&self.outbox, self.decoder.clone(), lease.token);
@@ -129,6 +129,7 @@ impl Terms {
             match cycle.turn().await {
                 Ok(progress) => {
                     backoff.succeeded();
+                    self.vitals.in_term(|term| term.timer_trouble = cycle.timer_trouble());
                     pace.wait_after(&progress).await;
                 }
                 Err(error) => {
@@ -178,7 +179,7 @@ impl Terms {
         let mut backoff = DatabaseBackoff::new(&self.vitals, Caller::Lease);
         let mut broker_seen = Instant::now();
         loop {
-            match lease.renew().await {
+            match lease.renew(self.vitals.trouble(&self.broker)).await {
                 Ok(true) => {
                     sender.allow_until(lease.valid_until);
                     self.vitals.in_term(|term| term.lease_valid_until = lease.valid_until);

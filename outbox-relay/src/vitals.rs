@@ -4,7 +4,11 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use surehop_core::Broker;
 use tokio::time::Instant;
+
+use crate::denials::DENIAL_LASTS;
+use crate::rows::sequencer::Outcome;
 
 /// A call that has had no answer for this long is no progress.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -16,6 +20,8 @@ pub(crate) struct Vitals(Mutex<Signs>);
 pub(crate) struct Signs {
     /// Whether the last call on the lease, or the last check at the start, worked.
     pub lease_ok: bool,
+    /// Why the last database call that failed did so.
+    pub database_error: Option<String>,
     /// Whether the lease's row was put back, and nobody may hold it yet.
     pub lease_is_barred: bool,
     pub obstacle: Option<String>,
@@ -45,6 +51,10 @@ pub(crate) struct Term {
     pub turn_failed: bool,
     pub turn_began: Option<Instant>,
     pub awaits_verdict_since: Option<Instant>,
+    /// When and why the broker last denied a publish, if it has confirmed none since.
+    denied: Option<(Instant, String)>,
+    /// Why the timers that are due cannot be taken.
+    pub timer_trouble: Option<String>,
 }
 
 /// Which of a relay's tasks made a database call.
@@ -72,6 +82,29 @@ impl Vitals {
         self.lock().log.replace(state) != Some(state)
     }
 
+    /// Why a row that commits now would not be sent, although the servers can be reached.
+    pub fn stall(&self, broker: &Broker) -> Option<String> {
+        let link = broker.links().publishing();
+        let blocked = (link.is_up() && !link.takes_publishes()).then(|| link.trouble());
+        blocked.or_else(|| self.lock().stall().map(str::to_owned))
+    }
+
+    /// The same, or which server fails and how.
+    pub fn trouble(&self, broker: &Broker) -> Option<String> {
+        let of_database = {
+            let signs = self.lock();
+            let cause = signs.database_error.as_ref().map(|error| format!(": {error}"));
+            (!signs.database_ok())
+                .then(|| format!("waiting for the database{}", cause.unwrap_or_default()))
+        };
+        let of_broker = || {
+            (!broker.is_connected()).then(|| {
+                format!("waiting for the broker: {}", broker.links().publishing().trouble())
+            })
+        };
+        of_database.or_else(of_broker).or_else(|| Some(format!("stalled: {}", self.stall(broker)?)))
+    }
+
     pub fn in_term(&self, change: impl FnOnce(&mut Term)) {
         self.lock().term.as_mut().map(change);
     }
@@ -89,7 +122,24 @@ impl Vitals {
 
 impl Term {
     pub fn new(lease_valid_until: Instant) -> Self {
-        Self { lease_valid_until, turn_failed: false, turn_began: None, awaits_verdict_since: None }
+        Self {
+            lease_valid_until,
+            turn_failed: false,
+            turn_began: None,
+            awaits_verdict_since: None,
+            denied: None,
+            timer_trouble: None,
+        }
+    }
+
+    pub fn note(&mut self, outcome: &Outcome) {
+        match outcome {
+            Outcome::Outage => return,
+            Outcome::Sent => self.denied = None,
+            Outcome::Denied(reason) => self.denied = Some((Instant::now(), reason.clone())),
+            Outcome::Refused | Outcome::Failed(_) | Outcome::Malformed(_) => {}
+        }
+        self.awaits_verdict_since = None;
     }
 }
 
@@ -98,8 +148,7 @@ impl Signs {
         self.lease_ok && self.term.as_ref().is_none_or(|term| !term.turn_failed)
     }
 
-    /// Why a row that commits now would not be sent, although no call has failed.
-    pub fn stall(&self) -> Option<&str> {
+    fn stall(&self) -> Option<&str> {
         let is_overdue = |since: Option<Instant>| since.is_some_and(|at| at.elapsed() > PATIENCE);
         self.obstacle.as_deref().or(match &self.term {
             None if self.lease_is_barred => {
@@ -110,7 +159,11 @@ impl Signs {
             Some(term) if is_overdue(term.awaits_verdict_since) => {
                 Some("the broker confirms nothing")
             }
-            _ => None,
+            Some(Term { denied: Some((at, reason)), .. }) if at.elapsed() < DENIAL_LASTS => {
+                Some(reason)
+            }
+            Some(term) => term.timer_trouble.as_deref(),
+            None => None,
         })
     }
 }

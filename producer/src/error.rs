@@ -37,6 +37,8 @@ pub enum PublishError {
     Forbidden {
         /// The broker's words.
         reason: String,
+        /// Whether it is the login that may not publish to the exchange, whatever the message.
+        for_login: bool,
     },
     /// It was sent and no verdict came. Send it again with the same id.
     #[error("outcome unknown: {reason}; send it again with the same id")]

@@ -24,12 +24,14 @@ const TIMERS_SHOWN: usize = 5;
 pub(super) struct Figures {
     pub outbox: Reading<OutboxFigures, OutboxPoint>,
     pub queues: Reading<Vec<QueueSummary>, QueuesPoint>,
+    pub has_alarm: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct OutboxFigures {
     pub counts: Counts,
     pub timers: Vec<OutboxRow>,
+    pub capture_stop: Option<String>,
 }
 
 pub(super) struct OutboxPoint {
@@ -125,7 +127,11 @@ pub(super) async fn keep_up_to_date(servers: &Servers, figures: &Mutex<Figures>)
     let admin = servers.own_outbox().ok();
     tokio::join!(
         repeat(|| count_outbox(servers, admin.as_ref(), figures)),
-        repeat(|| count_queues(servers, figures))
+        repeat(|| count_queues(servers, figures)),
+        repeat(|| async {
+            let has_alarm = servers.deployment.has_alarm().await == Some(true);
+            lock(figures).has_alarm = has_alarm;
+        })
     );
 }
 
@@ -158,7 +164,9 @@ async fn count_outbox(servers: &Servers, admin: Option<&OutboxAdmin>, figures: &
 
 async fn read_outbox(admin: &OutboxAdmin) -> Result<OutboxFigures, DatabaseError> {
     let timers = admin.list(RowState::Scheduled, &RowFilter::default(), TIMERS_SHOWN).await?;
-    Ok(OutboxFigures { counts: admin.counts().await?, timers })
+    // A login that may not read the log's table still gets the figures.
+    let capture_stop = admin.why_log_stopped().await.unwrap_or_default();
+    Ok(OutboxFigures { counts: admin.counts().await?, timers, capture_stop })
 }
 
 async fn count_queues(servers: &Servers, figures: &Mutex<Figures>) {

@@ -32,6 +32,8 @@ struct Live {
     has_broker: bool,
     has_broker_trouble: bool,
     has_queues: bool,
+    has_alarm: bool,
+    capture_stop: Option<String>,
     outbox: Option<OutboxFigures>,
     outbox_warning: Option<Warning>,
     queues: Option<Vec<QueueSummary>>,
@@ -40,7 +42,7 @@ struct Live {
 
 impl Live {
     fn new(servers: &Servers, figures: &Figures) -> Self {
-        let Figures { outbox, queues } = figures;
+        let Figures { outbox, queues, has_alarm } = figures;
         Self {
             charts: [
                 Chart::new(
@@ -77,6 +79,8 @@ impl Live {
             has_broker_trouble: queues.warning("").is_some_and(|warning| warning.is_trouble)
                 && servers.queues().is_ok(),
             has_queues: servers.has_queues(),
+            has_alarm: *has_alarm,
+            capture_stop: outbox.value().and_then(|outbox| outbox.capture_stop.clone()),
             outbox: outbox.value().cloned(),
             outbox_warning: outbox.warning("The outbox").filter(|_| servers.outbox().is_ok()),
             queues: queues.value().cloned(),

@@ -6,6 +6,7 @@ use super::findings::{Findings, Level};
 use super::routes::{ROUTES, Routes};
 use super::text::{shell_quote, some_of};
 use super::{delays, partitions, policies};
+use crate::alarms::{ALARM, ALARM_FIX};
 use crate::{Deployment, QueueSummary, Survey};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -52,6 +53,16 @@ async fn examine(
             "broker",
             "it names no version",
             "use RabbitMQ 3.10 or later",
+        ),
+    }
+    match deployment.has_alarm().await {
+        Some(true) => findings.problem("alarms", ALARM, ALARM_FIX),
+        Some(false) => findings.ok("alarms", "none"),
+        None => findings.add(
+            Level::Skipped,
+            "alarms",
+            "the broker tells only those who may publish",
+            "set SUREHOP_MANAGEMENT_URL",
         ),
     }
     let listed = deployment.discover().await.unwrap_or_else(|error| {

@@ -107,6 +107,10 @@ async fn check_table(admin: &OutboxAdmin, findings: &mut Findings) -> Result<boo
     }
     let with_history = admin.obstacles(true).await?;
     for obstacle in with_history {
+        if obstacle.of_server {
+            findings.problem("table", obstacle.found, obstacle.fix);
+            continue;
+        }
         let found = format!("with the setting `history`, {}", obstacle.found);
         findings.add(Level::Warning, "table", found, obstacle.fix);
     }
@@ -141,8 +145,10 @@ async fn check_log(
     let Some(status) = status else { return Ok(()) };
     let found =
         format!("read up to {} ago; captured tables: {}", span(status.lag), status.captured.len());
-    match status.stop_problem() {
-        Some(problem) => findings.problem("log", problem.found, problem.fix),
+    match status.stop_problems() {
+        Some(problems) => problems.into_iter().for_each(|problem| findings.problem("log", problem.found, problem.fix)),
+        None if status.lag > OLD_BACKLOG && !status.captured.is_empty() => findings.problem(
+            "log", found, "start a relay with the captures in its settings; if one runs, see its log and `surehop outbox status`"),
         None if status.lag > OLD_BACKLOG => findings.problem(
             "log",
             found,
@@ -202,9 +208,14 @@ async fn check_server(database: &Database, findings: &mut Findings) -> Result<()
 }
 
 fn check_rows(counts: &Counts, findings: &mut Findings) {
-    match &counts.active_relay {
-        Some(relay) => findings.ok("relay", format!("{relay} is active")),
-        None => findings.problem(
+    match (&counts.active_relay, &counts.relay_trouble) {
+        (Some(relay), None) => findings.ok("relay", format!("{relay} is active")),
+        (Some(relay), Some(why)) => findings.problem(
+            "relay",
+            format!("{relay} is stuck, {why}"),
+            "remove that cause, and it goes on by itself",
+        ),
+        (None, _) => findings.problem(
             "relay",
             "none is active",
             "start `outbox-relay run`; if one runs, see its /readyz",
@@ -225,7 +236,7 @@ fn check_rows(counts: &Counts, findings: &mut Findings) {
         let found = format!("{backlog}; failed and to be tried again: {}", counts.retrying);
         findings.add(Level::Warning, "backlog", found, "surehop outbox list --state retrying");
     } else if counts.ready > 0 && counts.backlog_age > SLOW_BACKLOG {
-        let fix = "a relay that is stuck keeps its lease, so see its log and /readyz";
+        let fix = "if that does not fall, see the relay's log";
         findings.add(Level::Warning, "backlog", backlog, fix);
     } else {
         findings.ok("backlog", backlog);

@@ -13,7 +13,7 @@ use crate::received::Received;
 /// In ordered mode, a delivery in any state keeps the later ones of its key `BehindKey`.
 #[derive(Debug)]
 pub(super) enum State {
-    /// An earlier delivery of its ordering key is not settled.
+    /// An earlier delivery of its ordering key is not settled, or a barrier holds it back.
     BehindKey,
     /// It waits for a free handler.
     Ready,

@@ -9,6 +9,7 @@
 //! - `subscription`: when to subscribe, to drain and to hand deliveries back.
 
 mod backlog;
+mod barriers;
 mod breaker;
 mod delivery;
 mod history;
@@ -70,6 +71,8 @@ pub(crate) struct Dispatcher {
     /// subscription stay until their handlers or copies end.
     deliveries: BTreeMap<Id, Delivery>,
     next_id: Id,
+    /// The deliveries that a barrier keeps from joining their keys.
+    arrivals: VecDeque<Id>,
     backlog: Backlog,
     /// When each delivery that is `Early` or `Resting` goes on.
     alarms: BTreeSet<(Instant, Id)>,
@@ -107,6 +110,7 @@ impl Dispatcher {
             error: None,
             deliveries: BTreeMap::new(),
             next_id: 0,
+            arrivals: VecDeque::new(),
             backlog: Backlog::default(),
             alarms: BTreeSet::new(),
             running: 0,
@@ -161,6 +165,7 @@ impl Dispatcher {
     /// Decides all that can be decided now. Gives the time at which to call it again, unless an
     /// event comes first.
     pub fn advance(&mut self, now: Instant) -> Option<Instant> {
+        self.pass_barriers();
         self.ring_alarms(now);
         let outage_lapses_at = if self.running == 0 { self.outage.lapse(now) } else { None };
         self.enforce_ack_timeout(now);
@@ -217,11 +222,17 @@ impl Dispatcher {
         if delivery.is_suspect {
             self.backlog.suspect_arrived(now);
         }
+        self.deliveries.insert(id, delivery);
+        self.arrivals.push_back(id);
+        self.pass_barriers();
+    }
+
+    fn join_key(&mut self, id: Id) {
+        let delivery = self.deliveries.get_mut(&id).expect(STAYS);
         let key = self.rules.key_of(&delivery.received);
         let is_next_in_key = key.is_none_or(|key| self.backlog.join_key(key, id));
         delivery.is_poison =
             is_next_in_key && self.rules.has_come_back_too_often(&delivery.received);
-        self.deliveries.insert(id, delivery);
         if is_next_in_key {
             self.make_ready(id);
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use surehop_core::internal::header;
+
 use crate::Retry;
 use crate::control::Tuning;
 use crate::received::Received;
@@ -58,6 +60,10 @@ impl Rules {
     /// The key whose order the message must keep, if any.
     pub(super) fn key_of<'m>(&self, received: &'m Received) -> Option<&'m str> {
         received.message.ordering_key.as_deref().filter(|_| self.is_ordered)
+    }
+
+    pub(super) fn is_barrier(&self, received: &Received) -> bool {
+        self.is_ordered && received.message.headers.get(header::BARRIER).is_some()
     }
 
     /// Whether the message's key can wait in the database.

@@ -248,6 +248,7 @@ impl Dispatcher {
     fn hand_back(&mut self, is_lost: bool) {
         self.deliveries.retain(|_, delivery| !delivery.state.is_waiting());
         self.alarms.clear();
+        self.arrivals.clear();
         self.backlog.clear(|id| self.deliveries.contains_key(id));
         self.link = Link::HandingBack;
         self.commands.push_back(Command::HandBack { is_lost });

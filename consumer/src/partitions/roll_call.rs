@@ -16,6 +16,8 @@ use surehop_core::{Backoff, Broker, Headers, Message, Queue, Topology};
 use surehop_producer::Producer;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 use tracing::warn;
 
 use super::bypass::Alarm;
@@ -286,7 +288,9 @@ impl RollCall {
     /// An instance that is not heard only loses its share for a while. But the broker tells of an alarm
     /// only those who publish, so this is also how the consumer learns of one.
     async fn send(&self, word: Message) {
-        let is_confirmed = matches!(timeout(EVERY, self.producer.publish(word)).await, Ok(Ok(())));
+        // It is no message of the application's, so it gets no span.
+        let publish = self.producer.publish(word).with_subscriber(Dispatch::none());
+        let is_confirmed = matches!(timeout(EVERY, publish).await, Ok(Ok(())));
         let is_blocked = self.broker.links().publishing().is_blocked();
         self.alarm.send_if_modified(|alarm| {
             let found = match *alarm {

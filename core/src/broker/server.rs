@@ -10,7 +10,7 @@ use super::version::Version;
 use crate::Topology;
 use crate::management::{self, Api, DroppingPolicies, Harm, Listed, Role};
 
-/// Asking leaves a line in the broker's log, and an upgrade changes the answer.
+/// Asking takes a connection, and an upgrade changes the answer.
 const VERSION_LASTS: Duration = Duration::from_secs(60);
 
 /// What is known of the RabbitMQ at the other end: its vhost, its version and its management API.

@@ -82,7 +82,31 @@ impl Api {
         Ok(queues)
     }
 
-    /// The same, but asked only once for all the consumers that start together.
+    /// Fills in what the broker gives only among its statistics.
+    pub async fn add_consumers(&self, vhost: &str, queues: &mut [Listed]) -> Result<(), String> {
+        let columns = ("columns", "name,consumers,single_active_consumer_tag");
+        let counted: Vec<Listed> =
+            self.get(&["queues", vhost], &[columns]).await.map_err(describe)?;
+        let by_name: HashMap<_, _> = counted.iter().map(|one| (&one.name, one)).collect();
+        for queue in queues {
+            let Some(counted) = by_name.get(&queue.name) else { continue };
+            queue.consumers = counted.consumers.or(queue.consumers);
+            if counted.single_active_consumer_tag.is_some() {
+                queue.single_active_consumer_tag.clone_from(&counted.single_active_consumer_tag);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether any node has a memory or disk alarm.
+    pub async fn has_alarm(&self) -> Result<bool, String> {
+        match self.get::<serde::de::IgnoredAny>(&["health", "checks", "alarms"], &[]).await {
+            Err(error) if error.status() == Some(StatusCode::SERVICE_UNAVAILABLE) => Ok(true),
+            answer => answer.map(|_| false).map_err(describe),
+        }
+    }
+
+    /// Like [`queues`](Self::queues), but asked only once for all the consumers that start together.
     pub async fn recent_queues(&self, vhost: &str) -> Listing {
         let mut recent = self.recent.lock().await;
         if let Some(cached) = &*recent

@@ -33,10 +33,10 @@ fn read(
         match meaning(&plain_name, &plain_value).or_else(|| on_both(&plain_name, &plain_value)) {
             Some(Meaning::Tls(mode)) => asked.modes.push(mode),
             Some(Meaning::Authority) => asked.authority = Some(value.into()),
-            Some(Meaning::Is(name)) => drop(asked.others.insert(name, value)),
+            Some(Meaning::Is(name)) => _ = asked.others.insert(name, value),
             Some(Meaning::Nothing) => {}
             None if is_postgres && name.starts_with("options[") => {
-                drop(asked.others.insert(name, value))
+                _ = asked.others.insert(name, value)
             }
             None if is_postgres => return Err(unknown_parameter(name, TLS_ON_POSTGRES)),
             None => return Err(unknown_parameter(name, TLS_ON_MYSQL)),

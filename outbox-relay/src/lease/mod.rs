@@ -36,7 +36,7 @@ impl Lease {
         Self {
             session: outbox.database.session().timeout(duration.max(Duration::from_secs(3))),
             table: outbox.table.clone(),
-            holder: format!("{relay_name} (pid {}{host})", std::process::id()),
+            holder: format!("{relay_name} (pid {}{host})", std::process::id()).replace('\n', " "),
             duration,
             token: 0,
             valid_until: Instant::now(),
@@ -72,8 +72,13 @@ impl Lease {
     }
 
     /// False if another relay has taken over. Having expired without that is harmless.
-    pub async fn renew(&mut self) -> Result<bool, DatabaseError> {
-        self.write(self.draft(sql!("renew"), self.token), self.duration).await
+    ///
+    /// `trouble` is why the holder sends nothing. It goes on a line below its name, for operators.
+    pub async fn renew(&mut self, trouble: Option<String>) -> Result<bool, DatabaseError> {
+        let trouble = trouble.map(|why| format!("\n{:.2000}", why.replace('\0', "")));
+        let holder = format!("{}{}", self.holder, trouble.unwrap_or_default());
+        let renew = sql!("renew").draft(self.session.dialect(), &self.table);
+        self.write(renew.with("holder", holder).with("token", self.token), self.duration).await
     }
 
     pub async fn release(&mut self) -> Result<bool, DatabaseError> {

@@ -54,10 +54,10 @@ pub struct LogStatus {
 }
 
 impl LogStatus {
-    /// [`stopped`](Self::stopped), with the fix apart.
+    /// [`stopped`](Self::stopped), with each fix apart.
     #[doc(hidden)]
-    pub fn stop_problem(&self) -> Option<LogProblem> {
-        self.stopped.as_deref().map(LogProblem::from_stored)
+    pub fn stop_problems(&self) -> Option<Vec<LogProblem>> {
+        Some(self.stopped.as_ref()?.lines().map(LogProblem::from_stored).collect())
     }
 }
 
@@ -74,7 +74,7 @@ impl LogAdmin {
     pub async fn set_up(&self, captures: &[Capture]) -> Result<()> {
         let mut checks = Checks::new(&self.database, &self.table)?;
         let mut problems = checks.server(!captures.is_empty()).await?;
-        let mut added = checks.find_all(captures).await?;
+        let added = checks.find_all(captures).await?;
         let mut bookmarks = self.bookmarks();
         let bookmark = bookmarks.load().await?;
         if let Some(bookmark) = &bookmark {
@@ -105,8 +105,9 @@ impl LogAdmin {
             }
         };
         let mut tables: Vec<_> = captured.iter().map(|captured| captured.table.clone()).collect();
-        added.retain(|table| !tables.contains(table));
-        tables.extend(added.clone());
+        let mut added = Vec::from_iter(added.into_iter().zip(captures));
+        added.retain(|(table, _)| !tables.contains(table));
+        tables.extend(added.iter().map(|(table, _)| table.clone()));
         engine.publish(&origin, &tables).await?;
         if added.is_empty() {
             return Ok(());
@@ -116,7 +117,12 @@ impl LogAdmin {
             self.backfill_anew(shape).await?;
         }
         let since = engine.head().await?;
-        captured.extend(added.into_iter().map(|table| Captured { table, since }));
+        captured.extend(added.into_iter().map(|(table, capture)| Captured {
+            table,
+            since,
+            recovered_at: 0,
+            excluded: capture.excluded.clone(),
+        }));
         bookmarks.set_captured(&captured).await
     }
 

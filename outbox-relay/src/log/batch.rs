@@ -1,7 +1,10 @@
 //! The messages of captured changes that were read and are not yet in the outbox.
 
+use std::sync::Arc;
+
 use surehop_core::Message;
 
+use super::capture::Watched;
 use super::change::Mark;
 
 const MAX_MESSAGES: usize = 1000;
@@ -9,22 +12,22 @@ const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Batch {
-    messages: Vec<(Mark, Message)>,
+    messages: Vec<Waiting>,
     bytes: usize,
     /// How many messages at the front may be saved. The rest are from an open transaction.
     ready: usize,
 }
 
-/// The messages to save, and the mark of the last one.
-pub(super) struct Ready {
-    pub messages: Vec<Message>,
-    pub last_mark: Option<Mark>,
+pub(super) struct Waiting {
+    pub watched: Arc<Watched>,
+    pub mark: Mark,
+    pub message: Message,
 }
 
 impl Batch {
-    pub fn push(&mut self, mark: Mark, message: Message) {
-        self.bytes += message.body.len();
-        self.messages.push((mark, message));
+    pub fn push(&mut self, waiting: Waiting) {
+        self.bytes += waiting.message.body.len();
+        self.messages.push(waiting);
     }
 
     pub fn is_full(&self) -> bool {
@@ -39,34 +42,24 @@ impl Batch {
         self.ready = self.messages.len();
     }
 
-    pub fn discard_after(&mut self, last_kept: Mark) {
-        self.messages.retain(|(mark, _)| *mark <= last_kept);
+    pub fn has_open_change_to(&self, table: &str) -> bool {
+        self.messages[self.ready..].iter().any(|waiting| waiting.watched.name == table)
+    }
+
+    /// Of the open transaction's messages, drops those that `is_void` picks.
+    pub fn discard(&mut self, is_void: impl Fn(&Waiting) -> bool) {
+        let open = self.messages.split_off(self.ready);
+        self.messages.extend(open.into_iter().filter(|waiting| !is_void(waiting)));
         self.recount_bytes();
     }
 
-    pub fn take_ready(&mut self) -> Ready {
-        let count = std::mem::take(&mut self.ready);
-        let last_mark = self.messages[..count].last().map(|(mark, _)| *mark);
-        let messages = self.messages.drain(..count).map(|(_, message)| message).collect();
+    pub fn take_ready(&mut self) -> Vec<Waiting> {
+        let ready = self.messages.drain(..std::mem::take(&mut self.ready)).collect();
         self.recount_bytes();
-        Ready { messages, last_mark }
+        ready
     }
 
     fn recount_bytes(&mut self) {
-        self.bytes = self.messages.iter().map(|(_, message)| message.body.len()).sum();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn changes_that_were_rolled_back_take_no_room() {
-        let mut batch = Batch::default();
-        batch.push(Mark { step: 1, ..Mark::default() }, Message::bytes(vec![0; MAX_BYTES]));
-        assert!(batch.is_full());
-        batch.discard_after(Mark::default());
-        assert!(!batch.is_full());
+        self.bytes = self.messages.iter().map(|waiting| waiting.message.body.len()).sum();
     }
 }

@@ -18,7 +18,7 @@ pub struct Capture {
     pub(super) table: String,
     pub(super) exchange: String,
     routing_key: String,
-    excluded: Vec<String>,
+    pub(super) excluded: Vec<String>,
     pub(super) backfills: bool,
 }
 
@@ -139,6 +139,19 @@ impl fmt::Display for TableName {
 pub(super) struct Watched {
     pub capture: Capture,
     pub table: TableName,
+    /// The table's name as it prints.
+    pub name: String,
     /// The log position of its set-up.
     pub since: u64,
+    /// Before this position, what cannot be followed is passed over.
+    pub recovered_at: u64,
+    /// Columns that were once excluded and are gone. Changes that are yet to be read may have them.
+    pub dropped_secrets: Vec<String>,
+}
+
+impl Watched {
+    pub fn hides(&self, column: &str) -> bool {
+        self.capture.excludes(column)
+            || self.dropped_secrets.iter().any(|name| name.eq_ignore_ascii_case(column))
+    }
 }

@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use surehop_core::Message;
+use surehop_core::internal::header;
 
 use super::LogProblem;
 use super::capture::Watched;
 
-/// Stands for a large value that an update left alone, and that PostgreSQL did not log again.
-pub(super) const UNCHANGED: &str = "__debezium_unavailable_value";
 /// An operation, as the body and the routing key name it.
 type Op = (&'static str, &'static str);
 const READ: Op = ("r", "read");
+const TRUNCATE: Op = ("t", "truncate");
 const LONGEST_ORDERING_KEY: usize = 255;
 
 /// A row before or after a change, by column name.
@@ -50,6 +50,10 @@ pub(super) struct Change {
 }
 
 impl Change {
+    pub fn is_truncate(&self) -> bool {
+        self.before.is_none() && self.after.is_none()
+    }
+
     /// One message, or a delete and an insert if the primary key changed.
     pub fn into_messages(mut self) -> Result<Vec<Message>, LogProblem> {
         let (before, after) = (self.before.take(), self.after.take());
@@ -72,12 +76,10 @@ impl Change {
 
     fn update_messages(&self, before: Image, after: Image) -> Result<Vec<Message>, LogProblem> {
         let old_key = self.key_of(&before);
-        let new_key = fill_unchanged(self.key_of(&after), &before);
+        let new_key = self.key_of(&after);
         if old_key == new_key {
             return Ok(vec![self.message(&new_key, Some(before), Some(after))?]);
         }
-        // An insert has no old row from which a consumer could take the unchanged values.
-        let after = fill_unchanged(after, &before);
         let mut messages = Vec::new();
         if !self.old_key_lives_on {
             messages.push(self.message(&old_key, Some(before), None)?);
@@ -100,7 +102,7 @@ impl Change {
             (None, Some(_)) => ("c", "insert"),
             (Some(_), Some(_)) => ("u", "update"),
             (Some(_), None) => ("d", "delete"),
-            (None, None) => ("t", "truncate"),
+            (None, None) => TRUNCATE,
         };
         self.message_for(op, key, before, after)
     }
@@ -114,7 +116,7 @@ impl Change {
     ) -> Result<Message, LogProblem> {
         let Watched { capture, table, .. } = &*self.watched;
         for image in [&mut before, &mut after].into_iter().flatten() {
-            image.retain(|column, _| !capture.excludes(column));
+            image.retain(|column, _| !self.watched.hides(column));
         }
         let micros = self.committed_at_micros;
         let mut body = json!({ "op": op, "ts_ms": micros / 1000, "source": self.source });
@@ -128,7 +130,10 @@ impl Change {
 
         let failed = |problem: String| LogProblem::unfollowable(table, problem);
         let routing_key = capture.route(table, op_name).map_err(failed)?;
-        let message = Message::json(&body).map_err(|error| failed(error.to_string()))?;
+        let mut message = Message::json(&body).map_err(|error| failed(error.to_string()))?;
+        if (op, op_name) == TRUNCATE {
+            message.headers.insert(header::BARRIER, true);
+        }
         let Mark { transaction, step, row } = self.mark;
         // The time keeps ids apart between servers, and after a log is reset.
         let id = format!("{micros:x}-{transaction:x}-{step:x}-{row:x}-{op}");
@@ -136,26 +141,13 @@ impl Change {
     }
 
     fn ordering_key(&self, key: &Image) -> String {
-        let Watched { capture, table, .. } = &*self.watched;
-        let plain = format!("{table}:{}", Value::from(key.clone()));
-        let reveals_excluded_column = key.keys().any(|name| capture.excludes(name));
+        let plain = format!("{}:{}", self.watched.table, Value::from(key.clone()));
+        let reveals_excluded_column = key.keys().any(|name| self.watched.hides(name));
         if plain.len() > LONGEST_ORDERING_KEY || reveals_excluded_column {
             return BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(plain));
         }
         plain
     }
-}
-
-/// Replaces each [`UNCHANGED`] in `image` with the value from the old row.
-fn fill_unchanged(mut image: Image, before: &Image) -> Image {
-    for (name, value) in &mut image {
-        if *value == UNCHANGED
-            && let Some(old_value) = before.get(name)
-        {
-            value.clone_from(old_value);
-        }
-    }
-    image
 }
 
 pub(super) fn binary(bytes: &[u8]) -> Value {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use surehop_migrations::internal::{Session, Sql};
 use surehop_migrations::{Database, Table};
 
-use super::bookmark::{Bookmark, Bookmarks};
+use super::bookmark::{Bookmark, Bookmarks, Captured};
 use super::capture::{TableName, Watched};
 use super::catalog::texts;
 use super::choose_engine::engine_for;
@@ -26,14 +26,31 @@ const FIND_COLUMNS: Sql = Sql {
     ..Sql::NOWHERE
 };
 
-/// Fails unless the log is set up for exactly these captures.
+/// Fails unless the log is set up for exactly these captures. What has happened to a table since then
+/// stops only its own capture.
 pub(crate) async fn check_set_up(outbox: &OutboxTable, captures: &[Capture]) -> Result<()> {
     let mut checks = Checks::new(&outbox.database, &outbox.table)?;
     let bookmark = Bookmarks::new(&outbox.database, &outbox.table).load().await?;
     LogError::unless_empty(checks.server(!captures.is_empty()).await?)?;
-    let bookmark = bookmark.ok_or_else(LogProblem::not_set_up)?;
+    let mut bookmark = bookmark.ok_or_else(LogProblem::not_set_up)?;
     checks.engine.run_guard(&bookmark.origin).await?;
-    checks.watched_tables(captures, &bookmark).await.map(drop)
+    let survey = checks.survey(captures, &mut bookmark).await?;
+    let mistakes = survey.unfit.into_iter().filter(|unfit| unfit.is_mistake);
+    LogError::unless_empty(mistakes.map(|unfit| unfit.problem).collect())
+}
+
+/// Each table that is set up, or is in a relay's settings, is in one of the two lists.
+#[derive(Default)]
+pub(super) struct Survey {
+    pub watched: Vec<Arc<Watched>>,
+    pub unfit: Vec<Unfit>,
+}
+
+pub(super) struct Unfit {
+    pub table: String,
+    pub problem: LogProblem,
+    /// Whether the relay's settings are to blame.
+    pub is_mistake: bool,
 }
 
 pub(super) struct Checks {
@@ -61,7 +78,12 @@ impl Checks {
             problems.extend(self.engine.table_problems(table).await?);
         }
         problems.extend(self.unpublished_tables(bookmark).await?);
-        problems.extend(self.engine.hazards(&bookmark.origin).await?);
+        problems.extend(self.publication(bookmark).await?);
+        Ok(problems)
+    }
+
+    async fn publication(&mut self, bookmark: &Bookmark) -> Result<Vec<LogProblem>> {
+        let mut problems = self.engine.hazards(&bookmark.origin).await?;
         let outbox = self.outbox.to_string();
         if !self.engine.is_published(&bookmark.origin, &outbox).await? {
             problems.push(LogProblem::new(
@@ -76,55 +98,112 @@ impl Checks {
     pub async fn unpublished_tables(&mut self, bookmark: &Bookmark) -> Result<Vec<LogProblem>> {
         let mut problems = Vec::new();
         for table in bookmark.tables() {
-            if !self.engine.is_published(&bookmark.origin, &table.quoted('"')).await? {
-                let why =
-                    "the table was dropped, renamed or replaced, or is no longer published in full";
-                problems.push(LogProblem::unfollowable(table, why));
-            }
+            problems.extend(self.if_unpublished(bookmark, &table).await?);
         }
         Ok(problems)
     }
 
-    /// Pairs each capture with its set-up. Reading on without one of them would skip its changes.
-    pub async fn watched_tables(
+    pub async fn if_unpublished(
+        &mut self,
+        bookmark: &Bookmark,
+        table: &TableName,
+    ) -> Result<Option<LogProblem>> {
+        let is_published = self.engine.is_published(&bookmark.origin, &table.quoted('"')).await?;
+        let why = "the table was dropped, renamed or replaced, or is no longer published in full";
+        Ok((!is_published).then(|| LogProblem::unfollowable(table, why)))
+    }
+
+    /// Pairs each capture with its set-up, and notes in the bookmark which columns it excludes.
+    pub async fn survey(
         &mut self,
         captures: &[Capture],
-        bookmark: &Bookmark,
-    ) -> Result<Vec<Arc<Watched>>> {
-        let tables = self.find_all(captures).await?;
-        let mut problems = self.tables(bookmark).await?;
-        let mut watched = Vec::new();
+        bookmark: &mut Bookmark,
+    ) -> Result<Survey> {
+        LogError::unless_empty(self.publication(bookmark).await?)?;
+        let (mut survey, mut tables) = (Survey::default(), Vec::new());
+        for capture in captures {
+            let found = match self.find(capture.table.trim()).await? {
+                Ok(found) => found,
+                Err(problem) => {
+                    let table =
+                        bookmark.table_called(&capture.table).map_err(|_| problem.clone())?;
+                    let problem = LogProblem::unfollowable(&table, problem.found);
+                    survey.unfit.push(Unfit {
+                        table: table.to_string(),
+                        problem,
+                        is_mistake: false,
+                    });
+                    tables.push(table);
+                    continue;
+                }
+            };
+            let table = found.table.clone();
+            match self.watch(capture, found, &tables, bookmark).await? {
+                Ok(watched) => survey.watched.push(Arc::new(watched)),
+                Err(unfit) => survey.unfit.push(unfit),
+            }
+            tables.push(table);
+        }
         for table in bookmark.tables().into_iter().filter(|table| !tables.contains(table)) {
-            problems.push(LogProblem::new(
+            let problem = LogProblem::new(
                 format!("{table} is set up for capture, and this relay's settings leave it out"),
                 format!(
                     "add it to them, or run `outbox-relay remove-log --captured {table} --yes`"
                 ),
-            ));
+            );
+            survey.unfit.push(Unfit { table: table.to_string(), problem, is_mistake: true });
         }
-        for (capture, table) in captures.iter().cloned().zip(tables) {
-            match bookmark.captured.iter().find(|captured| captured.table == table) {
-                Some(set_up) => {
-                    watched.push(Arc::new(Watched { capture, table, since: set_up.since }))
-                }
-                None => problems.push(LogProblem::new(
-                    format!("{table} is not set up for capture"),
-                    SET_UP_FIX,
-                )),
-            }
+        Ok(survey)
+    }
+
+    async fn watch(
+        &mut self,
+        capture: &Capture,
+        found: FoundTable,
+        earlier: &[TableName],
+        bookmark: &mut Bookmark,
+    ) -> Result<std::result::Result<Watched, Unfit>> {
+        let name = found.table.to_string();
+        let unfit =
+            |problem, is_mistake| Ok(Err(Unfit { table: name.clone(), problem, is_mistake }));
+        if let Some(problem) = self.mistake_in(capture, &found, earlier) {
+            return unfit(problem, true);
         }
-        LogError::unless_empty(problems)?;
-        Ok(watched)
+        let FoundTable { table, columns } = found;
+        let Some(set_up) = bookmark.captured.iter().find(|own| own.table == table).cloned() else {
+            return unfit(
+                LogProblem::new(format!("{table} is not set up for capture"), SET_UP_FIX),
+                true,
+            );
+        };
+        let excluded = &mut bookmark.notes_on(&table).excluded;
+        excluded.extend(set_up.excluded.iter().chain(&capture.excluded).cloned());
+        let is_gone = |name: &&String| !columns.iter().any(|own| own.eq_ignore_ascii_case(name));
+        let dropped_secrets = excluded.iter().filter(is_gone).cloned().collect();
+
+        let mut problems = self.engine.table_problems(&table).await?;
+        problems.extend(self.if_unpublished(bookmark, &table).await?);
+        if let Some(problem) = problems.into_iter().next() {
+            return unfit(problem, false);
+        }
+        let Captured { since, recovered_at, .. } = set_up;
+        Ok(Ok(Watched {
+            capture: capture.clone(),
+            table,
+            name,
+            since,
+            recovered_at,
+            dropped_secrets,
+        }))
     }
 
     /// The table of each capture, in order. Fails at the first capture whose settings are wrong.
     pub async fn find_all(&mut self, captures: &[Capture]) -> Result<Vec<TableName>> {
         let mut tables = Vec::new();
         for capture in captures {
-            let found = self.find(capture.table.trim()).await?;
+            let found = self.find(capture.table.trim()).await??;
             if let Some(mistake) = self.mistake_in(capture, &found, &tables) {
-                let what = format!("{} cannot be captured: {mistake}", found.table);
-                return Err(LogProblem::new(what, "correct the capture's settings").into());
+                return Err(mistake.into());
             }
             tables.push(found.table);
         }
@@ -136,11 +215,11 @@ impl Checks {
         capture: &Capture,
         found: &FoundTable,
         earlier: &[TableName],
-    ) -> Option<String> {
+    ) -> Option<LogProblem> {
         let FoundTable { table, columns } = found;
         let is_beside_outbox = self.outbox.schema().is_none_or(|schema| schema == table.schema);
         let suffix = table.name.strip_prefix(self.outbox.name()).filter(|_| is_beside_outbox);
-        if earlier.contains(table) {
+        let mistake = if earlier.contains(table) {
             Some("it is captured twice".to_owned())
         } else if matches!(
             suffix,
@@ -152,11 +231,13 @@ impl Checks {
         } else {
             // This operation has the longest name, and so gives the longest routing key.
             capture.route(table, "truncate").err()
-        }
+        }?;
+        let found = format!("{table} cannot be captured: {mistake}");
+        Some(LogProblem::new(found, "correct the capture's settings"))
     }
 
     /// The table that a person means by `typed`. Letter case matters only if several tables fit.
-    async fn find(&mut self, typed: &str) -> Result<FoundTable> {
+    async fn find(&mut self, typed: &str) -> Result<std::result::Result<FoundTable, LogProblem>> {
         let (schema, name) = typed.split_once('.').unwrap_or(("", typed));
         let query = FIND_COLUMNS.draft(self.session.dialect(), &self.outbox);
         let query = query.with("schema", schema).with("name", name).once();
@@ -177,15 +258,19 @@ impl Checks {
         }
         let Some(table) = columns.first().map(|column| column.table.clone()) else {
             let found = format!("there is no table {typed:?} that this user may read");
-            return Err(
-                LogProblem::new(found, "correct the name, or GRANT SELECT on the table").into()
-            );
+            return Ok(Err(LogProblem::new(
+                found,
+                "correct the name, or GRANT SELECT on the table",
+            )));
         };
         if columns.iter().any(|column| column.table != table) {
             let found = format!("several tables are called {typed:?} but for letter case");
-            return Err(LogProblem::new(found, "write the name exactly").into());
+            return Ok(Err(LogProblem::new(found, "write the name exactly")));
         }
-        Ok(FoundTable { table, columns: columns.into_iter().map(|column| column.name).collect() })
+        Ok(Ok(FoundTable {
+            table,
+            columns: columns.into_iter().map(|column| column.name).collect(),
+        }))
     }
 }
 

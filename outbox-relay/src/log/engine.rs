@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::backfill::Shape;
-use super::bookmark::Bookmark;
+use super::bookmark::{Bookmark, Partitions};
 use super::capture::{TableName, Watched};
 use super::change::{Change, Mark};
 use super::{LogProblem, Result};
@@ -20,16 +20,25 @@ pub(super) enum Entry {
     OutboxWritten,
     OutboxDeleted,
     Change(Change),
-    /// The changes between `after` and `before` were rolled back. One of them was to `table`.
+    /// The changes between `after` and `before` were rolled back. They were to these tables.
     #[cfg_attr(not(feature = "log-mysql"), allow(dead_code))]
     RolledBack {
-        table: TableName,
+        tables: Vec<Arc<Watched>>,
         after: Mark,
         before: Mark,
     },
+    /// What happened to a table at this place cannot be made into messages.
+    Trouble {
+        watched: Arc<Watched>,
+        mark: Mark,
+        problem: LogProblem,
+    },
+    /// The partition with this id has had a change.
+    #[cfg_attr(not(feature = "log-postgres"), allow(dead_code))]
+    Partition(Arc<Watched>, u32),
     /// A table lacks a column that its capture excludes. If the column was renamed, its values
     /// would be sent under the new name.
-    ExcludedColumnMissing,
+    ExcludedColumnMissing(Arc<Watched>),
     /// The global ids of all transactions before the next boundary, or that they are not known.
     #[cfg_attr(not(feature = "log-mysql"), allow(dead_code))]
     Gtids(Option<String>),
@@ -57,6 +66,15 @@ pub(super) trait Engine: Send {
     async fn access_problem(&mut self) -> Result<Option<LogProblem>>;
 
     async fn table_problems(&mut self, table: &TableName) -> Result<Vec<LogProblem>>;
+
+    /// Brings `known` up to date, or says how rows came or went with a partition, unlogged.
+    async fn follow_partitions(
+        &mut self,
+        _table: &TableName,
+        _known: &mut Option<Partitions>,
+    ) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// The origin that a set-up would get if it were made now.
     async fn new_origin(&mut self) -> Result<String>;
@@ -100,6 +118,11 @@ pub(super) trait Engine: Send {
 
     /// Why reading cannot resume at the bookmark, if it cannot.
     async fn why_position_is_lost(&mut self, bookmark: &Bookmark) -> Result<Option<String>>;
+
+    /// Why the server itself does not give out its log up to `position`, if it does not.
+    async fn why_held_up(&mut self, _position: u64) -> Result<Option<LogProblem>> {
+        Ok(None)
+    }
 
     /// The end of the log.
     async fn head(&mut self) -> Result<u64>;

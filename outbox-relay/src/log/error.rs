@@ -67,10 +67,15 @@ impl LogProblem {
             format!("a change to {table} cannot be followed: {what}"),
             format!(
                 "remove the cause; then run `outbox-relay recover` with the relay's settings, which \
-                 skips this table's changes up to now and backfills it. To end its capture instead, run \
+                 skips what cannot be read and backfills the table. To end its capture instead, run \
                  `outbox-relay remove-log --captured {table} --yes`"
             ),
         )
+    }
+
+    /// Whether `text`, which has problems as they print, has such a one for this table.
+    pub(super) fn has_unfollowable(text: &str, table: impl fmt::Display) -> bool {
+        text.contains(&Self::unfollowable(table, "").found)
     }
 
     pub(super) fn no_primary_key(table: impl fmt::Display) -> Self {

@@ -1,6 +1,7 @@
 //! Reads the log for one term. Whenever it fails or falls behind, the outbox is polled, so only
 //! captured tables depend on it.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -14,13 +15,16 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, error, info, warn};
 
-use super::backfill::{Backfiller, Due, Window};
-use super::batch::{Batch, Ready};
-use super::bookmark::{Bookmark, Bookmarks};
-use super::change::{Change, Mark};
+use super::backfill::{Backfiller, Window};
+use super::batch::Batch;
+use super::bookmark::Bookmarks;
+use super::capturing::Capturing;
+use super::change::Mark;
 use super::checks::Checks;
 use super::engine::{Entries, Entry, Start};
 use super::error::UNKNOWN_TABLE;
+use super::halts::Halts;
+use super::truncates::Unsent;
 use super::{Capture, LogError, LogProblem, Result};
 use crate::outbox_table::OutboxTable;
 use crate::pace::News;
@@ -31,6 +35,8 @@ const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// With more lag than this, the outbox is polled.
 const MAX_LAG: Duration = Duration::from_secs(3);
 const CHECK_EVERY: Duration = Duration::from_secs(30);
+/// A reader that has not got to an earlier end of the log after this long asks the server why.
+const HELD_UP_AFTER: Duration = Duration::from_secs(10);
 const WAIT_AFTER_STOP: Duration = Duration::from_secs(5);
 /// With captured tables, so many failures in a row are a stop. They take about ten seconds.
 const FAILURES_TO_STOP: u32 = 8;
@@ -76,11 +82,12 @@ struct Follower {
 /// One connection's progress.
 struct Reading {
     checks: Checks,
-    bookmarks: Bookmarks,
-    bookmark: Bookmark,
-    /// The position that was last saved, for the engine.
-    saved: watch::Sender<u64>,
-    batch: Batch,
+    capturing: Capturing,
+    /// The last boundary that was read. The bookmark stays behind it while a table is halted.
+    position: u64,
+    checked_at: Instant,
+    /// Whether a halted table can go on, which takes a new reading.
+    must_begin_again: bool,
     /// Whether the open transaction has inserted or updated outbox rows.
     wrote_outbox: bool,
     /// Whether the log has shown any change to the outbox since the last tick.
@@ -88,7 +95,6 @@ struct Reading {
     probe: Probe,
     start_position: u64,
     is_guarded: bool,
-    window: Arc<Window>,
     _backfiller: Option<AbortOnDropHandle<Infallible>>,
 }
 
@@ -108,9 +114,15 @@ impl Probe {
 
 impl Reading {
     fn has_reached_probe(&self) -> bool {
-        let position = self.bookmark.resume_at;
         // A reader that starts at the head must first hear from the server.
-        position > self.start_position && position >= self.probe.head
+        self.position > self.start_position && self.position >= self.probe.head
+    }
+
+    async fn check_tables(&mut self, captures: &[Capture]) -> Result<()> {
+        let survey = self.checks.survey(captures, &mut self.capturing.bookmark).await?;
+        self.must_begin_again |= self.capturing.apply(survey);
+        self.checked_at = Instant::now();
+        Ok(())
     }
 }
 
@@ -120,6 +132,7 @@ impl Follower {
         loop {
             // The decoders are other people's code, and may panic on whatever a column holds.
             let error = match AssertUnwindSafe(self.read()).catch_unwind().await {
+                Ok(Ok(())) => continue,
                 Ok(Err(error)) => error,
                 Err(_panic) => {
                     LogProblem::unfollowable(UNKNOWN_TABLE, "the decoder failed on it").into()
@@ -153,14 +166,15 @@ impl Follower {
         sleep(wait).await;
     }
 
-    async fn read(&mut self) -> Result<Infallible> {
+    /// Returns if the reading must begin again.
+    async fn read(&mut self) -> Result<()> {
         let (mut reading, entries) = self.connect().await?;
-        let Err(error) = self.read_entries(&mut reading, entries).await;
-        // What came before a change that cannot be followed still goes out.
-        if matches!(error, LogError::Problems(_)) && reading.batch.has_ready() {
-            self.save(&mut reading, None).await?;
+        let ended = self.read_entries(&mut reading, entries).await;
+        // What came before a problem still goes out.
+        if matches!(ended, Err(LogError::Problems(_))) && reading.capturing.batch.has_ready() {
+            reading.capturing.save(None).await?;
         }
-        Err(error)
+        ended
     }
 
     async fn connect(&mut self) -> Result<(Reading, Entries)> {
@@ -179,10 +193,12 @@ impl Follower {
             );
             bookmarks.carry_over(self.token, &mut bookmark, start).await?;
         }
-        let watched = checks.watched_tables(&self.captures, &bookmark).await?;
+        let captured = Vec::from_iter(bookmark.tables().iter().map(ToString::to_string));
+        bookmark.notes.retain(|table, _| captured.contains(table));
+        let survey = checks.survey(&self.captures, &mut bookmark).await?;
         let engine = &mut checks.engine;
         match engine.why_position_is_lost(&bookmark).await? {
-            Some(why) if !watched.is_empty() => {
+            Some(why) if !captured.is_empty() => {
                 // A binlog that was reset would in time grow back to the old position and hide
                 // the loss, so we save a position that no log has.
                 // Another server's position stays, as that server may come back.
@@ -206,7 +222,7 @@ impl Follower {
             None => {}
         }
         let probe = Probe::at(engine.head().await?);
-        if watched.is_empty() {
+        if captured.is_empty() {
             // Polling finds the rows from before, so there is nothing to catch up on.
             bookmark.resume_at = bookmark.resume_at.max(probe.head);
             bookmark.gtids = None;
@@ -214,145 +230,135 @@ impl Follower {
         bookmarks.save(self.token, &bookmark, None, Vec::new()).await?;
         let start_position = bookmark.resume_at;
         let saved = watch::Sender::new(start_position);
+        let watched = survey.watched.clone();
         let entries = engine.read(&bookmark, watched.clone(), saved.subscribe()).await?;
         let window = Arc::<Window>::default();
-        let has_captures = !watched.is_empty();
-        let backfiller = Backfiller::new(&self.outbox, &bookmark.origin, watched, window.clone())?;
-        let spawn = || AbortOnDropHandle::new(tokio::spawn(backfiller.run().in_current_span()));
-        let reading = Reading {
-            checks,
+        let backfiller =
+            Backfiller::new(&self.outbox, &bookmark.origin, watched.clone(), window.clone())?;
+        let mut capturing = Capturing {
+            token: self.token,
             bookmarks,
             bookmark,
+            saved,
+            watched,
+            batch: Batch::default(),
+            halts: Halts::default(),
+            unsent: Unsent::new(&self.outbox),
+            past_truncates: HashSet::new(),
+            window,
+            captured: self.captured.clone(),
+            nudges: self.nudges.clone(),
+        };
+        capturing.apply(survey);
+        capturing.start_following_partitions(engine.as_mut()).await?;
+        let spawn = || AbortOnDropHandle::new(tokio::spawn(backfiller.run().in_current_span()));
+        let reading = Reading {
+            _backfiller: (!capturing.watched.is_empty()).then(spawn),
+            checks,
+            capturing,
+            position: start_position,
+            checked_at: Instant::now(),
+            must_begin_again: false,
             start_position,
             is_guarded,
-            saved,
-            batch: Batch::default(),
             wrote_outbox: false,
             touched_outbox: false,
             probe,
-            window,
-            _backfiller: has_captures.then(spawn),
         };
         Ok((reading, entries))
     }
 
-    async fn read_entries(
-        &mut self,
-        reading: &mut Reading,
-        mut entries: Entries,
-    ) -> Result<Infallible> {
+    async fn read_entries(&mut self, reading: &mut Reading, mut entries: Entries) -> Result<()> {
         let began_at = Instant::now();
         let mut heard_at = began_at;
-        let mut checked_at = began_at;
         let mut next_tick = began_at + SAVE_EVERY;
-        loop {
+        while !reading.must_begin_again {
             // A deadline in the past takes only the entries that are at hand, so that changes are
             // saved as soon as there are no more.
-            let deadline = if reading.batch.has_ready() { began_at } else { next_tick };
+            let has_ready = reading.capturing.batch.has_ready();
+            let deadline = if has_ready { began_at } else { next_tick };
             match timeout_at(deadline, entries.next()).await {
                 Ok(None) => return Err(LogError::connection("the server ended it")),
                 Ok(Some(event)) => {
-                    heard_at = Instant::now();
                     for entry in event? {
                         self.handle_entry(reading, entry).await?;
                     }
+                    heard_at = Instant::now();
                 }
-                Err(_) if reading.batch.has_ready() => self.save(reading, None).await?,
+                Err(_) if has_ready => reading.capturing.save(None).await?,
                 Err(_) if heard_at.elapsed() > self.silence_limit => {
                     self.silence_limit = self.silence_limit.saturating_mul(2);
                     return Err(LogError::connection("the server has gone silent"));
                 }
                 Err(_) => {}
             }
-            if checked_at.elapsed() > CHECK_EVERY {
-                reading.checks.watched_tables(&self.captures, &reading.bookmark).await?;
-                checked_at = Instant::now();
-            }
             if next_tick <= Instant::now() {
                 self.tick(reading).await?;
                 next_tick = Instant::now() + SAVE_EVERY;
             }
         }
+        Ok(())
     }
 
     async fn handle_entry(&mut self, reading: &mut Reading, entry: Entry) -> Result<()> {
+        let capturing = &mut reading.capturing;
         match entry {
             Entry::OutboxWritten => {
                 reading.wrote_outbox = true;
                 reading.touched_outbox = true;
             }
             Entry::OutboxDeleted => reading.touched_outbox = true,
-            Entry::ExcludedColumnMissing => {
-                // This fails if the table still lacks the column.
-                reading.checks.find_all(&self.captures).await?;
+            Entry::Change(change) => capturing.take(change).await?,
+            Entry::ExcludedColumnMissing(watched) if capturing.halts.has(&watched.name) => {}
+            Entry::ExcludedColumnMissing(_) => reading.check_tables(&self.captures).await?,
+            Entry::Trouble { watched, mark, problem } => {
+                capturing.meet_trouble(&watched, mark, problem)
             }
-            Entry::RolledBack { table, after, before } => {
-                let last_stored = reading.bookmark.stored;
-                if after < last_stored && last_stored < before {
-                    let why = "so many changes were rolled back that some had been sent";
-                    return Err(LogProblem::unfollowable(table, why).into());
-                }
-                reading.batch.discard_after(after);
-                reading.window.close();
+            Entry::RolledBack { tables, after, before } => {
+                capturing.roll_back(&tables, after, before)
             }
-            Entry::Gtids(gtids) => reading.bookmark.gtids = gtids,
+            Entry::Partition(watched, id) => capturing.note_partition(&watched, id),
+            Entry::Gtids(gtids) => capturing.note_gtids(gtids),
             Entry::Boundary(position) => {
-                reading.bookmark.resume_at = reading.bookmark.resume_at.max(position);
-                reading.batch.make_all_ready();
+                reading.position = reading.position.max(position);
                 if std::mem::take(&mut reading.wrote_outbox) {
                     self.news.send_modify(|news| news.writes += 1);
                 }
-                if let Some(due) = reading.window.take_due(position) {
-                    self.save_chunk(reading, due).await?;
-                }
+                capturing.reach(position).await?;
             }
-            Entry::Change(change) => self.handle_change(reading, change).await?,
-        }
-        Ok(())
-    }
-
-    async fn handle_change(&mut self, reading: &mut Reading, change: Change) -> Result<()> {
-        let mark = change.mark;
-        if let Some(id) = change.source["txId"].as_u64() {
-            reading.window.note_transaction(id as u32);
-        }
-        let is_already_stored = mark <= reading.bookmark.stored;
-        let precedes_capture = mark.transaction < change.watched.since;
-        if is_already_stored || precedes_capture {
-            return Ok(());
-        }
-        let watched = change.watched.clone();
-        let is_truncate = change.before.is_none() && change.after.is_none();
-        for message in change.into_messages()? {
-            let changed_row = if is_truncate { None } else { message.ordering_key.as_ref() };
-            reading.window.note_change(&watched.table, changed_row);
-            reading.batch.push(mark, message);
-        }
-        if reading.batch.is_full() {
-            // An open transaction may yet be rolled back, so it is saved only if it fills a batch
-            // alone.
-            if !reading.batch.has_ready() {
-                reading.batch.make_all_ready();
-            }
-            self.save(reading, None).await?;
         }
         Ok(())
     }
 
     /// Saves the position, measures the lag, and tells the relay whether it can rely on the log.
     async fn tick(&mut self, reading: &mut Reading) -> Result<()> {
-        if !reading.is_guarded {
-            reading.checks.engine.run_guard(&reading.bookmark.origin).await?;
+        let is_whole = reading.capturing.halts.is_empty();
+        if reading.checked_at.elapsed() > if is_whole { CHECK_EVERY } else { WAIT_AFTER_STOP } {
+            reading.check_tables(&self.captures).await?;
         }
         let reached = reading.has_reached_probe().then_some(reading.probe);
+        let (engine, capturing) = (reading.checks.engine.as_mut(), &mut reading.capturing);
+        if !reading.is_guarded {
+            engine.run_guard(&capturing.bookmark.origin).await?;
+        }
+        let mut held_up = None;
         if reached.is_some() {
-            reading.probe = Probe::at(reading.checks.engine.head().await?);
-            reading.bookmark.stopped = None;
+            capturing.follow_partitions(engine).await?;
+            reading.probe = Probe::at(engine.head().await?);
             self.silence_limit = FIRST_SILENCE_LIMIT;
             self.failures = 0;
+        } else if reading.probe.taken_at.elapsed() > HELD_UP_AFTER && !self.captures.is_empty() {
+            held_up = engine.why_held_up(reading.probe.head).await?;
         }
-        let lag = reached.map(|probe| probe.taken_at.elapsed());
-        self.save(reading, lag).await?;
+        let stopped = capturing.halts.report().or(held_up.map(|problem| problem.to_string()));
+        if stopped.is_some() || reached.is_some() {
+            capturing.bookmark.stopped.clone_from(&stopped);
+        }
+        // A halted table makes the server keep its log, which the lag must show.
+        let lag = reached.filter(|_| capturing.halts.is_empty());
+        capturing.save(lag.map(|probe| probe.taken_at.elapsed())).await?;
+        reading.must_begin_again |= capturing.is_a_truncate_clear().await?;
+
         // The log can show a change before a query sees it. After the commit that we have just
         // made, a query all but surely does.
         let touched_outbox = std::mem::take(&mut reading.touched_outbox);
@@ -364,7 +370,10 @@ impl Follower {
                 news.current_until = Some(probe.taken_at + MAX_LAG);
             }
         });
-        self.report_state();
+        match stopped {
+            Some(_) => _ = self.vitals.set_log(LogState::Stopped),
+            None => self.report_state(),
+        }
         Ok(())
     }
 
@@ -376,38 +385,5 @@ impl Follower {
         if is_current && has_changed {
             info!("following the database's log");
         }
-    }
-
-    async fn save_chunk(
-        &mut self,
-        reading: &mut Reading,
-        Due { messages, progress, saved, .. }: Due,
-    ) -> Result<()> {
-        if reading.batch.has_ready() {
-            self.save(reading, None).await?;
-        }
-        let Reading { bookmarks, bookmark, .. } = reading;
-        let result = bookmarks.save_chunk(self.token, bookmark, messages, progress).await;
-        // An error goes to the backfill, which reads the chunk again. Live changes go on.
-        let _ = saved.send(result);
-        self.nudges.notify_one();
-        Ok(())
-    }
-
-    /// Saves the bookmark and the ready part of the batch. After an error, the caller must drop
-    /// the reading, as those messages are gone from it.
-    async fn save(&mut self, reading: &mut Reading, lag: Option<Duration>) -> Result<()> {
-        let Ready { messages, last_mark } = reading.batch.take_ready();
-        let count = messages.len();
-        if let Some(mark) = last_mark {
-            reading.bookmark.stored = mark;
-        }
-        reading.bookmarks.save(self.token, &reading.bookmark, lag, messages).await?;
-        reading.saved.send_replace(reading.bookmark.resume_at);
-        if count > 0 {
-            self.captured.increment(count as u64);
-            self.nudges.notify_one();
-        }
-        Ok(())
     }
 }

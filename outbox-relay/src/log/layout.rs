@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::LogProblem;
 use super::capture::Watched;
 use super::change::Image;
+use super::engine::Entry;
 
 /// A captured table's columns at one place in the log. `Kind` is how an engine reads a column.
 pub(super) struct Layout<Kind> {
@@ -27,7 +28,7 @@ impl<Kind> Layout<Kind> {
     ) -> Self {
         let columns = columns.map(|(name, kind)| {
             // The ordering key needs an excluded key column too.
-            let wanted = key.contains(&name) || !watched.capture.excludes(&name);
+            let wanted = key.contains(&name) || !watched.hides(&name);
             Column { name, kind: wanted.then_some(kind) }
         });
         Self { columns: columns.collect(), key, watched }
@@ -47,8 +48,9 @@ impl<Kind> Layout<Kind> {
         self.columns.iter().map(|column| column.name.as_str())
     }
 
-    pub fn misses_an_excluded_column(&self) -> bool {
-        self.watched.capture.missing_from(self.names()).is_some()
+    pub fn if_an_excluded_column_is_missing(&self) -> Option<Entry> {
+        let missing = self.watched.capture.missing_from(self.names());
+        missing.map(|_| Entry::ExcludedColumnMissing(self.watched.clone()))
     }
 
     pub fn image<Cell, Why: AsRef<str>>(

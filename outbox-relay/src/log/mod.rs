@@ -2,7 +2,8 @@
 //!
 //! For the outbox table the log only says when to read, so order and blame are the same code as
 //! with polling. A change to a captured table becomes an outbox row, in one transaction with the
-//! `bookmark`. The `follower` does both, with entries that an `engine` has decoded.
+//! `bookmark`. The `follower` reads the entries that an `engine` has decoded, and hands changes
+//! to `capturing`.
 //! A `backfill` puts a table's older rows between its changes.
 
 mod admin;
@@ -10,6 +11,7 @@ mod backfill;
 mod batch;
 mod bookmark;
 mod capture;
+mod capturing;
 mod catalog;
 mod change;
 mod checks;
@@ -17,12 +19,14 @@ mod choose_engine;
 mod engine;
 mod error;
 mod follower;
+mod halts;
 mod layout;
 #[cfg(feature = "log-mysql")]
 mod mysql;
 #[cfg(feature = "log-postgres")]
 mod postgres;
 mod recovery;
+mod truncates;
 mod url_parts;
 
 pub use admin::{LogAdmin, LogStatus, UNGUARDED};

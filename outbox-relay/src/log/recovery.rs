@@ -7,7 +7,7 @@ use super::error::UNKNOWN_TABLE;
 use super::{Capture, LogAdmin, LogError, LogProblem, Result};
 
 impl LogAdmin {
-    /// Skips the changes that cannot be read, captures again from now on, and backfills each table
+    /// Skips the changes that cannot be read, captures again, and backfills each table
     /// whose changes it has skipped. `captures` are all of the relay's, and the login needs the rights
     /// for [`set_up`](Self::set_up).
     ///
@@ -29,33 +29,49 @@ impl LogAdmin {
                 bookmark = None;
             }
         }
-        let (broken, sound) = match &bookmark {
-            Some(bookmark) => broken_and_sound(&mut checks, bookmark).await?,
-            None => (Vec::new(), Vec::new()),
+        let verdicts = match &bookmark {
+            Some(bookmark) => judge(&mut checks, bookmark, &tables).await?,
+            None => Vec::new(),
         };
-        if broken.is_empty() && tables.iter().all(|table| sound.contains(table)) {
+        let with = |wanted: Verdict| {
+            let judged = verdicts.iter().filter(move |(_, verdict)| *verdict == wanted);
+            Vec::from_iter(judged.map(|(table, _)| table))
+        };
+        let sound = with(Verdict::Sound);
+        if sound.len() == verdicts.len() && tables.iter().all(|table| sound.contains(&table)) {
             let found = "no change has to be skipped";
             let fix = "`surehop doctor` names any other cause of a stop, and `outbox-relay backfill` sends a table's rows";
             return Err(LogProblem::new(found, fix).into());
         }
 
         let mut again = captures.to_vec();
-        let mut left_out = Vec::new();
+        let (mut left_out, mut shapes) = (Vec::new(), Vec::new());
         for (capture, table) in again.iter_mut().zip(&tables) {
-            if sound.contains(table) {
+            if sound.contains(&table) {
                 continue;
             }
             capture.backfills = !checks.engine.shape(table).await?.key.is_empty();
             if capture.backfills {
-                self.readable_shape(table, &[]).await?;
+                shapes.push(self.readable_shape(table, &[]).await?);
             } else {
                 left_out.push(LogProblem::no_primary_key(table));
             }
         }
-        if bookmark.is_none() {
-            self.remove().await?;
+        match bookmark {
+            None => self.remove().await?,
+            Some(Bookmark { mut captured, .. }) => {
+                let gapped = with(Verdict::HasGaps);
+                for shape in shapes.iter().filter(|shape| gapped.contains(&&shape.table)) {
+                    self.backfill_anew(shape).await?;
+                }
+                let head = checks.engine.head().await?;
+                for own in captured.iter_mut().filter(|own| gapped.contains(&&own.table)) {
+                    own.recovered_at = head;
+                }
+                self.bookmarks().set_captured(&captured).await?;
+            }
         }
-        for table in broken {
+        for table in with(Verdict::Lost) {
             self.stop_capturing(&table.to_string()).await?;
         }
         self.set_up(&again).await?;
@@ -63,18 +79,33 @@ impl LogAdmin {
     }
 }
 
-/// The captured tables that have a change which cannot be followed, and the others.
-async fn broken_and_sound(
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Sound,
+    /// Some of its changes cannot be followed. The others are still sent, as a backfill has no deletes.
+    HasGaps,
+    /// Its capture must begin anew, or end.
+    Lost,
+}
+
+/// Judges each captured table. `wanted` are those in the relay's settings.
+async fn judge(
     checks: &mut Checks,
     bookmark: &Bookmark,
-) -> Result<(Vec<TableName>, Vec<TableName>)> {
-    let unpublished = checks.unpublished_tables(bookmark).await?;
-    let mut causes: Vec<_> = unpublished.into_iter().map(|problem| problem.found).collect();
-    causes.extend(bookmark.stopped.clone());
-    let is_named = |name: &str| {
-        let start_of_problem = LogProblem::unfollowable(name, "").found;
-        causes.iter().any(|cause| cause.contains(&start_of_problem))
-    };
-    let is_broken = |table: &TableName| is_named(&table.to_string()) || is_named(UNKNOWN_TABLE);
-    Ok(bookmark.tables().into_iter().partition(is_broken))
+    wanted: &[TableName],
+) -> Result<Vec<(TableName, Verdict)>> {
+    let stopped = bookmark.stopped.as_deref().unwrap_or_default();
+    let decoder_failed = LogProblem::has_unfollowable(stopped, UNKNOWN_TABLE);
+    let mut verdicts = Vec::new();
+    for table in bookmark.tables() {
+        let is_lost = decoder_failed || checks.if_unpublished(bookmark, &table).await?.is_some();
+        let verdict = match LogProblem::has_unfollowable(stopped, &table) {
+            _ if is_lost => Verdict::Lost,
+            true if wanted.contains(&table) => Verdict::HasGaps,
+            true => Verdict::Lost,
+            false => Verdict::Sound,
+        };
+        verdicts.push((table, verdict));
+    }
+    Ok(verdicts)
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use surehop_migrations::DatabaseError;
 use tokio::time::Instant;
+use tracing::warn;
 
 use crate::rows::MAX_LIST;
 use crate::rows::sequencer::{Id, Listed, Mark, Origin, SharedSequencer};
@@ -16,6 +17,7 @@ use crate::rows::sweep::Sweep;
 
 /// New rows are listed far ahead of reading them, as a listing may first walk over deleted rows.
 const PAGES_PER_LISTING: usize = 10;
+const TRY_TIMERS_AGAIN: Duration = Duration::from_secs(1);
 const DESTINATIONS_PER_TURN: usize = 8;
 
 pub(crate) struct Cycle<S, E> {
@@ -33,6 +35,8 @@ struct Intake<S> {
     upcoming: VecDeque<Listed>,
     sources: [Origin; 4],
     sweep: Sweep,
+    /// When and why timers could last not be taken.
+    timer_failure: Option<(Instant, String)>,
 }
 
 /// What a turn found, by which the next one is timed.
@@ -56,7 +60,14 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
         let sources = [Origin::Behind, Origin::Retrying, Origin::Deferred, Origin::New];
         let sweep = Sweep::new();
         Self {
-            intake: Intake { sequencer, store, upcoming: VecDeque::new(), sources, sweep },
+            intake: Intake {
+                sequencer,
+                store,
+                upcoming: VecDeque::new(),
+                sources,
+                sweep,
+                timer_failure: None,
+            },
             eraser,
             ids_are_in_doubt: false,
         }
@@ -78,6 +89,11 @@ impl<S: Store, E: Eraser> Cycle<S, E> {
             return self.eraser.delete(&sent).await.map(drop);
         }
         self.run(false).await.map(drop).inspect_err(|error| self.note(error))
+    }
+
+    pub fn timer_trouble(&self) -> Option<String> {
+        let (_, why) = self.intake.timer_failure.as_ref()?;
+        Some(format!("timers that are due cannot fire: {why}"))
     }
 
     pub fn ids_are_in_doubt(&self) -> bool {
@@ -150,8 +166,7 @@ impl<S: Store> Intake<S> {
     async fn read(&mut self) -> Result<Progress, DatabaseError> {
         let looks_for_new = self.upcoming.is_empty();
         let mut outlook = self.store.look(looks_for_new).await?;
-        let took_timers =
-            outlook.next_timer == Some(Duration::ZERO) && self.store.take_timers().await?;
+        let took_timers = self.take_timers(outlook.next_timer == Some(Duration::ZERO)).await?;
         if took_timers {
             outlook = self.store.look(self.upcoming.is_empty()).await?;
         }
@@ -185,6 +200,28 @@ impl<S: Store> Intake<S> {
         let overdue = [outlook.next_timer, outlook.next_retry].contains(&Some(Duration::ZERO));
         let at_rest = looks_for_new && !worked && !overdue;
         Ok(Progress { worked, come_back_in, read_rows: read > 0, at_rest, ..self.no_progress() })
+    }
+
+    /// A timer is written anew when it fires. If that fails, as on a full disk, other rows still go.
+    async fn take_timers(&mut self, are_due: bool) -> Result<bool, DatabaseError> {
+        if !are_due {
+            self.timer_failure = None;
+            return Ok(false);
+        }
+        if self.timer_failure.as_ref().is_some_and(|(at, _)| at.elapsed() < TRY_TIMERS_AGAIN) {
+            return Ok(false);
+        }
+        let earlier = self.timer_failure.take();
+        match self.store.take_timers().await {
+            Err(error) if !error.is_connection_loss() => {
+                if earlier.is_none() {
+                    warn!(error = %error.in_full(), "timers that are due cannot fire; other rows go on");
+                }
+                self.timer_failure = Some((Instant::now(), error.to_string()));
+                Ok(false)
+            }
+            taken => taken,
+        }
     }
 
     async fn read_new(&mut self) -> Result<usize, DatabaseError> {

@@ -112,6 +112,7 @@ impl World {
                 destination,
                 queue,
                 content,
+                packed_headers: None,
             };
             rows.push(Stored { loaded, mark: None, due: None, after });
             self.written.extend(rows.last().cloned());

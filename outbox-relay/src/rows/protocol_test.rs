@@ -142,6 +142,7 @@ fn loaded(id: Id) -> Loaded {
         destination: 1,
         queue: Queue::Unlimited,
         content: Ok(Message::with_id(String::new(), "".into())),
+        packed_headers: None,
     }
 }
 

@@ -70,23 +70,17 @@ async fn ready(State(endpoints): State<Arc<Endpoints>>) -> (StatusCode, String) 
     for NamedRelay { name, relay, .. } in &endpoints.outboxes {
         let status = relay.status();
         let log_stopped = status.log == surehop_outbox_relay::LogState::Stopped;
-        if !status.is_ready() || log_stopped {
+        let trouble = relay.trouble().or_else(|| {
+            log_stopped.then(|| {
+                "the log cannot be read in full, and the outbox goes on; run `surehop doctor`"
+                    .into()
+            })
+        });
+        if trouble.is_some() {
             code = StatusCode::SERVICE_UNAVAILABLE;
         }
-        let stall = relay.stall().map(|why| format!("stalled: {why}"));
-        let state = if !status.database_ok {
-            "waiting for the database"
-        } else if !status.broker_ok {
-            "waiting for the broker"
-        } else if status.stalled {
-            stall.as_deref().unwrap_or("stalled")
-        } else if log_stopped {
-            "polling, as the log cannot be read; run `surehop doctor`"
-        } else if status.active {
-            "active"
-        } else {
-            "standing by"
-        };
+        let state =
+            trouble.as_deref().unwrap_or(if status.active { "active" } else { "standing by" });
         report += &format!("{name}: {state}\n");
     }
     (code, report)

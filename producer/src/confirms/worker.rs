@@ -197,7 +197,7 @@ impl Worker {
                     ErrorKind::MessageTooLarge => self.risks.note_too_large(&culprit.message),
                     _ => self.risks.note_refused(&culprit.message),
                 }
-                return culprit.answer(Err(PublishError::Forbidden { reason }));
+                return culprit.answer(Err(PublishError::Forbidden { reason, for_login: false }));
             }
         };
         // Those that wait for the same exchange would each close a channel to learn the same.
@@ -247,6 +247,6 @@ impl Worker {
 fn refused(exchange: &str, refusal: Refusal) -> PublishError {
     match refusal {
         Refusal::Missing => PublishError::ExchangeNotFound { exchange: exchange.to_owned() },
-        Refusal::Forbidden(reason) => PublishError::Forbidden { reason },
+        Refusal::Forbidden(reason) => PublishError::Forbidden { reason, for_login: true },
     }
 }

@@ -157,11 +157,16 @@ async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> 
         let rows =
             rows.map(|(state, count, waits)| [state.into(), count.to_string(), waits.into()]);
         format!(
-            "{}backlog: {}, the oldest {} old\nactive relay: {}",
+            "{}backlog: {}, the oldest {} old\nactive relay: {}{}",
             table(["STATE", "ROWS", "WAITING FOR"], rows),
             counted(counts.backlog(), "row"),
             span(counts.backlog_age),
-            counts.active_relay.as_deref().unwrap_or("none")
+            counts.active_relay.as_deref().unwrap_or("none"),
+            counts
+                .relay_trouble
+                .as_ref()
+                .map(|why| format!(", which is stuck, {why}"))
+                .unwrap_or_default()
         )
     })
 }

@@ -72,7 +72,10 @@ impl LogAdmin {
             if let (None, Some(why)) = (&status.problem, why_unsent) {
                 status.problem = Some(format!("rows of it cannot be sent: {why}"));
             }
-            if status.state == BackfillState::Running {
+            let is_behind = |table: &String| bookmark.behind_at(table).is_some();
+            let only_others_stand_still =
+                captured.iter().any(is_behind) && !is_behind(&status.table);
+            if status.state == BackfillState::Running && !only_others_stand_still {
                 if let Some(stopped) = &bookmark.stopped {
                     status.problem = Some(stopped.clone());
                 }
@@ -99,8 +102,10 @@ impl LogAdmin {
         let shape = engine_for(&self.database, &self.table)?.shape(table).await?;
         shape.check(None, conditions)?;
         let mut session = self.database.session();
+        session.begin().await?;
         session.execute(Statement::once(&shape.settings)).await?;
         session.query(shape.trial(conditions)?).await?;
+        session.roll_back().await?;
         // A login that may not see backfills fails here, before anything is changed.
         self.stored_backfills().await?;
         Ok(shape)

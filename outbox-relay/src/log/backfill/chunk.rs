@@ -29,14 +29,26 @@ pub(super) struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Begins anew if there is no `range` yet, or if the table has got another key.
+    /// Begins anew if there is no `range` yet, or if the table's key or its order has changed.
     pub async fn read(&mut self, range: Option<KeyRange>, limit: usize) -> Result<Chunk> {
+        self.session.begin().await?;
+        let chunk = self.read_in_transaction(range, limit).await;
+        let ended = self.session.roll_back().await;
+        chunk.and_then(|chunk| Ok(ended.map(|()| chunk)?))
+    }
+
+    async fn read_in_transaction(
+        &mut self,
+        range: Option<KeyRange>,
+        limit: usize,
+    ) -> Result<Chunk> {
         self.session.execute(Statement::once(&self.shape.settings)).await?;
-        let range = match range.filter(|range| range.columns == self.shape.key) {
+        let range = match range.filter(|range| range.is_of(self.shape)) {
             Some(range) => range,
             None => match self.session.query(self.shape.last_key()).await?.pop() {
                 Some(last) => KeyRange {
                     columns: self.shape.key.clone(),
+                    order: None,
                     after: None,
                     last: self.key_in(&*last, 0)?,
                 },
@@ -64,8 +76,11 @@ impl Source<'_> {
             }
         }
         if let Some(last) = found.get(limit - 1) {
-            chunk.rest =
-                Some(KeyRange { after: Some(self.key_in(&**last, FIRST_KEY_COLUMN)?), ..range });
+            chunk.rest = Some(KeyRange {
+                after: Some(self.key_in(&**last, FIRST_KEY_COLUMN)?),
+                order: Some(self.shape.key_order.clone()),
+                ..range
+            });
         }
         Ok(chunk)
     }

@@ -35,13 +35,15 @@ pub struct Shape {
     pub table: TableName,
     pub dialect: Dialect,
     pub quoted: String,
-    /// Sets the session up for the forms of text that the columns expect.
+    /// Sets a transaction up for the forms of text that the columns expect.
     pub settings: String,
     pub columns: Vec<Column>,
     /// The primary key, in the order of its index.
     pub key: Vec<String>,
     /// The same, in the order that a change has.
     pub key_of_changes: Arc<[String]>,
+    /// The types and collations of the key's columns, which decide how it sorts.
+    pub key_order: Vec<String>,
     pub estimate: u64,
 }
 
@@ -51,6 +53,15 @@ pub struct KeyRange {
     pub columns: Vec<String>,
     pub after: Option<Vec<String>>,
     pub last: Vec<String>,
+    /// Format 2 lacks it.
+    pub order: Option<Vec<String>>,
+}
+
+impl KeyRange {
+    pub(super) fn is_of(&self, shape: &Shape) -> bool {
+        self.columns == shape.key
+            && self.order.as_ref().is_none_or(|order| *order == shape.key_order)
+    }
 }
 
 impl Shape {

@@ -187,6 +187,9 @@ impl Backfiller {
             conditions: &backfill.conditions,
         };
         let chunk = source.read(backfill.range.clone(), limit).await?;
+        if self.engine.shape(table).await?.key_order != shape.key_order {
+            return Ok(Step::WaitsFor("a change to the table's key to end"));
+        }
         let (position, source) = self.engine.place_after_reading(&self.origin, table).await?;
 
         let mut read = Change {
@@ -210,11 +213,19 @@ impl Backfiller {
             .collect::<std::result::Result<_, _>>()?;
         let (saved, verdict) = oneshot::channel();
         let progress = self.store.advance(backfill, chunk.read, chunk.rest.as_ref());
-        self.window.hand_over(Due { position, messages, progress, saved });
+        self.window.hand_over(Due {
+            watched: watched.clone(),
+            position,
+            messages,
+            progress,
+            saved,
+        });
         // This takes the log past `position`, also if nothing else is written.
         self.store.mark(backfill).await?;
         let Ok(saved) = verdict.await else {
-            return Ok(Step::WaitsFor("a pause in large changes to the table"));
+            return Ok(Step::WaitsFor(
+                "the table's capture to go on, or a pause in its large changes",
+            ));
         };
         saved?;
         if chunk.rest.is_none() {

@@ -1,14 +1,14 @@
 //! Where the backfill's task and the follower meet: what the log changes while a chunk is read.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use surehop_core::Message;
 use surehop_migrations::internal::Draft;
 use tokio::sync::oneshot;
 
 use crate::log::Result;
-use crate::log::capture::TableName;
+use crate::log::capture::{TableName, Watched};
 
 /// With more changes than this during one query, its chunk is read again.
 const MOST_CHANGED: usize = 50_000;
@@ -41,6 +41,7 @@ struct HandedOver {
 
 /// A chunk that waits for the follower to get to `position`.
 pub struct Due {
+    pub watched: Arc<Watched>,
     pub position: u64,
     pub messages: Vec<Message>,
     /// Lacks the value of `:sent`. It changes no row if the backfill was paused or cancelled.
@@ -135,6 +136,14 @@ mod tests {
         window.note_change(&TableName { name: "other".into(), ..table.clone() }, None);
         window.note_change(&table, during_the_query.map(String::from).as_ref());
         window.hand_over(Due {
+            watched: Arc::new(Watched {
+                capture: crate::Capture::new("t", ""),
+                table: table.clone(),
+                name: table.to_string(),
+                since: 0,
+                recovered_at: 0,
+                dropped_secrets: Vec::new(),
+            }),
             position: 10,
             messages: ["a", "b", "c", "d"].map(|key| Message::bytes("").ordering_key(key)).into(),
             progress: Sql::NOWHERE.draft(Dialect::Postgres, &Table::default()),

@@ -1,5 +1,6 @@
 //! The row that says what is captured and how far the log was read.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub(super) struct Bookmark {
     pub stored: Mark,
     /// On MySQL and MariaDB, the transactions before `resume_at`, by which another server finds that place.
     pub gtids: Option<String>,
+    /// By the name of a captured table.
+    pub notes: BTreeMap<String, TableNotes>,
     pub lag: Duration,
     pub stopped: Option<String>,
 }
@@ -31,7 +34,30 @@ pub(super) struct Captured {
     #[serde(flatten)]
     pub table: TableName,
     pub since: u64,
+    /// Where the log ended at its last recovery.
+    #[serde(default)]
+    pub recovered_at: u64,
+    /// The columns that were excluded at its set-up.
+    #[serde(default)]
+    pub excluded: Vec<String>,
 }
+
+/// What the log's reader remembers of a captured table.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct TableNotes {
+    /// Its last change that is in the outbox, if other tables have gone on without it.
+    pub behind_at: Option<Mark>,
+    /// Every column that was ever excluded.
+    pub excluded: BTreeSet<String>,
+    /// `None` until they were first looked up.
+    pub partitions: Option<Partitions>,
+    /// The position of the set-up or recovery since which `partitions` were followed.
+    pub partitions_since: u64,
+}
+
+/// On PostgreSQL, the file of each partition, by its OID. It is 0 until the catalog was asked.
+pub(super) type Partitions = BTreeMap<u32, u32>;
 
 /// The column `last_change`. Only MySQL and MariaDB have `gtids`, and not always.
 #[derive(Serialize, Deserialize)]
@@ -40,6 +66,8 @@ struct LastChange {
     mark: Mark,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     gtids: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    notes: BTreeMap<String, TableNotes>,
 }
 
 impl Bookmark {
@@ -48,7 +76,31 @@ impl Bookmark {
     }
 
     fn last_change(&self) -> String {
-        json(&LastChange { mark: self.stored, gtids: self.gtids.clone() })
+        json(&LastChange {
+            mark: self.stored,
+            gtids: self.gtids.clone(),
+            notes: self.notes.clone(),
+        })
+    }
+
+    pub fn notes_on(&mut self, table: &TableName) -> &mut TableNotes {
+        self.notes.entry(table.to_string()).or_default()
+    }
+
+    pub fn behind_at(&self, table: &str) -> Option<Mark> {
+        self.notes.get(table)?.behind_at
+    }
+
+    /// Whether the table's changes up to `mark` are in the outbox.
+    pub fn has_stored(&self, table: &str, mark: Mark) -> bool {
+        mark <= self.behind_at(table).unwrap_or(self.stored)
+    }
+
+    pub fn note_stored(&mut self, table: &str, mark: Mark) {
+        self.stored = self.stored.max(mark);
+        if let Some(TableNotes { behind_at: Some(own), .. }) = self.notes.get_mut(table) {
+            *own = mark;
+        }
     }
 
     pub fn tables(&self) -> Vec<TableName> {
@@ -74,7 +126,7 @@ impl Bookmarks {
         let rows = self.session.query(self.draft(sql!("load" in postgres, mysql)).once()).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let damaged = |error: serde_json::Error| sqlx::Error::Decode(error.into());
-        let LastChange { mark, gtids } =
+        let LastChange { mark, gtids, notes } =
             serde_json::from_slice(row.bytes(3)?.unwrap_or_default()).map_err(damaged)?;
         Ok(Some(Bookmark {
             origin: row.lossy_text(0)?.unwrap_or_default(),
@@ -82,6 +134,7 @@ impl Bookmarks {
             resume_at: row.integer(2)?.cast_unsigned(),
             stored: mark,
             gtids,
+            notes,
             lag: Duration::from_micros(row.integer(4)?.max(0).cast_unsigned()),
             stopped: row.lossy_text(5)?,
         }))
@@ -123,7 +176,10 @@ impl Bookmarks {
         bookmark.resume_at = start.position;
         bookmark.stored = Mark::default();
         for captured in &mut bookmark.captured {
-            captured.since = 0;
+            (captured.since, captured.recovered_at) = (0, 0);
+        }
+        for notes in bookmark.notes.values_mut() {
+            notes.behind_at = None;
         }
         let update = self
             .draft(sql!("carry_over" in mysql))

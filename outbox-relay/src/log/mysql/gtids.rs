@@ -40,7 +40,7 @@ impl Gtids {
         let mut gtids = Self::default();
         for part in text.split(',').map(str::trim) {
             if let Some((source, ranges)) = part.split_once(':') {
-                let source = hex::decode(source.replace('-', "")).ok()?.try_into().ok()?;
+                let source = source_of(source)?;
                 for range in ranges.split(':') {
                     let (first, last) = range.split_once('-').unwrap_or((range, range));
                     gtids.add_range(source, first.parse().ok()?..=last.parse().ok()?);
@@ -65,6 +65,15 @@ impl Gtids {
             Sid::new(*source).with_intervals(ranges.iter().map(interval).collect())
         };
         self.ranges.iter().map(sid).collect()
+    }
+
+    /// After a failover from the source `old`, adds what the new server did by itself as a replica
+    /// and has purged. That is all of its own if it still has a transaction from `old`.
+    pub fn pass_over_errant(&mut self, old: &str, mut purged: Self, executed: &Self) {
+        let Some(old) = source_of(old) else { return };
+        if purged.ranges.remove(&old).as_ref() != executed.ranges.get(&old) {
+            self.add_earlier(purged);
+        }
     }
 
     fn add(&mut self, gtid: Gtid) {
@@ -96,6 +105,10 @@ impl Gtids {
             self.last.entry(domain).or_insert(last);
         }
     }
+}
+
+fn source_of(uuid: &str) -> Option<[u8; 16]> {
+    hex::decode(uuid.replace('-', "")).ok()?.try_into().ok()
 }
 
 impl fmt::Display for Gtids {
@@ -131,6 +144,13 @@ impl Tracker {
             self.baseline = None;
         }
         self.open = gtid;
+    }
+
+    /// A replica can have a transaction of its own, or commit in another order, and reading then
+    /// begins before some that were read from its source. MariaDB's ids cannot tell.
+    pub fn has_seen_the_open_one(&self) -> bool {
+        let Some(Gtid::MySql { source, number }) = &self.open else { return false };
+        self.seen.ranges.get(source).into_iter().flatten().any(|range| range.contains(number))
     }
 
     /// Call it between two transactions. It gives `None` if the follower has nothing new to hear,

@@ -83,7 +83,7 @@ impl MySql {
     /// `None` if this server has no such variable.
     async fn variable(&mut self, name: &str) -> Result<Option<&str>> {
         if self.variables.is_empty() {
-            let query = "SHOW GLOBAL VARIABLES WHERE Variable_name REGEXP '^(log_bin|binlog_|server_|version$|lower_case_t)'";
+            let query = "SHOW GLOBAL VARIABLES WHERE Variable_name REGEXP '^(log_bin|binlog_|server_|version$|lower_case_t|innodb_native_f)'";
             let rows = texts(&mut self.session, Statement::once(query)).await?;
             self.variables = rows.into_iter().map(|[name, value]| (name, value)).collect();
         }
@@ -134,9 +134,16 @@ impl MySql {
 
     /// Where another server's bookmark is in this server's binlog, or why that cannot be told.
     async fn translate(&mut self, bookmark: &Bookmark) -> Result<std::result::Result<u64, String>> {
-        let Some(gtids) = bookmark.gtids.as_deref().and_then(Gtids::parse) else {
+        let Some(mut gtids) = bookmark.gtids.as_deref().and_then(Gtids::parse) else {
             return Ok(Err("no GTIDs were saved with it".into()));
         };
+        if let Some(old) = bookmark.origin.strip_prefix("server_uuid ") {
+            let query = Statement::once("SELECT @@global.gtid_purged, @@global.gtid_executed");
+            let sets = first(&mut self.session, query).await?.map(|text| Gtids::parse(&text));
+            if let [Some(purged), Some(executed)] = sets {
+                gtids.pass_over_errant(old, purged, &executed);
+            }
+        }
         let Place { file, offset } =
             match connection::find_next_after(self.options().await?, &gtids).await? {
                 Ok(place) => place,
@@ -248,7 +255,11 @@ impl Engine for MySql {
              AND table_name = ? AND (update_rule NOT IN ('RESTRICT', 'NO ACTION') OR delete_rule NOT IN ('RESTRICT', 'NO ACTION'))",
         );
         let mut problems = Vec::new();
-        for [name] in texts(&mut self.session, cascades).await? {
+        // Since 9.6, MySQL carries cascades out above the engine, and logs them.
+        let logs_cascades = self.variable("innodb_native_foreign_keys").await? == Some("OFF");
+        let unlogged =
+            if logs_cascades { Vec::new() } else { texts(&mut self.session, cascades).await? };
+        for [name] in unlogged {
             problems.push(LogProblem::new(
                 format!("the foreign key {name} changes rows of {table}, and the binlog leaves such changes out"),
                 format!("ALTER TABLE {} DROP FOREIGN KEY {}; then add it again with RESTRICT", table.quoted('`'), quoted(&name, '`')),

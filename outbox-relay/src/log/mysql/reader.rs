@@ -60,8 +60,10 @@ struct Transaction {
     is_xa: bool,
     is_compressed: bool,
     committed_at_micros: i64,
-    /// The captured table that it changed last.
-    changed: Option<TableName>,
+    /// Whether it was read from the server that this one has replaced.
+    was_read: bool,
+    /// The captured tables that it has changed.
+    changed: Vec<Arc<Watched>>,
     savepoints: HashMap<String, Mark>,
 }
 
@@ -120,6 +122,7 @@ impl Reader {
                         .then(|| Gtid::MySql { source: gtid.sid(), number: gtid.gno() }),
                 );
                 self.start_transaction(gtid.immediate_commit_timestamp(), seconds);
+                self.transaction.was_read = self.gtids.has_seen_the_open_one();
                 return Ok(entries);
             }
             Some(EventData::AnonymousGtidEvent(gtid)) => {
@@ -135,15 +138,15 @@ impl Reader {
                 self.transaction.is_open = false
             }
             Some(EventData::QueryEvent(query)) => {
-                entries = self.statement(&query.query(), &query.schema(), header.server_id())?
+                entries = self.statement(&query.query(), &query.schema(), header.server_id())
             }
             Some(EventData::ExecuteLoadQueryEvent(load)) => {
-                entries = self.statement(&load.query(), &load.schema(), header.server_id())?;
+                entries = self.statement(&load.query(), &load.schema(), header.server_id());
             }
-            Some(EventData::TableMapEvent(map)) => entries.extend(self.learn_table(&map, event)?),
-            Some(EventData::RowsEvent(rows)) => entries = self.rows(&rows, header.server_id())?,
+            Some(EventData::TableMapEvent(map)) => entries.extend(self.learn_table(&map, event)),
+            Some(EventData::RowsEvent(rows)) => entries = self.rows(&rows, header.server_id()),
             Some(EventData::IncidentEvent(_)) => {
-                self.fail_if_captured(|_| true, "the server says that its binlog misses changes")?
+                entries = self.gaps(|_| true, "the server says that its binlog misses changes")
             }
             _ if header.event_type_raw() == MARIADB_GTID => {
                 let flags = event.data().get(MARIADB_FLAGS_AT).copied().unwrap_or_default();
@@ -154,7 +157,7 @@ impl Reader {
                 return Ok(entries);
             }
             _ if MARIADB_COMPRESSED.contains(&header.event_type_raw()) => {
-                self.fail_if_captured(|_| true, "the binlog was written with log_bin_compress")?;
+                entries = self.gaps(|_| true, "the binlog was written with log_bin_compress");
                 entries.push(Entry::OutboxWritten);
             }
             _ => {}
@@ -197,7 +200,7 @@ impl Reader {
         self.transaction = Transaction { committed_at_micros, ..Transaction::default() };
     }
 
-    fn statement(&mut self, text: &str, schema: &str, server_id: u32) -> Result<Vec<Entry>> {
+    fn statement(&mut self, text: &str, schema: &str, server_id: u32) -> Vec<Entry> {
         self.mark.step += 1;
         match Sql::read(text, schema, self.server.is_mariadb) {
             Sql::Begin => self.transaction.is_open = true,
@@ -209,119 +212,120 @@ impl Reader {
             Sql::Savepoint(name) => {
                 self.transaction.savepoints.insert(name, self.mark);
             }
-            Sql::Rollback(savepoint) => return Ok(self.roll_back(savepoint).into_iter().collect()),
+            Sql::Rollback(savepoint) => return vec![self.roll_back(savepoint)],
             Sql::Truncate(table) => {
                 if let Some(watched) =
                     self.captured_tables().find(|own| self.is_same(&own.table, &table))
                 {
-                    let truncate =
-                        self.change(watched, Arc::default(), 0, server_id, Images::default());
-                    return Ok(vec![truncate]);
+                    return vec![self.change(
+                        watched,
+                        Arc::default(),
+                        0,
+                        server_id,
+                        Images::default(),
+                    )];
                 }
                 let why = "a TRUNCATE in another character set may have named it";
-                self.fail_if_captured(|own| self.may_be(own, &table), why)?;
+                return self.gaps(|own| self.may_be(own, &table), why);
             }
             Sql::Reshape(tables, why) => {
-                self.fail_if_captured(
-                    |own| tables.iter().any(|table| self.may_be(own, table)),
-                    why,
-                )?;
+                return self.gaps(|own| tables.iter().any(|table| self.may_be(own, table)), why);
             }
             Sql::DropDatabase(schema) => {
                 let in_it = |own: &TableName| TableName { schema: schema.clone(), ..own.clone() };
-                self.fail_if_captured(
-                    |own| self.may_be(own, &in_it(own)),
-                    "its database was dropped",
-                )?;
+                return self.gaps(|own| self.may_be(own, &in_it(own)), "its database was dropped");
             }
-            Sql::Write => {
-                self.fail_if_captured(
-                    |table| mentions(text, schema, table),
-                    "it was logged as a statement, not with binlog_format = ROW",
-                )?;
-                return Ok(vec![Entry::OutboxWritten]);
+            Sql::Write(targets) => {
+                let why = "it was logged as a statement, not with binlog_format = ROW";
+                let targets = targets.as_deref().unwrap_or(text);
+                let mut entries = self.gaps(|table| mentions(targets, schema, table), why);
+                entries.push(Entry::OutboxWritten);
+                return entries;
             }
             Sql::Other => {}
         }
-        Ok(Vec::new())
+        Vec::new()
     }
 
-    /// Rolls back to a savepoint, or the whole transaction. Gives an entry if the transaction has
-    /// changed a captured table.
-    fn roll_back(&mut self, savepoint: Option<String>) -> Option<Entry> {
+    /// Rolls back to a savepoint, or the whole transaction.
+    fn roll_back(&mut self, savepoint: Option<String>) -> Entry {
         if savepoint.is_none() {
             self.transaction.is_open = false;
         }
-        let table = self.transaction.changed.clone()?;
         let set_at = savepoint.and_then(|name| self.transaction.savepoints.get(&name).copied());
         // MySQL does not log a savepoint that came before any change.
         let transaction_start = Mark { step: 0, ..self.mark };
-        Some(Entry::RolledBack {
-            table,
+        Entry::RolledBack {
+            tables: self.transaction.changed.clone(),
             after: set_at.unwrap_or(transaction_start),
             before: self.mark,
-        })
+        }
     }
 
-    fn learn_table(&mut self, map: &TableMapEvent, event: &Event) -> Result<Option<Entry>> {
+    fn learn_table(&mut self, map: &TableMapEvent, event: &Event) -> Option<Entry> {
         let describes = |table: &TableName| {
             table.name == map.table_name() && table.schema == map.database_name()
         };
-        let watched = self.captured_tables().find(|watched| describes(&watched.table)).cloned();
-        if let Some(watched) = watched {
-            let (layout, decodable) = Layout::from_event(watched, event, &self.server)?;
-            let warning =
-                layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
-            self.tables
-                .insert(map.table_id(), MappedTable::Captured { layout, map: Box::new(decodable) });
-            return Ok(warning);
-        }
         if describes(&self.outbox) {
             self.tables.insert(map.table_id(), MappedTable::Outbox);
         }
-        Ok(None)
+        let watched = self.captured_tables().find(|watched| describes(&watched.table))?.clone();
+        match Layout::from_event(watched.clone(), event, &self.server) {
+            Ok((layout, decodable)) => {
+                let warning = layout.if_an_excluded_column_is_missing();
+                self.tables.insert(
+                    map.table_id(),
+                    MappedTable::Captured { layout, map: Box::new(decodable) },
+                );
+                warning
+            }
+            Err(problem) => Some(self.trouble_ahead(watched, problem)),
+        }
     }
 
-    fn rows(&mut self, rows: &RowsEventData, server_id: u32) -> Result<Vec<Entry>> {
+    fn rows(&mut self, rows: &RowsEventData, server_id: u32) -> Vec<Entry> {
         self.mark.step += 1;
         let (layout, map) = match self.tables.get(&rows.table_id()) {
-            None => return Ok(Vec::new()),
-            Some(MappedTable::Outbox) => {
-                let is_delete = rows.columns_after_image().is_none();
-                return Ok(vec![if is_delete {
-                    Entry::OutboxDeleted
-                } else {
-                    Entry::OutboxWritten
-                }]);
+            None => return Vec::new(),
+            Some(MappedTable::Outbox) if rows.columns_after_image().is_none() => {
+                return vec![Entry::OutboxDeleted];
             }
+            Some(MappedTable::Outbox) => return vec![Entry::OutboxWritten],
             Some(MappedTable::Captured { layout, map }) => (layout, map),
         };
-        let table = &layout.watched.table;
+        let (watched, table) = (&layout.watched, &layout.watched.table);
         if self.transaction.is_xa {
-            let why = "an XA transaction is logged before it is known to commit";
-            return Err(LogProblem::unfollowable(table, why).into());
+            return self.gaps(
+                |own| own == table,
+                "an XA transaction is logged before it is known to commit",
+            );
         }
         let logged_columns = [rows.columns_before_image(), rows.columns_after_image()];
         let has_all_columns = logged_columns.iter().flatten().all(|columns| columns.all());
         if !has_all_columns {
-            let why = "it was made without binlog_row_image = FULL";
-            return Err(LogProblem::unfollowable(table, why).into());
+            return self.gaps(|own| own == table, "it was made without binlog_row_image = FULL");
         }
-        self.transaction.changed = Some(table.clone());
+        if !self.transaction.changed.iter().any(|own| Arc::ptr_eq(own, watched)) {
+            self.transaction.changed.push(watched.clone());
+        }
         let image = |row: Option<_>| row.map(|row| layout.read(row)).transpose();
         let mut entries = Vec::new();
         for (row, index) in rows.rows(map).zip(0..) {
-            let (before, after) = row.map_err(|error| LogProblem::unfollowable(table, error))?;
-            let images = Images { before: image(before)?, after: image(after)? };
-            entries.push(self.change(
-                &layout.watched,
-                layout.key.clone(),
-                index,
-                server_id,
-                images,
-            ));
+            let row = row.map_err(|error| LogProblem::unfollowable(table, error));
+            match row.and_then(|(before, after)| {
+                Ok(Images { before: image(before)?, after: image(after)? })
+            }) {
+                Ok(images) => {
+                    entries.push(self.change(watched, layout.key.clone(), index, server_id, images))
+                }
+                Err(problem) => {
+                    let mark = Mark { row: index, ..self.mark };
+                    entries.push(Entry::Trouble { watched: watched.clone(), mark, problem });
+                    break;
+                }
+            }
         }
-        Ok(entries)
+        entries
     }
 
     fn change(
@@ -366,14 +370,24 @@ impl Reader {
 
     /// The tables whose capture had begun at this place.
     fn captured_tables(&self) -> impl Iterator<Item = &Arc<Watched>> {
-        self.watched.iter().filter(|watched| watched.since <= self.mark.transaction)
+        self.watched
+            .iter()
+            .filter(|watched| watched.since <= self.mark.transaction && !self.transaction.was_read)
     }
 
-    fn fail_if_captured(&self, concerns: impl Fn(&TableName) -> bool, why: &str) -> Result<()> {
-        match self.captured_tables().find(|watched| concerns(&watched.table)) {
-            Some(watched) => Err(LogProblem::unfollowable(&watched.table, why).into()),
-            None => Ok(()),
-        }
+    /// An entry for each captured table that `concerns` picks.
+    fn gaps(&self, concerns: impl Fn(&TableName) -> bool, why: &str) -> Vec<Entry> {
+        let concerned = self.captured_tables().filter(|watched| concerns(&watched.table));
+        concerned
+            .map(|watched| {
+                self.trouble_ahead(watched.clone(), LogProblem::unfollowable(&watched.table, why))
+            })
+            .collect()
+    }
+
+    /// Its mark follows those of all rows so far.
+    fn trouble_ahead(&self, watched: Arc<Watched>, problem: LogProblem) -> Entry {
+        Entry::Trouble { watched, mark: Mark { row: u64::MAX, ..self.mark }, problem }
     }
 }
 

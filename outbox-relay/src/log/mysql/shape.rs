@@ -18,8 +18,11 @@ const COLUMNS: &str = "
         CONCAT(numeric_precision, ',', numeric_scale)
     FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
 const KEY: &str = "
-    SELECT column_name FROM information_schema.statistics
-    WHERE table_schema = ? AND table_name = ? AND index_name = 'PRIMARY' ORDER BY seq_in_index";
+    SELECT part.column_name, CONCAT_WS(' ', own.column_type, own.collation_name)
+    FROM information_schema.statistics AS part, information_schema.columns AS own
+    WHERE part.table_schema = ? AND part.table_name = ? AND index_name = 'PRIMARY'
+      AND own.table_schema = ? AND own.table_name = ? AND own.column_name = part.column_name
+    ORDER BY seq_in_index";
 const ESTIMATE: &str = "
     SELECT CAST(table_rows AS CHAR) FROM information_schema.tables WHERE table_schema = ? AND table_name = ?";
 /// MySQL takes a bare parameter here for a signed number.
@@ -31,7 +34,8 @@ pub(super) async fn shape(session: &mut Session, table: &TableName) -> Result<Sh
     let ask = |query: &str| Statement::once(query).text(&table.schema).text(&table.name);
     // The catalog hides the columns that a login may not read, and this fails if there are any.
     session.query(Statement::once(format!("SELECT * FROM {} LIMIT 0", table.quoted('`')))).await?;
-    let key = Vec::from_iter(texts(session, ask(KEY)).await?.into_iter().map(|[name]| name));
+    let key = texts(session, ask(KEY).text(&table.schema).text(&table.name)).await?;
+    let (key, key_order): (Vec<_>, _) = key.into_iter().map(|[name, order]| (name, order)).unzip();
     let estimate = texts(session, ask(ESTIMATE)).await?.pop().and_then(|[rows]| rows.parse().ok());
     Ok(Shape {
         table: table.clone(),
@@ -41,6 +45,7 @@ pub(super) async fn shape(session: &mut Session, table: &TableName) -> Result<Sh
         columns: texts(session, ask(COLUMNS)).await?.into_iter().map(column).collect(),
         key_of_changes: key.clone().into(),
         key,
+        key_order,
         estimate: estimate.unwrap_or_default(),
     })
 }

@@ -16,8 +16,9 @@ pub(super) enum Sql {
     Rollback(Option<String>),
     XaStart,
     Truncate(TableName),
-    /// Rows were changed, and the log does not say which.
-    Write,
+    /// Rows were changed, and the log does not say which. It has the words that name the tables which
+    /// are written, if those can be told from the tables that are only read.
+    Write(Option<String>),
     /// These tables lose or gain rows, or their name, with no event for each row.
     Reshape(Vec<TableName>, &'static str),
     DropDatabase(String),
@@ -33,7 +34,7 @@ impl Sql {
             cursor.skip_past(&["FOR"]);
         }
         // A statement that we do not understand may have changed rows.
-        cursor.statement().unwrap_or(Self::Write)
+        cursor.statement().unwrap_or(Self::Write(None))
     }
 }
 
@@ -56,7 +57,7 @@ impl Cursor<'_> {
             }
             "ROLLBACK" => Sql::Rollback(None),
             "XA" if self.take(&["START"]) => Sql::XaStart,
-            "XA" if self.take(&["COMMIT"]) => Sql::Write,
+            "XA" if self.take(&["COMMIT"]) => Sql::Write(None),
             "TRUNCATE" => {
                 self.take(&["TABLE"]);
                 Sql::Truncate(self.table()?)
@@ -68,12 +69,32 @@ impl Cursor<'_> {
                 Sql::Reshape(self.tables()?, "REPAIR can drop rows that it cannot read")
             }
             // MariaDB runs the statement in `ANALYZE DELETE …`.
-            "ANALYZE" if !self.clone().skip_past(&["TABLE"]) => Sql::Write,
-            "INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH" | "SELECT" | "IMPORT" => {
-                Sql::Write
+            "ANALYZE" if !self.clone().skip_past(&["TABLE"]) => Sql::Write(None),
+            "INSERT" | "REPLACE" => {
+                let modifiers = ["LOW_PRIORITY", "DELAYED", "HIGH_PRIORITY", "IGNORE", "INTO"];
+                while modifiers.iter().any(|word| self.take(&[word])) {}
+                Sql::Write(Some(self.table()?.to_string()))
             }
+            "UPDATE" => Sql::Write(self.names_before("SET")),
+            "DELETE" => Sql::Write(self.names_before("WHERE")),
+            "LOAD" | "WITH" | "SELECT" | "IMPORT" => Sql::Write(None),
             _ => Sql::Other,
         })
+    }
+
+    /// The names up to this keyword, where it stands outside brackets.
+    fn names_before(&self, keyword: &str) -> Option<String> {
+        let (mut names, mut depth) = (Vec::new(), 0);
+        for token in self.rest {
+            match token {
+                _ if depth == 0 && token.is_keyword(keyword) => return Some(names.join(" ")),
+                Token::Word(name) | Token::Quoted(name) => names.push(&**name),
+                Token::Sign('(') => depth += 1,
+                Token::Sign(')') => depth -= 1,
+                _ => {}
+            }
+        }
+        None
     }
 
     fn drop_or_replace(&mut self, verb: &str) -> Option<Sql> {
@@ -98,7 +119,11 @@ impl Cursor<'_> {
             self.skip_past(&["TO"]);
             tables.push(self.table()?);
             if !self.take_sign(',') {
-                return Some(Sql::Reshape(tables, RENAMED));
+                return Some(if is_cut_over(&tables) {
+                    Sql::Other
+                } else {
+                    Sql::Reshape(tables, RENAMED)
+                });
             }
         }
     }
@@ -212,6 +237,20 @@ impl Cursor<'_> {
     }
 }
 
+/// Whether these names of a `RENAME` put the copy that an online schema change has made in its table's
+/// place. gh-ost, pt-online-schema-change, Spirit and LHM name their copies so. The rows stay the same.
+fn is_cut_over(names: &[TableName]) -> bool {
+    let [table, _, copy, target] = names else { return false };
+    let name = &table.name;
+    let is_its_copy = copy.name == format!("lhmn_{name}")
+        || ["gho", "new"].iter().any(|suffix| {
+            let prefix = copy.name.strip_suffix(&format!("{name}_{suffix}"));
+            prefix
+                .is_some_and(|prefix| !prefix.is_empty() && prefix.bytes().all(|byte| byte == b'_'))
+        });
+    table == target && is_its_copy
+}
+
 const RENAMED: &str = "the table was renamed, or another took its name";
 const MOVED: &str = "a partition or a tablespace came or went, and the binlog lacks its rows";
 
@@ -287,10 +326,22 @@ mod tests {
 
     #[test]
     fn other_statements_are_told_apart() {
+        let writes = |names: &str| Sql::Write(Some(names.into()));
         for (text, expected) in [
-            ("update orders set a = 1", Sql::Write),
-            ("ANALYZE DELETE FROM orders", Sql::Write),
-            ("SET STATEMENT a=1 FOR INSERT INTO orders VALUES (1)", Sql::Write),
+            ("update orders set a = 1", writes("orders")),
+            (
+                "UPDATE (SELECT CAST(a AS CHAR CHARACTER SET x)) b, c SET d = 'e'",
+                writes("SELECT CAST a AS CHAR CHARACTER SET x b c"),
+            ),
+            ("DELETE FROM sums WHERE name = \"orders\"", writes("FROM sums")),
+            ("REPLACE INTO `percona`.sums SELECT COUNT(*) FROM orders", writes("percona.sums")),
+            ("ANALYZE DELETE FROM orders", Sql::Write(None)),
+            ("SET STATEMENT a=1 FOR INSERT IGNORE orders VALUES (1)", writes("here.orders")),
+            (
+                "rename /* gh-ost */ table `s`.`a` to `s`.`_a_del`, `s`.`_a_gho` to `s`.`a`",
+                Sql::Other,
+            ),
+            ("RENAME TABLE a TO _a_old, __a_new TO a", Sql::Other),
             ("ROLLBACK TO `Sp`", Sql::Rollback(Some("sp".into()))),
             ("SET STATEMENT a=1 FOR ALTER TABLE orders ADD a INT", Sql::Other),
             (

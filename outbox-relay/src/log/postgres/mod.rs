@@ -3,6 +3,7 @@
 
 mod connection;
 mod guard;
+mod partitions;
 mod reader;
 mod shape;
 mod shared_keys;
@@ -20,7 +21,7 @@ use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
 use super::backfill::Shape;
-use super::bookmark::Bookmark;
+use super::bookmark::{Bookmark, Partitions};
 use super::capture::{TableName, Watched, quoted};
 use super::catalog::{first, texts};
 use super::engine::{Engine, Entries, Start};
@@ -153,6 +154,14 @@ impl Engine for Postgres {
             ));
         }
         Ok(problems)
+    }
+
+    async fn follow_partitions(
+        &mut self,
+        table: &TableName,
+        known: &mut Option<Partitions>,
+    ) -> Result<Option<String>> {
+        partitions::follow(&mut self.session, table, known).await
     }
 
     async fn new_origin(&mut self) -> Result<String> {
@@ -291,6 +300,22 @@ impl Engine for Postgres {
             Some([what]) => what,
         };
         Ok(Some(format!("the replication slot {} {what}", bookmark.origin)))
+    }
+
+    /// The server gives a failover slot only what the standbys in `synchronized_standby_slots` have.
+    async fn why_held_up(&mut self, position: u64) -> Result<Option<LogProblem>> {
+        let query = Statement::once(
+            "SELECT name FROM regexp_split_to_table(current_setting('synchronized_standby_slots', true), '[, \"]+') name \
+             LEFT JOIN pg_replication_slots ON slot_name = lower(name) \
+             WHERE name <> '' AND COALESCE(restart_lsn - '0/0' < ?, true)",
+        );
+        let slots = texts(&mut self.session, query.integer(position.cast_signed())).await?;
+        Ok(slots.first().map(|[slot]| {
+            LogProblem::new(
+                format!("PostgreSQL holds its log back for the standby of the slot {slot}, which is away or behind"),
+                "bring that standby back, or take its slot out of synchronized_standby_slots",
+            )
+        }))
     }
 
     async fn head(&mut self) -> Result<u64> {

@@ -18,7 +18,7 @@ use super::shared_keys::SharedKeys;
 use super::values::Kind;
 use crate::log::capture::{TableName, Watched};
 use crate::log::catalog::{first, texts};
-use crate::log::change::{Change, Image, Mark, UNCHANGED};
+use crate::log::change::{Change, Image, Mark};
 use crate::log::engine::{Entries, Entry};
 use crate::log::{LogError, LogProblem, Result};
 
@@ -58,6 +58,7 @@ pub(super) async fn read(
         domains: HashMap::new(),
         layouts: HashMap::new(),
         just_described: None,
+        described_partition: None,
         partial_partitions: HashMap::new(),
         shared_keys: BTreeMap::new(),
         newest_xid: None,
@@ -81,6 +82,8 @@ struct Reader {
     /// The captured table that the server has just described. The server describes a partition
     /// right after its table, and names no other link between the two.
     just_described: Option<u32>,
+    /// The partition that the next row is in, if the server has just described one.
+    described_partition: Option<u32>,
     /// By table, the partitions that log only the key of an old row, each with the names of that
     /// key. The log calls those rows whole, and does not say which partition a row is in.
     partial_partitions: HashMap<u32, HashMap<u32, Vec<Arc<str>>>>,
@@ -155,8 +158,15 @@ impl Reader {
             Pgoutput::Insert { relation_id, tuple } => {
                 self.row_changed(lsn, relation_id, OldRow::Absent, Some(tuple))
             }
-            Pgoutput::Update { relation_id, old_tuple, new_tuple, key_type } => {
+            Pgoutput::Update { relation_id, old_tuple, mut new_tuple, key_type } => {
                 let before = self.old_row(relation_id, old_tuple, key_type);
+                // A large value that the update left alone is logged only in the old row.
+                if let OldRow::Whole(old) = &before {
+                    let cells = new_tuple.columns.iter_mut().zip(&old.columns);
+                    cells
+                        .filter(|(new, _)| new.is_unchanged())
+                        .for_each(|(new, old)| new.clone_from(old));
+                }
                 self.row_changed(lsn, relation_id, before, Some(new_tuple))
             }
             Pgoutput::Delete { relation_id, old_tuple, key_type } => {
@@ -199,11 +209,32 @@ impl Reader {
         // COPY logs many rows under one LSN.
         self.mark.row = if self.mark.step == lsn { self.mark.row + 1 } else { 0 };
         self.mark.step = lsn;
-        Ok(self.entry(oid, before, after)?.into_iter().collect())
+        let partition = self.described_partition.take().zip(self.layouts.get(&oid));
+        let partition = partition.and_then(|(partition, Layout { watched, .. })| {
+            let is_followed = self.mark.transaction >= watched.since.max(watched.recovered_at);
+            is_followed.then(|| Entry::Partition(watched.clone(), partition))
+        });
+        let entry = self.entry(oid, before, after);
+        Ok(partition.into_iter().chain(self.or_trouble(oid, entry)?).collect())
+    }
+
+    /// A problem with one table does not end the reading.
+    fn or_trouble(&self, oid: u32, entry: Result<Option<Entry>>) -> Result<Option<Entry>> {
+        match (entry, self.layouts.get(&oid)) {
+            (Err(LogError::Problems(mut problems)), Some(Layout { watched, .. })) => {
+                Ok(problems.pop().map(|problem| Entry::Trouble {
+                    watched: watched.clone(),
+                    mark: self.mark,
+                    problem,
+                }))
+            }
+            (entry, _) => entry,
+        }
     }
 
     fn truncated(&mut self, lsn: u64, mut oids: Vec<u32>) -> Result<Vec<Entry>> {
         self.just_described = None;
+        self.described_partition = None;
         oids.sort_unstable();
         let mut entries = Vec::new();
         for oid in oids {
@@ -243,15 +274,17 @@ impl Reader {
         let newest_xid = self.advance_newest_xid();
         let mut survivors = Vec::new();
         for (&oid, keys) in &mut self.shared_keys {
-            for row in keys.commit(&mut self.session, newest_xid).await? {
-                survivors.push((oid, row));
+            match keys.commit(&mut self.session, newest_xid).await {
+                Ok(rows) => survivors.extend(rows.into_iter().map(|row| (oid, Ok(row)))),
+                Err(error) => survivors.push((oid, Err(error))),
             }
         }
         let mut entries = Vec::new();
         for (index, (oid, row)) in (0..).zip(survivors) {
             // The commit's LSN sorts these after all of the transaction's own changes.
             self.mark = Mark { step: self.mark.transaction, row: index, ..self.mark };
-            entries.extend(self.change(oid, None, Some(row), false)?);
+            let entry = row.and_then(|row| self.change(oid, None, Some(row), false));
+            entries.extend(self.or_trouble(oid, entry)?);
         }
         Ok(entries)
     }
@@ -352,7 +385,7 @@ impl Reader {
             (column.name.to_string(), kind)
         });
         let layout = Layout::new(watched, key.columns, columns);
-        let warning = layout.misses_an_excluded_column().then_some(Entry::ExcludedColumnMissing);
+        let warning = layout.if_an_excluded_column_is_missing();
         self.layouts.insert(oid, layout);
         self.just_described = Some(oid);
         Ok(warning.into_iter().collect())
@@ -364,6 +397,7 @@ impl Reader {
         if oid == self.outbox_oid {
             return;
         }
+        self.described_partition = Some(oid);
         let partial = self.partial_partitions.entry(table).or_default();
         if replica_identity == FULL_IDENTITY {
             partial.remove(&oid);
@@ -404,7 +438,7 @@ impl Layout {
             if data.is_null() {
                 Ok(Value::Null)
             } else if data.is_unchanged() {
-                Ok(UNCHANGED.into())
+                Err("the log lacks its value")
             } else {
                 kind.read(data.as_bytes())
             }

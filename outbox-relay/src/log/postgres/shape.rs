@@ -23,10 +23,12 @@ const COLUMNS: &str = "
         SELECT attnum, attname, typbasetype FROM typed JOIN pg_type ON oid = type_id WHERE typtype = 'd')
     SELECT attname::text, type_id::text, format_type(type_id, -1), (typlen < 0)::text
     FROM typed JOIN pg_type ON oid = type_id WHERE typtype <> 'd' ORDER BY attnum";
+/// Each column of the key, how it sorts, and the schema of the operators that sort it so.
 const INDEX_ORDER: &str = "
-    SELECT attname::text FROM pg_index, unnest(indkey) WITH ORDINALITY AS part (number, place), pg_attribute
+    SELECT attname::text, concat_ws(' ', atttypid, attcollation, class), opcnamespace::regnamespace::text
+    FROM pg_index, unnest(indkey, indclass) WITH ORDINALITY AS part (number, class, place), pg_attribute, pg_opclass
     WHERE indrelid = to_regclass(?) AND indisprimary AND place <= indnkeyatts
-        AND attrelid = indrelid AND attnum = number ORDER BY place";
+      AND attrelid = indrelid AND attnum = number AND pg_opclass.oid = class ORDER BY place";
 const TABLE: &str = "
     SELECT COALESCE(root::oid, 0)::text,
         (SELECT COALESCE(sum(greatest(reltuples, 0)), 0)::bigint::text FROM pg_class
@@ -41,15 +43,24 @@ pub(super) async fn shape(session: &mut Session, table: &TableName) -> Result<Sh
     let ask = |query: &str| Statement::cached(query).text(table.quoted('"'));
     let [oid, estimate] = first(session, ask(TABLE)).await?;
     let key_of_changes = key_columns(session, oid.parse().unwrap_or_default()).await?;
-    let forms = TEXT_FORMS.map(|(name, value)| format!("SET {name} = '{value}'; "));
+    let key: Vec<[String; 3]> = texts(session, ask(INDEX_ORDER)).await?;
+    let forms = TEXT_FORMS.map(|(name, value)| format!("SET LOCAL {name} = '{value}'; "));
+    // `ORDER BY` finds a type's operators anywhere, and `>` only on the search path.
+    let schemas = String::from_iter(key.iter().map(|[.., schema]| format!(", {schema}")));
+    let path = format!(
+        "SELECT set_config('search_path', concat_ws(', ', NULLIF(current_setting('search_path'), ''), 'pg_catalog') \
+         || convert_from(decode('{}', 'hex'), 'UTF8'), true); ",
+        hex::encode(schemas)
+    );
     Ok(Shape {
         table: table.clone(),
         dialect: Dialect::Postgres,
         quoted: format!("{}.{}", identifier(&table.schema), identifier(&table.name)),
         // A policy would hide rows in silence. With this, it is an error.
-        settings: forms.concat() + "SET row_security = off",
+        settings: forms.concat() + &path + "SET LOCAL row_security = off",
         columns: texts(session, ask(COLUMNS)).await?.into_iter().map(column).collect(),
-        key: texts(session, ask(INDEX_ORDER)).await?.into_iter().map(|[name]| name).collect(),
+        key_order: key.iter().map(|[_, order, _]| order.clone()).collect(),
+        key: key.into_iter().map(|[name, ..]| name).collect(),
         key_of_changes: key_of_changes.into_iter().map(|[name, _]| name).collect(),
         estimate: estimate.parse().unwrap_or_default(),
     })

@@ -72,8 +72,8 @@ impl SharedKeys {
 
     /// Notes a change, and says whether the key that its row leaves belongs to another row by now.
     pub fn note(&mut self, before: Option<&TupleData>, after: Option<&TupleData>) -> Result<bool> {
-        let old = before.map(|row| self.hashes(row, None));
-        let new = after.map(|row| self.hashes(row, before));
+        let old = before.map(|row| self.hashes(row));
+        let new = after.map(|row| self.hashes(row));
         let key_changes = old.map(|old| old.key) != new.map(|new| new.key);
         let mut old_key_lives_on = false;
         if key_changes && let Some((old, before)) = old.zip(before) {
@@ -168,13 +168,9 @@ impl SharedKeys {
         format!("ROW({})", columns.join(", "))
     }
 
-    /// A large value that an update left alone is not in `row`, and is taken from `before`.
-    fn hashes(&self, row: &TupleData, before: Option<&TupleData>) -> Hashes {
-        let cell = |index: usize| {
-            let logged = row.columns.get(index).filter(|cell| !cell.is_unchanged());
-            let old = before.and_then(|row| row.columns.get(index));
-            logged.or(old).map(|cell| (cell.is_null(), cell.as_bytes()))
-        };
+    fn hashes(&self, row: &TupleData) -> Hashes {
+        let cell =
+            |index: usize| row.columns.get(index).map(|cell| (cell.is_null(), cell.as_bytes()));
         let key: Vec<_> = self.key.iter().copied().map(cell).collect();
         let whole: Vec<_> = (0..self.columns.len()).map(cell).collect();
         Hashes { key: self.hasher.hash_one(key), row: self.hasher.hash_one(whole) }

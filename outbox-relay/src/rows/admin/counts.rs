@@ -26,6 +26,8 @@ pub struct Counts {
     pub backlog_age: Duration,
     /// The relay that holds the lease.
     pub active_relay: Option<String>,
+    /// Why that relay says that it sends nothing, if it does.
+    pub relay_trouble: Option<String>,
 }
 
 impl Counts {
@@ -40,6 +42,14 @@ fn seconds<S: Serializer>(age: &Duration, serializer: S) -> Result<S::Ok, S::Err
 }
 
 impl OutboxAdmin {
+    /// Why a capture has stopped, if one has.
+    #[doc(hidden)]
+    pub async fn why_log_stopped(&self) -> Result<Option<String>, DatabaseError> {
+        let Some(query) = self.statements.why_log_stopped() else { return Ok(None) };
+        let row = self.query(query).await?.pop();
+        Ok(row.map(|row| row.lossy_text(0)).transpose()?.flatten())
+    }
+
     /// Counts the rows in each state.
     pub async fn counts(&self) -> Result<Counts, DatabaseError> {
         let row =
@@ -49,6 +59,8 @@ impl OutboxAdmin {
             *number = row.optional_integer(column)?.unwrap_or(0).max(0).unsigned_abs();
         }
         let [ready, due_timers, timers, retrying, deferred, behind, parked, backlog_age] = numbers;
+        let holder = row.lossy_text(numbers.len())?;
+        let mut lines = holder.iter().flat_map(|holder| holder.splitn(2, '\n')).map(str::to_owned);
         Ok(Counts {
             ready: ready + due_timers,
             scheduled: timers.saturating_sub(due_timers),
@@ -57,7 +69,8 @@ impl OutboxAdmin {
             held: behind,
             parked,
             backlog_age: Duration::from_micros(backlog_age),
-            active_relay: row.lossy_text(numbers.len())?,
+            active_relay: lines.next(),
+            relay_trouble: lines.next(),
         })
     }
 }

@@ -243,6 +243,7 @@ impl Sequencer {
             mut destination,
             queue,
             content,
+            packed_headers,
         } = loaded;
         let mut share = (queue != Queue::Unlimited).then(|| self.policy.limited_share());
         // A limit covers the row's whole exchange, but its own queue is full, so it waits for that.
@@ -255,6 +256,7 @@ impl Sequencer {
         let row = Row {
             fingerprint,
             phase: Phase::Moving(Box::new(content)),
+            packed_headers,
             weight,
             attempts,
             key,

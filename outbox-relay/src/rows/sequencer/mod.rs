@@ -30,7 +30,7 @@ pub(crate) use intake::Origin;
 use lane::{Lane, Tail};
 pub(crate) use policy::Policy;
 pub(crate) use row::{
-    Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Queue, Standing,
+    Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Queue, Standing, unpacked,
 };
 use row::{Phase, Row};
 pub(crate) use shared::SharedSequencer;
@@ -90,10 +90,10 @@ impl Sequencer {
         while self.sendable(queue) > 0 {
             let id = self.ready[queue.index()].pop_front()?;
             self.in_flight += 1;
-            let Phase::Moving(content) = &self.row(id).phase else {
+            let Row { phase: Phase::Moving(content), packed_headers, .. } = self.row(id) else {
                 unreachable!("a row leaves its queue before it is sent or set aside")
             };
-            match Result::clone(content) {
+            match unpacked(Result::clone(content), packed_headers.as_deref()) {
                 Ok(message) => return Some((id, message)),
                 Err(problem) => self.settle(id, Outcome::Malformed(problem.to_string())),
             }

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use surehop_core::internal::parse_json;
 use surehop_core::{InvalidMessage, Message};
 
 use crate::rows::State;
@@ -75,6 +76,8 @@ pub(crate) struct Loaded {
     pub destination: DestinationId,
     pub queue: Queue,
     pub content: Content,
+    /// Large headers wait as the JSON that they were read from, as they take many times that once parsed.
+    pub packed_headers: Option<Box<str>>,
 }
 
 /// The columns that set a row aside.
@@ -125,6 +128,7 @@ pub(super) enum Phase {
 pub(super) struct Row {
     pub fingerprint: Fingerprint,
     pub phase: Phase,
+    pub packed_headers: Option<Box<str>>,
     pub weight: usize,
     pub attempts: u32,
     pub key: Option<Key>,
@@ -158,4 +162,14 @@ impl Row {
     pub fn is_leaving(&self) -> bool {
         matches!(self.phase, Phase::Leaving)
     }
+}
+
+/// The message with its packed headers, if it has such.
+pub(crate) fn unpacked(content: Content, packed_headers: Option<&str>) -> Content {
+    let mut message = content?;
+    if let Some(json) = packed_headers {
+        message.headers =
+            parse_json(json).map_err(|error| InvalidMessage::new("headers", error))?;
+    }
+    Ok(message)
 }

@@ -17,6 +17,8 @@ pub(crate) enum Outcome {
     Outage,
     /// A nack, which is backpressure.
     Refused,
+    /// The broker takes nothing from this login, for this reason.
+    Denied(String),
     /// The row's own failure, which costs an attempt.
     Failed(String),
     /// No further attempt could do better.
@@ -29,7 +31,8 @@ impl Sequencer {
         match outcome {
             Outcome::Sent => self.confirm(id),
             Outcome::Outage => self.release(id),
-            Outcome::Refused => self.back_off(id),
+            Outcome::Refused => self.back_off(id, REFUSED.into()),
+            Outcome::Denied(reason) => self.back_off(id, reason),
             Outcome::Failed(reason) => self.charge(id, reason, self.policy.max_attempts),
             Outcome::Malformed(reason) => self.charge(id, reason, 1),
         }
@@ -69,18 +72,23 @@ impl Sequencer {
         }
     }
 
-    fn back_off(&mut self, id: Id) {
+    fn back_off(&mut self, id: Id, reason: String) {
         self.count_against_route(id);
         let (destination, queue) = (self.row(id).destination, self.row(id).queue);
-        let reason = Some(REFUSED.to_owned());
+
         if !self.destination(destination).is_throttled() {
             let throttled = self.destinations.values().filter(|other| other.is_throttled());
             if throttled.count() >= self.policy.max_throttled {
-                return self.set_first_aside(id, State::Retrying, Some(REFUSED_ROW_WAIT), reason);
+                return self.set_first_aside(
+                    id,
+                    State::Retrying,
+                    Some(REFUSED_ROW_WAIT),
+                    Some(reason),
+                );
             }
-            warn!(row = id, "the broker refused a row; its destination backs off");
+            warn!(row = id, reason, "the broker refused a row; its destination backs off");
         }
-        self.set_first_aside(id, State::Deferred, None, reason);
+        self.set_first_aside(id, State::Deferred, None, Some(reason));
         if !self.destination(destination).is_paused() {
             self.destination(destination).pause();
             // Releasing again defers the rows of the destination that is now paused.

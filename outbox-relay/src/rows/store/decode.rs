@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use surehop_core::internal::{Limits, parse_json, stable_hash};
-use surehop_core::{InvalidMessage, Message, Properties};
+use surehop_core::{Headers, InvalidMessage, Message, Properties};
 use surehop_migrations::internal::{Dialect, Row};
 
 use crate::DestinationLimit;
@@ -11,6 +11,8 @@ use crate::rows::sequencer::{Fingerprint, Listed, Loaded, Queue};
 
 /// Headers within their limit take no more than this as JSON.
 const JSON_ALLOWANCE: usize = 1 << 20;
+/// Headers with more JSON than this wait in memory as that text.
+const LONGEST_UNPACKED: usize = 512;
 /// Less JSON than this cannot make headers that are over their limit.
 const HARMLESS_JSON: usize = 16 << 10;
 /// The statement `load` cuts a name after this many bytes, which is far over its limit.
@@ -59,11 +61,20 @@ impl Decoder {
         };
         let key = Some(bytes(Column::OrderingKey)?).filter(|key| !key.is_empty());
         let oversize = self.is_oversize(&listed);
-        let message = if oversize {
+        let mut message = if oversize {
             Err(InvalidMessage::too_large("row", listed.bytes, self.max_body))
         } else {
             message(row)
         };
+        let headers = bytes(Column::Headers)?;
+        let large = message
+            .as_mut()
+            .ok()
+            .filter(|message| headers.len() > LONGEST_UNPACKED && !message.headers.is_empty());
+        let packed_headers = large.map(|message| {
+            message.headers = Headers::default();
+            String::from_utf8_lossy(headers).trim().into()
+        });
         let fingerprint = match dialect {
             Dialect::Sqlite => {
                 Fingerprint::Text(String::from_utf8_lossy(bytes(Column::Fingerprint)?).into())
@@ -80,6 +91,7 @@ impl Decoder {
             destination,
             queue,
             content: message,
+            packed_headers,
         })
     }
 
@@ -120,7 +132,7 @@ pub(crate) fn message(row: &dyn Row) -> Result<Message, InvalidMessage> {
     }
     // A row has committed, so it is too late to refuse the two together. Its key's order comes first.
     message.properties.priority.take_if(|_| message.ordering_key.is_some());
-    // Parsed headers take many times their text, so those that will be refused are not kept.
+    // Those that will be refused are not kept.
     let headers_json = row.bytes(Column::Headers as usize).ok().flatten().unwrap_or_default();
     if headers_json.len() > HARMLESS_JSON {
         Limits { body: usize::MAX, ..Limits::DEFAULT }.check(&message)?;

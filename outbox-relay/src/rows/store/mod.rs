@@ -25,7 +25,7 @@ use statements::Statements;
 
 use crate::outbox_table::OutboxTable;
 use crate::rows::sequencer::{
-    Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Standing,
+    Content, DestinationId, Fingerprint, Id, Key, Listed, Loaded, Mark, Standing, unpacked,
 };
 use crate::rows::{MAX_LIST, State};
 
@@ -46,7 +46,8 @@ pub async fn read_messages(
     for ids in ids.chunks(MAX_LIST) {
         for row in connection.run_query(statements.load(ids.to_vec())).await? {
             let listed = Listed { id: row.integer(0)?, bytes: 0 };
-            messages.push((listed.id, decoder.decode(statements.dialect, listed, &*row)?.content));
+            let loaded = decoder.decode(statements.dialect, listed, &*row)?;
+            messages.push((listed.id, unpacked(loaded.content, loaded.packed_headers.as_deref())));
         }
     }
     Ok(messages)

@@ -65,6 +65,11 @@ impl Statements {
         self.draft(sql!("describe")).with("ids", Value::list(ids.iter().copied())).once()
     }
 
+    pub fn why_log_stopped(&self) -> Option<Statement> {
+        (self.dialect != Dialect::Sqlite)
+            .then(|| self.draft(sql!("why_log_stopped" in postgres, mysql)).once())
+    }
+
     pub fn show_content(&self, ids: &[i64], body_bytes: u32) -> Statement {
         let body_bytes = Value::number(body_bytes.min(i32::MAX as u32));
         let draft = self.draft(sql!("show_content"));

@@ -2,6 +2,9 @@
 -- `waits_for = 0` is always true where it stands, but the index `by_state` needs to be told.
 -- Times are in microseconds.
 
+-- name: why_log_stopped
+SELECT stopped FROM surehop_outbox_log WHERE captured <> '[]'
+
 -- name: count
 SELECT
     (SELECT COUNT(*) FROM surehop_outbox FORCE INDEX (by_state)

@@ -1,6 +1,9 @@
 -- What an operator does to the outbox, on PostgreSQL.
 -- Times are in microseconds.
 
+-- name: why_log_stopped
+SELECT stopped FROM surehop_outbox_log WHERE captured <> '[]'
+
 -- name: count
 SELECT
     (SELECT COUNT(*) FROM surehop_outbox

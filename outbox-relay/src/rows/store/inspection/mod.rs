@@ -18,6 +18,8 @@ pub struct Obstacle {
     pub fix: String,
     /// Whether rows go until a timer falls due.
     pub only_timers: bool,
+    /// Whether it is the server's state, such as a full disk, and not the table's or the login's.
+    pub of_server: bool,
 }
 
 pub(crate) struct Inspector {
@@ -47,6 +49,22 @@ impl Inspector {
             self.session.roll_back().await?;
         }
         Ok(obstacles)
+    }
+
+    /// For a relay that does not read the log. A login that may not see the log's table cannot tell.
+    pub async fn unread_captures(&mut self) -> Result<Option<Obstacle>> {
+        if self.statements.dialect == Dialect::Sqlite {
+            return Ok(None);
+        }
+        let query = self.statements.draft(sql!("find_captures" in postgres, mysql)).once();
+        let has_captures = match self.session.query(query).await {
+            Err(error) if error.fault() == Some(Fault::Denied) => false,
+            rows => !rows?.is_empty(),
+        };
+        Ok(has_captures.then(|| Obstacle::new(
+            "tables are captured for this outbox, and this relay does not read the log, so it would send none of their changes",
+            "give it the captures and `source = \"log\"`, or end them with `outbox-relay remove-log`",
+        )))
     }
 
     /// What no single row shows.
@@ -189,13 +207,20 @@ impl Inspector {
                 "make {table} again as its migration has it; a column of your own needs a default"
             ),
         };
-        Ok(Obstacle::new(format!("a relay with this login cannot {what}: {text}"), fix))
+        let of_server = error.cause() == Cause::Database
+            && error
+                .fault()
+                .is_none_or(|fault| fault != Fault::Denied && fault != Fault::MissingTable);
+        Ok(Obstacle {
+            of_server,
+            ..Obstacle::new(format!("a relay with this login cannot {what}: {text}"), fix)
+        })
     }
 }
 
 impl Obstacle {
     fn new(found: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { found: found.into(), fix: fix.into(), only_timers: false }
+        Self { found: found.into(), fix: fix.into(), only_timers: false, of_server: false }
     }
 }
 

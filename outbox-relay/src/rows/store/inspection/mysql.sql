@@ -15,6 +15,9 @@ WHERE table_schema = COALESCE(:schema, DATABASE())
 SHOW GLOBAL VARIABLES WHERE Variable_name IN ('wsrep_on', 'wsrep_auto_increment_control',
     'auto_increment_increment', 'group_replication_single_primary_mode')
 
+-- name: find_captures
+SELECT 1 FROM surehop_outbox_log WHERE captured <> '[]'
+
 -- name: find_triggers
 SELECT 1 FROM information_schema.triggers
 WHERE event_object_schema = COALESCE(:schema, DATABASE()) AND event_object_table = :name

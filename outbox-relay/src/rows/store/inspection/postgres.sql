@@ -24,6 +24,9 @@ FROM own WHERE row_security_active(oid) AND EXISTS (
     WHERE (SELECT bool_or(polpermissive AND passes_all) AND bool_and(polpermissive OR passes_all)
            FROM policies WHERE polrelid = own.oid AND polcmd IN (command, '*')) IS NOT TRUE)
 
+-- name: find_captures
+SELECT 1 FROM surehop_outbox_log WHERE captured <> '[]'
+
 -- name: find_triggers
 SELECT 1 FROM pg_class
 WHERE oid = to_regclass('surehop_outbox') AND (relhastriggers OR relhasrules)
