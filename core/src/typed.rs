@@ -96,6 +96,14 @@ mod tests {
     }
 
     #[test]
+    fn more_values_than_a_message_can_carry_are_refused_unparsed() {
+        let zeros = "0,".repeat(MOST_VALUES);
+        let error = parse_json::<Headers>(&format!(r#"{{"a": [{zeros} no JSON"#)).unwrap_err();
+        assert!(error.contains("values"), "{error}");
+        assert!(parse_json::<Headers>(&format!(r#"{{"a": "{zeros}"}}"#)).is_ok());
+    }
+
+    #[test]
     fn a_number_may_be_in_quotes_and_an_id_without() {
         let read = |json| parse_json::<Properties>(json);
         assert_eq!(

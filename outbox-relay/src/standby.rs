@@ -45,7 +45,9 @@ impl Standby {
             self.write_schedules().await?;
             #[cfg(feature = "log")]
             self.check_log().await?;
-            if let Some(obstacle) = lookout.unread_captures().await {
+            if let Some(obstacle) = lookout.unread_captures().await
+                && !self.is_log_lost().await
+            {
                 return Err(RelayError::Invalid(obstacle.to_string()));
             }
             Ok(lookout.inspect().await)
@@ -102,6 +104,14 @@ impl Standby {
                 Err(error) => return Err(RelayError::Log(error)),
             }
         }
+    }
+
+    /// As in a database that was restored. No relay could send those captures' changes.
+    async fn is_log_lost(&mut self) -> bool {
+        #[cfg(feature = "log")]
+        return crate::log::is_position_lost(&self.outbox).boxed().await.unwrap_or(false);
+        #[cfg(not(feature = "log"))]
+        false
     }
 
     async fn serve_terms(&mut self, stop: &CancellationToken) -> Result<(), RelayError> {

@@ -4,6 +4,7 @@ use surehop_consumer::*;
 use surehop_outbox_relay::Relay;
 use surehop_testkit::*;
 
+use crate::console::Console;
 use crate::doctor::problems;
 use crate::policies::managed;
 use crate::{json, surehop};
@@ -101,4 +102,45 @@ async fn wait_queues_whose_destination_is_gone_are_listed_and_the_empty_ones_rem
     let mut arrived = sandbox.tap(&queues[2]).await.texts(2).await;
     arrived.sort();
     assert_eq!(arrived, ["held", "later"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn doctor_and_the_overview_name_an_alarm_and_the_relay_that_it_stops() {
+    let (broker, db) =
+        (ManagedBroker::start(&[]).await, TestDatabase::migrated(Engine::Postgres).await);
+    let sandbox = &broker.sandbox;
+    let queue = sandbox.queue("work").await;
+    let relay = tokio::spawn(Relay::new(&db.database, &sandbox.broker).run(std::future::pending()));
+    let console = Console::start(sandbox, &["--database-url", &db.url]).await;
+    console.until_page("/", "relay active").await;
+
+    broker.server.memory_alarm(true).await;
+    db.enqueue([Message::bytes("x").to_queue(&queue)]).await;
+    for text in ["Nothing moves: the broker has a memory or disk alarm", "relay stuck"] {
+        console.until_page("/", text).await;
+    }
+    let findings = json(&mut surehop(sandbox, &format!("doctor --database-url {}", db.url))).await;
+    assert_eq!(problems(&findings), ["alarms", "relay"]);
+    assert_eq!(problems(&json(&mut managed(&broker, "doctor")).await), ["alarms"]);
+
+    broker.server.memory_alarm(false).await;
+    console.until_page("/", "relay active").await;
+    let log = broker.server.log();
+    assert!(!log.contains("handshake") && !log.contains("connection_closed_abruptly"), "{log}");
+    relay.abort();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_management_api_alone_gives_the_consumers_and_is_asked_through_no_proxy() {
+    let broker = ManagedBroker::vhost().await;
+    let (queue, proxy) =
+        (broker.sandbox.queue("work").await, Proxy::to(&broker.management_url()).await);
+    let _tap = broker.sandbox.tap(&queue).await;
+    let mut stats =
+        surehop(&broker.sandbox, &format!("queue stats {queue} --vhost {}", broker.vhost));
+    stats.env_remove("AMQP_URL").env("SUREHOP_MANAGEMENT_URL", broker.management_url());
+    stats.env("HTTP_PROXY", &proxy.url).env_remove("NO_PROXY").env_remove("no_proxy").arg("--json");
+    let has_one = async || Process::succeed(&mut stats).await.contains(r#""consumers":1"#);
+    eventually("it has its consumer", has_one).await;
+    assert_eq!(proxy.sent(), b"");
 }

@@ -21,6 +21,7 @@ mod queue;
 mod rights;
 mod safe_tools;
 mod search;
+mod secrets;
 mod telemetry;
 
 use serde_json::Value;

@@ -312,3 +312,21 @@ where
         assert_eq!(db.integers("SELECT amount FROM bookings").await, [7, 7]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_server_ends_a_transaction_that_has_outlasted_its_handlers_limit() {
+    let (sandbox, db) = (Sandbox::new().await, ledger(Engine::Postgres).await);
+    let (queue, pool) =
+        (sandbox.queue("work").await, sqlx::PgPool::connect(&db.url).await.unwrap());
+    sandbox.send([message(&queue, 1)]).await;
+    let handler = Inbox::new(&pool, "bounded").handler(async |mut transaction: InboxTransaction<Postgres>, _: Delivery<Raw>| {
+        let note = "INSERT INTO bookings SELECT setting::int FROM pg_settings WHERE name = 'idle_in_transaction_session_timeout'";
+        sqlx::raw_sql(note).execute(&mut *transaction).await?;
+        Ok(())
+    });
+    let _running = start(consumer(&sandbox, &queue).handler_timeout(seconds(20)), handler);
+    eventually("it is handled", async || {
+        db.integers("SELECT amount FROM bookings").await == [25_000]
+    })
+    .await;
+}

@@ -98,3 +98,20 @@ async fn order_holds_through_failures_pauses_handovers_and_a_lost_link() {
     }
     assert!((2..=8).contains(&record.most_at_once));
 }
+
+#[tokio::test]
+async fn a_barrier_runs_after_every_earlier_key_and_before_every_later_one() {
+    let sandbox = Sandbox::new().await;
+    let (queue, runs) = (ordered_queue(&sandbox).await, Runs::default());
+    let keyed = |id| message(&queue, id).ordering_key(id);
+    sandbox
+        .send([keyed("before"), keyed("barrier").header("surehop-barrier", true), keyed("after")])
+        .await;
+    let handler =
+        runs.of(async |delivery| match (&*delivery.message().id, delivery.retry_count()) {
+            ("before", 0..2) | ("barrier", 0) => Err(Failure::retry_after(millis(200), "later")),
+            _ => Ok(()),
+        });
+    let _running = start(consumer(&sandbox, &queue).skip_dead_letters().concurrency(8), handler);
+    assert_eq!(runs.until_done(3).await.done, ["before", "barrier", "after"]);
+}

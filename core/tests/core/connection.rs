@@ -78,7 +78,8 @@ async fn no_password_shows_in_an_error_or_in_debug_output() {
     let url = amqp_url().replace("://", "://nobody:s3cret@");
     let builder = Broker::builder(&url).identity("certificate", "s3cret");
     let mut shown = format!("{builder:?}");
-    let error = builder.connect().await.unwrap_err();
+    assert!(builder.connect().await.unwrap_err().to_string().contains("write amqps://"));
+    let error = Broker::connect(&url).await.unwrap_err();
     shown +=
         &format!("{error} {error:?} {:?}", Broker::builder(&url).connect_in_background().unwrap());
     assert!(shown.contains("password is wrong") && !shown.contains("s3cret"), "{shown}");

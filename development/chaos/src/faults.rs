@@ -9,8 +9,9 @@ use surehop_migrations::internal::Statement;
 use surehop_testkit::*;
 use tokio::time::{Instant, sleep};
 
+use crate::servers::Machines;
 use crate::world::{EXCHANGE, QUEUE, Role, World, keep_log};
-use crate::{Plan, Source};
+use crate::{Plan, Source, disk};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -22,6 +23,7 @@ pub enum Fault {
     SlowLink(Target),
     SilentLink(Target),
     MemoryAlarm,
+    FullDisk(Target),
     DeletedQueue,
     FullQueue,
     LeaderLost,
@@ -46,7 +48,7 @@ pub enum Target {
 
 /// Every kind comes once before any comes again. Processes are killed in the first half only, so
 /// that the second half can show a leak.
-pub fn schedule(plan: &Plan, random: &mut Rng) -> Vec<Blow> {
+pub fn schedule(plan: &Plan, has_failover_slots: bool, random: &mut Rng) -> Vec<Blow> {
     use Fault::*;
     let mut kinds: Vec<_> = [Role::Relay, Role::Consumer]
         .into_iter()
@@ -67,8 +69,13 @@ pub fn schedule(plan: &Plan, random: &mut Rng) -> Vec<Blow> {
             FullQueue,
         ]);
     }
-    // A failover loses the replication slot, which stops a capture.
-    if plan.engine() == Engine::Postgres && plan.source == Source::Poll {
+    if !plan.cluster && disk::can_fill() {
+        kinds.extend([FullDisk(Target::Broker), FullDisk(Target::Database)]);
+    } else if !plan.cluster {
+        println!("No disk will be full, as this user may not make a mount namespace.");
+    }
+    // Before version 17, a failover loses the replication slot, which stops a capture.
+    if plan.engine() == Engine::Postgres && (plan.source == Source::Poll || has_failover_slots) {
         kinds.push(PostgresFailover);
     }
     let count = plan.faults.map_or(kinds.len(), |count| count as usize);
@@ -127,7 +134,7 @@ impl Fault {
         use Fault::*;
         match self {
             Kill(role) | Freeze(role) => Some(Victim::Process(role)),
-            Restart(target) | Crash(target) => Some(Victim::Server(target)),
+            Restart(target) | Crash(target) | FullDisk(target) => Some(Victim::Server(target)),
             CutLink(target) | SlowLink(target) | SilentLink(target) => Some(Victim::Server(target)),
             MemoryAlarm => Some(Victim::Server(Target::Broker)),
             PostgresFailover => Some(Victim::Server(Target::Database)),
@@ -181,6 +188,7 @@ impl Fault {
                 meanwhile(world).await?;
                 world.machines.brokers[0].memory_alarm(false).await;
             }
+            Self::FullDisk(target) => fill_disk(world, target, meanwhile).await?,
             Self::DeletedQueue => delete_queue(world, meanwhile).await?,
             Self::FullQueue => {
                 let broker = &world.machines.brokers[0];
@@ -252,13 +260,39 @@ async fn disturb(
     Ok(())
 }
 
+/// A server may die of it, or stay broken, so it is started again once it has room.
+async fn fill_disk(
+    world: &mut World,
+    target: Target,
+    meanwhile: impl AsyncFnOnce(&mut World) -> Result<()>,
+) -> Result<()> {
+    fn disk(world: &World, target: Target) -> &disk::Disk {
+        if target == Target::Broker {
+            &world.machines.broker_disk
+        } else {
+            &world.machines.database_disk
+        }
+    }
+    disk(world, target).fill().await?;
+    sleep(seconds(3)).await;
+    meanwhile(world).await?;
+    disk(world, target).free().await?;
+    take_down(world, target, 0, true).await;
+    server(world, target, 0).start().await;
+    Ok(())
+}
+
 /// The standby is synchronous. The ledger is in the same database, so it could not tell what a
 /// failover that loses commits had cost.
 async fn fail_over(
     world: &mut World,
     meanwhile: impl AsyncFnOnce(&mut World) -> Result<()>,
 ) -> Result<()> {
-    let standby = world.machines.servers.start_standby(&world.machines.database).await;
+    let Machines { database_disk, database: primary, .. } = &world.machines;
+    let mut standby = database_disk.servers.start_standby(primary).await;
+    if world.captures {
+        copy_slot(world, &mut standby).await?;
+    }
     world.database.execute("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
     world.database.execute("SELECT pg_reload_conf()").await;
     let in_step = "SELECT COUNT(*) FROM pg_stat_replication WHERE sync_state = 'sync'";
@@ -274,6 +308,30 @@ async fn fail_over(
     world.to_database.redirect(&standby.url());
     world.database_address.redirect(&standby.url());
     world.machines.database = standby;
+    Ok(())
+}
+
+/// Sets both servers up as the manual says for a capture's failover.
+async fn copy_slot(world: &World, standby: &mut Server) -> Result<()> {
+    let (primary, port) = (&world.database, world.machines.database.port);
+    primary.execute("SELECT pg_create_physical_replication_slot('standby', true)").await;
+    let mut replica = Database::from_url(&standby.url())?.session();
+    let source =
+        format!("primary_conninfo = 'host=127.0.0.1 port={port} user=postgres dbname=postgres'");
+    for setting in [&*source, "primary_slot_name = 'standby'", "sync_replication_slots = on"] {
+        let set = Statement::once(format!("ALTER SYSTEM SET {setting}"));
+        eventually("the standby takes it", async || replica.execute(set.clone()).await.is_ok())
+            .await;
+    }
+    standby.stop().await;
+    standby.start().await;
+    primary.execute("ALTER SYSTEM SET synchronized_standby_slots = 'standby'").await;
+    eventually("the standby has the slot", async || {
+        primary.execute("SELECT pg_log_standby_snapshot()").await;
+        let copied = "SELECT 1::bigint FROM pg_replication_slots WHERE synced AND NOT temporary";
+        replica.integer(Statement::once(copied)).await.is_ok_and(|found| found.is_some())
+    })
+    .await;
     Ok(())
 }
 

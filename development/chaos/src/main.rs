@@ -4,7 +4,9 @@
 //! through the `world`, in which `faults` strike alone or in pairs, beside a `trickle` of bad messages.
 //! An `operator` replays the messages that hold their keys. Start it with `./dev chaos`.
 
+mod archive;
 mod consumer;
+mod disk;
 mod faults;
 mod footprint;
 mod operator;
@@ -41,7 +43,7 @@ struct Plan {
     seed: Option<u64>,
     #[arg(long, ignore_case = true, default_value = "postgres")]
     database: DatabaseKind,
-    /// With `log`, changes to a captured table are carried too
+    /// With `log`, changes to a captured table and a backfill are carried too
     #[arg(long, ignore_case = true, default_value = "log")]
     source: Source,
     /// How many faults [default: one of each kind]
@@ -123,8 +125,11 @@ async fn main() -> Result<ExitCode> {
 
 async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let schedule = faults::schedule(&plan, &mut random);
     let mut world = World::start(&plan, logs).await?;
+    let schedule = faults::schedule(&plan, world.has_failover_slots().await, &mut random);
+    if world.captures {
+        archive::start_backfill(&world.database).await?;
+    }
     let operator = Operator::start(&world.database).await;
     let (writers, mut report) =
         (Writers::start(&plan, &world.database, &mut random), Report::default());
@@ -154,7 +159,10 @@ async fn run(plan: Plan, seed: u64, logs: std::path::PathBuf) -> Result<()> {
     }
 
     let beside_bad = if stalled.is_none() { writers.pace().await? } else { undisturbed };
-    let history = writers.finish().await?;
+    let has_backfill = world.captures && stalled.is_none();
+    let backfilled =
+        if has_backfill { archive::finish_backfill(&world.database).await? } else { Vec::new() };
+    let history = writers.finish(backfilled).await?;
     let violations = history.violations();
     report.print(&history, &violations, world.deliveries()?);
     stalled.map_or(Ok(()), Err)?;

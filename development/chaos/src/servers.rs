@@ -1,7 +1,9 @@
 //! The private servers of one run.
 
 use anyhow::{Context, Result};
-use surehop_testkit::{Engine, Fragments, Server, Servers, eventually};
+use surehop_testkit::{Engine, Fragments, Server, eventually};
+
+use crate::disk::Disk;
 
 /// So that a channel that leaks with each bad message shows soon.
 const FEW_CHANNELS: &str = "channel_max = 32";
@@ -13,12 +15,15 @@ pub struct Machines {
     pub redises: Vec<Server>,
     sentinel: Option<Server>,
     _name_server: Option<Server>,
-    pub servers: Servers,
+    pub database_disk: Disk,
+    /// Redis is on it too.
+    pub broker_disk: Disk,
 }
 
 impl Machines {
     pub async fn start(engine: Engine, cluster: bool) -> Result<Self> {
-        let servers = Servers::take_turn().await;
+        let (database_disk, broker_disk) = (Disk::new().await, Disk::new().await);
+        let servers = &broker_disk.servers;
         // Without a timeout, a transaction whose link has gone silent keeps its locks for hours.
         // Syncing would only cost time: a killed server leaves the page cache intact.
         // A stop waits for the log's reader, which may be frozen.
@@ -26,11 +31,12 @@ impl Machines {
             "--idle_in_transaction_session_timeout=10s",
             "--fsync=off",
             "--wal_sender_timeout=15s",
+            "--hot_standby_feedback=on",
         ];
         let mysql = ["--wait-timeout=15", "--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"];
         let (kind, settings) =
             engine.pick(("postgres", &postgres[..]), ("mysql", &mysql), ("", &[]));
-        let database = servers.start(kind, settings).await;
+        let database = database_disk.servers.start(kind, settings).await;
         let mut redises = vec![servers.start("redis", &["--repl-diskless-sync-delay", "0"]).await];
         if !cluster {
             let brokers = vec![servers.start("rabbitmq", &[FEW_CHANNELS]).await];
@@ -40,7 +46,8 @@ impl Machines {
                 redises,
                 sentinel: None,
                 _name_server: None,
-                servers,
+                database_disk,
+                broker_disk,
             });
         }
 
@@ -78,7 +85,8 @@ impl Machines {
             redises,
             sentinel: Some(sentinel),
             _name_server: Some(name_server),
-            servers,
+            database_disk,
+            broker_disk,
         })
     }
 

@@ -11,7 +11,7 @@ use surehop_testkit::*;
 use tokio::process::Command;
 
 use crate::servers::Machines;
-use crate::{Plan, Source, writers};
+use crate::{Plan, Source, archive, writers};
 
 pub const EXCHANGE: &str = "ledger";
 pub const QUEUE: &str = "ledger.entries";
@@ -45,6 +45,7 @@ pub struct World {
     pub database_address: Proxy,
     pub machines: Machines,
     pub logs: PathBuf,
+    pub captures: bool,
 }
 
 impl World {
@@ -53,6 +54,7 @@ impl World {
         let database_address = Proxy::forgetful(&machines.database.url()).await;
         let database = TestDatabase::on(plan.engine(), &database_address.url).await;
         writers::create_tables(&database).await;
+        archive::create(&database).await;
         let to_brokers =
             join_all(machines.brokers.iter().map(async |node| Proxy::forgetful(&node.url()).await))
                 .await;
@@ -66,6 +68,7 @@ impl World {
             database_address,
             machines,
             logs,
+            captures: plan.source == Source::Log,
         };
         world.declare().await?;
 
@@ -114,6 +117,11 @@ impl World {
         broker.declare(&topology()).await?;
         broker.close().await;
         Ok(())
+    }
+
+    pub async fn has_failover_slots(&self) -> bool {
+        let has_setting = "SELECT COUNT(*) FROM pg_settings WHERE name = 'sync_replication_slots'";
+        self.database.engine == Engine::Postgres && self.database.integers(has_setting).await == [1]
     }
 
     pub async fn sandbox(&self) -> Sandbox {
@@ -180,8 +188,9 @@ fn append(path: &Path, text: &str) {
 }
 
 fn relay_config(source: Source) -> String {
-    let log =
-        format!("source = 'log'\n[[outbox.capture]]\ntable = 'accounts'\nexchange = '{EXCHANGE}'");
+    let capture =
+        |table| format!("[[outbox.capture]]\ntable = '{table}'\nexchange = '{EXCHANGE}'\n");
+    let log = format!("source = 'log'\n{}{}", capture("accounts"), capture("archive"));
     format!(
         "[[outbox]]\nlease = '2s'\n{}\n[[outbox.limit]]\nexchange = '{EXCHANGE}'\nrouting_key = 'plain'\nrate = '50000/1s'\nshared = 'plain'\n",
         if source == Source::Log { &log } else { "" }

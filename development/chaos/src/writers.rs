@@ -142,7 +142,7 @@ impl Writers {
     }
 
     /// Stops writing, and waits for as long as effects are still coming.
-    pub async fn finish(self) -> Result<History> {
+    pub async fn finish(self, backfilled: Vec<(i64, Written)>) -> Result<History> {
         self.stop.cancel();
         self.tasks.join_all().await;
         let (Record { mut written, in_doubt, .. }, mut session) =
@@ -153,6 +153,7 @@ impl Writers {
             let committed = session.integer(query).await?.is_some();
             ids.iter().for_each(|id| written.entry(*id).or_default().committed = committed);
         }
+        written.extend(backfilled);
         let mut history = History { written, effects: Vec::new() };
         let (expected, mut seen, mut grew_at) =
             (history.committed().count() as i64, 0, Instant::now());

@@ -46,6 +46,11 @@ impl Servers {
         Self { folder, _turn: None }
     }
 
+    /// Holds the folder of each server.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     /// Starts `rabbitmq` with lines for its configuration file, or `postgres`, `mysql`, `redis`,
     /// `pgbouncer` or `epmd` with arguments.
     pub async fn start(&self, kind: &'static str, arguments: &[&str]) -> Server {

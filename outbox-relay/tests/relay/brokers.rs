@@ -69,3 +69,28 @@ async fn rows_written_while_the_broker_is_out_of_reach_arrive() {
         f.db.until_empty().await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_login_that_is_denied_everything_costs_no_attempt_and_one_exchange_does() {
+    let broker = ManagedBroker::vhost().await;
+    let (login, sandbox) = (unique("relay"), Sandbox::on(&broker.sandbox.url).await);
+    let url = broker.login(&login, [".*", "^$", ".*"]).await;
+    let f = Fixture::with(TestDatabase::migrated(Engine::Postgres).await, sandbox).await;
+    f.db.enqueue(f.numbered(0..50, 5)).await;
+    let relay = start(f.relay_on(&Broker::connect(&url).await.unwrap()).max_attempts(1));
+    let says_so = async || {
+        let trouble = f.admin().counts().await.unwrap().relay_trouble;
+        trouble.is_some_and(|why| why.contains("ACCESS_REFUSED"))
+    };
+    eventually("the lease names the cause", says_so).await;
+    assert!(!relay.handle.status().is_ready());
+    assert_eq!(f.db.count("attempts > 0").await, 0);
+
+    broker
+        .rabbitmqctl(&["set_permissions", &login, ".*", &format!("^{}$", f.exchange), ".*"])
+        .await;
+    assert_in_key_order(&f.tap().await.take(50).await);
+    f.db.enqueue([f.message("denied").to_queue(&f.queue)]).await;
+    assert!(f.until_parked(1).await[0].reason.contains("ACCESS_REFUSED"));
+    assert!(relay.handle.status().is_ready());
+}

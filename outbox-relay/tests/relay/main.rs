@@ -6,4 +6,5 @@ mod log;
 mod secrets;
 mod settings;
 mod store;
+mod tls;
 mod worker;

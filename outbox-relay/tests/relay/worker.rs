@@ -170,7 +170,7 @@ async fn it_waits_for_a_database_and_a_broker_that_start_late() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_works_through_pgbouncer_when_told_and_says_so_when_not() {
+async fn it_works_through_pgbouncer_untold_and_leaves_no_setting_behind() {
     let servers = Servers::take_turn().await;
     let f = Fixture::new(Engine::Postgres).await;
     let direct: sqlx::postgres::PgConnectOptions = f.db.url.parse().unwrap();
@@ -191,17 +191,9 @@ async fn it_works_through_pgbouncer_when_told_and_says_so_when_not() {
         command.env("DATABASE_URL", &pooled);
         command
     };
-    for (arguments, said) in [
-        ("run", "`pooler` setting"),
-        ("migrate", "direct connection"),
-        ("migrate --pooler", "direct connection"),
-        ("run --pooler --notify", "direct connection"),
-    ] {
-        let output = refusal(&mut through(arguments)).await;
-        assert!(output.contains(said), "{arguments}: {output}");
-    }
+    Process::succeed(&mut through("migrate --table second_outbox")).await;
 
-    let arguments = "run --pooler --lease 3s --max-in-flight 20 --history 1s --max-attempts 1";
+    let arguments = "run --notify --lease 3s --max-in-flight 20 --history 1s --max-attempts 1";
     let (mut first, _second) =
         (active_worker(&mut through(arguments)).await, Process::spawn(&mut through(arguments)));
     let options =
@@ -220,12 +212,16 @@ async fn it_works_through_pgbouncer_when_told_and_says_so_when_not() {
     assert_in_key_order(&arrivals);
     assert!(duplicates <= 20, "{duplicates} duplicates");
     f.until_parked(1).await;
-    let pooled_admin =
-        OutboxAdmin::new(Database::from_url(&pooled).unwrap().through_pooler(), Table::default());
+    let pooled_admin = OutboxAdmin::new(Database::from_url(&pooled).unwrap(), Table::default());
     assert_eq!(pooled_admin.counts().await.unwrap().parked, 1);
     let held = "SELECT COUNT(*) FROM pg_locks JOIN pg_database ON database = oid \
                 WHERE locktype = 'advisory' AND datname = current_database()";
     assert_eq!(f.db.integers(held).await, [0]);
+    // The pooler has two sessions.
+    let changed = "SELECT name FROM pg_settings WHERE source = 'session' AND name ~ 'enable_|timeout|jit|isolation'";
+    for mut transaction in [pool.begin().await.unwrap(), pool.begin().await.unwrap()] {
+        assert!(sqlx::raw_sql(changed).fetch_all(&mut *transaction).await.unwrap().is_empty());
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

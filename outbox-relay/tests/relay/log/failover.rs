@@ -94,6 +94,18 @@ async fn postgres_by_its_failover_slot_or_before_17_by_a_recovery() {
         }
     })
     .await;
+    if copies_slots {
+        let wait_for = async |slots: &str| {
+            f.db.execute(&format!("ALTER SYSTEM SET synchronized_standby_slots = '{slots}'")).await;
+            f.db.execute("SELECT pg_reload_conf()").await;
+        };
+        f.db.execute("SELECT pg_create_physical_replication_slot('away', true)").await;
+        wait_for("away").await;
+        eventually("it stops", async || relay.handle.status().log == LogState::Stopped).await;
+        assert!(f.why_stopped().await.contains("the slot away"));
+        wait_for("").await;
+        eventually("it goes on", async || relay.handle.status().log == LogState::Following).await;
+    }
     relay.stop().await;
     insert(&f, 2).await;
     primary.stop().await;
@@ -149,6 +161,13 @@ async fn mysql_by_its_gtids() {
         .await
         .unwrap();
     replica.execute(sql(&format!("{reset}; {follow}; START REPLICA"))).await.unwrap();
+    // The replica does things of its own. One is purged by the time of the failover, and one is not.
+    let analyze = "ANALYZE TABLE mysql.db";
+    if !is_mariadb {
+        let purge = "FLUSH LOCAL BINARY LOGS; DO SLEEP(1.1); PURGE BINARY LOGS BEFORE NOW()";
+        replica.execute(sql(&format!("{analyze}; {purge}; {analyze}"))).await.unwrap();
+        assert_eq!(replica.integer(sql("SELECT @@gtid_purged <> ''")).await.unwrap(), Some(1));
+    }
     let (f, proxy) = behind_a_proxy(Engine::MySql, &primary).await;
     let (relay, mut tap) = (following(f.relay().capture(f.items())).await, f.tap().await);
     insert(&f, 1).await;

@@ -2,6 +2,7 @@
 
 mod backfill;
 mod capture;
+mod copies;
 mod failover;
 mod guard;
 mod outbox;

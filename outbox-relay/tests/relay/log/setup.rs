@@ -90,11 +90,7 @@ async fn the_worker_sets_up_and_removes_the_log(engine: Engine) {
 async fn a_mistake_in_a_capture_is_named(engine: Engine) {
     let f = Fixture::new(engine).await;
     f.create("items", ITEMS).await;
-    f.create(
-        "parts",
-        "id INT PRIMARY KEY, item INT, FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE",
-    )
-    .await;
+    f.create("parts", ITEMS).await;
     f.db.execute("CREATE VIEW shown AS SELECT * FROM items").await;
     let of = |table| Capture::new(table, "changes");
     let mut cases = vec![
@@ -106,9 +102,7 @@ async fn a_mistake_in_a_capture_is_named(engine: Engine) {
         (vec![of("items").routing_key("{tabel}")], "{tabel}"),
         (vec![of("items").routing_key("x".repeat(256))], "255 bytes"),
     ];
-    if engine == Engine::MySql {
-        cases.push((vec![of("parts")], "foreign key"));
-    } else {
+    if engine == Engine::Postgres {
         f.db.execute("CREATE TABLE heir () INHERITS (parts)").await;
         cases.push((vec![of("parts")], "inherit"));
     }

@@ -144,12 +144,12 @@ async fn mysql() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_large_value_that_postgres_does_not_log_again_is_marked() {
+async fn a_large_value_that_postgres_does_not_log_again_is_sent_all_the_same() {
     let f = Fixture::capturing(Engine::Postgres, "id INT PRIMARY KEY, size INT, essay TEXT").await;
     f.db.execute("INSERT INTO items SELECT 1, 1, string_agg(md5(n::text), '') FROM generate_series(1, 1000) n").await;
     f.db.execute("UPDATE items SET size = 2").await;
     let _relay = start(f.relay().capture(f.items()));
     let update = change(&f.tap().await.take(2).await[1]);
-    assert_eq!(update["after"]["essay"], "__debezium_unavailable_value");
+    assert_eq!(update["after"]["essay"], update["before"]["essay"]);
     assert_eq!(update["before"]["essay"].as_str().unwrap().len(), 32_000);
 }

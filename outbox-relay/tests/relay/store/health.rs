@@ -233,3 +233,23 @@ async fn a_cluster_whose_nodes_count_ids_by_themselves_is_refused() {
     }
     assert_eq!(obstacles().await, []);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn timers_that_cannot_fire_hold_up_no_other_row_and_are_named() {
+    let f = Fixture::new(Engine::Postgres).await;
+    f.db.enqueue([f.message("timer").delay(millis(1)), f.message("plain")]).await;
+    f.db.execute(
+        "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
+         CREATE TRIGGER no_room BEFORE INSERT ON surehop_outbox FOR EACH ROW EXECUTE FUNCTION no_room()",
+    )
+    .await;
+    let (relay, mut tap) = (start(f.relay()), f.tap().await);
+    assert_eq!(tap.texts(1).await, ["plain"]);
+    let says_so = async || relay.handle.trouble().is_some_and(|why| why.contains("disk_full"));
+    eventually("it names the cause", says_so).await;
+    assert!(f.admin().obstacles(false).await.unwrap()[0].of_server);
+
+    f.db.execute("DROP TRIGGER no_room ON surehop_outbox").await;
+    assert_eq!(tap.texts(1).await, ["timer"]);
+    eventually("it is ready", async || relay.handle.status().is_ready()).await;
+}

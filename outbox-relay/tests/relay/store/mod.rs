@@ -7,6 +7,7 @@ mod lease;
 mod order;
 pub mod rows;
 mod schedules;
+mod sessions;
 mod side_tables;
 mod timers;
 mod wakeups;

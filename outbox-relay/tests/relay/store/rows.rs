@@ -148,3 +148,15 @@ async fn a_row_with_a_key_is_sent_without_its_priority() {
     let _relay = start(f.relay());
     assert_eq!(f.tap().await.next().await.properties.priority, None);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_headers_arrive_whole() {
+    let f = Fixture::new(Engine::Postgres).await;
+    let message = f.message("x").header("essay", "é".repeat(5000)).header("n", 7);
+    f.db.enqueue([message.clone()]).await;
+    let _relay = start(f.relay());
+    let arrival = f.tap().await.next().await;
+    for name in ["essay", "n"] {
+        assert_eq!(arrival.headers.get(name), message.headers.get(name));
+    }
+}
