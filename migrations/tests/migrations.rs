@@ -415,7 +415,7 @@ async fn the_functions_use_their_own_schema_whoever_calls() {
         "GRANT USAGE ON SCHEMA postgres TO {account}; GRANT ALL ON {tables} TO {account}"
     ))
     .await;
-    let enqueue = "SELECT postgres.surehop_outbox_enqueue('e', 'k', 'a \\\\ b')";
+    let enqueue = "SELECT postgres.surehop_outbox_enqueue('e', 'k', $$a \\\\ b$$)";
     sqlx::raw_sql(enqueue).execute(&sqlx::PgPool::connect(&url).await.unwrap()).await.unwrap();
     assert_eq!(db.texts("SELECT body FROM surehop_outbox").await, ["a \\\\ b"]);
 }

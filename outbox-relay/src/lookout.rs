@@ -28,7 +28,7 @@ impl Lookout {
     /// Returns whether all is well. An outage changes nothing, as the relay's own calls report that.
     pub async fn inspect(&mut self) -> bool {
         let Ok(mut obstacles) = self.inspector.obstacles(false).await else { return false };
-        obstacles.extend(self.unread_captures().await);
+        obstacles.extend(self.unread_captures(None).await);
         let obstacle = obstacles.iter().find(|found| !found.only_timers).map(ToString::to_string);
         let before = std::mem::replace(&mut self.vitals.lock().obstacle, obstacle.clone());
         match &obstacle {
@@ -39,8 +39,12 @@ impl Lookout {
         obstacle.is_none()
     }
 
-    pub async fn unread_captures(&mut self) -> Option<Obstacle> {
-        if self.reads_log { None } else { self.inspector.unread_captures().await.ok()? }
+    pub async fn unread_captures(&mut self, read_within: Option<Duration>) -> Option<Obstacle> {
+        if self.reads_log {
+            None
+        } else {
+            self.inspector.unread_captures(read_within).await.ok()?
+        }
     }
 
     pub async fn keep_inspecting(&mut self, mut is_well: bool) -> Infallible {

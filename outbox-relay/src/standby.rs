@@ -21,6 +21,8 @@ use crate::{DestinationLimit, OutboxAdmin, RelayError};
 /// Short, so that a standby takes over at once after a clean stop.
 const STANDBY_POLL: Duration = Duration::from_millis(200);
 
+const ABANDONED_AFTER: Duration = Duration::from_secs(86_400);
+
 pub(crate) struct Standby {
     pub outbox: OutboxTable,
     pub broker: Broker,
@@ -45,9 +47,8 @@ impl Standby {
             self.write_schedules().await?;
             #[cfg(feature = "log")]
             self.check_log().await?;
-            if let Some(obstacle) = lookout.unread_captures().await
-                && !self.is_log_lost().await
-            {
+            // Captures that nobody has read for long, as in a restored backup, must not stop the outbox.
+            if let Some(obstacle) = lookout.unread_captures(Some(ABANDONED_AFTER)).await {
                 return Err(RelayError::Invalid(obstacle.to_string()));
             }
             Ok(lookout.inspect().await)
@@ -104,14 +105,6 @@ impl Standby {
                 Err(error) => return Err(RelayError::Log(error)),
             }
         }
-    }
-
-    /// As in a database that was restored. No relay could send those captures' changes.
-    async fn is_log_lost(&mut self) -> bool {
-        #[cfg(feature = "log")]
-        return crate::log::is_position_lost(&self.outbox).boxed().await.unwrap_or(false);
-        #[cfg(not(feature = "log"))]
-        false
     }
 
     async fn serve_terms(&mut self, stop: &CancellationToken) -> Result<(), RelayError> {

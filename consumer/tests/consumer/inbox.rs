@@ -192,7 +192,7 @@ async fn a_batch_that_was_rolled_back_is_not_taken_for_committed_by_one_record()
             return book_all(transaction, amounts).await;
         }
         let overtaken = "ROLLBACK; INSERT INTO surehop_inbox (consumer, message_key, handled_at) \
-             VALUES ('ledger', '1', UTC_TIMESTAMP())";
+             VALUES ('ledger', '1', UTC_TIMESTAMP()); COMMIT";
         sqlx::raw_sql(overtaken).execute(&mut *transaction).await?;
         Ok(())
     });

@@ -194,11 +194,16 @@ impl TestDatabase {
         self
     }
 
-    /// Begins a transaction as an application would.
+    /// Begins a transaction as an application would, with the isolation that is usual on its database.
     pub async fn begin(&self) -> Transaction {
         Transaction(match &self.pool {
-            Pool::Postgres(pool) => Open::Postgres(pool.begin().await.unwrap()),
-            Pool::MySql(pool) => Open::MySql(pool.begin().await.unwrap()),
+            Pool::Postgres(pool) => Open::Postgres(
+                pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await.unwrap(),
+            ),
+            Pool::MySql(pool) => {
+                let begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN";
+                Open::MySql(pool.begin_with(begin).await.unwrap())
+            }
             Pool::Sqlite(pool) => Open::Sqlite(pool.begin_with("BEGIN IMMEDIATE").await.unwrap()),
         })
     }

@@ -39,13 +39,6 @@ pub(crate) async fn check_set_up(outbox: &OutboxTable, captures: &[Capture]) -> 
     LogError::unless_empty(mistakes.map(|unfit| unfit.problem).collect())
 }
 
-pub(crate) async fn is_position_lost(outbox: &OutboxTable) -> Result<bool> {
-    let bookmark = Bookmarks::new(&outbox.database, &outbox.table).load().await?;
-    let bookmark = bookmark.ok_or_else(LogProblem::not_set_up)?;
-    let mut engine = engine_for(&outbox.database, &outbox.table)?;
-    Ok(engine.why_position_is_lost(&bookmark).await?.is_some())
-}
-
 /// Each table that is set up, or is in a relay's settings, is in one of the two lists.
 #[derive(Default)]
 pub(super) struct Survey {

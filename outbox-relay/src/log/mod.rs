@@ -32,7 +32,7 @@ mod url_parts;
 pub use admin::{LogAdmin, LogStatus, UNGUARDED};
 pub use backfill::{Backfill, BackfillChange, BackfillState, BackfillStatus};
 pub use capture::Capture;
-pub(crate) use checks::{check_set_up, is_position_lost};
+pub(crate) use checks::check_set_up;
 pub use error::{LogError, LogProblem};
 pub(crate) use follower::follow;
 

@@ -85,6 +85,7 @@ async fn many_messages_take_one_statement(engine: Engine) {
         _ => {
             let mut connection =
                 sqlx::MySqlPool::connect(&proxy.url).await.unwrap().acquire().await.unwrap();
+            sqlx::raw_sql("SET autocommit = 1").execute(&mut *connection).await.unwrap();
             Outbox::new().enqueue_all(&mut connection, messages).await
         }
     }

@@ -55,7 +55,7 @@ where
 
     async fn open(&self) -> Result<()> {
         let fresh_tables = "DROP TABLE IF EXISTS surehop_demo_orders;
-            CREATE TABLE surehop_demo_orders (id BIGINT PRIMARY KEY, status VARCHAR(10), mails BIGINT);
+            CREATE TABLE surehop_demo_orders (id BIGINT PRIMARY KEY, status VARCHAR(10), mails BIGINT) /*! ENGINE = InnoDB */;
             DELETE FROM surehop_demo_outbox";
         sqlx::raw_sql(fresh_tables).execute(&self.pool).await?;
         Ok(())

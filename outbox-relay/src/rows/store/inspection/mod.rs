@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::time::Duration;
 
 use surehop_migrations::internal::{Cause, Dialect, Fault, Session, Sql, Statement, Value, sql};
 use surehop_migrations::{Database, DatabaseError, Table};
@@ -52,15 +53,21 @@ impl Inspector {
     }
 
     /// For a relay that does not read the log. A login that may not see the log's table cannot tell.
-    pub async fn unread_captures(&mut self) -> Result<Option<Obstacle>> {
+    pub async fn unread_captures(
+        &mut self,
+        read_within: Option<Duration>,
+    ) -> Result<Option<Obstacle>> {
         if self.statements.dialect == Dialect::Sqlite {
             return Ok(None);
         }
         let query = self.statements.draft(sql!("find_captures" in postgres, mysql)).once();
-        let has_captures = match self.session.query(query).await {
-            Err(error) if error.fault() == Some(Fault::Denied) => false,
-            rows => !rows?.is_empty(),
+        let lag_seconds = match self.session.integer(query).await {
+            Err(error) if error.fault() == Some(Fault::Denied) => None,
+            lag => lag?,
         };
+        let is_recent =
+            |lag: i64| read_within.is_none_or(|within| lag < within.as_secs().cast_signed());
+        let has_captures = lag_seconds.is_some_and(is_recent);
         Ok(has_captures.then(|| Obstacle::new(
             "tables are captured for this outbox, and this relay does not read the log, so it would send none of their changes",
             "give it the captures and `source = \"log\"`, or end them with `outbox-relay remove-log`",

@@ -16,7 +16,9 @@ SHOW GLOBAL VARIABLES WHERE Variable_name IN ('wsrep_on', 'wsrep_auto_increment_
     'auto_increment_increment', 'group_replication_single_primary_mode')
 
 -- name: find_captures
-SELECT 1 FROM surehop_outbox_log WHERE captured <> '[]'
+-- Gives the seconds since the log was last read.
+SELECT TIMESTAMPDIFF(SECOND, read_up_to, UTC_TIMESTAMP(6))
+FROM surehop_outbox_log WHERE captured <> '[]'
 
 -- name: find_triggers
 SELECT 1 FROM information_schema.triggers

@@ -25,7 +25,9 @@ FROM own WHERE row_security_active(oid) AND EXISTS (
            FROM policies WHERE polrelid = own.oid AND polcmd IN (command, '*')) IS NOT TRUE)
 
 -- name: find_captures
-SELECT 1 FROM surehop_outbox_log WHERE captured <> '[]'
+-- Gives the seconds since the log was last read.
+SELECT least(1e9, greatest(0, extract(epoch FROM now()) - extract(epoch FROM read_up_to)))::bigint
+FROM surehop_outbox_log WHERE captured <> '[]'
 
 -- name: find_triggers
 SELECT 1 FROM pg_class
