@@ -16,14 +16,10 @@ const LAG_TIMEOUT: Duration = Duration::from_millis(900);
 /// Watches and wakes a running [`Relay`](crate::Relay).
 ///
 /// ```no_run
-/// # use surehop_outbox_relay::{LogState, RelayHandle, RelayStatus};
+/// # use surehop_outbox_relay::RelayHandle;
 /// /// For an application's own health check. The handle is from `relay.handle()`.
 /// fn trouble(relay: &RelayHandle) -> Option<String> {
-///     let status: RelayStatus = relay.status();
-///     if status.log == LogState::Stopped {
-///         return Some("capture has stopped".into());
-///     }
-///     relay.trouble()
+///     relay.trouble().or_else(|| relay.log_trouble())
 /// }
 /// ```
 #[derive(Debug, Clone)]
@@ -107,6 +103,12 @@ impl RelayHandle {
     /// Why the relay is not [ready](RelayStatus::is_ready), if it is not.
     pub fn trouble(&self) -> Option<String> {
         self.0.vitals.trouble(&self.0.broker)
+    }
+
+    /// Why the log is [stopped](LogState::Stopped), if it is, with the fix.
+    pub fn log_trouble(&self) -> Option<String> {
+        let signs = self.0.vitals.lock();
+        (signs.log == Some(LogState::Stopped)).then(|| signs.log_stop.clone())
     }
 
     /// Counts the rows and sets the `surehop_outbox_` gauges. Call it when you are scraped.

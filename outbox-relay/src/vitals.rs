@@ -28,6 +28,8 @@ pub(crate) struct Signs {
     pub term: Option<Term>,
     /// `None` unless a term follows the log.
     pub log: Option<LogState>,
+    /// Why the log was last [`LogState::Stopped`].
+    pub log_stop: String,
 }
 
 /// Whether a relay learns of rows from the database's log. Unless it is following, it polls.
@@ -80,6 +82,12 @@ impl Vitals {
     #[cfg(feature = "log")]
     pub fn set_log(&self, state: LogState) -> bool {
         self.lock().log.replace(state) != Some(state)
+    }
+
+    #[cfg(feature = "log")]
+    pub fn stop_log(&self, why: String) {
+        self.lock().log_stop = why;
+        self.set_log(LogState::Stopped);
     }
 
     /// Why a row that commits now would not be sent, although the servers can be reached.

@@ -13,7 +13,7 @@ const ROWS_A_SECOND: u32 = 5;
 pub async fn create(database: &TestDatabase) {
     for statement in [
         "CREATE TABLE archive (id BIGINT PRIMARY KEY)",
-        &format!("INSERT INTO archive SELECT -n FROM {}", TestDatabase::numbers(ROWS)),
+        &format!("INSERT INTO archive SELECT -1 - n FROM {}", TestDatabase::numbers(ROWS)),
         database.engine.pick("ALTER TABLE archive REPLICA IDENTITY FULL", "DO 0", ""),
     ] {
         database.execute(statement).await;

@@ -299,7 +299,7 @@ async fn fail_over(
     eventually("the standby is in step", async || world.database.integers(in_step).await == [1])
         .await;
     // What the standby has now includes each commit from before it became synchronous.
-    world.database.execute("UPDATE accounts SET id = id WHERE account = 0").await;
+    world.database.execute("CREATE TABLE in_step (); DROP TABLE in_step").await;
 
     take_down(world, Target::Database, 0, true).await;
     meanwhile(world).await?;

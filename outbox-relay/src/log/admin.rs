@@ -117,12 +117,10 @@ impl LogAdmin {
             self.backfill_anew(shape).await?;
         }
         let since = engine.head().await?;
-        captured.extend(added.into_iter().map(|(table, capture)| Captured {
-            table,
-            since,
-            recovered_at: 0,
-            excluded: capture.excluded.clone(),
-        }));
+        for (table, capture) in added {
+            let (columns, excluded) = (checks.columns_of(capture).await?, capture.excluded.clone());
+            captured.push(Captured { table, since, recovered_at: 0, columns, excluded });
+        }
         bookmarks.set_captured(&captured).await
     }
 

@@ -147,6 +147,8 @@ pub(super) struct Watched {
     pub recovered_at: u64,
     /// Columns that were once excluded and are gone. Changes that are yet to be read may have them.
     pub dropped_secrets: Vec<String>,
+    /// Those that the table had when the reading began.
+    pub columns: Vec<String>,
 }
 
 impl Watched {

@@ -9,14 +9,14 @@ use tokio::sync::{Notify, watch};
 
 use super::backfill::{Due, Window};
 use super::batch::{Batch, Waiting};
-use super::bookmark::{Bookmark, Bookmarks};
+use super::bookmark::{Bookmark, Bookmarks, Captured, Storage};
 use super::capture::Watched;
 use super::change::{Change, Mark};
 use super::checks::Survey;
 use super::engine::Engine;
 use super::halts::{Halt, Halts};
 use super::truncates::{Ahead, Left, Unsent};
-use super::{LogProblem, Result};
+use super::{LogProblem, Result, secrets};
 
 pub(super) struct Capturing {
     pub token: i64,
@@ -174,42 +174,53 @@ impl Capturing {
         Ok(false)
     }
 
+    /// Halts the table if a column may be an excluded one. True if its columns have changed.
+    pub fn note_columns(&mut self, watched: &Watched, mark: Mark, names: Vec<String>) -> bool {
+        if !self.is_news(watched, mark) {
+            return false;
+        }
+        let notes = self.bookmark.notes_on(&watched.table);
+        if notes.columns == names {
+            return false;
+        }
+        notes.suspect_among(&names, |name| watched.hides(name));
+        let suspect = notes.suspects.iter().find(|name| !watched.hides(name));
+        let problem = suspect.map(|suspect| secrets::problem(&watched.name, suspect));
+        notes.columns = names;
+        if let Some(problem) = problem {
+            self.halt(&watched.name, Halt::Unfit(problem));
+        }
+        true
+    }
+
     pub fn note_partition(&mut self, watched: &Watched, id: u32) {
-        self.bookmark
-            .notes_on(&watched.table)
-            .partitions
-            .get_or_insert_default()
-            .entry(id)
-            .or_default();
+        if let Some(storage) = &mut self.bookmark.notes_on(&watched.table).storage {
+            storage.filled.insert(id);
+        }
     }
 
-    /// Looks up the partitions of each table that was set up or recovered since the last reading.
-    pub async fn start_following_partitions(&mut self, engine: &mut dyn Engine) -> Result<()> {
-        for watched in &self.watched {
-            let notes = self.bookmark.notes_on(&watched.table);
-            let since = watched.since.max(watched.recovered_at);
-            if notes.partitions_since != since {
-                (notes.partitions, notes.partitions_since) = (None, since);
-                engine.follow_partitions(&watched.table, &mut notes.partitions).await?;
+    /// Asks the catalog for what the log does not say. Unless `is_caught_up`, it only takes a first look,
+    /// so that earlier changes still go out. True if it has halted a table.
+    pub async fn follow_storage(
+        &mut self,
+        engine: &mut dyn Engine,
+        is_caught_up: bool,
+    ) -> Result<bool> {
+        let (origin, mut has_halted) = (self.bookmark.origin.clone(), false);
+        for Captured { table, since, recovered_at, .. } in self.bookmark.captured.clone() {
+            let (since, storage) =
+                (since.max(recovered_at), &mut self.bookmark.notes_on(&table).storage);
+            storage.take_if(|storage| storage.since != since);
+            let storage = storage.get_or_insert_with(|| Storage { since, ..Storage::default() });
+            if storage.gap.is_none() && (is_caught_up || storage.published_as == 0) {
+                engine.follow_storage(&origin, &table, storage).await?;
+            }
+            if let Some(why) = storage.gap.clone().filter(|_| is_caught_up) {
+                has_halted |= !self.halts.has(&table.to_string());
+                self.halt(&table.to_string(), Halt::Trouble(LogProblem::unfollowable(&table, why)));
             }
         }
-        Ok(())
-    }
-
-    /// The log says nothing when rows come or go with a partition, so the catalog is asked.
-    pub async fn follow_partitions(&mut self, engine: &mut dyn Engine) -> Result<()> {
-        for watched in self.watched.clone() {
-            let known = &mut self.bookmark.notes_on(&watched.table).partitions;
-            if known.as_ref().is_some_and(|known| !known.is_empty())
-                && let Some(why) = engine.follow_partitions(&watched.table, known).await?
-            {
-                self.halt(
-                    &watched.name,
-                    Halt::Trouble(LogProblem::unfollowable(&watched.table, why)),
-                );
-            }
-        }
-        Ok(())
+        Ok(has_halted)
     }
 
     /// A chunk that is dropped is read again.

@@ -11,18 +11,18 @@ use super::catalog::texts;
 use super::choose_engine::engine_for;
 use super::engine::Engine;
 use super::error::SET_UP_FIX;
-use super::{Capture, LogError, LogProblem, Result};
+use super::{Capture, LogError, LogProblem, Result, secrets};
 use crate::outbox_table::OutboxTable;
 
 const FIND_COLUMNS: Sql = Sql {
     postgres: "SELECT table_schema::text, table_name::text, column_name::text
                FROM information_schema.columns
                WHERE lower(table_schema) = lower(COALESCE(NULLIF(:schema, ''), current_schema()))
-                   AND lower(table_name) = lower(:name)",
+                   AND lower(table_name) = lower(:name) ORDER BY ordinal_position",
     mysql: "SELECT table_schema, table_name, column_name
             FROM information_schema.columns
             WHERE lower(table_schema) = lower(COALESCE(NULLIF(:schema, ''), DATABASE()))
-                AND lower(table_name) = lower(:name)",
+                AND lower(table_name) = lower(:name) ORDER BY ordinal_position",
     ..Sql::NOWHERE
 };
 
@@ -167,7 +167,15 @@ impl Checks {
         let unfit =
             |problem, is_mistake| Ok(Err(Unfit { table: name.clone(), problem, is_mistake }));
         if let Some(problem) = self.mistake_in(capture, &found, earlier) {
-            return unfit(problem, true);
+            // A column that was there before has been dropped or renamed.
+            let set_up = bookmark.captured.iter().filter(|own| own.table == found.table);
+            let noted = bookmark.notes.get(&name).into_iter().flat_map(|notes| &notes.excluded);
+            let known = set_up.flat_map(|own| &own.excluded).chain(noted).chain(&found.columns);
+            let lacks_a_column =
+                capture.missing_from(found.columns.iter().map(String::as_str)).is_some();
+            let has_changed =
+                lacks_a_column && capture.missing_from(known.map(String::as_str)).is_none();
+            return unfit(problem, !has_changed);
         }
         let FoundTable { table, columns } = found;
         let Some(set_up) = bookmark.captured.iter().find(|own| own.table == table).cloned() else {
@@ -176,10 +184,27 @@ impl Checks {
                 true,
             );
         };
-        let excluded = &mut bookmark.notes_on(&table).excluded;
-        excluded.extend(set_up.excluded.iter().chain(&capture.excluded).cloned());
+        let notes = bookmark.notes_on(&table);
+        notes.excluded.extend(set_up.excluded.iter().chain(&capture.excluded).cloned());
+        if notes.columns.is_empty() {
+            notes.columns =
+                if set_up.columns.is_empty() { columns.clone() } else { set_up.columns.clone() };
+        }
         let is_gone = |name: &&String| !columns.iter().any(|own| own.eq_ignore_ascii_case(name));
-        let dropped_secrets = excluded.iter().filter(is_gone).cloned().collect();
+        let mut dropped_secrets = Vec::from_iter(notes.excluded.iter().filter(is_gone).cloned());
+        let is_secret = |name: &str| {
+            capture.excludes(name)
+                || dropped_secrets.iter().any(|own| own.eq_ignore_ascii_case(name))
+        };
+        // Before PostgreSQL 18, the log lacks the generated ones.
+        let mut comparable = columns.clone();
+        comparable.retain(|name| notes.columns.contains(name) || !set_up.columns.contains(name));
+        notes.suspect_among(&comparable, is_secret);
+        notes.suspects.retain(|name| !capture.excludes(name));
+        if let Some(suspect) = notes.suspects.iter().find(|name| !is_gone(name)) {
+            return unfit(secrets::problem(&name, suspect), false);
+        }
+        dropped_secrets.extend(notes.suspects.iter().cloned());
 
         let mut problems = self.engine.table_problems(&table).await?;
         problems.extend(self.if_unpublished(bookmark, &table).await?);
@@ -194,7 +219,12 @@ impl Checks {
             since,
             recovered_at,
             dropped_secrets,
+            columns,
         }))
+    }
+
+    pub async fn columns_of(&mut self, capture: &Capture) -> Result<Vec<String>> {
+        Ok(self.find(capture.table.trim()).await??.columns)
     }
 
     /// The table of each capture, in order. Fails at the first capture whose settings are wrong.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::backfill::Shape;
-use super::bookmark::{Bookmark, Partitions};
+use super::bookmark::{Bookmark, Storage};
 use super::capture::{TableName, Watched};
 use super::change::{Change, Mark};
 use super::{LogProblem, Result};
@@ -36,9 +36,12 @@ pub(super) enum Entry {
     /// The partition with this id has had a change.
     #[cfg_attr(not(feature = "log-postgres"), allow(dead_code))]
     Partition(Arc<Watched>, u32),
-    /// A table lacks a column that its capture excludes. If the column was renamed, its values
-    /// would be sent under the new name.
-    ExcludedColumnMissing(Arc<Watched>),
+    /// A table's next changes have these columns. The mark is after all of the open transaction's.
+    Columns {
+        watched: Arc<Watched>,
+        mark: Mark,
+        names: Vec<String>,
+    },
     /// The global ids of all transactions before the next boundary, or that they are not known.
     #[cfg_attr(not(feature = "log-mysql"), allow(dead_code))]
     Gtids(Option<String>),
@@ -67,13 +70,14 @@ pub(super) trait Engine: Send {
 
     async fn table_problems(&mut self, table: &TableName) -> Result<Vec<LogProblem>>;
 
-    /// Brings `known` up to date, or says how rows came or went with a partition, unlogged.
-    async fn follow_partitions(
+    /// Brings `known` up to date with the catalog, and notes in it if rows came or went unlogged.
+    async fn follow_storage(
         &mut self,
+        _origin: &str,
         _table: &TableName,
-        _known: &mut Option<Partitions>,
-    ) -> Result<Option<String>> {
-        Ok(None)
+        _known: &mut Storage,
+    ) -> Result<()> {
+        Ok(())
     }
 
     /// The origin that a set-up would get if it were made now.

@@ -154,7 +154,7 @@ impl Follower {
         let mut bookmarks = Bookmarks::new(&self.outbox.database, &self.outbox.table);
         // The stored reason only informs operators, and the next stop writes it again.
         let _ = bookmarks.note_stop(self.token, &error.to_string()).await;
-        self.vitals.set_log(LogState::Stopped);
+        self.vitals.stop_log(error.to_string());
     }
 
     async fn back_off(&mut self, error: &LogError) {
@@ -170,8 +170,8 @@ impl Follower {
     async fn read(&mut self) -> Result<()> {
         let (mut reading, entries) = self.connect().await?;
         let ended = self.read_entries(&mut reading, entries).await;
-        // What came before a problem still goes out.
-        if matches!(ended, Err(LogError::Problems(_))) && reading.capturing.batch.has_ready() {
+        // What came before a problem still goes out, and the next reading needs the notes.
+        if matches!(ended, Ok(()) | Err(LogError::Problems(_))) {
             reading.capturing.save(None).await?;
         }
         ended
@@ -250,7 +250,7 @@ impl Follower {
             nudges: self.nudges.clone(),
         };
         capturing.apply(survey);
-        capturing.start_following_partitions(engine.as_mut()).await?;
+        capturing.follow_storage(engine.as_mut(), false).await?;
         let spawn = || AbortOnDropHandle::new(tokio::spawn(backfiller.run().in_current_span()));
         let reading = Reading {
             _backfiller: (!capturing.watched.is_empty()).then(spawn),
@@ -309,8 +309,11 @@ impl Follower {
             }
             Entry::OutboxDeleted => reading.touched_outbox = true,
             Entry::Change(change) => capturing.take(change).await?,
-            Entry::ExcludedColumnMissing(watched) if capturing.halts.has(&watched.name) => {}
-            Entry::ExcludedColumnMissing(_) => reading.check_tables(&self.captures).await?,
+            Entry::Columns { watched, mark, names } => {
+                if capturing.note_columns(&watched, mark, names) {
+                    reading.check_tables(&self.captures).await?;
+                }
+            }
             Entry::Trouble { watched, mark, problem } => {
                 capturing.meet_trouble(&watched, mark, problem)
             }
@@ -332,18 +335,20 @@ impl Follower {
 
     /// Saves the position, measures the lag, and tells the relay whether it can rely on the log.
     async fn tick(&mut self, reading: &mut Reading) -> Result<()> {
-        let is_whole = reading.capturing.halts.is_empty();
-        if reading.checked_at.elapsed() > if is_whole { CHECK_EVERY } else { WAIT_AFTER_STOP } {
+        let reached = reading.has_reached_probe().then_some(reading.probe);
+        let engine = reading.checks.engine.as_mut();
+        let has_new_gap = reading.capturing.follow_storage(engine, reached.is_some()).await?;
+        let check_every =
+            if reading.capturing.halts.is_empty() { CHECK_EVERY } else { WAIT_AFTER_STOP };
+        if has_new_gap || reading.checked_at.elapsed() > check_every {
             reading.check_tables(&self.captures).await?;
         }
-        let reached = reading.has_reached_probe().then_some(reading.probe);
         let (engine, capturing) = (reading.checks.engine.as_mut(), &mut reading.capturing);
         if !reading.is_guarded {
             engine.run_guard(&capturing.bookmark.origin).await?;
         }
         let mut held_up = None;
         if reached.is_some() {
-            capturing.follow_partitions(engine).await?;
             reading.probe = Probe::at(engine.head().await?);
             self.silence_limit = FIRST_SILENCE_LIMIT;
             self.failures = 0;
@@ -371,7 +376,7 @@ impl Follower {
             }
         });
         match stopped {
-            Some(_) => _ = self.vitals.set_log(LogState::Stopped),
+            Some(why) => self.vitals.stop_log(why),
             None => self.report_state(),
         }
         Ok(())

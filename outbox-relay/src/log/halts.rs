@@ -32,11 +32,11 @@ pub(super) struct Halts {
 }
 
 impl Halts {
-    /// It replaces an earlier halt that could end by itself.
+    /// An unfit table is named as such first. The reading after its repair meets any other halt again.
     pub fn add(&mut self, table: &str, halt: Halt, bookmark: &mut Bookmark) {
         let stored = bookmark.stored;
         bookmark.notes.entry(table.into()).or_default().behind_at.get_or_insert(stored);
-        if !matches!(self.by_table.get(table), Some(Halt::Trouble(_))) {
+        if matches!(halt, Halt::Unfit(_)) || !self.has(table) {
             self.by_table.insert(table.into(), halt);
         }
     }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::LogProblem;
 use super::capture::Watched;
-use super::change::Image;
+use super::change::{Image, Mark};
 use super::engine::Entry;
 
 /// A captured table's columns at one place in the log. `Kind` is how an engine reads a column.
@@ -48,9 +48,16 @@ impl<Kind> Layout<Kind> {
         self.columns.iter().map(|column| column.name.as_str())
     }
 
-    pub fn if_an_excluded_column_is_missing(&self) -> Option<Entry> {
-        let missing = self.watched.capture.missing_from(self.names());
-        missing.map(|_| Entry::ExcludedColumnMissing(self.watched.clone()))
+    /// Only a table with something to hide has its columns followed.
+    pub fn announce(&self, mark: Mark) -> Option<Entry> {
+        let watched = &self.watched;
+        let has_secrets =
+            !watched.capture.excluded.is_empty() || !watched.dropped_secrets.is_empty();
+        has_secrets.then(|| Entry::Columns {
+            watched: watched.clone(),
+            mark,
+            names: self.names().map(str::to_owned).collect(),
+        })
     }
 
     pub fn image<Cell, Why: AsRef<str>>(

@@ -26,6 +26,7 @@ mod mysql;
 #[cfg(feature = "log-postgres")]
 mod postgres;
 mod recovery;
+mod secrets;
 mod truncates;
 mod url_parts;
 

@@ -59,7 +59,7 @@ impl LogAdmin {
         }
         match bookmark {
             None => self.remove().await?,
-            Some(Bookmark { mut captured, .. }) => {
+            Some(Bookmark { mut captured, origin, .. }) => {
                 let gapped = with(Verdict::HasGaps);
                 for shape in shapes.iter().filter(|shape| gapped.contains(&&shape.table)) {
                     self.backfill_anew(shape).await?;
@@ -69,6 +69,11 @@ impl LogAdmin {
                     own.recovered_at = head;
                 }
                 self.bookmarks().set_captured(&captured).await?;
+                // Last, as a call that is repeated knows a table's gap by its being unpublished.
+                checks
+                    .engine
+                    .publish(&origin, &Vec::from_iter(sound.into_iter().chain(gapped).cloned()))
+                    .await?;
             }
         }
         for table in with(Verdict::Lost) {
@@ -98,9 +103,9 @@ async fn judge(
     let decoder_failed = LogProblem::has_unfollowable(stopped, UNKNOWN_TABLE);
     let mut verdicts = Vec::new();
     for table in bookmark.tables() {
-        let is_lost = decoder_failed || checks.if_unpublished(bookmark, &table).await?.is_some();
-        let verdict = match LogProblem::has_unfollowable(stopped, &table) {
-            _ if is_lost => Verdict::Lost,
+        let is_unpublished = checks.if_unpublished(bookmark, &table).await?.is_some();
+        let verdict = match is_unpublished || LogProblem::has_unfollowable(stopped, &table) {
+            _ if decoder_failed => Verdict::Lost,
             true if wanted.contains(&table) => Verdict::HasGaps,
             true => Verdict::Lost,
             false => Verdict::Sound,

@@ -120,6 +120,9 @@ impl Recover {
         let log = LogAdmin::new(outbox.database()?, outbox.table()?);
         let left_out = log.recover(&captures).await?;
         println!("{}: capturing again; {BIND_READ}", outbox.name());
+        println!(
+            "A backfill cannot name the rows that went unlogged, so a copy may still have those."
+        );
         left_out.iter().for_each(|problem| eprintln!("{problem}"));
         show(&log, None, !self.detach).await?;
         ensure!(left_out.is_empty(), "tables that were not backfilled: {}", left_out.len());

@@ -69,13 +69,10 @@ async fn ready(State(endpoints): State<Arc<Endpoints>>) -> (StatusCode, String) 
     let mut report = String::new();
     for NamedRelay { name, relay, .. } in &endpoints.outboxes {
         let status = relay.status();
-        let log_stopped = status.log == surehop_outbox_relay::LogState::Stopped;
-        let trouble = relay.trouble().or_else(|| {
-            log_stopped.then(|| {
-                "the log cannot be read in full, and the outbox goes on; run `surehop doctor`"
-                    .into()
-            })
-        });
+        let of_log = || {
+            Some(format!("the outbox goes on, but {}", relay.log_trouble()?.replace('\n', "; ")))
+        };
+        let trouble = relay.trouble().or_else(of_log);
         if trouble.is_some() {
             code = StatusCode::SERVICE_UNAVAILABLE;
         }

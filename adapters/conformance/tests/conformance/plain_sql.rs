@@ -249,8 +249,9 @@ macro_rules! on {
                     let (shared, name) = (shared.clone(), name.clone());
                     Box::pin(async move {
                         if retention < Duration::from_secs(60) {
-                            clean(&shared.0, &mut shared.1.acquire().await?, &name, retention)
-                                .await;
+                            let mut tx = shared.1.begin().await?;
+                            clean(&shared.0, &mut tx, &name, retention).await;
+                            tx.commit().await?;
                         }
                         let mut tx = shared.1.begin().await?;
                         handle(&shared.0, &mut tx, &name, Delivery::new(message)?).await?;

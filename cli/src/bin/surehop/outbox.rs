@@ -145,6 +145,9 @@ async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> 
     let counts = admin.counts().await?;
     let mut value = json!(counts);
     value["backlog"] = json!(counts.backlog());
+    // A login that may not read the log's table still gets the counts.
+    let capture_stop = admin.why_log_stopped().await.unwrap_or_default();
+    value["capture_stopped"] = json!(capture_stop);
     terminal.report(value, || {
         let rows = [
             ("ready", counts.ready, "the relay"),
@@ -157,7 +160,7 @@ async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> 
         let rows =
             rows.map(|(state, count, waits)| [state.into(), count.to_string(), waits.into()]);
         format!(
-            "{}backlog: {}, the oldest {} old\nactive relay: {}{}",
+            "{}backlog: {}, the oldest {} old\nactive relay: {}{}{}",
             table(["STATE", "ROWS", "WAITING FOR"], rows),
             counted(counts.backlog(), "row"),
             span(counts.backlog_age),
@@ -166,6 +169,10 @@ async fn status(admin: &OutboxAdmin, terminal: &Terminal) -> anyhow::Result<()> 
                 .relay_trouble
                 .as_ref()
                 .map(|why| format!(", which is stuck, {why}"))
+                .unwrap_or_default(),
+            capture_stop
+                .as_ref()
+                .map(|why| format!("\ncapture has stopped: {why}"))
                 .unwrap_or_default()
         )
     })

@@ -18,7 +18,7 @@ use crate::log::capture::Watched;
 use crate::log::change::{Change, Mark};
 use crate::log::choose_engine::engine_for;
 use crate::log::engine::Engine;
-use crate::log::{LogError, Result};
+use crate::log::{LogError, Result, secrets};
 use crate::outbox_table::OutboxTable;
 use crate::side_tables::{Refusals, SideTable, WAIT_AFTER_REFUSAL};
 
@@ -171,6 +171,11 @@ impl Backfiller {
         }
         let shape = self.engine.shape(table).await?;
         shape.check(Some(capture), &backfill.conditions)?;
+        let columns = Vec::from_iter(shape.columns.iter().map(|column| column.name.clone()));
+        let suspects = secrets::suspects(&watched.columns, &columns, |name| watched.hides(name));
+        if let Some(suspect) = suspects.into_iter().find(|name| !watched.hides(name)) {
+            return Err(secrets::problem(&watched.name, suspect).into());
+        }
 
         // The log can show a commit before a query sees it, and the chunk must see all that were sent.
         let sent_before = self.window.open(table);

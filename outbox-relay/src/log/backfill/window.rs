@@ -143,6 +143,7 @@ mod tests {
                 since: 0,
                 recovered_at: 0,
                 dropped_secrets: Vec::new(),
+                columns: Vec::new(),
             }),
             position: 10,
             messages: ["a", "b", "c", "d"].map(|key| Message::bytes("").ordering_key(key)).into(),

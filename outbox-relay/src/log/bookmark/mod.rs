@@ -12,6 +12,7 @@ use surehop_producer::{Outbox, OutboxError};
 use super::capture::{TableName, one_called};
 use super::change::Mark;
 use super::engine::Start;
+use super::secrets::suspects;
 use super::{LogError, LogProblem, Result};
 
 #[derive(Debug, Clone)]
@@ -37,7 +38,9 @@ pub(super) struct Captured {
     /// Where the log ended at its last recovery.
     #[serde(default)]
     pub recovered_at: u64,
-    /// The columns that were excluded at its set-up.
+    /// Its columns at its set-up, and those of them that were excluded.
+    #[serde(default)]
+    pub columns: Vec<String>,
     #[serde(default)]
     pub excluded: Vec<String>,
 }
@@ -50,14 +53,42 @@ pub(super) struct TableNotes {
     pub behind_at: Option<Mark>,
     /// Every column that was ever excluded.
     pub excluded: BTreeSet<String>,
-    /// `None` until they were first looked up.
-    pub partitions: Option<Partitions>,
-    /// The position of the set-up or recovery since which `partitions` were followed.
-    pub partitions_since: u64,
+    /// Its columns, as the log last gave them.
+    pub columns: Vec<String>,
+    /// The names that may stand for an excluded column.
+    pub suspects: BTreeSet<String>,
+    /// `None` until it was first looked up.
+    pub storage: Option<Storage>,
 }
 
-/// On PostgreSQL, the file of each partition, by its OID. It is 0 until the catalog was asked.
-pub(super) type Partitions = BTreeMap<u32, u32>;
+impl TableNotes {
+    /// Compares the table's columns with those that the log last gave.
+    pub fn suspect_among(&mut self, columns: &[String], is_secret: impl Fn(&str) -> bool) {
+        let found = suspects(&self.columns, columns, |name| {
+            is_secret(name) || self.suspects.contains(name)
+        });
+        let was_excluded =
+            |name: &str| self.excluded.iter().any(|own| own.eq_ignore_ascii_case(name));
+
+        self.suspects.extend(found.into_iter().filter(|name| !was_excluded(name)).cloned());
+    }
+}
+
+/// On PostgreSQL, what the catalog has shown of a table since a set-up or a recovery.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Storage {
+    /// The position of that set-up or recovery.
+    pub since: u64,
+    /// The OID of its entry in the publication, or 0 until the catalog was asked.
+    pub published_as: u32,
+    /// The file of each partition, by its OID.
+    pub files: BTreeMap<u32, u32>,
+    /// The partitions that have had rows.
+    pub filled: BTreeSet<u32>,
+    /// How rows came or went unlogged, once they have.
+    pub gap: Option<String>,
+}
 
 /// The column `last_change`. Only MySQL and MariaDB have `gtids`, and not always.
 #[derive(Serialize, Deserialize)]

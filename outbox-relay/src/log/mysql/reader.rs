@@ -272,12 +272,12 @@ impl Reader {
         let watched = self.captured_tables().find(|watched| describes(&watched.table))?.clone();
         match Layout::from_event(watched.clone(), event, &self.server) {
             Ok((layout, decodable)) => {
-                let warning = layout.if_an_excluded_column_is_missing();
+                let announcement = layout.announce(Mark { step: u64::MAX, ..self.mark });
                 self.tables.insert(
                     map.table_id(),
                     MappedTable::Captured { layout, map: Box::new(decodable) },
                 );
-                warning
+                announcement
             }
             Err(problem) => Some(self.trouble_ahead(watched, problem)),
         }

@@ -3,11 +3,11 @@
 
 mod connection;
 mod guard;
-mod partitions;
 mod reader;
 mod shape;
 mod shared_keys;
 mod sqlstate;
+mod storage;
 mod values;
 
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use surehop_migrations::{Database, Table};
 use tokio::sync::watch;
 
 use super::backfill::Shape;
-use super::bookmark::{Bookmark, Partitions};
+use super::bookmark::{Bookmark, Storage};
 use super::capture::{TableName, Watched, quoted};
 use super::catalog::{first, texts};
 use super::engine::{Engine, Entries, Start};
@@ -156,12 +156,13 @@ impl Engine for Postgres {
         Ok(problems)
     }
 
-    async fn follow_partitions(
+    async fn follow_storage(
         &mut self,
+        origin: &str,
         table: &TableName,
-        known: &mut Option<Partitions>,
-    ) -> Result<Option<String>> {
-        partitions::follow(&mut self.session, table, known).await
+        known: &mut Storage,
+    ) -> Result<()> {
+        storage::follow(&mut self.session, origin, table, known).await
     }
 
     async fn new_origin(&mut self) -> Result<String> {

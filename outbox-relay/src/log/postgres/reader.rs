@@ -372,7 +372,13 @@ impl Reader {
         watched: Arc<Watched>,
         columns: &[ColumnInfo],
     ) -> Result<Vec<Entry>> {
-        let key = primary_key(&mut self.session, oid, columns).await?;
+        let mut key = primary_key(&mut self.session, oid, columns).await?;
+        // The catalog has no key for a table that was replaced since.
+        let successor =
+            self.tables.iter().find(|own| own.watched.table == watched.table && own.oid != oid);
+        if let Some(successor) = successor.filter(|_| key.columns.is_empty()) {
+            key = primary_key(&mut self.session, successor.oid, columns).await?;
+        }
         let earlier = self.shared_keys.remove(&oid);
         if key.is_deferrable {
             let names = columns.iter().map(|column| column.name.to_string()).collect();
@@ -385,10 +391,10 @@ impl Reader {
             (column.name.to_string(), kind)
         });
         let layout = Layout::new(watched, key.columns, columns);
-        let warning = layout.if_an_excluded_column_is_missing();
+        let announcement = layout.announce(Mark { step: u64::MAX, ..self.mark });
         self.layouts.insert(oid, layout);
         self.just_described = Some(oid);
-        Ok(warning.into_iter().collect())
+        Ok(announcement.into_iter().collect())
     }
 
     /// If this relation is a partition of a captured table, notes whether it logs whole old rows.

@@ -8,6 +8,8 @@ on_database_servers!(
     a_truncate_comes_after_the_earlier_changes_and_before_the_later,
     a_backfill_begins_anew_when_its_key_sorts_otherwise,
     a_dropped_secret_is_not_sent_once_it_is_no_longer_excluded,
+    a_secret_is_followed_through_its_renames,
+    a_replaced_table_loses_no_earlier_change,
     a_relay_that_polls_refuses_an_outbox_with_captures,
     a_stopped_table_holds_up_no_other_and_loses_only_what_cannot_be_read,
 );
@@ -110,6 +112,45 @@ async fn a_dropped_secret_is_not_sent_once_it_is_no_longer_excluded(engine: Engi
     assert_eq!(change(&f.tap().await.next().await)["after"].to_string(), r#"{"id":1}"#);
 }
 
+async fn a_secret_is_followed_through_its_renames(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    f.create("items", ITEMS).await;
+    let (capture, mut tap) = (|| f.items().exclude("name"), f.tap().await);
+    f.log().set_up(&[capture()]).await.unwrap();
+    let rename = async |from, to| {
+        f.db.execute(&format!("ALTER TABLE items RENAME COLUMN {from} TO {to}")).await
+    };
+    rename("name", "briefly").await;
+    f.db.execute("INSERT INTO items VALUES (1, 's3cret')").await;
+    // The column is missing, which keeps no relay from starting.
+    start(f.relay().capture(capture())).until_log(LogState::Stopped).await.stop().await;
+    rename("briefly", "name").await;
+    let relay = start(f.relay().capture(capture()));
+    assert_eq!(change(&tap.next().await)["after"].to_string(), r#"{"id":1}"#);
+
+    f.db.execute("ALTER TABLE items RENAME COLUMN name TO former; ALTER TABLE items ADD name INT; UPDATE items SET name = 7").await;
+    let says_so =
+        async || relay.handle.log_trouble().is_some_and(|why| why.contains("the column former"));
+    eventually("it names the column", says_so).await;
+    relay.stop().await;
+    let _relay = start(f.relay().capture(capture().exclude("former")));
+    assert_eq!(change(&tap.next().await)["after"].to_string(), r#"{"id":1}"#);
+}
+
+async fn a_replaced_table_loses_no_earlier_change(engine: Engine) {
+    let f = Fixture::capturing(engine, ITEMS).await;
+    for statement in ["INSERT INTO items VALUES (1, 'a')", "DELETE FROM items", "DROP TABLE items"]
+    {
+        f.db.execute(statement).await;
+    }
+    f.create("items", ITEMS).await;
+    let _relay = start(f.relay().capture(f.items())).until_log(LogState::Stopped).await;
+    f.log().recover(&[f.items()]).await.unwrap();
+    let arrivals = f.tap().await.take(2).await;
+    assert_eq!(brief(&arrivals), "c1 d1");
+    assert!(arrivals[1].ordering_key.as_ref().unwrap().ends_with(r#"{"id":1}"#));
+}
+
 async fn a_relay_that_polls_refuses_an_outbox_with_captures(engine: Engine) {
     let f = Fixture::new(engine).await;
     let running = start(f.relay()).until_active().await;
@@ -162,7 +203,9 @@ async fn rows_that_come_or_go_with_a_partition_stop_its_table() {
     };
     let f = Fixture::new(Engine::Postgres).await;
     f.db.execute(&format!("CREATE TABLE items ({ITEMS}) PARTITION BY RANGE (id); ALTER TABLE items REPLICA IDENTITY FULL")).await;
-    f.create("apart", ITEMS).await;
+    for table in ["apart", "filled"] {
+        f.create(table, ITEMS).await;
+    }
     f.db.execute(&format!(
         "INSERT INTO apart VALUES (95); {}; {}",
         partition("a", 0),
@@ -171,21 +214,36 @@ async fn rows_that_come_or_go_with_a_partition_stop_its_table() {
     .await;
     f.log().set_up(&[f.items()]).await.unwrap();
     let (mut relay, mut tap) = (following(f.relay().capture(f.items())).await, f.tap().await);
-    for harmless in ["VACUUM FULL a", "TRUNCATE items", &partition("c", 20)] {
+    for harmless in ["TRUNCATE items", &partition("c", 20), &partition("empty", 30)] {
         f.db.execute(harmless).await;
     }
     f.db.execute("INSERT INTO items VALUES (1), (11), (21)").await;
     tap.take(4).await;
     relay.stop().await;
+    following(f.relay().capture(f.items())).await.stop().await;
+    for harmless in ["VACUUM FULL a", "DROP TABLE empty"] {
+        f.db.execute(harmless).await;
+    }
     relay = following(f.relay().capture(f.items())).await;
 
+    let publication = f.db.texts("SELECT pubname::text FROM pg_publication").await.remove(0);
     for (statement, what) in [
-        ("TRUNCATE a", "a was truncated"),
+        ("TRUNCATE a; INSERT INTO a VALUES (2); ANALYZE a", "a was truncated"),
         ("DROP TABLE b", "dropped or detached"),
         ("ALTER TABLE items DETACH PARTITION c", "dropped or detached"),
         (
             "ALTER TABLE items ATTACH PARTITION apart FOR VALUES FROM (90) TO (99)",
             "apart was attached",
+        ),
+        (
+            "INSERT INTO filled VALUES (85); ALTER TABLE items ATTACH PARTITION filled FOR VALUES FROM (80) TO (89)",
+            "filled was attached",
+        ),
+        (
+            &format!(
+                "ALTER PUBLICATION {publication} DROP TABLE items; ALTER PUBLICATION {publication} ADD TABLE items"
+            ),
+            "out of the publication",
         ),
     ] {
         f.db.execute(statement).await;

@@ -68,7 +68,7 @@ async fn a_row_that_passes_through_the_key_of_another_stops_the_capture() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_new_partition_without_its_identity_needs_only_the_alter() {
+async fn a_new_partition_gets_its_tables_identity() {
     let f = Fixture::new(Engine::Postgres).await;
     f.db.execute(&format!(
         "CREATE TABLE items ({ITEMS}) PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (10);
@@ -76,15 +76,10 @@ async fn a_new_partition_without_its_identity_needs_only_the_alter() {
     ))
     .await;
     f.log().set_up(&[f.items()]).await.unwrap();
-    let relay = following(f.relay().capture(f.items())).await;
+    let _relay = following(f.relay().capture(f.items())).await;
     f.db.execute("CREATE TABLE high PARTITION OF items DEFAULT; INSERT INTO items VALUES (1, 'a'), (20, 'b')").await;
-    f.db.execute("UPDATE items SET name = 'c' WHERE id = 1").await;
-    let _relay = relay.until_log(LogState::Stopped).await;
-    let why = f.why_stopped().await;
-    assert!(why.ends_with("Fix: ALTER TABLE high REPLICA IDENTITY FULL"), "{why}");
-
-    f.db.execute("ALTER TABLE high REPLICA IDENTITY FULL").await;
-    assert_eq!(copy_of_the_table(&f).await, ["1 c", "20 b", "999 the end"]);
+    f.db.execute("UPDATE items SET name = 'c'").await;
+    assert_eq!(copy_of_the_table(&f).await, ["1 c", "20 c", "999 the end"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

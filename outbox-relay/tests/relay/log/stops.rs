@@ -121,6 +121,8 @@ async fn a_partition_that_lacked_its_replica_identity_gives_no_false_old_row() {
     let f = Fixture::new(Engine::Postgres).await;
     f.db.execute(&format!("CREATE TABLE items ({ITEMS}) PARTITION BY RANGE (id); ALTER TABLE items REPLICA IDENTITY FULL")).await;
     f.log().set_up(&[f.items()]).await.unwrap();
+    let guard = f.db.texts("SELECT evtname::text FROM pg_event_trigger").await.remove(0);
+    f.db.execute(&format!("ALTER EVENT TRIGGER {guard} DISABLE")).await;
     f.db.execute("CREATE TABLE low PARTITION OF items DEFAULT; INSERT INTO items VALUES (1, 'a')")
         .await;
     f.db.execute("DELETE FROM items; ALTER TABLE low REPLICA IDENTITY FULL").await;
