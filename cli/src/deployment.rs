@@ -1,4 +1,6 @@
 use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use surehop_consumer::internal::Sight;
@@ -9,7 +11,7 @@ use surehop_outbox_relay::{Database, OutboxAdmin, Table};
 use crate::alarms::Alarms;
 use crate::error::DiscoveryError;
 use crate::management::Management;
-use crate::partitions::{Partitions, by_name, is_partition};
+use crate::partitions::{ASK_AGAIN_AFTER, Partitions, by_name, is_partition};
 use crate::summary::QueueSummary;
 use crate::turns::Turns;
 
@@ -31,6 +33,8 @@ pub struct Deployment {
     pub(crate) partitions: Partitions,
     pub(crate) turns: Turns,
     pub(crate) alarms: Alarms,
+    /// When the ladder's queue for parked delays was last found missing, as it is until the first delay.
+    ladder_missed_at: Arc<Mutex<Option<Instant>>>,
     vhost: Option<String>,
 }
 
@@ -238,8 +242,16 @@ impl Deployment {
         let existing = existing.as_ref();
         let look_up = |queue: WatchedQueue| async move {
             // Asking for a missing queue leaves an error in the broker's log.
-            let is_missing = existing.is_some_and(|all| !all.contains_key(&*queue.name));
+            let is_ladders = queue.name == self.ladder.parked_queue();
+            let missed_at = || self.ladder_missed_at.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_missing = match existing {
+                Some(all) => !all.contains_key(&*queue.name),
+                None => is_ladders && missed_at().is_some_and(|at| at.elapsed() < ASK_AGAIN_AFTER),
+            };
             let sight = if is_missing { Sight::Missing } else { admin.sight(&queue.name).await? };
+            if is_ladders && !is_missing && matches!(sight, Sight::Missing) {
+                *missed_at() = Some(Instant::now());
+            }
             Ok::<_, AdminError>((queue, sight))
         };
         let mut watched = self.watched(listed.unwrap_or_default());

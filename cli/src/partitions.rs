@@ -9,12 +9,12 @@ use surehop_core::internal::Listed;
 
 use crate::summary::{PartitionSummary, QueueSummary};
 
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+pub(crate) const ASK_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 /// Asking for a missing queue leaves an error in the broker's log. So this remembers when each queue
-/// was last found to have no partitions.
+/// last had its partitions counted, and their number.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Partitions(Arc<Mutex<HashMap<String, Instant>>>);
+pub(crate) struct Partitions(Arc<Mutex<HashMap<String, (Instant, u16)>>>);
 
 pub(crate) type ByName<'a> = HashMap<&'a str, &'a Listed>;
 
@@ -52,17 +52,21 @@ impl Partitions {
         queue: &str,
         listed: Option<&ByName<'_>>,
     ) -> Result<Vec<PartitionSummary>, AdminError> {
-        let found_plain = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_plain = match listed {
-            Some(listed) => !has_any(queue, listed),
-            None => found_plain().get(queue).is_some_and(|at| at.elapsed() < ASK_AGAIN_AFTER),
+        let counted = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = match listed {
+            Some(listed) => {
+                let is_listed =
+                    |number: &u16| listed.contains_key(&*Queue::partition_name(queue, *number));
+                Some((1..=u16::MAX).take_while(is_listed).last().unwrap_or(0))
+            }
+            None => counted()
+                .get(queue)
+                .filter(|(at, _)| at.elapsed() < ASK_AGAIN_AFTER)
+                .map(|(_, count)| *count),
         };
-        if is_plain {
-            return Ok(Vec::new());
-        }
-        let partitions = admin.partitions(queue).await?;
-        if partitions.is_empty() && listed.is_none() {
-            found_plain().insert(queue.to_owned(), Instant::now());
+        let partitions = admin.partitions_up_to(queue, known.unwrap_or(u16::MAX)).await?;
+        if known.is_none() {
+            counted().insert(queue.to_owned(), (Instant::now(), partitions.len() as u16));
         }
         let summaries = (1..).zip(partitions).map(|(number, (name, stats))| PartitionSummary {
             number,

@@ -21,6 +21,16 @@ const TIME_FOR_MARKER: Duration = Duration::from_secs(30);
 impl QueueAdmin {
     /// The name and the figures of each partition of `queue`. Empty if it has none.
     pub async fn partitions(&self, queue: &str) -> Result<Vec<(String, QueueStats)>, AdminError> {
+        self.partitions_up_to(queue, u16::MAX).await
+    }
+
+    /// For a caller that knows their number, and need not ask for one more.
+    #[doc(hidden)]
+    pub async fn partitions_up_to(
+        &self,
+        queue: &str,
+        most: u16,
+    ) -> Result<Vec<(String, QueueStats)>, AdminError> {
         let mut partitions = Vec::new();
         // These cannot have partitions, and asking for a missing queue leaves an error in the
         // broker's log.
@@ -30,7 +40,7 @@ impl QueueAdmin {
         {
             return Ok(partitions);
         }
-        for name in (1..=u16::MAX).map(|number| Queue::partition_name(queue, number)) {
+        for name in (1..=most).map(|number| Queue::partition_name(queue, number)) {
             match self.sight(&name).await? {
                 Sight::Seen(stats) => partitions.push((name, stats)),
                 Sight::Hidden(_) if !partitions.is_empty() => {

@@ -6,6 +6,7 @@ use super::bookmark::{Bookmark, Bookmarks, Captured};
 use super::checks::Checks;
 use super::choose_engine::engine_for;
 use super::engine::{Engine, Start};
+use super::secrets::Secrets;
 use super::{Capture, LogError, LogProblem, Result};
 
 /// What it means if [`LogAdmin::is_guarded`] is false.
@@ -118,8 +119,9 @@ impl LogAdmin {
         }
         let since = engine.head().await?;
         for (table, capture) in added {
-            let (columns, excluded) = (checks.columns_of(capture).await?, capture.excluded.clone());
-            captured.push(Captured { table, since, recovered_at: 0, columns, excluded });
+            let mut secrets = Secrets::default();
+            secrets.survey(&table.to_string(), capture, &checks.columns_of(capture).await?)?;
+            captured.push(Captured { table, since, recovered_at: 0, secrets });
         }
         bookmarks.set_captured(&captured).await
     }

@@ -3,6 +3,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::LogProblem;
+use super::secrets::Column;
 
 const LONGEST_NAME: usize = 255;
 
@@ -148,10 +149,14 @@ pub(super) struct Watched {
     /// Columns that were once excluded and are gone. Changes that are yet to be read may have them.
     pub dropped_secrets: Vec<String>,
     /// Those that the table had when the reading began.
-    pub columns: Vec<String>,
+    pub columns: Vec<Column>,
 }
 
 impl Watched {
+    pub fn has_secrets(&self) -> bool {
+        !self.capture.excluded.is_empty() || !self.dropped_secrets.is_empty()
+    }
+
     pub fn hides(&self, column: &str) -> bool {
         self.capture.excludes(column)
             || self.dropped_secrets.iter().any(|name| name.eq_ignore_ascii_case(column))

@@ -16,7 +16,7 @@ use super::checks::Survey;
 use super::engine::Engine;
 use super::halts::{Halt, Halts};
 use super::truncates::{Ahead, Left, Unsent};
-use super::{LogProblem, Result, secrets};
+use super::{LogProblem, Result};
 
 pub(super) struct Capturing {
     pub token: i64,
@@ -152,7 +152,10 @@ impl Capturing {
         };
         let hides_others = |now: &Arc<Watched>| {
             let before = self.watched.iter().find(|own| own.table == now.table);
-            before.is_some_and(|before| before.dropped_secrets != now.dropped_secrets)
+            before.is_some_and(|before| {
+                before.dropped_secrets != now.dropped_secrets
+                    || now.has_secrets() && before.columns != now.columns
+            })
         };
         let begins_again = self.halts.iter_mut().any(is_mended) || watched.iter().any(hides_others);
         for unfit in unfit {
@@ -174,23 +177,13 @@ impl Capturing {
         Ok(false)
     }
 
-    /// Halts the table if a column may be an excluded one. True if its columns have changed.
+    /// True if the tables must be surveyed before the next change.
     pub fn note_columns(&mut self, watched: &Watched, mark: Mark, names: Vec<String>) -> bool {
-        if !self.is_news(watched, mark) {
-            return false;
+        let is_news = self.is_news(watched, mark);
+        if is_news {
+            self.bookmark.secrets_of(&watched.table).follow(names, |name| watched.hides(name));
         }
-        let notes = self.bookmark.notes_on(&watched.table);
-        if notes.columns == names {
-            return false;
-        }
-        notes.suspect_among(&names, |name| watched.hides(name));
-        let suspect = notes.suspects.iter().find(|name| !watched.hides(name));
-        let problem = suspect.map(|suspect| secrets::problem(&watched.name, suspect));
-        notes.columns = names;
-        if let Some(problem) = problem {
-            self.halt(&watched.name, Halt::Unfit(problem));
-        }
-        true
+        is_news
     }
 
     pub fn note_partition(&mut self, watched: &Watched, id: u32) {

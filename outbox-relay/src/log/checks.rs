@@ -11,15 +11,17 @@ use super::catalog::texts;
 use super::choose_engine::engine_for;
 use super::engine::Engine;
 use super::error::SET_UP_FIX;
-use super::{Capture, LogError, LogProblem, Result, secrets};
+use super::secrets::Column;
+use super::{Capture, LogError, LogProblem, Result};
 use crate::outbox_table::OutboxTable;
 
 const FIND_COLUMNS: Sql = Sql {
-    postgres: "SELECT table_schema::text, table_name::text, column_name::text
+    postgres:
+        "SELECT table_schema::text, table_name::text, column_name::text, ordinal_position::text
                FROM information_schema.columns
                WHERE lower(table_schema) = lower(COALESCE(NULLIF(:schema, ''), current_schema()))
                    AND lower(table_name) = lower(:name) ORDER BY ordinal_position",
-    mysql: "SELECT table_schema, table_name, column_name
+    mysql: "SELECT table_schema, table_name, column_name, ''
             FROM information_schema.columns
             WHERE lower(table_schema) = lower(COALESCE(NULLIF(:schema, ''), DATABASE()))
                 AND lower(table_name) = lower(:name) ORDER BY ordinal_position",
@@ -127,7 +129,8 @@ impl Checks {
                 Err(problem) => {
                     let table =
                         bookmark.table_called(&capture.table).map_err(|_| problem.clone())?;
-                    let problem = LogProblem::unfollowable(&table, problem.found);
+                    let why = format!("{}, so it is gone or needs GRANT SELECT", problem.found);
+                    let problem = LogProblem::unfollowable(&table, why);
                     survey.unfit.push(Unfit {
                         table: table.to_string(),
                         problem,
@@ -166,52 +169,34 @@ impl Checks {
         let name = found.table.to_string();
         let unfit =
             |problem, is_mistake| Ok(Err(Unfit { table: name.clone(), problem, is_mistake }));
-        if let Some(problem) = self.mistake_in(capture, &found, earlier) {
-            // A column that was there before has been dropped or renamed.
-            let set_up = bookmark.captured.iter().filter(|own| own.table == found.table);
-            let noted = bookmark.notes.get(&name).into_iter().flat_map(|notes| &notes.excluded);
-            let known = set_up.flat_map(|own| &own.excluded).chain(noted).chain(&found.columns);
-            let lacks_a_column =
-                capture.missing_from(found.columns.iter().map(String::as_str)).is_some();
+        let mistake = self.mistake_in(capture, &found, earlier);
+        let FoundTable { table, columns } = found;
+        let Some(&Captured { since, recovered_at, .. }) =
+            bookmark.captured.iter().find(|own| own.table == table)
+        else {
+            let fix = format!("take it out of the relay's settings, or {SET_UP_FIX}");
+            return unfit(LogProblem::new(format!("{table} is not set up for capture"), fix), true);
+        };
+        let secrets = bookmark.secrets_of(&table);
+        if let Some(problem) = mistake {
+            // It is no mistake if a column that was there before has been dropped or renamed.
+            let now = columns.iter().map(|column| column.name.as_str());
+            let ever = now.clone().chain(secrets.names.iter().map(String::as_str));
             let has_changed =
-                lacks_a_column && capture.missing_from(known.map(String::as_str)).is_none();
+                capture.missing_from(now).is_some() && capture.missing_from(ever).is_none();
             return unfit(problem, !has_changed);
         }
-        let FoundTable { table, columns } = found;
-        let Some(set_up) = bookmark.captured.iter().find(|own| own.table == table).cloned() else {
-            return unfit(
-                LogProblem::new(format!("{table} is not set up for capture"), SET_UP_FIX),
-                true,
-            );
+        let dropped_secrets = match secrets.survey(&name, capture, &columns) {
+            Ok(dropped) => dropped,
+            Err(problem) => return unfit(problem, false),
         };
-        let notes = bookmark.notes_on(&table);
-        notes.excluded.extend(set_up.excluded.iter().chain(&capture.excluded).cloned());
-        if notes.columns.is_empty() {
-            notes.columns =
-                if set_up.columns.is_empty() { columns.clone() } else { set_up.columns.clone() };
-        }
-        let is_gone = |name: &&String| !columns.iter().any(|own| own.eq_ignore_ascii_case(name));
-        let mut dropped_secrets = Vec::from_iter(notes.excluded.iter().filter(is_gone).cloned());
-        let is_secret = |name: &str| {
-            capture.excludes(name)
-                || dropped_secrets.iter().any(|own| own.eq_ignore_ascii_case(name))
-        };
-        // Before PostgreSQL 18, the log lacks the generated ones.
-        let mut comparable = columns.clone();
-        comparable.retain(|name| notes.columns.contains(name) || !set_up.columns.contains(name));
-        notes.suspect_among(&comparable, is_secret);
-        notes.suspects.retain(|name| !capture.excludes(name));
-        if let Some(suspect) = notes.suspects.iter().find(|name| !is_gone(name)) {
-            return unfit(secrets::problem(&name, suspect), false);
-        }
-        dropped_secrets.extend(notes.suspects.iter().cloned());
 
         let mut problems = self.engine.table_problems(&table).await?;
         problems.extend(self.if_unpublished(bookmark, &table).await?);
         if let Some(problem) = problems.into_iter().next() {
             return unfit(problem, false);
         }
-        let Captured { since, recovered_at, .. } = set_up;
+
         Ok(Ok(Watched {
             capture: capture.clone(),
             table,
@@ -223,7 +208,7 @@ impl Checks {
         }))
     }
 
-    pub async fn columns_of(&mut self, capture: &Capture) -> Result<Vec<String>> {
+    pub async fn columns_of(&mut self, capture: &Capture) -> Result<Vec<Column>> {
         Ok(self.find(capture.table.trim()).await??.columns)
     }
 
@@ -256,7 +241,9 @@ impl Checks {
             Some("" | "_log" | "_lease" | "_sent" | "_sent_keys" | "_backfills")
         ) {
             Some("it is the relay's own".to_owned())
-        } else if let Some(column) = capture.missing_from(columns.iter().map(String::as_str)) {
+        } else if let Some(column) =
+            capture.missing_from(columns.iter().map(|column| column.name.as_str()))
+        {
             Some(format!("it has no column {column:?} to exclude"))
         } else {
             // This operation has the longest name, and so gives the longest routing key.
@@ -272,44 +259,34 @@ impl Checks {
         let query = FIND_COLUMNS.draft(self.session.dialect(), &self.outbox);
         let query = query.with("schema", schema).with("name", name).once();
         let rows = texts(&mut self.session, query).await?;
-        let mut columns: Vec<_> = rows
-            .into_iter()
-            .map(|[schema, name, column]| Column {
-                table: TableName { schema, name },
-                name: column,
-            })
-            .collect();
-
-        let is_exact = |Column { table, .. }: &Column| {
+        let mut columns = Vec::from_iter(rows.into_iter().map(|[schema, name, column, number]| {
+            (TableName { schema, name }, Column { name: column, number: number.parse().ok() })
+        }));
+        let is_exact = |(table, _): &(TableName, Column)| {
             table.name == name && (schema.is_empty() || table.schema == schema)
         };
         if columns.iter().any(is_exact) {
             columns.retain(is_exact);
         }
-        let Some(table) = columns.first().map(|column| column.table.clone()) else {
+        let Some(table) = columns.first().map(|(table, _)| table.clone()) else {
             let found = format!("there is no table {typed:?} that this user may read");
             return Ok(Err(LogProblem::new(
                 found,
                 "correct the name, or GRANT SELECT on the table",
             )));
         };
-        if columns.iter().any(|column| column.table != table) {
+        if columns.iter().any(|(own, _)| *own != table) {
             let found = format!("several tables are called {typed:?} but for letter case");
             return Ok(Err(LogProblem::new(found, "write the name exactly")));
         }
         Ok(Ok(FoundTable {
             table,
-            columns: columns.into_iter().map(|column| column.name).collect(),
+            columns: columns.into_iter().map(|(_, column)| column).collect(),
         }))
     }
 }
 
 struct FoundTable {
     table: TableName,
-    columns: Vec<String>,
-}
-
-struct Column {
-    table: TableName,
-    name: String,
+    columns: Vec<Column>,
 }

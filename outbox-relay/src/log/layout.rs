@@ -51,9 +51,7 @@ impl<Kind> Layout<Kind> {
     /// Only a table with something to hide has its columns followed.
     pub fn announce(&self, mark: Mark) -> Option<Entry> {
         let watched = &self.watched;
-        let has_secrets =
-            !watched.capture.excluded.is_empty() || !watched.dropped_secrets.is_empty();
-        has_secrets.then(|| Entry::Columns {
+        watched.has_secrets().then(|| Entry::Columns {
             watched: watched.clone(),
             mark,
             names: self.names().map(str::to_owned).collect(),

@@ -100,7 +100,9 @@ impl RemoveLog {
         match &self.captured {
             Some(table) => {
                 log.stop_capturing(table).await.map_err(failed)?;
-                println!("{name}: {table} is no longer captured");
+                println!(
+                    "{name}: {table} is no longer captured; take it out of the relay's settings, and restart the relay"
+                );
             }
             None => {
                 log.remove().await.map_err(failed)?;

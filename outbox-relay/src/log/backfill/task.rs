@@ -16,9 +16,8 @@ use super::store::{Backfills, Stored};
 use super::window::{Due, Window};
 use crate::log::capture::Watched;
 use crate::log::change::{Change, Mark};
-use crate::log::choose_engine::engine_for;
-use crate::log::engine::Engine;
-use crate::log::{LogError, Result, secrets};
+use crate::log::checks::Checks;
+use crate::log::{LogError, Result};
 use crate::outbox_table::OutboxTable;
 use crate::side_tables::{Refusals, SideTable, WAIT_AFTER_REFUSAL};
 
@@ -33,7 +32,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(15);
 pub struct Backfiller {
     store: Backfills,
     refusals: Refusals,
-    engine: Box<dyn Engine>,
+    checks: Checks,
     /// For the captured tables, with settings of its own.
     session: Session,
     origin: String,
@@ -66,7 +65,7 @@ impl Backfiller {
         Ok(Self {
             store: Backfills::new(database, table),
             refusals: refusals.clone(),
-            engine: engine_for(database, table)?,
+            checks: Checks::new(database, table)?,
             session: database.session(),
             origin: origin.into(),
             watched,
@@ -162,25 +161,20 @@ impl Backfiller {
         // Before its first chunk, it waits for the transactions that were writing to the table. What
         // they wrote before the capture began is not in the log, and no query sees it until they end.
         if backfill.range.is_none() {
-            let writers = self.engine.open_writers(table).await?;
+            let writers = self.checks.engine.open_writers(table).await?;
             let older = turn.older_writers.get_or_insert_with(|| writers.clone());
             older.retain(|writer| writers.contains(writer));
             if !older.is_empty() {
                 return Ok(Step::WaitsFor("transactions that wrote to the table before it began"));
             }
         }
-        let shape = self.engine.shape(table).await?;
+        let shape = self.checks.engine.shape(table).await?;
         shape.check(Some(capture), &backfill.conditions)?;
-        let columns = Vec::from_iter(shape.columns.iter().map(|column| column.name.clone()));
-        let suspects = secrets::suspects(&watched.columns, &columns, |name| watched.hides(name));
-        if let Some(suspect) = suspects.into_iter().find(|name| !watched.hides(name)) {
-            return Err(secrets::problem(&watched.name, suspect).into());
-        }
 
         // The log can show a commit before a query sees it, and the chunk must see all that were sent.
         let sent_before = self.window.open(table);
         self.store.mark(backfill).await?;
-        if !self.engine.are_visible(&sent_before).await? {
+        if !self.checks.engine.are_visible(&sent_before).await? {
             return Ok(Step::WaitsFor("commits that are in the log to become visible"));
         }
         self.window.forget_visible(&sent_before);
@@ -192,10 +186,15 @@ impl Backfiller {
             conditions: &backfill.conditions,
         };
         let chunk = source.read(backfill.range.clone(), limit).await?;
-        if self.engine.shape(table).await?.key_order != shape.key_order {
+        if self.checks.engine.shape(table).await?.key_order != shape.key_order {
             return Ok(Step::WaitsFor("a change to the table's key to end"));
         }
-        let (position, source) = self.engine.place_after_reading(&self.origin, table).await?;
+        // A column may have taken an excluded one's place, which only the follower's survey can tell.
+        if watched.has_secrets() && self.checks.columns_of(capture).await? != watched.columns {
+            return Ok(Step::WaitsFor("the table's new columns to be checked"));
+        }
+        let (position, source) =
+            self.checks.engine.place_after_reading(&self.origin, table).await?;
 
         let mut read = Change {
             watched: watched.clone(),

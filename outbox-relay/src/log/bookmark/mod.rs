@@ -12,7 +12,7 @@ use surehop_producer::{Outbox, OutboxError};
 use super::capture::{TableName, one_called};
 use super::change::Mark;
 use super::engine::Start;
-use super::secrets::suspects;
+use super::secrets::Secrets;
 use super::{LogError, LogProblem, Result};
 
 #[derive(Debug, Clone)]
@@ -38,11 +38,9 @@ pub(super) struct Captured {
     /// Where the log ended at its last recovery.
     #[serde(default)]
     pub recovered_at: u64,
-    /// Its columns at its set-up, and those of them that were excluded.
+    /// As they were at its set-up.
     #[serde(default)]
-    pub columns: Vec<String>,
-    #[serde(default)]
-    pub excluded: Vec<String>,
+    pub secrets: Secrets,
 }
 
 /// What the log's reader remembers of a captured table.
@@ -51,27 +49,10 @@ pub(super) struct Captured {
 pub(super) struct TableNotes {
     /// Its last change that is in the outbox, if other tables have gone on without it.
     pub behind_at: Option<Mark>,
-    /// Every column that was ever excluded.
-    pub excluded: BTreeSet<String>,
-    /// Its columns, as the log last gave them.
-    pub columns: Vec<String>,
-    /// The names that may stand for an excluded column.
-    pub suspects: BTreeSet<String>,
+    /// `None` until the reader has taken them over from the set-up.
+    pub secrets: Option<Secrets>,
     /// `None` until it was first looked up.
     pub storage: Option<Storage>,
-}
-
-impl TableNotes {
-    /// Compares the table's columns with those that the log last gave.
-    pub fn suspect_among(&mut self, columns: &[String], is_secret: impl Fn(&str) -> bool) {
-        let found = suspects(&self.columns, columns, |name| {
-            is_secret(name) || self.suspects.contains(name)
-        });
-        let was_excluded =
-            |name: &str| self.excluded.iter().any(|own| own.eq_ignore_ascii_case(name));
-
-        self.suspects.extend(found.into_iter().filter(|name| !was_excluded(name)).cloned());
-    }
 }
 
 /// On PostgreSQL, what the catalog has shown of a table since a set-up or a recovery.
@@ -116,6 +97,12 @@ impl Bookmark {
 
     pub fn notes_on(&mut self, table: &TableName) -> &mut TableNotes {
         self.notes.entry(table.to_string()).or_default()
+    }
+
+    pub fn secrets_of(&mut self, table: &TableName) -> &mut Secrets {
+        let set_up = self.captured.iter().find(|own| own.table == *table);
+        let secrets = &mut self.notes.entry(table.to_string()).or_default().secrets;
+        secrets.get_or_insert_with(|| set_up.map(|own| own.secrets.clone()).unwrap_or_default())
     }
 
     pub fn behind_at(&self, table: &str) -> Option<Mark> {

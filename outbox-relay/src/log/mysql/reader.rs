@@ -36,6 +36,8 @@ pub(super) struct Reader {
     watched: Vec<Arc<Watched>>,
     /// By table id, for this transaction.
     tables: HashMap<u64, MappedTable>,
+    /// The last columns of each captured table.
+    described: HashMap<String, Vec<String>>,
     transaction: Transaction,
     mark: Mark,
     gtids: Tracker,
@@ -84,6 +86,7 @@ impl Reader {
             outbox,
             watched,
             tables: HashMap::new(),
+            described: HashMap::new(),
             transaction: Transaction::default(),
             mark,
             gtids,
@@ -272,7 +275,12 @@ impl Reader {
         let watched = self.captured_tables().find(|watched| describes(&watched.table))?.clone();
         match Layout::from_event(watched.clone(), event, &self.server) {
             Ok((layout, decodable)) => {
-                let announcement = layout.announce(Mark { step: u64::MAX, ..self.mark });
+                // The binlog describes a table anew in each transaction.
+                let names = Vec::from_iter(layout.names().map(str::to_owned));
+                let is_new = self.described.get(&watched.name) != Some(&names);
+                self.described.insert(watched.name.clone(), names);
+                let announcement =
+                    is_new.then(|| layout.announce(Mark { step: u64::MAX, ..self.mark })).flatten();
                 self.tables.insert(
                     map.table_id(),
                     MappedTable::Captured { layout, map: Box::new(decodable) },

@@ -55,7 +55,8 @@ pub(super) async fn follow(
         Some(format!("{} was unlogged", unlogged.name))
     } else if is_first_look {
         for partition in &partitions {
-            if first_row(session, partition, 0).await? != FirstRow::None {
+            let size = format!("SELECT pg_relation_size({}::oid)", partition.oid);
+            if session.integer(Statement::once(size)).await? > Some(0) {
                 known.filled.insert(partition.oid);
             }
         }
@@ -112,7 +113,6 @@ async fn refilled(
 }
 
 /// Its age beside a transaction's.
-#[derive(PartialEq)]
 enum FirstRow {
     None,
     Older,

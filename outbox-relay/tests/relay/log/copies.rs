@@ -9,6 +9,7 @@ on_database_servers!(
     a_backfill_begins_anew_when_its_key_sorts_otherwise,
     a_dropped_secret_is_not_sent_once_it_is_no_longer_excluded,
     a_secret_is_followed_through_its_renames,
+    a_secret_that_swaps_its_name_is_not_sent,
     a_replaced_table_loses_no_earlier_change,
     a_relay_that_polls_refuses_an_outbox_with_captures,
     a_stopped_table_holds_up_no_other_and_loses_only_what_cannot_be_read,
@@ -135,6 +136,24 @@ async fn a_secret_is_followed_through_its_renames(engine: Engine) {
     relay.stop().await;
     let _relay = start(f.relay().capture(capture().exclude("former")));
     assert_eq!(change(&tap.next().await)["after"].to_string(), r#"{"id":1}"#);
+}
+
+async fn a_secret_that_swaps_its_name_is_not_sent(engine: Engine) {
+    let f = Fixture::new(engine).await;
+    f.create("items", "id INT PRIMARY KEY, note TEXT, pw TEXT").await;
+    f.log().set_up(&[f.items().exclude("pw")]).await.unwrap();
+    let relay = following(f.relay().capture(f.items().exclude("pw"))).await;
+    f.db.execute(engine.pick(
+        "ALTER TABLE items DROP note; ALTER TABLE items RENAME pw TO note; ALTER TABLE items ADD pw TEXT",
+        "ALTER TABLE items RENAME COLUMN pw TO note, RENAME COLUMN note TO pw",
+        "",
+    ))
+    .await;
+    f.db.execute("INSERT INTO items (id, note) VALUES (1, 's3cret')").await;
+    let _relay = relay.until_log(LogState::Stopped).await;
+    assert!(f.why_stopped().await.contains("the column note"));
+    f.db.until_empty().await;
+    f.tap().await.assert_empty().await;
 }
 
 async fn a_replaced_table_loses_no_earlier_change(engine: Engine) {
