@@ -57,7 +57,9 @@ where
         let fresh_tables = "DROP TABLE IF EXISTS surehop_demo_orders;
             CREATE TABLE surehop_demo_orders (id BIGINT PRIMARY KEY, status VARCHAR(10), mails BIGINT) /*! ENGINE = InnoDB */;
             DELETE FROM surehop_demo_outbox";
-        sqlx::raw_sql(fresh_tables).execute(&self.pool).await?;
+        let mut tx = self.pool.begin().await?;
+        sqlx::raw_sql(fresh_tables).execute(&mut *tx).await?;
+        tx.commit().await?;
         Ok(())
     }
 
@@ -89,25 +91,28 @@ where
     }
 
     async fn confirm(&self, order: Order) -> Result<()> {
-        update("mails = mails + 1 WHERE", order).build().execute(&self.pool).await?;
-        Ok(())
+        let mut tx = self.pool.begin().await?;
+        update("mails = mails + 1 WHERE", order).build().execute(&mut *tx).await?;
+        Ok(tx.commit().await?)
     }
 
     async fn close_if_unpaid(&self, order: Order) -> Result<bool> {
+        let mut tx = self.pool.begin().await?;
         update("status = 'closed' WHERE status = 'unpaid' AND", order)
             .build()
-            .execute(&self.pool)
+            .execute(&mut *tx)
             .await?;
         let mut closed = QueryBuilder::new(
             "SELECT id FROM surehop_demo_orders WHERE status = 'closed' AND id = ",
         );
-        Ok(closed.push_bind(order.id).build().fetch_optional(&self.pool).await?.is_some())
+        let closed = closed.push_bind(order.id).build().fetch_optional(&mut *tx).await?;
+        tx.commit().await?;
+        Ok(closed.is_some())
     }
 
     async fn all(&self) -> Result<Vec<Row>> {
-        Ok(sqlx::query_as("SELECT id, status, mails FROM surehop_demo_orders ORDER BY id")
-            .fetch_all(&self.pool)
-            .await?)
+        let all = sqlx::query_as("SELECT id, status, mails FROM surehop_demo_orders ORDER BY id");
+        Ok(all.fetch_all(&mut *self.pool.begin().await?).await?)
     }
 }
 

@@ -24,7 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The server may have to read through a whole file.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(120);
 /// `ER_SOURCE_FATAL_ERROR_READING_BINLOG`.
-const CANNOT_READ_BINLOG: u16 = 1236;
+pub(super) const CANNOT_READ_BINLOG: u16 = 1236;
 const LARGEST_EVENT: usize = 1 << 30;
 /// `ER_ACCESS_DENIED_ERROR` and `ER_SPECIFIC_ACCESS_DENIED_ERROR`.
 const ACCESS_DENIED: [u16; 2] = [1045, 1227];

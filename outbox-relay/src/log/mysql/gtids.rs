@@ -146,6 +146,11 @@ impl Tracker {
         self.open = gtid;
     }
 
+    /// The open transaction was never committed.
+    pub fn abandon(&mut self) {
+        self.open = None;
+    }
+
     /// A replica can have a transaction of its own, or commit in another order, and reading then
     /// begins before some that were read from its source. MariaDB's ids cannot tell.
     pub fn has_seen_the_open_one(&self) -> bool {

@@ -10,6 +10,7 @@ mod reader;
 mod shape;
 mod statements;
 mod tokens;
+mod torn_file;
 mod values;
 
 use std::collections::HashMap;
@@ -370,6 +371,7 @@ impl Engine for MySql {
         };
         let gtids = self.tracker(bookmark).await?;
         let events = connection::start(self.options().await?, &start).await?;
-        Ok(Reader::new(events, start, server, outbox, watched, gtids).into_entries())
+        Ok(Reader::new(events, start, server, outbox, watched, gtids)
+            .into_entries(self.database.clone()))
     }
 }

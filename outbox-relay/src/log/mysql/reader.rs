@@ -9,11 +9,13 @@ use mysql_async::binlog::events::{
     BinlogEventHeader, Event, EventData, RowsEventData, TableMapEvent,
 };
 use serde_json::json;
+use surehop_migrations::Database;
 
 use super::gtids::{Gtid, Tracker};
 use super::layout::{Layout, Server};
 use super::place::Place;
 use super::statements::{Sql, mentions};
+use super::torn_file::{NextFile, is_torn, read_on};
 use crate::log::capture::{TableName, Watched};
 use crate::log::change::{Change, Image, Mark};
 use crate::log::engine::{Entries, Entry};
@@ -93,12 +95,38 @@ impl Reader {
         }
     }
 
-    pub fn into_entries(self) -> Entries {
-        stream::unfold(self, |mut reader| async {
-            let event = reader.events.next().await?.map_err(LogError::connection);
-            Some((event.and_then(|event| reader.decode(&event)), reader))
+    pub fn into_entries(self, database: Database) -> Entries {
+        stream::unfold((self, database), |(mut reader, database)| async {
+            let entries = match reader.events.next().await? {
+                Ok(event) => reader.decode(&event),
+                Err(error) if reader.server.is_mariadb && is_torn(&error) => {
+                    reader.leave_torn_file(&database, error).await
+                }
+                Err(error) => Err(LogError::connection(error)),
+            };
+            Some((entries, (reader, database)))
         })
         .boxed()
+    }
+
+    async fn leave_torn_file(
+        &mut self,
+        database: &Database,
+        error: mysql_async::Error,
+    ) -> Result<Vec<Entry>> {
+        let last_boundary =
+            Place { offset: (self.mark.transaction as u32).into(), ..self.place.clone() };
+        let next = read_on(database, &last_boundary).await?;
+        let NextFile { events, start, follows_on } =
+            next.ok_or_else(|| LogError::connection(error))?;
+        self.mark.step += 1;
+        let mut entries = vec![self.roll_back(None)];
+        if !follows_on {
+            entries.extend(self.gaps(|_| true, "a binlog file has lost its end"));
+        }
+        self.gtids.abandon();
+        (self.events, self.place, self.transaction) = (events, start, Transaction::default());
+        Ok(entries)
     }
 
     fn decode(&mut self, event: &Event) -> Result<Vec<Entry>> {

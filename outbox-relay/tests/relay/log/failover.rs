@@ -200,3 +200,25 @@ async fn mysql_by_its_gtids() {
     insert(&f, 4).await;
     assert_eq!(sent(&f, &mut tap, 3).await, "2c 3c 4c");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_binlog_that_a_full_disk_has_torn_is_read_on_in_its_next_file() {
+    let servers = Servers::take_turn().await;
+    let mut server = servers.start("mysql", &[]).await;
+    let (f, _proxy) = behind_a_proxy(Engine::MySql, &server).await;
+    insert(&f, 1).await;
+    let last = f.db.texts("SHOW BINARY LOGS").await.pop().unwrap();
+    server.kill().await;
+    // The header of a query of 200 bytes, and no more.
+    let torn = [0, 0, 0, 0, 2, 1, 0, 0, 0, 200, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let mut file = std::fs::File::options()
+        .append(true)
+        .open(server.folder().join("data").join(last))
+        .unwrap();
+    std::io::Write::write_all(&mut file, &torn).unwrap();
+    server.start().await;
+    eventually("it answers", async || f.log().status().await.is_ok()).await;
+    insert(&f, 2).await;
+    let _relay = following(f.relay().capture(f.items())).await;
+    assert_eq!(sent(&f, &mut f.tap().await, 2).await, "1c 2c");
+}
