@@ -1,10 +1,13 @@
 //! A disk that can be full: a tmpfs over the folder of some servers.
 
+use std::io::Read;
+
 use anyhow::Result;
 use surehop_testkit::{Process, Servers};
 
 /// `./dev` sets it when it has given this process a mount namespace of its own.
 const MAY_MOUNT: &str = "SUREHOP_CHAOS_MAY_MOUNT";
+const BALLAST_BYTES: u64 = 64 << 20;
 const ROOMY: &str = "size=50%";
 
 pub struct Disk {
@@ -24,16 +27,18 @@ impl Disk {
         disk
     }
 
-    /// Leaves it a little more room than it uses, and takes that too.
-    pub async fn fill(&self) -> Result<()> {
+    /// Leaves it a little more room than it uses, and takes that too, but for `spare` bytes.
+    pub async fn fill(&self, spare: u64) -> Result<()> {
         let mut df = Process::command("df");
         let used =
             Process::succeed(df.args(["--output=used", "-m"]).arg(self.servers.folder())).await;
         let used: u64 = used.split_whitespace().last().unwrap_or_default().parse()?;
-        self.mount(&["-o", &format!("remount,size={}m", used + 64)]).await;
+        self.mount(&["-o", &format!("remount,size={}m", used + (BALLAST_BYTES >> 20) - 1)]).await;
         let mut ballast = std::fs::File::create(self.servers.folder().join("ballast"))?;
-        let full = std::io::copy(&mut std::io::repeat(0), &mut ballast).expect_err("it has no end");
-        if full.kind() == std::io::ErrorKind::StorageFull { Ok(()) } else { Err(full.into()) }
+        match std::io::copy(&mut std::io::repeat(0).take(BALLAST_BYTES - spare), &mut ballast) {
+            Err(error) if error.kind() != std::io::ErrorKind::StorageFull => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     pub async fn free(&self) -> Result<()> {

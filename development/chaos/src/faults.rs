@@ -13,6 +13,9 @@ use crate::servers::Machines;
 use crate::world::{EXCHANGE, QUEUE, Role, World, keep_log};
 use crate::{Plan, Source, disk};
 
+/// RabbitMQ calls its disk full at 50 MB.
+const BELOW_BROKERS_LIMIT: u64 = 30 << 20;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     Kill(Role),
@@ -273,7 +276,15 @@ async fn fill_disk(
             &world.machines.database_disk
         }
     }
-    disk(world, target).fill().await?;
+    if target == Target::Broker && !world.fills_last_byte {
+        disk(world, target).fill(BELOW_BROKERS_LIMIT).await?;
+        let alarms = async || {
+            world.machines.brokers[0].rabbitmqctl(&["eval", "rabbit_alarm:get_alarms()."]).await
+        };
+        eventually("the broker has a disk alarm", async || alarms().await.contains("disk")).await;
+    } else {
+        disk(world, target).fill(0).await?;
+    }
     sleep(seconds(3)).await;
     meanwhile(world).await?;
     disk(world, target).free().await?;

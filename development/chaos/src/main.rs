@@ -58,6 +58,9 @@ struct Plan {
     /// The consumers handle many messages in each transaction
     #[arg(long)]
     batches: bool,
+    /// Fills the broker's disk past its alarm, to the last byte. That can break RabbitMQ's own queues
+    #[arg(long)]
+    last_byte: bool,
     /// Three RabbitMQ nodes, and Redis behind Sentinel
     #[arg(long)]
     cluster: bool,

@@ -46,6 +46,7 @@ pub struct World {
     pub machines: Machines,
     pub logs: PathBuf,
     pub captures: bool,
+    pub fills_last_byte: bool,
 }
 
 impl World {
@@ -69,6 +70,7 @@ impl World {
             machines,
             logs,
             captures: plan.source == Source::Log,
+            fills_last_byte: plan.last_byte,
         };
         world.declare().await?;
 
