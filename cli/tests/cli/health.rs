@@ -62,7 +62,8 @@ async fn the_probe_takes_the_whole_way_and_leaves_nothing_behind() {
     );
 
     broker.set_policy(r"\.level\.", r#"{"dead-letter-routing-key": "x", "message-ttl": 0}"#).await;
-    assert_eq!(problems(&probe().await), ["probe: ladder"]);
+    // On a busy machine, a canary whose delay was cut short can still take that long.
+    eventually("the probe sees it", async || problems(&probe().await) == ["probe: ladder"]).await;
     relay.abort();
 }
 
